@@ -50,13 +50,15 @@ def _snapshot(
 def begin_write(caller: str, target: Tensor, *sources: Any) -> bool:
     """Check that values computed from `sources` may go into `target`, and say whether to record that."""
     array = target._data
+    if target._storage.locked:
+        raise ValueError(f"{caller}: {target._storage.locked}")
     if isinstance(array, np.ndarray):
-        locked = not array.flags.writeable
+        read_only = not array.flags.writeable
     else:
-        locked = array.size > 0 and any(
+        read_only = array.size > 0 and any(
             n > 1 and not s for n, s in zip(array.shape, array.strides, strict=True)
         )
-    if locked:
+    if read_only:
         raise ValueError(f"{caller}: the destination is read-only, as broadcast views are; write to a copy()")
     root = target._root()
     if root._storage.borrowers:

@@ -23,6 +23,8 @@ class Storage:
     exposed = False
     # A gradient may depend on the buffer, so NumPy only gets to read it.
     guarded = False
+    # Why no write is allowed, where one would be lost.
+    locked: str | None = None
     # Tensors that share the buffer without being views of one another, as after `detach`.
     aliases: WeakValueDictionary[int, Any] | None = None
     # Holds a result that NumPy would give as a scalar, so `+=` must make a new tensor.

@@ -249,6 +249,8 @@ class Tensor(methods.ArrayMethods):
     def data(self, value: ArrayLike) -> None:
         if isinstance(value, Tensor) and value._data is self._data:
             return  # the second half of `x.data -= step`
+        if self._storage.locked:
+            raise ValueError(f"data: {self._storage.locked}")
         if not self.is_leaf:
             raise RuntimeError("data can only be replaced on a leaf; use x[...] = values on a result")
         with GradMode(False):
@@ -274,8 +276,8 @@ class Tensor(methods.ArrayMethods):
     # Ways out
 
     def _is_guarded(self) -> bool:
-        """Whether a write that we cannot see could corrupt a gradient."""
-        return self._storage.guarded or self._root()._node is not None
+        """Whether a write that we cannot see could corrupt a gradient, or be lost."""
+        return self._storage.guarded or bool(self._storage.locked) or self._root()._node is not None
 
     def _note_cut(self, implicitly_to: str | None = None) -> None:
         """Inside a transform, remember that values left the tape, and warn if the user may not know."""
