@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import copy
 import functools
 import sys
 import weakref
@@ -24,6 +23,7 @@ from minigrad.core.tape import module_call
 from minigrad.core.trees import containers, leaves, map_tree
 from minigrad.core.watching import watchers
 from minigrad.nn import Module
+from minigrad.nn._wrappers import Wrapper
 
 Parameters = ParamSpec("Parameters")
 Result = TypeVar("Result")
@@ -154,38 +154,6 @@ class Compiled(Generic[Parameters, Result]):
         return report.explain(name, self._cache.entries(), self._eager)
 
 
-class _Unannounced:
-    """A base class that keeps a user's `__init_subclass__`, which may fill a registry, from running."""
-
-    __slots__ = ()
-
-    def __init_subclass__(cls) -> None:
-        pass
-
-
-@functools.cache
-def _compiled_class(base: Any) -> Any:
-    """A subclass whose instances share another module's attributes, and differ from it only in speed."""
-
-    def call(self: Any, *args: Any, **kwargs: Any) -> Any:
-        return self._compiled(*args, **kwargs)
-
-    def explain(self: Any) -> Any:
-        return self._compiled.explain()
-
-    explain.__doc__ = Compiled.explain.__doc__
-    members = {
-        "__slots__": ("_compiled",),
-        "__module__": base.__module__,
-        "__new__": lambda cls, *args, **kwargs: base(*args, **kwargs),  # as in `type(model)(...)`
-        "__call__": call,
-        "explain": explain,
-        "__reduce_ex__": lambda self, protocol: (compile, (self._compiled._function,)),
-        "__copy__": lambda self: compile(copy.copy(self._compiled._function)),
-    }
-    return type(base)(base.__name__, (_Unannounced, base), members)
-
-
 @overload
 def compile(function_or_module: Model, /) -> Model: ...  # type: ignore[overload-overlap]
 @overload
@@ -200,15 +168,11 @@ def compile(function_or_module: Any, /) -> Any:
     A compiled module shares its parameters, buffers and mode with the original.
     """
     target = function_or_module
-    if isinstance(target, Compiled) or isinstance(getattr(target, "_compiled", None), Compiled):
+    if isinstance(target._wrapping.call if isinstance(target, Wrapper) else target, Compiled):
         return target
     if isinstance(target, type) or not callable(target):
         got = f"the class {target.__name__}" if isinstance(target, type) else type(target).__name__
         raise TypeError(f"compile: expected a function or an instance of nn.Module, got {got}")
     if not isinstance(target, Module):
         return Compiled(target)
-    base: Any = type(target)
-    module = object.__new__(_compiled_class(base))
-    object.__setattr__(module, "__dict__", vars(target))
-    object.__setattr__(module, "_compiled", Compiled(target))
-    return module
+    return target._called_through(compile, Compiled(target), "explain")

@@ -27,13 +27,15 @@ def checkpoint(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> An
     """`function(*args, **kwargs)`, keeping only the arguments for backward and recomputing the rest.
 
     The second run draws the same random numbers, and leaves buffers as it found them. With no arguments
-    this is a decorator.
+    this is a decorator, and a module that it wraps is still that module, with the same parameters and mode.
     """
     if not callable(function):
         raise TypeError(f"checkpoint: takes a function or module first, got {type(function).__name__}")
-    if not args and not kwargs:
-        return functools.wraps(function, updated=())(lambda *a, **k: _run(function, a, k))
-    return _run(function, args, kwargs)
+    if args or kwargs:
+        return _run(function, args, kwargs)
+    if hasattr(type(function), "_called_through"):
+        return function._called_through(checkpoint, lambda *a, **k: _run(function, a, k))  # type: ignore[attr-defined]
+    return functools.wraps(function, updated=())(lambda *a, **k: _run(function, a, k))
 
 
 def _run(function: Callable[..., Any], args: Any, kwargs: Any) -> Any:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import operator
 from collections import OrderedDict
-from collections.abc import ItemsView, Iterable, Iterator, KeysView, Mapping, ValuesView
+from collections.abc import ItemsView, Iterable, Iterator, KeysView, Mapping, Sequence, Set, ValuesView
 from typing import Any, Self
 
 from minigrad.core.devices import is_array
@@ -18,12 +18,52 @@ class _Container(Module):
 
     _kind: type = Module
     _takes_none = True
+    # The items' names in order, so that finding one takes no search, and whether they are 0, 1, 2 and so on.
+    _item_names: Sequence[str] = ()
+    _numbered = True
     # The names that were given None, which other attributes that are None must not be taken for.
-    _blanks: frozenset[str] = frozenset()
+    _blanks: Set[str] = frozenset()
+
+    def _holds(self, name: Any) -> bool:
+        if name not in vars(self):
+            return False
+        return name in self._blanks if (item := vars(self)[name]) is None else isinstance(item, self._kind)
+
+    def _list_names(self) -> None:
+        self._item_names = names = list(filter(self._holds, vars(self)))
+        self._numbered = all(name == str(i) for i, name in enumerate(names))
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        existed, held = name in vars(self), self._holds(name)
+        super().__setattr__(name, value)
+        if self._holds(name) == held:
+            return
+        if existed:
+            self._list_names()
+        else:
+            self._numbered &= name == str(len(self._item_names))
+            vars(self).setdefault("_item_names", []).append(name)
+
+    def __delattr__(self, name: str) -> None:
+        held = self._holds(name)
+        super().__delattr__(name)
+        if held:
+            names, blanks = vars(self)["_item_names"], vars(self).get("_blanks", set())
+            blanks.discard(name)
+            last = names[-1] == name
+            del names[-1 if last else names.index(name)]
+            self._numbered = not names or (self._numbered and last)
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        """A shallow copy needs records of its own."""
+        vars(self).update(state, _blanks=set(state.get("_blanks", ())))
+        self._list_names()
+
+    def _values(self, names: Iterable[str]) -> list[Any]:
+        return list(map(vars(self).__getitem__, names))
 
     def _items(self) -> dict[str, Any]:
-        kind, blanks = self._kind, self._blanks
-        return {name: item for name, item in vars(self).items() if isinstance(item, kind) or name in blanks}
+        return dict(zip(self._item_names, self._values(self._item_names), strict=True))
 
     def _checked(self, name: object, item: Any) -> Any:
         if isinstance(item, self._kind) or (item is None and self._takes_none):
@@ -40,16 +80,12 @@ class _Container(Module):
         )
 
     def _put(self, name: str, item: Any) -> None:
-        self._register(name, self._checked(name, item), self._kind)
-        if item is None:
-            self._blanks |= {name}
-
-    def _remove(self, name: str) -> None:
-        delattr(self, name)
-        self._blanks -= {name}
+        if (item := self._checked(name, item)) is None:
+            vars(self).setdefault("_blanks", set()).add(name)
+        self._register(name, item, self._kind)
 
     def __len__(self) -> int:
-        return len(self._items())
+        return len(self._item_names)
 
     def extra_repr(self) -> str:
         parameters = self._items().items() if self._kind is Parameter else ()
@@ -58,17 +94,23 @@ class _Container(Module):
 
 class _List(_Container):
     def __iter__(self) -> Iterator[Any]:
-        return iter(self._items().values())
+        return iter(self._values(self._item_names))
 
     def _name(self, index: int) -> str:
-        names = list(self._items())
+        names = self._item_names
         if not -len(names) <= operator.index(index) < len(names):
             raise IndexError(f"{type(self).__name__}: index {index} is out of range for {len(names)} items")
         return names[index]
 
-    def _renumber(self, items: list[Any]) -> None:
-        for name in self._items():
-            self._remove(name)
+    def _renumber(self, start: int, items: list[Any]) -> None:
+        """Replace the items from `start` on with as many or fewer, and name all by position."""
+        if self._numbered and not self._blanks:
+            vars(self).update(zip(self._item_names[start:], items, strict=False))
+            start, items = start + len(items), []
+        elif not self._numbered:
+            start, items = 0, self._values(self._item_names[:start]) + items
+        for name in reversed(self._item_names[start:]):
+            delattr(self, name)
         self.extend(items)
 
     def _like(self, items: dict[str, Any]) -> Any:
@@ -76,7 +118,7 @@ class _List(_Container):
 
     def __getitem__(self, index: int | slice) -> Any:
         if isinstance(index, slice):
-            return self._like(dict(list(self._items().items())[index]))
+            return self._like({name: vars(self)[name] for name in self._item_names[index]})
         return getattr(self, self._name(index))
 
     def __setitem__(self, index: int, item: Any) -> None:
@@ -87,16 +129,21 @@ class _List(_Container):
 
     def pop(self, key: int | slice = -1) -> Any:
         """Remove an item or a slice and return it. What remains is named by position again."""
-        removed, items = self[key], list(self)
-        del items[key]
-        self._renumber(items)
+        removed, positions = self[key], range(len(self))[key]
+        gone = positions if isinstance(positions, range) else range(positions, positions + 1)
+        start = min(gone, default=len(self))
+        items = self._values(self._item_names[start:])
+        for position in sorted(gone, reverse=True):
+            del items[position - start]
+        self._renumber(start, items)
         return removed
 
     def insert(self, index: int, module: Any) -> Self:
         """Put an item before `index`. All are then named by position."""
-        items = list(self)
-        items.insert(index, self._checked(index, module))
-        self._renumber(items)
+        start = len(range(len(self))[:index])
+        items = [self._checked(index, module), *self._values(self._item_names[start:])]
+        self.extend(items[:1])
+        self._renumber(start, items)
         return self
 
     def append(self, module: Any) -> Self:
@@ -169,7 +216,9 @@ class ParameterList(_List):
 
 class _Dict(_Container):
     def __getitem__(self, key: str) -> Any:
-        return self._items()[key]
+        if not self._holds(key):
+            raise KeyError(key)
+        return vars(self)[key]
 
     def __setitem__(self, key: str, item: Any) -> None:
         self._put(key, item)
@@ -178,16 +227,16 @@ class _Dict(_Container):
         self.pop(key)
 
     def __iter__(self) -> Iterator[str]:
-        return iter(self._items())
+        return iter(tuple(self._item_names))
 
     def __reversed__(self) -> Iterator[str]:
-        return reversed(self._items())
+        return reversed(tuple(self._item_names))
 
     def __contains__(self, key: object) -> bool:
-        return key in self._items()
+        return self._holds(key)
 
     def keys(self) -> KeysView[str]:
-        return self._items().keys()
+        return dict.fromkeys(self._item_names).keys()
 
     def values(self) -> ValuesView[Any]:
         return self._items().values()
@@ -197,12 +246,12 @@ class _Dict(_Container):
 
     def pop(self, key: str) -> Any:
         item = self[key]
-        self._remove(key)
+        delattr(self, key)
         return item
 
     def clear(self) -> None:
-        for key in self:
-            self._remove(key)
+        for key in reversed(self):
+            delattr(self, key)
 
     def update(self, items: Any) -> None:
         """Add the items of a mapping, or of a list of pairs."""
@@ -231,7 +280,7 @@ class ParameterDict(_Dict):
         super().update({key: items[key] for key in sorted(items)} if unordered else items)
 
     def get(self, key: str, default: Any = None) -> Any:
-        return self._items().get(key, default)
+        return self[key] if self._holds(key) else default
 
     def setdefault(self, key: str, default: Any = None) -> Any:
         if key not in self:
@@ -239,7 +288,9 @@ class ParameterDict(_Dict):
         return self[key]
 
     def popitem(self) -> tuple[str, Any]:
-        key, _ = self._items().popitem()
+        if not self._item_names:
+            raise KeyError("popitem: the ParameterDict is empty")
+        key = self._item_names[-1]
         return key, self.pop(key)
 
     def copy(self) -> ParameterDict:

@@ -16,9 +16,10 @@ from minigrad.core.operands import as_tensor, as_tensors
 from minigrad.core.tape import Node, Operation, Saved, module_call, output_node, pick
 from minigrad.core.tensor import Tensor, describe, wrap
 from minigrad.core.watching import watched, watchers
+from minigrad.nn._nested import map_tensors, parts_of
 
 Stage: TypeAlias = Literal["before forward", "after forward", "before backward", "after backward"]
-# One entry for each argument or result, with None where it has no gradient.
+# An entry for each argument or result, or for each tensor inside it. None stands for no gradient.
 Gradients: TypeAlias = tuple[Tensor | None, ...]
 
 
@@ -59,13 +60,14 @@ class Hooks:
                 args, kwargs = _new_arguments(hook, module, args, kwargs)
             if recording.get() and (self.at("before backward") or self.at("after backward")):
                 watch = _Watch(module, self.at("before backward"), self.at("after backward"))
-                given, args = args, watch.enter(args)
+                args = watch.enter(args)
             result = module.forward(*args, **kwargs)
             if watch is not None:
-                _repeat_writes(args, given)
+                watch.repeat_writes()
             waiting = self.at("after forward")
             while waiting:
                 result = _new_result(waiting.pop(0), module, args, kwargs, result)
+            return result if watch is None else watch.leave(result)
         except Exception as error:
             for hook in self.at("after forward") if waiting is None else waiting:
                 try:
@@ -73,7 +75,9 @@ class Hooks:
                 except Exception as second:
                     error.add_note(f"A forward hook with always_call then raised {second!r}")
             raise
-        return result if watch is None else watch.leave(result)
+        finally:
+            if watch is not None:
+                watch.hand_back(args)
 
 
 def _new_arguments(hook: Hook, module: Any, args: Any, kwargs: Any) -> tuple[Any, Any]:
@@ -95,11 +99,20 @@ def _new_result(hook: Hook, module: Any, args: Any, kwargs: Any, result: Any) ->
     return result if returned is None else returned
 
 
-def _repeat_writes(copies: Sequence[Any], originals: Sequence[Any]) -> None:
-    """Let a module that works in place reach the arguments of which it got copies."""
-    for copy, original in zip(copies, originals, strict=True):
-        if copy is not original and copy._storage.written_at:
-            original[...] = copy
+def _entries(values: Sequence[Any]) -> list[Tensor | None]:
+    """The tensors among and inside `values`, with None for each value that has none."""
+    entries: list[Tensor | None] = []
+
+    def note(x: Tensor) -> Tensor:
+        entries.append(x)
+        return x
+
+    for value in values:
+        start = len(entries)
+        map_tensors(note, value)
+        if len(entries) == start:
+            entries.append(None)
+    return entries
 
 
 class _Gate(Operation):
@@ -139,23 +152,38 @@ class _Watch:
     def __init__(self, module: Any, before: list[Hook], after: list[Hook]) -> None:
         self.module, self.before, self.after = module, before, after
         self.grad_output: Gradients | None = None
+        self.originals: dict[Any, Any] = {}
 
     def enter(self, args: tuple[Any, ...]) -> tuple[Any, ...]:
-        passed = _Gate(len(args), self._see_inputs)(args) if self.after else args
-        self.gated = any(a is not b for a, b in zip(args, passed, strict=True))
-        self.forms = [(x.shape, x.dtype, x.device) if isinstance(x, Tensor) else None for x in args]
-        return passed
+        """The arguments, gated. A list or dict among them stays the caller's, since `forward` may fill it."""
+        given = _entries(args)
+        passed = _Gate(len(given), self._see_inputs)(given) if self.after else given
+        self.originals = {new: old for new, old in zip(passed, given, strict=True) if new is not old}
+        self.gated = bool(self.originals)
+        self.forms = [None if x is None else (x.shape, x.dtype, x.device) for x in given]
+        remaining = (x for x in passed if x is not None)
+        return map_tensors(lambda _: next(remaining), args, in_place=True)  # type: ignore[no-any-return]
+
+    def repeat_writes(self) -> None:
+        """Let a module that works in place reach the arguments of which it got copies."""
+        for new, old in self.originals.items():
+            if new._storage.written_at:
+                old[...] = new
+
+    def hand_back(self, args: tuple[Any, ...]) -> None:
+        """Put the caller's own tensors back in its containers."""
+        originals, self.originals = self.originals, {}
+        map_tensors(lambda x: originals.get(x, x), args, in_place=True)
 
     def leave(self, result: Any) -> Any:
-        if not isinstance(result, Tensor | tuple):
+        if not isinstance(result, Tensor | None) and parts_of(result) is None:
             raise TypeError(
-                f"{type(self.module).__name__}: backward hooks need forward to return a Tensor or a tuple, "
-                f"got {type(result).__name__}"
+                f"{type(self.module).__name__}: backward hooks cannot find the tensors in a "
+                f"{type(result).__name__}. Return them in tuples, lists, dicts or dataclasses."
             )
-        if isinstance(result, Tensor):
-            return _Gate(1, self._see_outputs)([result])[0]
-        passed = _Gate(len(result), self._see_outputs)(result)
-        return type(result)(*passed) if hasattr(result, "_fields") else passed
+        given = _entries(result if isinstance(result, tuple | list) else [result])
+        remaining = (x for x in _Gate(len(given), self._see_outputs)(given) if x is not None)
+        return map_tensors(lambda _: next(remaining), result)
 
     def _see_outputs(self, grad_output: Gradients) -> Gradients:
         for hook in self.before:
@@ -246,7 +274,7 @@ class Hookable:
     def register_full_backward_hook(self, hook: Callable[..., Any], prepend: bool = False) -> Handle:
         """Call `hook(module, grad_input, grad_output)` as backward reaches the positional arguments.
 
-        It may return a new `grad_input`.
+        It may return a new `grad_input`. Both tuples are flat: an LSTM's results give `(output, h, c)`.
         """
         return self._add_hook(Hook("after backward", hook), prepend)
 

@@ -2,27 +2,47 @@
 
 from __future__ import annotations
 
-import copy
-import reprlib
 import textwrap
 from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from contextvars import ContextVar
 from functools import partial
+from types import FunctionType
 from typing import Any, NamedTuple, Self, TypeVar
 
 import numpy as np
 
 from minigrad import ops
 from minigrad.core.devices import DeviceLike
-from minigrad.core.dtypes import DIFFERENTIABLE, DTypeLike, as_dtype, bfloat16
+from minigrad.core.dtypes import COMPLEXES, DIFFERENTIABLE, DTypeLike, accumulator, as_dtype, bfloat16
 from minigrad.core.journal import before_change
 from minigrad.core.modes import GradMode
 from minigrad.core.tensor import ArrayLike, Tensor
 from minigrad.nn._hooks import Hookable
-from minigrad.nn._loading import fitted_values
+from minigrad.nn._loading import EXTRA_STATE, Loading, load_own, undone_on_error
 from minigrad.nn._parameter import Parameter
+from minigrad.nn._snapshot import Snapshot, overridden_state, writable
+from minigrad.nn._wrappers import Wrapping, identity, module_behind, wrapped
 from minigrad.ops._conversion import device_and_dtype
 
+Notes = TypeVar("Notes")
 Member = TypeVar("Member")
+_CONTAINERS = (list, tuple, dict)
+
+# Some methods recur through the children's own, which may be overridden. These hold what they have visited.
+_switching: ContextVar[tuple[set[int], dict[bool, set[int]]]] = ContextVar("minigrad.train")
+_saving: ContextVar[Snapshot] = ContextVar("minigrad.state_dict")
+_printing: ContextVar[set[int]] = ContextVar("minigrad.repr")
+
+
+@contextmanager
+def _shared(variable: ContextVar[Notes], fresh: Notes) -> Iterator[Notes]:
+    """The notes of the outermost call."""
+    token = variable.set(variable.get(fresh))
+    try:
+        yield variable.get()
+    finally:
+        variable.reset(token)
 
 
 class IncompatibleKeys(NamedTuple):
@@ -35,28 +55,43 @@ def _join(prefix: str, name: object) -> str:
 
 
 def _members(name: str, value: Any, inside: tuple[int, ...] = ()) -> Iterator[tuple[str, Any]]:
-    """The modules and parameters in an attribute, looking into lists, tuples and dicts."""
-    if isinstance(value, Module | Parameter):
+    """The parameters, modules and other callables in an attribute, looking into lists, tuples and dicts."""
+    if isinstance(value, Parameter) or callable(value):
         yield name, value
-    elif isinstance(value, list | tuple | dict) and id(value) not in inside:
+    elif isinstance(value, _CONTAINERS) and id(value) not in inside:
         for key, item in value.items() if isinstance(value, dict) else enumerate(value):
-            if isinstance(item, Module | Parameter | list | tuple | dict):
+            if isinstance(item, (Parameter, *_CONTAINERS)) or callable(item):
                 yield from _members(_join(name, key), item, (*inside, id(value)))
 
 
-def _unique(pairs: Iterator[tuple[str, Any]]) -> Iterator[tuple[str, Any]]:
+def _unique(pairs: Iterator[tuple[str, Any]], key: Callable[[Any], int] = id) -> Iterator[tuple[str, Any]]:
     seen = set()
     for name, value in pairs:
-        if id(value) not in seen:
-            seen.add(id(value))
+        if key(value) not in seen:
+            seen.add(key(value))
             yield name, value
 
 
-def _find(kind: str, module: Module, target: str, pairs: Iterator[tuple[str, Member]]) -> Member:
-    for name, member in pairs:
-        if name == target:
-            return member
-    raise AttributeError(f"{type(module).__name__} has no {kind} named {target!r}")
+def _require(kind: type[Member], found: Any, module: Module, noun: str, target: str) -> Member:
+    if not isinstance(found, kind):
+        raise AttributeError(f"{type(module).__name__} has no {noun} named {target!r}")
+    return found
+
+
+def _follow(value: Any, path: str) -> Any:
+    """What has the dotted name `path` inside a module or a plain container, or None."""
+    if not path:
+        return value
+    head, _, rest = path.partition(".")
+    if isinstance(value, list | tuple):
+        return _follow(value[int(head)], rest) if head.isdecimal() and int(head) < len(value) else None
+    items = value if isinstance(value, dict) else vars(m) if (m := module_behind(value)) is not None else {}
+    if head in items and (found := _follow(items[head], rest)) is not None:
+        return found
+    for key, item in items.items():  # a key that is no string, or that holds dots
+        if key != head and f"{path}.".startswith(f"{key}."):
+            return _follow(item, path[len(f"{key}.") :])
+    return None
 
 
 class Module(Hookable):
@@ -82,13 +117,29 @@ class Module(Hookable):
         if isinstance(value, Module | Parameter):
             self._forget_buffer(name)
         elif name in self._buffer_names and value is not None:
-            value = ops.asarray(value)
+            value = writable(ops.asarray(value))
             before_change((id(self), name), lambda: partial(vars(self).update, {name: vars(self).get(name)}))
         super().__setattr__(name, value)
 
     def __delattr__(self, name: str) -> None:
         super().__delattr__(name)
         self._forget_buffer(name)
+
+    def __getstate__(self) -> object:
+        for name, member in self._own():
+            if isinstance(member, FunctionType) and module_behind(member) not in (None, self):
+                raise TypeError(
+                    f"{type(self).__name__}.{name} is a function around a module, and a copy would go on "
+                    "using the original's weights. Assign the module itself, and wrap it inside forward."
+                )
+        return super().__getstate__()
+
+    def _has_own(self, method: str) -> bool:
+        return method in vars(self) or getattr(type(self), method) is not getattr(Module, method)
+
+    def _called_through(self, wrap: Callable[[Any], Any], call: Callable[..., Any], *methods: str) -> Any:
+        """This module, with `call` in place of its own call. `wrap` does the same for a copy."""
+        return wrapped(Wrapping(self, wrap, call), *methods)
 
     def _forget_buffer(self, name: str) -> None:
         if name in self._buffer_names:
@@ -115,28 +166,49 @@ class Module(Hookable):
 
     def register_buffer(self, name: str, tensor: ArrayLike, persistent: bool = True) -> None:
         """Keep a tensor that is not trained but moves with the module, and is saved if `persistent`."""
-        self._register(name, None if tensor is None else ops.asarray(tensor), Tensor)
+        self._register(name, None if tensor is None else writable(ops.asarray(tensor)), Tensor)
         self._buffer_names = {**self._buffer_names, name: persistent}
 
     # Walking the tree
 
-    def _own(self, kind: type) -> Iterator[tuple[str, Any]]:
-        for attribute, value in list(vars(self).items()):
-            yield from (pair for pair in _members(attribute, value) if isinstance(pair[1], kind))
+    def _own(self) -> list[tuple[str, Any]]:
+        return [pair for name, value in list(vars(self).items()) for pair in _members(name, value)]
+
+    def _own_parameters(self) -> list[tuple[str, Parameter]]:
+        return [pair for pair in self._own() if isinstance(pair[1], Parameter)]
+
+    def _own_modules(self) -> list[tuple[str, Module]]:
+        """The children under every name. One behind a decorated function counts, unless it is held anyway."""
+        members = [pair for pair in self._own() if not isinstance(pair[1], Parameter)]
+        held = {identity(self), *(identity(x) for _, x in members if isinstance(x, Module))}
+        return [
+            (name, child)
+            for name, x in members
+            if (child := module_behind(x)) is not None and (child is x or identity(child) not in held)
+        ]
 
     def _own_buffers(self) -> Iterator[tuple[str, Tensor]]:
         return ((name, x) for name in self._buffer_names if (x := getattr(self, name, None)) is not None)
 
-    def _walk(self, prefix: str, above: tuple[Module, ...] = ()) -> Iterator[tuple[str, Module]]:
-        """Every module under every name it has. A link back to an ancestor is not followed."""
-        yield prefix, self
-        path = (*above, self)
-        for name, child in self._own(Module):
-            if not any(child is ancestor for ancestor in path):
-                yield from child._walk(_join(prefix, name), path)
+    def _walk(self, prefix: str, once: bool) -> Iterator[tuple[str, Module]]:
+        """Every module, `once` or under each name that it has. A link back to an ancestor is not followed."""
+        closed: set[int] = set()
+        stack: list[tuple[int, Iterator[tuple[str, Module]], str]] = [(0, iter([(prefix, self)]), "")]
+        while stack:
+            parent, children, path = stack[-1]
+            for name, child in children:
+                if (key := identity(child)) not in closed:
+                    closed.add(key)
+                    yield (name := _join(path, name)), child
+                    stack.append((key, iter(child._own_modules()), name))
+                    break
+            else:
+                stack.pop()
+                if not once:
+                    closed.discard(parent)
 
     def named_children(self) -> Iterator[tuple[str, Module]]:
-        return _unique(self._own(Module))
+        return _unique(iter(self._own_modules()), identity)
 
     def children(self) -> Iterator[Module]:
         return (child for _, child in self.named_children())
@@ -144,7 +216,7 @@ class Module(Hookable):
     def named_modules(
         self, *, prefix: str = "", remove_duplicate: bool = True
     ) -> Iterator[tuple[str, Module]]:
-        return _unique(self._walk(prefix)) if remove_duplicate else self._walk(prefix)
+        return self._walk(prefix, remove_duplicate)
 
     def modules(self, remove_duplicate: bool = True) -> Iterator[Module]:
         return (module for _, module in self.named_modules(remove_duplicate=remove_duplicate))
@@ -152,14 +224,14 @@ class Module(Hookable):
     def _named(
         self, own: Callable[[Module], Any], prefix: str, recurse: bool, remove_duplicate: bool
     ) -> Iterator[tuple[str, Any]]:
-        modules = self._walk(prefix) if recurse else [(prefix, self)]
+        modules = self._walk(prefix, remove_duplicate) if recurse else [(prefix, self)]
         pairs = ((_join(path, name), value) for path, module in modules for name, value in own(module))
         return _unique(pairs) if remove_duplicate else pairs
 
     def named_parameters(
         self, prefix: str = "", recurse: bool = True, remove_duplicate: bool = True
     ) -> Iterator[tuple[str, Parameter]]:
-        return self._named(lambda module: module._own(Parameter), prefix, recurse, remove_duplicate)
+        return self._named(Module._own_parameters, prefix, recurse, remove_duplicate)
 
     def parameters(self, recurse: bool = True) -> Iterator[Parameter]:
         return (parameter for _, parameter in self.named_parameters(recurse=recurse))
@@ -174,24 +246,27 @@ class Module(Hookable):
 
     def get_submodule(self, target: str) -> Module:
         """The module that `named_modules` calls `target`."""
-        return _find("module", self, target, self.named_modules(remove_duplicate=False))
+        return _require(Module, module_behind(_follow(self, target)), self, "module", target)
 
     def get_parameter(self, target: str) -> Parameter:
         """The parameter that `named_parameters` calls `target`."""
-        return _find("parameter", self, target, self.named_parameters(remove_duplicate=False))
+        return _require(Parameter, _follow(self, target), self, "parameter", target)
 
     def get_buffer(self, target: str) -> Tensor:
         """The buffer that `named_buffers` calls `target`."""
-        return _find("buffer", self, target, self.named_buffers(remove_duplicate=False))
+        path, _, name = target.rpartition(".")
+        owner = module_behind(_follow(self, path))
+        found = getattr(owner, name, None) if name in getattr(owner, "_buffer_names", ()) else None
+        return _require(Tensor, found, self, "buffer", target)
 
     def apply(self, fn: Callable[[Module], object]) -> Self:
         """Call `fn` on every module, children before their parent."""
-        seen = {id(self)}
+        seen = {identity(self)}
 
         def visit(module: Module) -> None:
             for child in module.children():
-                if id(child) not in seen:
-                    seen.add(id(child))
+                if identity(child) not in seen:
+                    seen.add(identity(child))
                     visit(child)
             fn(module)
 
@@ -203,12 +278,15 @@ class Module(Hookable):
     def train(self, mode: bool = True) -> Self:
         if not isinstance(mode, bool):
             raise ValueError(f"train: mode must be True or False, got {mode!r}")
-        changed = self.training != mode
         self.training = mode
-        for child in self.children():
-            # A child's own `train` may be overridden. The test ends the recursion where modules form a ring.
-            if changed or not any(module is self for module in child.modules()):
-                child.train(mode)
+        with _shared(_switching, (set(), {True: set(), False: set()})) as (inside, done):
+            done[not mode].clear()  # an override may be undoing part of what was done
+            inside.add(identity(self))
+            for child in self.children():
+                if identity(child) not in inside and identity(child) not in done[mode]:
+                    child.train(mode)
+                    done[mode].add(identity(child))
+            inside.discard(identity(self))
         return self
 
     def eval(self) -> Self:
@@ -234,6 +312,7 @@ class Module(Hookable):
     ) -> Self:
         """Move parameters and buffers, or cast the floats among them. Each stays the same object.
 
+        Under a real dtype, complex ones stay complex and take its precision, or at least float32's.
         `non_blocking` is a hint that changes nothing, as in `Tensor.to`.
         """
         device, dtype = device_and_dtype(target, device, dtype)
@@ -241,7 +320,10 @@ class Module(Hookable):
             raise TypeError(f"to: a module's dtype must be a float or complex one, got {as_dtype(dtype)}")
         with GradMode(False):
             for tensor in (*self.parameters(), *self.buffers()):
-                moved = tensor.to(dtype=dtype if tensor.dtype in DIFFERENTIABLE else None, device=device)
+                wanted = dtype if tensor.dtype in DIFFERENTIABLE else None
+                if wanted is not None and tensor.dtype in COMPLEXES:
+                    wanted = np.result_type(accumulator(as_dtype(wanted)), np.complex64)
+                moved = tensor.to(dtype=wanted, device=device)
                 grad = tensor.grad
                 if moved is not tensor:
                     tensor._replace(moved._data)
@@ -268,58 +350,85 @@ class Module(Hookable):
 
     # State
 
-    def _state(self) -> dict[str, Tensor]:
-        def own(module: Module) -> Iterator[tuple[str, Tensor]]:
-            yield from module._own(Parameter)
-            yield from (pair for pair in module._own_buffers() if module._buffer_names[pair[0]])
+    def _own_state(self) -> list[tuple[str, Tensor]]:
+        return [*self._own_parameters(), *(x for x in self._own_buffers() if self._buffer_names[x[0]])]
 
-        return dict(self._named(own, "", True, False))
+    def _named_state(self) -> dict[str, Tensor]:
+        return dict(self._named(Module._own_state, "", True, False))
 
-    def _extras(self, method: str) -> dict[str, Any]:
-        """`get_extra_state` or `set_extra_state` of each module that defines it, by its key."""
-        found = ((path, getattr(module, method, None)) for path, module in self._walk(""))
-        return {_join(path, "_extra_state"): bound for path, bound in found if bound is not None}
+    def state_dict(
+        self, destination: dict[str, Any] | None = None, prefix: str = "", keep_vars: bool = False
+    ) -> dict[str, Any]:
+        """A read-only snapshot of the parameters and buffers, which training leaves alone. Ties stay tied.
 
-    def state_dict(self, *, prefix: str = "", keep_vars: bool = False) -> dict[str, Any]:
-        """A snapshot of the parameters and buffers, which later training leaves alone. Ties stay tied.
-
-        With `keep_vars` they are the tensors themselves. What a module's `get_extra_state` returns is added.
+        With `keep_vars` they are the tensors themselves. What a module's `get_extra_state` returns is added,
+        and a child that has its own `state_dict` is asked for its part.
         """
-        state = self._state()
-        extras = {name: get() for name, get in self._extras("get_extra_state").items()}
-        if not keep_vars:
-            with GradMode(False):
-                copies = {tensor: tensor.copy() for tensor in set(state.values())}
-                extras = copy.deepcopy(extras)
-            state = {name: copies[tensor] for name, tensor in state.items()}
-        return {prefix + name: value for name, value in (state | extras).items()}
+        destination = {} if destination is None else destination
+        with _shared(_saving, Snapshot()) as snapshot:
+
+            def add(part: dict[str, Any]) -> None:
+                destination.update(part if keep_vars else {key: snapshot.of(x) for key, x in part.items()})
+
+            own: dict[str, Any] = {}
+            self._save_to_state_dict(own, prefix, keep_vars)
+            add(own)
+            snapshot.inside.add(identity(self))
+            try:
+                for name, child in self._own_modules():
+                    if identity(child) in snapshot.inside:
+                        continue
+                    if child._has_own("state_dict"):
+                        add(overridden_state(child, destination, f"{prefix}{name}.", keep_vars))
+                    else:
+                        child.state_dict(destination, f"{prefix}{name}.", keep_vars)
+            finally:
+                snapshot.inside.discard(identity(self))
+        return destination
+
+    def _save_to_state_dict(self, destination: dict[str, Any], prefix: str, keep_vars: bool) -> None:
+        """Add this module's own entries, without its children's. Subclasses may extend it, as in PyTorch."""
+        with _shared(_saving, Snapshot()) as snapshot:
+            destination.update({prefix + k: x if keep_vars else snapshot.of(x) for k, x in self._own_state()})
+        if (get := getattr(self, "get_extra_state", None)) is not None:
+            destination[prefix + EXTRA_STATE] = get()
 
     def load_state_dict(self, state_dict: Mapping[str, Any], strict: bool = True) -> IncompatibleKeys:
-        """Copy values into the parameters and buffers. If any key is wrong, nothing changes."""
+        """Copy values into the parameters and buffers. If any key is wrong, nothing changes.
+
+        A tied tensor needs only one of its names. A child with its own `load_state_dict` gets its part.
+        """
         if not isinstance(state_dict, Mapping):
             raise TypeError(f"load_state_dict: expected a mapping of names, got {type(state_dict).__name__}")
-        own, extras = self._state(), self._extras("set_extra_state")
-        optional = {_join(path, name) for path, module in self._walk("") for name in module._optional_state}
-        keys = IncompatibleKeys(
-            [k for k in (*own, *extras) if k not in state_dict and k not in optional],
-            [k for k in state_dict if k not in own and k not in extras],
-        )
-        problems = [
-            f"{label} {names}" for label, names in zip(("missing", "unexpected"), keys, strict=True) if names
-        ]
-        problems = problems if strict else []
-        with GradMode(False):
-            updates, misfits = fitted_values(own, state_dict)
-            if problems := problems + misfits:
+        with GradMode(False), undone_on_error(self):
+            loading = Loading(self, state_dict, strict)
+            keys = IncompatibleKeys(loading.missing, loading.unexpected)
+            labelled = zip(("missing", "unexpected"), keys, strict=True)
+            if (
+                problems := [f"{label} {names}" for label, names in labelled if strict and names]
+                + loading.errors
+            ):
                 raise RuntimeError(
                     f"load_state_dict: {type(self).__name__} is unchanged: " + "; ".join(problems)
                 )
-            for tensor, value in updates.items():
-                tensor[...] = value
-            for name, restore in extras.items():
-                if name in state_dict:
-                    restore(state_dict[name])
+            for restore in loading.postponed:
+                restore()
         return keys
+
+    def _load_from_state_dict(
+        self,
+        state_dict: dict[str, Any],
+        prefix: str,
+        local_metadata: dict[str, Any],
+        strict: bool,
+        missing_keys: list[str],
+        unexpected_keys: list[str],
+        error_msgs: list[str],
+    ) -> None:
+        """Load this module's own entries, before its children's. Subclasses may extend it, as in PyTorch."""
+        reports = (missing_keys, unexpected_keys) if strict else ([], [])
+        for restore in load_own(self, state_dict, prefix, *reports, error_msgs):
+            restore()
 
     def extra_repr(self) -> str:
         """What `repr` shows between this module's brackets."""
@@ -328,10 +437,13 @@ class Module(Hookable):
             f"{name}={(value is not None) if name == 'bias' else value!r}" for name, value in values
         )
 
-    @reprlib.recursive_repr()
     def __repr__(self) -> str:
-        lines = [f"({name}): {child!r}" for name, child in self._own(Module)]
-        if not lines:
+        if not (children := self._own_modules()):
             return f"{type(self).__name__}({self.extra_repr()})"
+        with _shared(_printing, set()) as shown:
+            if identity(self) in shown:  # a shared block is spelled out once
+                return f"{type(self).__name__}(...)"
+            shown.add(identity(self))
+            lines = [f"({name}): {child!r}" for name, child in children]
         body = "\n".join(filter(None, [self.extra_repr(), *lines]))
         return f"{type(self).__name__}(\n{textwrap.indent(body, '  ')}\n)"

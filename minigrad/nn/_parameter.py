@@ -17,7 +17,7 @@ class Parameter(Tensor):
     """A leaf that modules and optimizers find. It shares a tensor's memory, and copies anything else."""
 
     def __init__(self, data: ArrayLike, requires_grad: bool = True) -> None:
-        source = data if isinstance(data, Tensor) else ops.tensor(data)
+        source = data if isinstance(data, Tensor) and not data._storage.locked else ops.tensor(data)
         self._data, self._storage = source._data, source._storage
         self._node = self._view = self._grad = None
         self._storage.add_aliases(source._root(), self)

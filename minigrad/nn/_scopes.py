@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import Any, NamedTuple
 
 from minigrad.core.tape import ModuleCall, module_call
+from minigrad.nn._wrappers import identity
 
 
 class Scope(NamedTuple):
@@ -38,8 +39,8 @@ class Scopes:
         return self._calls[id(call)][1]
 
     def _path(self, module: Any, kind: str, parent: Scope | None) -> str:
-        if id(module) in self._paths:
-            return self._paths[id(module)][1]
+        if module is not None and identity(module) in self._paths:
+            return self._paths[identity(module)][1]
         if parent is not None:  # made on the spot, or held where its parent cannot list it
             root = f"{parent.path}.{kind}"
         else:
@@ -47,5 +48,5 @@ class Scopes:
             root = f"{kind}#{count}" if count > 1 else kind
         if module is not None:  # one that ran before the profile began may be gone
             for path, member in module.named_modules(prefix=root):
-                self._paths.setdefault(id(member), (member, path))
+                self._paths.setdefault(identity(member), (member, path))
         return root

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+import sys
 import warnings
 from typing import Any
 
@@ -19,6 +20,7 @@ from minigrad.core.dtypes import (
     DType,
     DTypeLike,
     as_dtype,
+    bfloat16,
     convert,
     is_bfloat16,
     require_numeric,
@@ -96,6 +98,20 @@ def device_and_dtype(target: Any, device: DeviceLike, dtype: DTypeLike) -> tuple
 _DTYPE_NAME = r"b?float|u?int|complex|bool|double|single|half|[<>=]?[biufc]\d+$"
 
 
+def from_torch(a: Any) -> Any:
+    """`a`, with PyTorch's tensors as arrays. NumPy refuses those that hold bfloat16 or require gradients."""
+    if (torch := sys.modules.get("torch")) is None:
+        return a
+    if isinstance(a, list | tuple) and a and isinstance(a[0], torch.Tensor):
+        return list(map(from_torch, a))
+    if not isinstance(a, torch.Tensor):
+        return a
+    a = a.detach()
+    if not a.is_cpu:
+        return a
+    return a.view(torch.int16).numpy().view(bfloat16()) if a.dtype == torch.bfloat16 else a.numpy()
+
+
 def astype(x: ArrayLike, dtype: DTypeLike, /, *, copy: bool = True, device: DeviceLike = None) -> Tensor:
     """The values in another dtype. Gradients flow between float and complex dtypes."""
     return asarray(asarray(x), as_dtype(dtype), device=device, copy=copy or None)
@@ -124,6 +140,7 @@ def asarray(
     if dtype is not None:
         dtype = as_dtype(dtype)
         require_numeric(dtype, "asarray")
+    a = a if isinstance(a, Tensor) else from_torch(a)
     fresh = isinstance(a, (*SCALARS, list, tuple, range))
     # Python's numbers go straight to the dtype, without rounding on the way.
     direct = fresh and dtype is not None and not needs_stacking(a)

@@ -10,7 +10,7 @@ from minigrad.core.devices import DeviceLike, activate, cupy, is_gpu_array
 from minigrad.core.dtypes import is_bfloat16
 from minigrad.core.storage import read_only
 from minigrad.core.tensor import Tensor
-from minigrad.ops._conversion import asarray
+from minigrad.ops._conversion import asarray, from_torch
 
 __all__ = ["from_dlpack"]
 
@@ -24,7 +24,10 @@ def from_dlpack(x: Any, /, *, device: DeviceLike = None, copy: bool | None = Non
             raise AttributeError(
                 f"from_dlpack: a {type(x).__name__} has no __dlpack__ method; use mg.asarray"
             )
-        x = (cupy() if x.__dlpack_device__()[0] in _DLPACK_GPUS else np).from_dlpack(x)
+        if (plain := from_torch(x)) is not x and isinstance(plain, np.ndarray):
+            x = plain
+        else:
+            x = (cupy() if x.__dlpack_device__()[0] in _DLPACK_GPUS else np).from_dlpack(plain)
     return asarray(x, device=device, copy=copy)
 
 

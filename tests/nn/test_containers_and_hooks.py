@@ -1,5 +1,8 @@
 import copy
+import dataclasses
 import pickle
+import random
+from collections import namedtuple
 
 import numpy as np
 import pytest
@@ -169,3 +172,86 @@ def test_a_backward_hook_must_return_gradients_that_fit(returned):
     layer.register_full_backward_hook(lambda *_: returned)
     with pytest.raises(RuntimeError, match="Tanh: a backward hook must"):
         layer(leaf([1, 2])).sum().backward()
+
+
+@pytest.mark.parametrize("blanks", [[], [None]])
+def test_a_module_list_follows_a_plain_list(blanks):
+    rng, held, plain = random.Random(0), nn.ModuleList(), []
+    for _ in range(150):
+        index, item = rng.randint(-6, 6), rng.choice([nn.ReLU(), nn.Tanh(), *blanks])
+        if rng.random() < 0.7:
+            held.insert(index, item)
+            plain.insert(index, item)
+        else:
+            key = index if abs(index) < len(plain) else slice(index, None, rng.choice([-2, 1, 3]))
+            del held[key], plain[key]
+        assert [held[i] for i in range(len(held))] == plain
+        assert list(held.named_children()) == [(str(i), x) for i, x in enumerate(plain) if x is not None]
+
+
+def test_items_can_be_set_and_deleted_as_attributes():
+    held = nn.Sequential({"a": nn.ReLU(), "b": nn.Tanh()})
+    held.a = None
+    held.c, held.a = nn.GELU(), nn.ELU()
+    twin = copy.copy(held).append(nn.ReLU())
+    del held.b
+    assert ([type(x) for x in held], len(twin)) == ([nn.ELU, nn.GELU], 4)
+
+
+Pair = namedtuple("Pair", "a b")
+
+
+@dataclasses.dataclass(frozen=True)
+class Record:
+    a: object
+    b: object
+
+
+@pytest.mark.parametrize(
+    ("pack", "unpack"),
+    [
+        (lambda a, b: {"a": a, "note": "text", "b": b}, lambda x: (x["a"], x["b"])),
+        (lambda a, b: [a, {"deep": (b,)}], lambda x: (x[0], x[1]["deep"][0])),
+        (Pair, lambda x: (x.a, x.b)),
+        (Record, lambda x: (x.a, x.b)),
+    ],
+)
+def test_backward_hooks_look_inside_containers(pack, unpack, device):
+    class Layer(nn.Module):
+        def forward(self, given):
+            a, b = unpack(given)
+            return pack(a * b, b * 5)
+
+    seen, layer, a, b = [], Layer(), leaf(2, device), leaf(3, device)
+    layer.register_full_backward_pre_hook(lambda m, out: (out[0], out[1] * 10))
+    layer.register_full_backward_hook(lambda m, into, out: seen.extend(g.item() for g in (*into, *out)))
+    layer.register_full_backward_hook(lambda m, into, out: (-into[0], into[1]))
+    given = pack(a, b)
+    sum(unpack(layer(given))).backward()
+    assert (seen, a.grad.item(), b.grad.item()) == ([3, 52, 1, 10], -3, 52)
+    assert unpack(given)[0] is a and unpack(given)[1] is b
+
+
+def test_a_backward_hook_sees_an_lstm_s_state():
+    seen, lstm = [], nn.LSTM(1, 2, dtype=mg.float64)
+    x, h, c = leaf(np.ones((3, 1))), leaf(np.ones((1, 2))), leaf(np.ones((1, 2)))
+    expected = mg.autograd.grad(lstm(x, (h, c))[1][1].sum(), (x, h, c))
+    lstm.register_full_backward_hook(lambda m, into, out: seen.append((into, out)))
+    lstm(x, (h, c))[1][1].sum().backward()
+    ((into, out),) = seen
+    assert [g.tolist() for g in into] == [g.tolist() for g in expected]
+    assert [g if g is None else g.tolist() for g in out] == [None, None, [[1, 1]]]
+
+
+def test_a_watched_layer_fills_the_caller_s_own_list():
+    class Caching(nn.Module):
+        def forward(self, cache):
+            cache.append(cache[-1] * 2)
+            return cache[-1]
+
+    layer, x = Caching(), leaf(1)
+    layer.register_full_backward_hook(lambda *_: None)
+    cache = [x]
+    layer(cache)
+    layer(cache).backward()
+    assert (len(cache), cache[0] is x, x.grad.item()) == (3, True, 4)

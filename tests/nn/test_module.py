@@ -169,3 +169,23 @@ def test_a_buffer_that_is_deleted_or_made_a_parameter_is_no_longer_one():
     model.count, model.scratch = 3, nn.Parameter(model.scratch)
     assert model.count == 3 and not list(model.buffers())
     assert "count" not in model.state_dict() and "scratch" in model.state_dict()
+
+
+@pytest.mark.parametrize(
+    ("cast", "dtype"),
+    [
+        (nn.Module.double, np.complex128),
+        (nn.Module.float, np.complex64),
+        (nn.Module.half, np.complex64),
+        (nn.Module.bfloat16, np.complex64),
+        (lambda model: model.to("float64"), np.complex128),
+        (lambda model: model.to(mg.complex128), np.complex128),
+    ],
+)
+def test_casts_keep_imaginary_parts(cast, dtype, device):
+    model = nn.ParameterList([np.array([1 + 2j], np.complex64)])
+    model.register_buffer("phase", np.array([3j]))
+    model[0].grad = [4j]
+    cast(model.to(device))
+    for x, value in ((model[0], 1 + 2j), (model.phase, 3j), (model[0].grad, 4j)):
+        assert (x.dtype, x.item()) == (dtype, value)

@@ -130,3 +130,11 @@ def test_view_reads_bits_and_never_cuts_the_graph(device):
         x.view(1, 1)
     with pytest.raises(TypeError, match="cut the graph"):
         leaf([1.0, 2.0], device).view(mg.complex128)
+
+
+@pytest.mark.parametrize("convert", [mg.tensor, mg.asarray, mg.from_dlpack, lambda x: mg.array(list(x))])
+@pytest.mark.parametrize("dtype", ["bfloat16", "float32"])
+def test_pytorch_s_tensors_may_hold_bfloat16_and_require_gradients(torch, convert, dtype):
+    theirs = torch.tensor([[1.5, -2.0], [1e30, 0.1]], dtype=getattr(torch, dtype), requires_grad=True).T
+    ours = convert(theirs)
+    assert (ours.dtype.name, ours.tolist(), ours.requires_grad) == (dtype, theirs.tolist(), False)
