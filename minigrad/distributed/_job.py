@@ -17,6 +17,7 @@ from minigrad.core.devices import DeviceLike, as_device
 from minigrad.distributed._group import Group
 from minigrad.distributed._mpi import MpiGroup
 from minigrad.kernels.cpu.runtime.threads import get_num_threads, set_num_threads
+from minigrad.random._streams import set_rank
 
 # Where launchers say how many processes they started: MPICH and Intel MPI, Open MPI, MVAPICH, and srun.
 _SIZE_VARIABLES = ("PMI_SIZE", "OMPI_COMM_WORLD_SIZE", "MV2_COMM_WORLD_SIZE", "SLURM_STEP_NUM_TASKS")
@@ -105,6 +106,7 @@ def _join(timeout: float) -> Group:
     joined = MpiGroup(mpi, timeout)
     _watch_for_the_end(joined)
     _share_cores(joined)
+    set_rank(joined.rank)
     return joined
 
 

@@ -12,13 +12,15 @@ from minigrad.core.operands import tensors_in
 from minigrad.distributed._job import group
 from minigrad.distributed._replicas import Replica
 from minigrad.nn import Module
+from minigrad.random._streams import in_replica
 
 
 class DistributedDataParallel(Module):
     """`module`, with rank 0's starting values, whose gradients `backward` averages over the ranks.
 
     They are sent while backward still runs, in buckets of about `bucket_cap_mb` MiB (25 by default). With
-    `broadcast_buffers`, each such pass ends by copying rank 0's buffers. The forward pass sends nothing.
+    `broadcast_buffers`, each such pass ends by copying rank 0's buffers. The forward pass sends nothing,
+    and each rank draws its own random numbers in it.
 
     The tape always shows which parameters are unused, so `find_unused_parameters` changes nothing.
     `device_ids` may name the one GPU that `module` is on.
@@ -57,7 +59,8 @@ class DistributedDataParallel(Module):
             self._replica.enlist()
 
     def forward(self, *args: Any, **kwargs: Any) -> Any:
-        result, replica = self.module(*args, **kwargs), self._replica
+        with in_replica():
+            result, replica = self.module(*args, **kwargs), self._replica
         if group().size > 1 and recording.get():
             if set(self.module.parameters()) != set(replica.parameters):
                 raise RuntimeError(

@@ -3,6 +3,7 @@
 from minigrad.random._generators import GLOBAL as _GLOBAL
 from minigrad.random._generators import Generator, default_rng
 from minigrad.random._streams import _generator as _generator
+from minigrad.random._streams import _noise as _noise
 from minigrad.random._streams import _recording as _recording
 from minigrad.random._streams import _replaying as _replaying
 from minigrad.random._streams import get_state, manual_seed, set_state

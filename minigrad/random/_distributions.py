@@ -181,6 +181,17 @@ def sample(
     )
 
 
+@whole
+def integers(
+    stream: Stream, low: Any, high: Any, size: Any, dtype: DTypeLike, endpoint: bool, device: DeviceLike
+) -> Tensor:
+    where = destination("integers", device, low, high)
+    drawn = np.int64 if as_dtype(dtype) in FLOATS else dtype
+    bounds = {"low": on_host("integers", "low", low), "high": on_host("integers", "high", high)}
+    values = call(stream, "integers", **bounds, size=size, dtype=drawn, endpoint=endpoint)
+    return ops.asarray(wrap(np.asarray(values, drawn)), dtype, device=where)
+
+
 def correlated(
     stream: Stream, mean: Any, cov: Any, size: Any, options: dict[str, Any], device: Device
 ) -> Tensor:

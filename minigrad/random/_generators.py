@@ -11,12 +11,19 @@ import numpy as np
 
 from minigrad import ops
 from minigrad.core.devices import DeviceLike, is_array
-from minigrad.core.dtypes import FLOATS, DTypeLike, as_dtype
+from minigrad.core.dtypes import DTypeLike
 from minigrad.core.operands import as_tensor, common_device
 from minigrad.core.tensor import ArrayLike, Tensor, wrap
-from minigrad.core.watching import whole
 from minigrad.ops._assignment import as_destination, deliver
-from minigrad.random._distributions import call, correlated, destination, float_dtype, on_host, sample
+from minigrad.random._distributions import (
+    call,
+    correlated,
+    destination,
+    float_dtype,
+    integers,
+    on_host,
+    sample,
+)
 from minigrad.random._streams import Stream, _generator
 
 
@@ -158,7 +165,6 @@ class Generator:
     poisson = _method("poisson", "lam=1.0", "Poisson counts.")
     zipf = _method("zipf", "a", "Zipf draws.")
 
-    @whole
     def integers(
         self,
         low: ArrayLike,
@@ -171,11 +177,8 @@ class Generator:
         requires_grad: bool = False,
     ) -> Tensor:
         """Integers from `low` up to `high`, or from 0 up to `low`. `endpoint` includes the upper bound."""
-        where = destination("integers", device, low, high)
-        drawn = np.int64 if as_dtype(dtype) in FLOATS else dtype
-        bounds = {"low": on_host("integers", "low", low), "high": on_host("integers", "high", high)}
-        values = call(self._stream, "integers", **bounds, size=size, dtype=drawn, endpoint=endpoint)
-        return ops.asarray(wrap(np.asarray(values, drawn)), dtype, device=where, requires_grad=requires_grad)
+        result = integers(self._stream, low, high, size, dtype, endpoint, device)
+        return ops.asarray(result, requires_grad=True) if requires_grad else result
 
     def multivariate_normal(
         self,

@@ -9,12 +9,17 @@ from __future__ import annotations
 import copy
 import functools
 import operator
+import os
 import threading
+import weakref
+from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager
 from contextvars import ContextVar
+from dataclasses import dataclass
 from typing import Any, TypeAlias
 
+from minigrad.core import dispatch
 from minigrad.core.watching import announce
 
 State: TypeAlias = dict[str, Any]
@@ -25,17 +30,24 @@ Record: TypeAlias = dict[Any, list[State]]
 Route: TypeAlias = Callable[["Stream", Draw], Any]
 
 
+@functools.cache
+def _numpy_random() -> Any:
+    with dispatch.loading:  # a child forked in mid-import would wait for its end forever
+        import numpy.random  # slow, so not before the first draw
+
+    return numpy.random
+
+
 class Stream:
     """A NumPy generator, with its methods, whose draws can be recorded and replayed."""
 
     def __init__(self, seed: Any = None) -> None:
-        import numpy.random  # slow, so not before the first draw
-
         if seed is not None:
             announce("untraceable", "it seeds a random generator")
-        self.rng = numpy.random.default_rng(seed)
+        self.rng = _numpy_random().default_rng(seed)
         self.bit_generator = self.rng.bit_generator
         self.lock = threading.RLock()
+        _living.add(self)
 
     def run(self, draw: Draw) -> Any:
         announce("draw")
@@ -47,19 +59,76 @@ class Stream:
         return lambda *args, **kwargs: self.run(operator.methodcaller(name, *args, **kwargs))
 
 
+class _RankStream(Stream):
+    """Numbers that no other rank gets. Each draw takes one seed from the global stream, whatever its size.
+
+    So that stream stays equal on all ranks, and its state is still all that there is to save.
+    """
+
+    def __init__(self, rank: int) -> None:
+        self.rank, self.rng, self.bit_generator = rank, _global().rng, _global().bit_generator
+
+    def run(self, draw: Draw) -> Any:
+        return draw(_numpy_random().default_rng([_global().integers(2**63), self.rank]))
+
+
+@dataclass
+class Seeding:
+    """The draw that moves a generator to `state`."""
+
+    state: State
+
+    def __call__(self, rng: Any) -> None:
+        rng.bit_generator.state = self.state
+        if rng is _global().rng:
+            _children.clear()
+
+
 def _directly(stream: Stream, draw: Draw) -> Any:
     with stream.lock:
         return draw(stream.rng)
 
 
 _route: ContextVar[Route] = ContextVar("minigrad.random", default=_directly)
+_in_replica = ContextVar("minigrad.random.in_replica", default=False)
 _shared: dict[str, Stream] = {}
+_living: weakref.WeakSet[Stream] = weakref.WeakSet()
 
 
 @functools.cache
-def _generator() -> Stream:
+def _global() -> Stream:
     """The global stream. Threads that race to make it all get the winner's."""
     return _shared.setdefault("global", Stream())
+
+
+def _generator() -> Stream:
+    """The stream behind the functions of `mg.random`."""
+    return _noise() if _in_replica.get() else _global()
+
+
+def _noise() -> Stream:
+    """The stream for masks and augmentations, which must differ between ranks that have one seed."""
+    return _shared.get("rank") or _global()
+
+
+def set_rank(rank: int) -> None:
+    """Say that this process is one of several."""
+    _shared["rank"] = _RankStream(rank)
+
+
+def rank_seed(seed: Any) -> list[int] | None:
+    """A seed made of `seed` that no other rank gets, or None if there are no others."""
+    return [*seed, noise.rank + 1] if isinstance(noise := _noise(), _RankStream) else None
+
+
+@contextmanager
+def in_replica() -> Iterator[None]:
+    """Treat all that this block draws from `mg.random` as noise, up to any `manual_seed` in it."""
+    token = _in_replica.set(True)
+    try:
+        yield
+    finally:
+        _in_replica.reset(token)
 
 
 def manual_seed(seed: int) -> None:
@@ -67,11 +136,12 @@ def manual_seed(seed: int) -> None:
     if operator.index(seed) < 0:
         raise ValueError(f"manual_seed: the seed must not be negative, got {seed}")
     set_state(dict(Stream(operator.index(seed)).bit_generator.state))
+    _in_replica.set(False)
 
 
 def get_state() -> State:
     """The global stream's position, for every device, as a dict that JSON can hold."""
-    return dict(_generator().run(lambda rng: rng.bit_generator.state))
+    return dict(_global().run(lambda rng: rng.bit_generator.state))
 
 
 def set_state(state: State) -> None:
@@ -81,7 +151,7 @@ def set_state(state: State) -> None:
         trial.state = state
     except (KeyError, TypeError, ValueError, OverflowError) as error:
         raise ValueError(f"set_state: needs a dict from get_state(), got {state!r}") from error
-    _generator().run(lambda rng: setattr(rng.bit_generator, "state", trial.state))
+    _global().run(Seeding(trial.state))
 
 
 @contextmanager
@@ -115,7 +185,7 @@ def _recording() -> Iterator[Record]:
 
 def _replaying(saved: Record | State) -> AbstractContextManager[None]:
     """Repeat a `_recording`, or go on from a `get_state`, in this thread or task only. No stream moves."""
-    record = {_generator().bit_generator: [saved]} if "bit_generator" in saved else saved
+    record = {_global().bit_generator: [saved]} if "bit_generator" in saved else saved
     remaining = {source: iter(states) for source, states in record.items()}
     copies: dict[Any, Stream] = {}
 
@@ -128,3 +198,34 @@ def _replaying(saved: Record | State) -> AbstractContextManager[None]:
         return _directly(copies[source], draw)
 
     return _routed(route)
+
+
+# The position of the global stream at the last fork, and how many children were forked there.
+_children: Counter[int] = Counter()
+_forking = threading.local()
+
+
+def _before_fork() -> None:
+    """Choose the child's seed, which is its own and yet follows from the parent's. No stream moves."""
+
+    def seed(rng: Any) -> list[int]:
+        position = rng.bit_generator.state["state"]["state"]
+        if position not in _children:
+            _children.clear()
+        _children[position] += 1
+        return [position, _children[position]]
+
+    _forking.seed = _global().run(seed) if "global" in _shared else None
+
+
+def _after_fork_in_child() -> None:
+    for stream in _living:  # threads that were drawing are gone, and hold our lock and NumPy's
+        stream.lock = threading.RLock()
+        stream.bit_generator.lock._at_fork_reinit()
+    if "global" in _shared:
+        _route.set(_directly)
+        set_state(Stream(_forking.seed).bit_generator.state)
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(before=_before_fork, after_in_child=_after_fork_in_child)
