@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import itertools
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any, Generic
@@ -12,9 +13,12 @@ from minigrad import ops, random
 from minigrad.core.devices import DeviceLike, as_device, is_array
 from minigrad.core.tensor import Tensor
 from minigrad.core.trees import map_tree
-from minigrad.data._collate import default_collate
+from minigrad.data._chance import Chance
+from minigrad.data._collate import default_collate, snapshot
 from minigrad.data._datasets import IterableDataset, Sample, sliced, source_of
-from minigrad.data._prefetch import Epoch, Prefetcher
+from minigrad.data._epoch import Epoch
+from minigrad.data._prefetch import Prefetcher, wait_for_readers
+from minigrad.data._transforms import takes_batches
 from minigrad.nn._arguments import as_count
 
 
@@ -99,29 +103,33 @@ class DataLoader(Generic[Sample]):
         return whole + (rest > 0 and not self.drop_last)
 
     def __iter__(self) -> Iterator[Any]:
+        wait_for_readers(self.dataset, self.timeout)
         # The one draw of an epoch that anything else can see, made on the caller's thread.
-        seed = source_of("DataLoader", self.generator).integers(2**63, size=2)
-        epoch = Epoch(self._batches(), seed)
+        chance = Chance(source_of("DataLoader", self.generator).integers(2**63, size=2), self._streams)
+        epoch = Epoch(self._batches(chance), chance.route)
         if not self.num_workers:
             return epoch
-        return Prefetcher(epoch, self.num_workers * self.prefetch_factor, self.timeout)
+        start = self.worker_init_fn and functools.partial(chance.start, self.worker_init_fn)
+        return Prefetcher(self.dataset, epoch, start, self.num_workers * self.prefetch_factor, self.timeout)
 
-    def _batches(self) -> Iterator[Any]:
-        if self.num_workers and self.worker_init_fn is not None:
-            self.worker_init_fn(0)
+    def _batches(self, chance: Chance) -> Iterator[Any]:
         make: Callable[[Any], Any] = self._fetch
         parts: Iterable[Any]
         if self.batch_sampler is not None:
             parts = map(_listed, self.batch_sampler)
-        elif self.batch_size is None:
-            parts = self.dataset if self._streams else (self.dataset[i] for i in self._order())
-            make = self.collate_fn or _as_tensors
         elif self._streams:
-            parts, make = self._grouped(self.dataset), self.collate_fn or default_collate
+            parts = map(snapshot, self.dataset)
+            make = self.collate_fn or (default_collate if self.batch_size else _as_tensors)
         else:
-            parts = self._grouped(self._order())
-        for part in parts:
-            yield self._finished(make(part))
+            parts, make = self._order(), self._fetch if self.batch_size else self._fetch_one
+        # The user's functions may fill one buffer again while its last contents wait in the queue.
+        copies = self.num_workers and not (
+            self.collate_fn in (None, default_collate) and takes_batches(self.transform)
+        )
+        for part in chance.reading(parts if self.batch_size is None else self._grouped(parts)):
+            with chance.for_samples():
+                batch = self._finished(make(part))
+            yield snapshot(batch) if copies else batch
 
     def _order(self) -> Iterable[Any]:
         if self.sampler is not None:
@@ -130,10 +138,18 @@ class DataLoader(Generic[Sample]):
         return _listed(random._generator().permutation(count)) if self.shuffle else range(count)
 
     def _grouped(self, items: Iterable[Any]) -> Iterator[list[Any]]:
-        remaining = iter(items)
+        # `chain` starts `items` once and drops it at its end. Asked again, a stream may rewind.
+        remaining = itertools.chain(items)
         while group := list(itertools.islice(remaining, self.batch_size)):
             if len(group) == self.batch_size or not self.drop_last:
                 yield group
+
+    def _sample(self, index: Any) -> Any:
+        sample = self.dataset[index]
+        return sample if type(self.dataset) in (list, tuple) else snapshot(sample)
+
+    def _fetch_one(self, index: Any) -> Any:
+        return (self.collate_fn or _as_tensors)(self._sample(index))
 
     def _fetch(self, indices: list[Any]) -> Any:
         collate = self.collate_fn or default_collate
@@ -141,7 +157,7 @@ class DataLoader(Generic[Sample]):
             return collate(self.dataset.__getitems__(indices))
         if collate is default_collate and (batch := sliced(self.dataset, indices)) is not None:
             return batch
-        return collate([self.dataset[index] for index in indices])
+        return collate([self._sample(index) for index in indices])
 
     def _finished(self, batch: Any) -> Any:
         if self.device is not None:

@@ -1,56 +1,38 @@
-"""Making batches with random numbers of their own, on demand or ahead of time on a thread."""
+"""Making batches ahead of time on a thread."""
 
 from __future__ import annotations
 
-import contextvars
+import math
 import queue
 import threading
+import time
 import weakref
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import Any
 
 from minigrad.core.devices import share_streams
-from minigrad.core.watching import watchers
-from minigrad.random._streams import Draw, Stream, _directly, _generator, _route
-
-
-class Epoch:
-    """Runs `batches` so that its draws from the global stream come from one of its own, made from `seed`.
-
-    It then makes no difference when, or on which thread, a batch is made.
-    """
-
-    def __init__(self, batches: Iterator[Any], seed: Any) -> None:
-        own, shared = Stream(seed), _generator()
-
-        def route(stream: Stream, draw: Draw) -> Any:
-            return _directly(own if stream is shared else stream, draw)
-
-        self._batches, self._context = batches, contextvars.copy_context()
-        self._context.run(_route.set, route)
-        self._context.run(watchers.set, ())  # an epoch can outlive the autocast or profile that it began in
-
-    def __iter__(self) -> Epoch:
-        return self
-
-    def __next__(self) -> Any:
-        return self._context.run(next, self._batches)
+from minigrad.core.modes import recording
+from minigrad.core.operands import tensors_in
+from minigrad.core.tensor import Tensor
+from minigrad.core.trees import map_tree
+from minigrad.data._epoch import Epoch
 
 
 class Prefetcher:
-    """The items of `source`, made up to `depth` ahead by a thread that ends when this is dropped."""
+    """The batches of `epoch`, made up to `depth` ahead by a thread that ends when this is dropped.
 
-    def __init__(self, source: Iterator[Any], depth: int, timeout: float) -> None:
-        self._timeout = timeout
-        self._orders: queue.SimpleQueue[None] = queue.SimpleQueue()
-        self._results: queue.SimpleQueue[tuple[Any, BaseException | None]] = queue.SimpleQueue()
-        for _ in range(depth):
-            self._orders.put(None)
+    The thread first calls `init`, which says whether it may work ahead.
+    """
+
+    def __init__(
+        self, dataset: Any, epoch: Epoch, init: Callable[[], object] | None, depth: int, timeout: float
+    ) -> None:
         # The thread must not refer to this object, or it would never be dropped.
-        stopped = threading.Event()
-        self._stop = weakref.finalize(self, _stop, stopped, self._orders)
-        arguments = source, self._orders, self._results, stopped, share_streams()
-        threading.Thread(target=_produce, args=arguments, name="minigrad-loader", daemon=True).start()
+        self._worker, self._timeout = _Worker(dataset, epoch, init, depth), timeout
+        self._stop = weakref.finalize(self, self._worker.stop)
+        self._worker.start()
+        if init is not None:
+            self._result()  # the caller must not draw while it may be seeding
 
     def __iter__(self) -> Prefetcher:
         return self
@@ -58,35 +40,75 @@ class Prefetcher:
     def __next__(self) -> Any:
         if not self._stop.alive:
             raise StopIteration
+        self._worker.orders.put(None)
+        batch = self._result()
+        # The thread always records, since it cannot know in which mode a batch will be asked for.
+        if recording.get() or not _has_history(batch):
+            return batch
+        return map_tree(lambda x: x.detach() if isinstance(x, Tensor) else x, batch)
+
+    def _result(self) -> Any:
         try:
-            item, error = self._results.get(timeout=self._timeout or None)
+            item, error = self._worker.results.get(timeout=self._timeout or None)
         except queue.Empty:
             item, error = None, RuntimeError(f"DataLoader: no batch came within {self._timeout} seconds")
         if error is not None:
             self._stop()
             raise error
-        self._orders.put(None)
         return item
 
 
-def _stop(stopped: threading.Event, orders: queue.SimpleQueue[None]) -> None:
-    stopped.set()
-    orders.put(None)
+class _Worker(threading.Thread):
+    def __init__(self, dataset: Any, epoch: Epoch, init: Callable[[], object] | None, depth: int) -> None:
+        super().__init__(name="minigrad-loader", daemon=True)
+        self.dataset, self.epoch, self.init, self.depth = dataset, epoch, init, depth
+        self.adopt_streams, self.stopped = share_streams(), False
+        # None asks for a batch, and an event asks to be set once there is nothing to do.
+        self.orders: queue.SimpleQueue[threading.Event | None] = queue.SimpleQueue()
+        self.results: queue.SimpleQueue[tuple[Any, BaseException | None]] = queue.SimpleQueue()
+
+    def stop(self) -> None:
+        self.stopped = True
+        self.orders.put(None)
+
+    def run(self) -> None:
+        try:
+            self.adopt_streams()  # uploads are then ordered before the work that reads them
+            if self.init is not None:
+                if not self.epoch.run(self.init):
+                    self.depth = 0
+                self.results.put((None, None))
+            self._produce()
+        except BaseException as error:  # StopIteration too
+            self.results.put((None, error))
+
+    def _produce(self) -> None:
+        ahead = 0
+        while not self.stopped:
+            if ahead < self.depth:
+                batch, ahead = next(self.epoch), ahead + 1
+                if _has_history(batch):  # the next must see its parameters as this step leaves them
+                    self.depth = 0
+                self.results.put((batch, None))
+            elif (idle := self.orders.get()) is None:
+                ahead -= 1
+            else:
+                idle.set()
 
 
-def _produce(
-    source: Iterator[Any],
-    orders: queue.SimpleQueue[None],
-    results: queue.SimpleQueue[Any],
-    stopped: threading.Event,
-    adopt_streams: Callable[[], None],
-) -> None:
-    try:
-        adopt_streams()  # uploads are then ordered before the work that reads them
-        while True:
-            orders.get()
-            if stopped.is_set():
-                return
-            results.put((next(source), None))
-    except BaseException as error:  # StopIteration too
-        results.put((None, error))
+def _has_history(batch: Any) -> bool:
+    return any(x.requires_grad for x in tensors_in(batch))
+
+
+def wait_for_readers(dataset: Any, timeout: float) -> None:
+    """Let earlier epochs' threads come to rest, or they would take samples from a stream that restarts."""
+    deadline = time.monotonic() + (timeout or math.inf)
+    for thread in threading.enumerate():
+        if (
+            isinstance(thread, _Worker)
+            and thread.dataset is dataset
+            and thread is not threading.current_thread()
+        ):
+            thread.orders.put(idle := threading.Event())
+            while thread.is_alive() and not idle.wait(0.001) and time.monotonic() < deadline:
+                pass

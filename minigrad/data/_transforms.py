@@ -94,7 +94,7 @@ class RandomCrop(Module):
             raise ValueError(
                 f"RandomCrop: cannot cut {self.size} from images of {height, width} with their padding"
             )
-        top, left = random._generator().integers((height - h + 1, width - w + 1), size=(count, 2)).T
+        top, left = random._noise().integers((height - h + 1, width - w + 1), size=(count, 2)).T
         # One gather for the batch: where each window starts in the flat data, plus the offsets within one.
         starts = ops.asarray((np.arange(count) * channels * height + top) * width + left, device=x.device)
         window = ops.arange(channels * height * width, device=x.device).reshape(x.shape[1:])[:, :h, :w]
@@ -113,7 +113,7 @@ class RandomHorizontalFlip(Module):
     def forward(self, img: ArrayLike) -> Tensor:
         x = as_tensor(img, "RandomHorizontalFlip")
         as_batch("RandomHorizontalFlip", x, 2)
-        flipped = random._generator().random((*x.shape[:-3], 1, 1, 1)) < self.p
+        flipped = random._noise().random((*x.shape[:-3], 1, 1, 1)) < self.p
         return as_tensor(ops.where(ops.asarray(flipped, device=x.device), x[..., ::-1], x))
 
 

@@ -11,7 +11,7 @@ import minigrad as mg
 from minigrad import distributed as dist
 from minigrad.core import dispatch
 from tests import emulator
-from tests.distributed import collectives, training
+from tests.distributed import chance, collectives, training
 from tests.emulator import nccl
 
 
@@ -24,7 +24,7 @@ def check_threads():
 
 
 def run(route, device):
-    for scenario in collectives.SCENARIOS + training.SCENARIOS:
+    for scenario in collectives.SCENARIOS + training.SCENARIOS + chance.SCENARIOS:
         scenario(device)
         dist.barrier()
         if dist.rank() == 0:

@@ -10,7 +10,7 @@ from minigrad import distributed as dist
 from minigrad.core import dispatch
 from minigrad.distributed import _group, _job, _nccl
 from tests import emulator
-from tests.distributed import collectives, training
+from tests.distributed import chance, collectives, training
 from tests.emulator import nccl
 
 
@@ -20,7 +20,7 @@ def without_mpi(monkeypatch):
     monkeypatch.setitem(sys.modules, "mpi4py", None)
 
 
-@pytest.mark.parametrize("scenario", collectives.SCENARIOS + training.SCENARIOS)
+@pytest.mark.parametrize("scenario", collectives.SCENARIOS + training.SCENARIOS + chance.SCENARIOS)
 def test_scenarios(scenario):
     with dispatch.settings(kernels=False):
         scenario("cpu")

@@ -6,11 +6,11 @@ import pytest
 
 import minigrad as mg
 from tests.data.files import write_mnist
-from tests.distributed import collectives, training
+from tests.distributed import chance, collectives, training
 from tests.distributed.launch import mpiexec
 from tests.helpers import ROOT
 
-NAMES = [scenario.__name__ for scenario in collectives.SCENARIOS + training.SCENARIOS]
+NAMES = [scenario.__name__ for scenario in collectives.SCENARIOS + training.SCENARIOS + chance.SCENARIOS]
 
 
 @pytest.mark.slow
