@@ -8,6 +8,7 @@ from typing import NamedTuple, Self
 
 from minigrad.core.autocast import Autocast, WeightCache, current
 from minigrad.core.dtypes import FLOAT16, HALVES, DType, DTypeLike, as_dtype, bfloat16
+from minigrad.core.interrupts import guarded_exit
 from minigrad.core.modes import Mode
 from minigrad.core.watching import watchers
 
@@ -93,6 +94,7 @@ class autocast(Mode):
         _install(dataclasses.replace(outer or Autocast(), **low, cache=cache if caching else None))
         return self
 
+    @guarded_exit
     def __exit__(self, *exception: object) -> None:
         # An abandoned generator can be closed from a context that never entered.
         if blocks := _blocks.get():

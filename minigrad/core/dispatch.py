@@ -11,8 +11,7 @@ import logging  # noqa: F401  (Numba logs as it loads, so a fork must take `load
 import os
 import threading
 import warnings
-from collections.abc import Callable, Collection, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Collection
 from contextvars import ContextVar
 from typing import Any, NamedTuple, TypeVar, cast
 
@@ -20,6 +19,7 @@ import numpy as np
 
 from minigrad.core.devices import is_gpu_array, to_host
 from minigrad.core.dtypes import Array, DType
+from minigrad.core.interrupts import setting, uninterrupted
 
 Reference = TypeVar("Reference", bound=Callable[..., Any])
 
@@ -71,14 +71,9 @@ table: dict[str, list[Override]] = {}
 references: dict[str, Callable[..., Any]] = {}
 
 
-@contextmanager
-def settings(**changes: Any) -> Iterator[None]:
+def settings(**changes: Any) -> setting:
     """Change fields of `Settings` for this thread or task."""
-    token = _settings.set(_settings.get()._replace(**changes))
-    try:
-        yield
-    finally:
-        _settings.reset(token)
+    return setting(_settings, _settings.get()._replace(**changes))
 
 
 current = _settings.get
@@ -202,12 +197,33 @@ def _choose(
     return None
 
 
-# Held while a kernel is imported or compiled. A child forked midway would wait forever for that to finish.
-loading = threading.RLock()
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(
-        before=loading.acquire, after_in_parent=loading.release, after_in_child=loading.release
-    )
+class _Loading:
+    """Held while a kernel is imported or compiled.
+
+    A child forked midway would wait forever for that to finish, and Ctrl-C would leave Numba half set up.
+    """
+
+    def __init__(self) -> None:
+        self._lock = lock = threading.RLock()
+        self._blocks: list[uninterrupted] = []
+        if hasattr(os, "register_at_fork"):
+            os.register_at_fork(
+                before=lock.acquire, after_in_parent=lock.release, after_in_child=lock.release
+            )
+
+    def __enter__(self) -> None:
+        block = uninterrupted()
+        block.__enter__()
+        self._lock.acquire()
+        self._blocks.append(block)
+
+    def __exit__(self, *exception: object) -> None:
+        block = self._blocks.pop()
+        self._lock.release()
+        block.__exit__()
+
+
+loading = _Loading()
 
 
 @functools.cache

@@ -9,6 +9,8 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import Any, TypeVar, cast, overload
 
+from minigrad.core.interrupts import guarded_exit
+
 Decorated = TypeVar("Decorated", bound=Callable[..., Any])
 
 recording = ContextVar("minigrad.recording", default=True)
@@ -89,6 +91,7 @@ class GradMode(Mode):
         _outer.set((*_outer.get(), recording.get()))
         recording.set(self._enabled)
 
+    @guarded_exit
     def __exit__(self, *exception: object) -> None:
         # An abandoned generator can be closed from a context that never entered.
         if outer := _outer.get():

@@ -6,10 +6,11 @@ Watchers are a context variable, so with none at work an op pays for one lookup.
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Sequence
 from contextvars import ContextVar
 from typing import Any, ClassVar, Literal, TypeAlias, TypeVar, cast
+
+from minigrad.core.interrupts import setting
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 # A tensor was written to, random numbers were drawn, or something happened that a trace cannot repeat.
@@ -57,15 +58,10 @@ class Watcher:
 watchers: ContextVar[tuple[Watcher, ...]] = ContextVar("minigrad.watchers", default=())
 
 
-@contextmanager
-def watching(*added: Watcher, without: type[Watcher] | tuple[type[Watcher], ...] = ()) -> Iterator[None]:
+def watching(*added: Watcher, without: type[Watcher] | tuple[type[Watcher], ...] = ()) -> setting:
     """Put watchers to work in this thread or task, in place of any of the classes `without`."""
     kept = (watcher for watcher in watchers.get() if not isinstance(watcher, without))
-    token = watchers.set(tuple(sorted((*kept, *added), key=lambda watcher: watcher.rank)))
-    try:
-        yield
-    finally:
-        watchers.reset(token)
+    return setting(watchers, tuple(sorted((*kept, *added), key=lambda watcher: watcher.rank)))
 
 
 def reported(suffix: str = "") -> Callable[[Function], Function]:
