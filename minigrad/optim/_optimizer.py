@@ -3,20 +3,21 @@
 from __future__ import annotations
 
 import copy
+import functools
+import inspect
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any, ClassVar, TypeAlias
 
-import numpy as np
-
-from minigrad import ops
 from minigrad.core.devices import activate
-from minigrad.core.dtypes import accumulator
+from minigrad.core.interrupts import atomic, uninterrupted
 from minigrad.core.modes import GradMode
 from minigrad.core.tensor import Tensor
 from minigrad.core.watching import reported
 from minigrad.nn._arguments import as_real
+from minigrad.optim import _states
 from minigrad.optim._batches import Batch, admit, batches
+from minigrad.optim._resumption import Resumption
 
 Parameters: TypeAlias = Iterable[Tensor] | Iterable[tuple[str, Tensor]] | Iterable[dict[str, Any]]
 Group: TypeAlias = dict[str, Any]
@@ -39,6 +40,12 @@ class Optimizer:
 
     # Whether a row-sparse gradient updates only its own rows. Otherwise it is made dense.
     _takes_rows: ClassVar[bool] = False
+    _resumption: Resumption | None = None
+
+    def __init_subclass__(cls, **kwargs: Any) -> None:
+        super().__init_subclass__(**kwargs)
+        if inspect.isfunction(step := vars(cls).get("step")):
+            cls.step = atomic(step, insist=True)  # type: ignore[method-assign]
 
     def __init__(self, params: Parameters, defaults: dict[str, Any]) -> None:
         name = type(self).__name__
@@ -68,6 +75,14 @@ class Optimizer:
     def _parameters(self) -> list[Tensor]:
         return [parameter for group in self.param_groups for parameter in group["params"]]
 
+    @functools.cached_property
+    def _added(self) -> set[int]:
+        """The ids of the parameters, and of any that the user has taken out of `param_groups` again."""
+        return set(map(id, self._parameters()))
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {key: value for key, value in vars(self).items() if key != "_added"}
+
     def add_param_group(self, param_group: Group) -> None:
         """Optimize more parameters, with the defaults for options that the group leaves out."""
         name = type(self).__name__
@@ -80,12 +95,15 @@ class Optimizer:
         if params and all(isinstance(pair, tuple) and len(pair) == 2 for pair in params):
             names, params = map(list, zip(*params, strict=True))
             param_group = {**param_group, "param_names": names}
-        named = {
-            "param_names" in g for g in (*self.param_groups, {**param_group, "params": params}) if g["params"]
-        }
-        if len(named) > 1 or any(isinstance(parameter, tuple) for parameter in params):
+        other = (
+            next((group for group in reversed(self.param_groups) if group["params"]), None)
+            if params
+            else None
+        )
+        mixed = other is not None and ("param_names" in other) != ("param_names" in param_group)
+        if mixed or any(isinstance(parameter, tuple) for parameter in params):
             raise ValueError(f"{name}: give every parameter as a (name, tensor) pair, or none")
-        seen = set(self._parameters())
+        seen = set() if self._added.isdisjoint(map(id, params)) else set(self._parameters())
         for parameter in params:
             if not isinstance(parameter, Tensor):
                 raise TypeError(f"{name}: can only optimize tensors, got {type(parameter).__name__}")
@@ -97,7 +115,9 @@ class Optimizer:
                 raise ValueError(f"{name}: a parameter of shape {parameter.shape} is listed twice")
             seen.add(parameter)
         group = {**self.defaults, **param_group, "params": params}
-        self.param_groups.append(self._checked(group))
+        self._checked(group)
+        self._added.update(map(id, params))
+        self.param_groups.append(group)
 
     def _checked(self, group: Group) -> Group:
         for option, reason in _UNSUPPORTED.items():
@@ -127,10 +147,11 @@ class Optimizer:
     @reported(".step")
     def step(self, closure: Callable[[], Any] | None = None) -> Any:
         """Update every parameter that has a gradient. `closure` runs first, and its result is returned."""
-        with GradMode(True):
-            loss = None if closure is None else closure()
-        name = type(self).__name__
-        with GradMode(False):
+        name, loss = type(self).__name__, None
+        if closure is not None:
+            with GradMode(True):
+                loss = closure()
+        with uninterrupted(), GradMode(False):
             # Whatever may be refused comes first, so that no step is left half done.
             admitted = [admit(name, group["params"], self._takes_rows) for group in self.param_groups]
             for group, members in zip(self.param_groups, admitted, strict=True):
@@ -151,14 +172,23 @@ class Optimizer:
         return step
 
     def state_dict(self) -> dict[str, Any]:
-        """A snapshot of the options and state, with parameters numbered in order."""
+        """A snapshot of the options and state, with read-only tensors. Parameters are numbered in order."""
         numbers = {parameter: number for number, parameter in enumerate(self._parameters())}
         groups = [{**group, "params": [numbers[p] for p in group["params"]]} for group in self.param_groups]
-        state = {numbers[p]: self.state[p] for p in numbers if self.state.get(p)}
-        return copy.deepcopy({"state": state, "param_groups": groups})
+        state: dict[Any, Any] = {numbers[p]: self.state[p] for p in numbers if self.state.get(p)}
+        shared = {key: value for key, value in self.state.items() if not isinstance(key, Tensor)}
+        if clashes := [key for key in shared if isinstance(key, int)]:
+            raise ValueError(
+                f"{type(self).__name__}: state has the key {clashes[0]}, but a state dict numbers its "
+                "parameters; key the state by the parameter itself, or by a string"
+            )
+        return _states.snapshot({"state": state | shared, "param_groups": groups})
 
     def load_state_dict(self, state_dict: Mapping[str, Any]) -> None:
-        """Take over a `state_dict`. If it does not fit these parameters, nothing changes."""
+        """Take over a `state_dict`. If it does not fit these parameters, nothing changes.
+
+        Parameters are matched by name if both sides have names, and otherwise in order.
+        """
         name = type(self).__name__
         if not isinstance(state_dict, Mapping):
             raise TypeError(f"{name}: expected a state dict, got {type(state_dict).__name__}")
@@ -170,40 +200,24 @@ class Optimizer:
             raise ValueError(
                 f"{name}: has groups of {sizes[0]} parameters, but the state dict has {sizes[1]}"
             )
-        groups, state = [], {}
+        built_in = type(self)._update is not Optimizer._update
+        reader = _states.Reader(name, built_in=built_in, extended=type(self).step is not Optimizer.step)
+        groups, state = [], reader.shared(state_dict["state"], self._parameters())
         for own, saved in zip(self.param_groups, saved_groups, strict=True):
             if missing := sorted(self.defaults.keys() - saved.keys() - _OPTIONAL):
                 raise ValueError(f"{name}: the state dict has no {missing}; is it another optimizer's?")
-            # A schedule may have added options since the state was saved, and the state may have no names.
-            groups.append(self._checked({**own, **copy.deepcopy(saved), "params": own["params"]}))
-            for parameter, number in zip(own["params"], saved["params"], strict=True):
-                entries = state_dict["state"].get(number, {})
-                state[parameter] = {
-                    key: self._restored(parameter, key, value) for key, value in entries.items()
-                }
-        self.param_groups, self.state = groups, defaultdict(dict, state)
-
-    def _restored(self, parameter: Tensor, key: str, value: Any) -> Any:
-        if key == "step":
-            return int(value)
-        if not hasattr(value, "shape") or isinstance(value, np.generic):
-            return copy.deepcopy(value)
-        if str(value.dtype) == "torch.bfloat16":  # which PyTorch does not hand to NumPy
-            value = value.float()
-        fits = tuple(value.shape) == parameter.shape
-        # A subclass that writes its own step may keep state of any shape.
-        if not fits and type(self)._update is not Optimizer._update:
-            raise ValueError(
-                f"{type(self).__name__}: {key} has shape {value.shape}, its parameter {parameter.shape}"
-            )
-        with GradMode(False):
-            values = ops.tensor(value, accumulator(parameter.dtype), device=parameter.device)
-            if not fits or parameter.stype != "dense":
-                return values
-            # In the layout of fresh state, so that a resumed run adds in the same order.
-            restored = ops.empty_like(parameter, values.dtype)
-            restored[...] = values
-            return restored
+            options = {key: value for key, value in saved.items() if key not in ("params", "param_names")}
+            # A schedule may have added options since the state was saved.
+            groups.append(self._checked(own | copy.deepcopy(options)))
+            for parameter, number in zip(own["params"], reader.numbers(own, saved), strict=True):
+                if number in state_dict["state"]:
+                    state[parameter] = reader.state(parameter, state_dict["state"][number])
+        with uninterrupted():  # in place, because users and wrappers hold on to the groups and the state
+            for own, group in zip(self.param_groups, groups, strict=True):
+                own.update(group)
+            self.state.clear()
+            self.state.update(state)
+            self._resumption = Resumption(loaded=True)
 
     def __repr__(self) -> str:
         groups = ({**group, "params": len(group["params"])} for group in self.param_groups)

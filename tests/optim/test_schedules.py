@@ -88,7 +88,7 @@ def test_jumping_to_an_epoch(name, torch):
 
 @pytest.mark.parametrize(
     ("name", "options"),
-    [("StepLR", [4]), ("ExponentialLR", [0.9]), ("LinearLR", [0.1, 1, 20]), ("CosineAnnealingLR", [20])],
+    [("StepLR", [5]), ("ExponentialLR", [0.9]), ("LinearLR", [0.1, 1, 20]), ("CosineAnnealingLR", [20])],
 )
 def test_last_epoch_continues_as_in_pytorch(name, options, torch):
     found = []

@@ -8,14 +8,17 @@ from typing import Any
 
 import numpy as np
 
+from minigrad.core.interrupts import atomic
 from minigrad.nn._arguments import as_real
 from minigrad.optim._optimizer import Optimizer
+from minigrad.optim._resumption import Resumption
 
 
 class LRScheduler:
     """The base class. Write `get_lr`, and call `step` after the optimizer's.
 
-    `last_epoch` counts the steps. Passing one continues an optimizer that has been on a schedule before.
+    `last_epoch` counts the steps. Passing `k` continues an optimizer that has been on a schedule before,
+    from where `k + 1` steps lead.
     """
 
     # Whether `get_lr` is giving the first rates, for which no step has gone by.
@@ -33,13 +36,37 @@ class LRScheduler:
                 )
             group.setdefault("initial_lr", float(group["lr"]))
         self.base_lrs: list[float] = [float(group["initial_lr"]) for group in optimizer.param_groups]
-        self._start(last_epoch)
+        self._begin(last_epoch)
 
     def _attach(self, optimizer: Optimizer) -> None:
         if not isinstance(optimizer, Optimizer):
             raise TypeError(f"{type(self).__name__}: expected an Optimizer, got {type(optimizer).__name__}")
         self.optimizer = optimizer
         self._last_lr = self._rates()
+        optimizer._resumption = optimizer._resumption or Resumption(loaded=False)
+        optimizer._resumption.note(optimizer.param_groups)
+
+    def _begin(self, last_epoch: int) -> None:
+        """Set the first rates, in a way that loading a state dict can undo."""
+        whole = self._real("last_epoch", last_epoch) >= -1 and last_epoch % 1 == 0
+        self._require(whole, "last_epoch", "a whole number from -1", last_epoch)
+        resumption = self.optimizer._resumption or Resumption(loaded=False)
+        if last_epoch == -1:
+            self._start()
+        else:
+            self._continue(int(last_epoch), resumption)
+        resumption.note(self.optimizer.param_groups)
+        self.optimizer._resumption = resumption
+
+    def _continue(self, last_epoch: int, resumption: Resumption) -> None:
+        """Replay the schedule, since `get_lr` may scale a present rate that has had this step already."""
+        if type(self).step is not LRScheduler.step:  # it keeps its own count, which a replay would overrun
+            self._start(last_epoch)
+            return
+        self._set_rates(self.base_lrs)
+        self._start()
+        for _ in range(last_epoch + 1):
+            self.step()
 
     def _start(self, last_epoch: int = -1) -> None:
         self.last_epoch, self._step_count, self._is_initial = last_epoch, 0, True
@@ -60,7 +87,7 @@ class LRScheduler:
             )
         for group, rate in zip(groups, rates, strict=True):
             group["lr"] = rate
-        self._last_lr = rates
+        self._last_lr, self.optimizer._resumption = rates, None
 
     def _per_group(self, name: str, value: Any) -> list[Any]:
         count = len(self.optimizer.param_groups)
@@ -91,6 +118,7 @@ class LRScheduler:
         """The rate that this schedule last gave each group."""
         return list(self._last_lr)
 
+    @atomic
     def step(self, epoch: Any = None) -> None:
         """Go one step on, or straight to `epoch`."""
         self._step_count += 1
@@ -98,7 +126,7 @@ class LRScheduler:
         self._set_rates(self.get_lr() if epoch is None else self._get_closed_form_lr())
 
     def state_dict(self) -> dict[str, Any]:
-        """A snapshot of the schedule. The present rates are part of the optimizer's state."""
+        """A snapshot of the schedule."""
         return copy.deepcopy({key: value for key, value in vars(self).items() if key not in self._unsaved})
 
     def _check_state(self, state_dict: Mapping[str, Any]) -> None:
@@ -111,7 +139,30 @@ class LRScheduler:
         if saved is not None and len(saved) != groups:
             raise ValueError(f"{name}: has {groups} parameter groups, but the state dict has {len(saved)}")
 
+    @atomic
     def load_state_dict(self, state_dict: Mapping[str, Any]) -> None:
-        """Take over a `state_dict`. If it does not fit this schedule, nothing changes."""
+        """Take over a `state_dict`, before or after the optimizer's. If it does not fit, nothing changes."""
         self._check_state(state_dict)
+        rates = vars(self).get("_last_lr")
         vars(self).update(copy.deepcopy({k: v for k, v in state_dict.items() if k not in self._unsaved}))
+        resumption = self.optimizer._resumption
+        if resumption is not None and resumption.loaded:  # its rates are the later ones, if the two differ
+            resumption.undo(self.optimizer.param_groups)
+        elif vars(self).get("_last_lr") != rates:
+            self._apply()
+
+    def _apply(self) -> None:
+        """Give the optimizer the options of the last step."""
+        self._set_rates(self._last_lr)
+
+
+class ChainableLR(LRScheduler):
+    """Each step builds on the present rate, so that other schedules and changes by hand carry through."""
+
+    def _continue(self, last_epoch: int, resumption: Resumption) -> None:
+        self.last_epoch, self._step_count = last_epoch, 1
+        previous = self._get_closed_form_lr()
+        self.last_epoch += 1
+        self._set_rates(
+            resumption.continued(self._rates(), self.base_lrs, previous, self._get_closed_form_lr())
+        )

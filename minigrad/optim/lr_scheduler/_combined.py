@@ -6,6 +6,7 @@ from bisect import bisect_right
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from minigrad.core.interrupts import atomic
 from minigrad.optim._optimizer import Optimizer
 from minigrad.optim.lr_scheduler._base import LRScheduler
 from minigrad.optim.lr_scheduler._plateau import ReduceLROnPlateau
@@ -40,10 +41,16 @@ class _Combined(LRScheduler):
         for part, state in zip(self._schedulers, saved, strict=True):
             part._check_state(state)
 
+    @atomic
     def load_state_dict(self, state_dict: Mapping[str, Any]) -> None:
-        super().load_state_dict(state_dict)
+        self._check_state(state_dict)
+        present = self._rates()
         for part, state in zip(self._schedulers, state_dict["_schedulers"], strict=True):
             part.load_state_dict(state)
+        self.base_lrs = list(self._schedulers[0].base_lrs)
+        if self.optimizer._resumption is None and self._rates() != present:  # each part has set its own
+            self._set_rates(present)
+        super().load_state_dict(state_dict)
 
 
 class SequentialLR(_Combined):
@@ -62,8 +69,9 @@ class SequentialLR(_Combined):
         self._require(
             fits, "milestones", f"{count} steps in order, one between each two schedules", milestones
         )
-        self._set_rates(self.base_lrs)
-        self._start(last_epoch)
+        for group in self.optimizer.param_groups:  # making the parts has scaled the rate
+            group["lr"] = group["initial_lr"]
+        self._begin(last_epoch)
 
     def _current(self) -> LRScheduler:
         return self._schedulers[bisect_right(self._milestones, self.last_epoch)]
@@ -75,6 +83,7 @@ class SequentialLR(_Combined):
         for _ in range(last_epoch + 1):
             self.step()
 
+    @atomic
     def step(self) -> None:  # type: ignore[override]
         """Go one step on."""
         before = bisect_right(self._milestones, self.last_epoch)
@@ -98,6 +107,7 @@ class ChainedScheduler(_Combined):
             part._start(last_epoch)
         self._last_lr = self._rates()
 
+    @atomic
     def step(self) -> None:  # type: ignore[override]
         """Go one step on."""
         for part in self._schedulers:

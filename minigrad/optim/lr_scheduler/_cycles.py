@@ -7,8 +7,9 @@ from collections.abc import Sequence
 from itertools import pairwise
 from typing import Any
 
+from minigrad.core.interrupts import atomic
 from minigrad.optim._optimizer import Optimizer
-from minigrad.optim.lr_scheduler._base import LRScheduler
+from minigrad.optim.lr_scheduler._base import ChainableLR, LRScheduler
 
 
 def _cosine(done: float) -> float:
@@ -20,7 +21,7 @@ def _shrunk(rates: list[float], floor: float, share: float) -> list[float]:
     return [floor + (rate - floor) * share for rate in rates]
 
 
-class CosineAnnealingLR(LRScheduler):
+class CosineAnnealingLR(ChainableLR):
     """Lowers the rate to `eta_min` along half a cosine wave of `T_max` steps. After that it rises again."""
 
     def __init__(self, optimizer: Optimizer, T_max: int, eta_min: float = 0.0, last_epoch: int = -1) -> None:
@@ -57,6 +58,7 @@ class CosineAnnealingWarmRestarts(LRScheduler):
     def get_lr(self) -> list[float]:
         return _shrunk(self.base_lrs, self.eta_min, _cosine(self.T_cur / self.T_i))
 
+    @atomic
     def step(self, epoch: float | None = None) -> None:
         """Go one step on, or straight to `epoch`, which may be a fraction."""
         if epoch is None and not self._is_initial:
@@ -126,9 +128,8 @@ class OneCycleLR(LRScheduler):
             self.use_beta1 = "betas" in optimizer.defaults
             options["base_momentum"] = self._per_group("base_momentum", base_momentum)
             options["max_momentum"] = self._per_group("max_momentum", max_momentum)
-        if last_epoch == -1:
-            for number, group in enumerate(optimizer.param_groups):
-                group.update({name: float(values[number]) for name, values in options.items()})
+        for number, group in enumerate(optimizer.param_groups):
+            group.update({name: float(values[number]) for name, values in options.items()})
         super().__init__(optimizer, last_epoch)
 
     def _values(self, kind: str) -> list[float]:
@@ -151,8 +152,16 @@ class OneCycleLR(LRScheduler):
             )
         return [max(rate, 0.0) for rate in self._values("lr")]
 
+    @atomic
     def step(self, epoch: int | None = None) -> None:
         super().step(epoch)
+        self._set_momentum()
+
+    def _apply(self) -> None:
+        super()._apply()
+        self._set_momentum()
+
+    def _set_momentum(self) -> None:
         if self.cycle_momentum:
             for group, value in zip(self.optimizer.param_groups, self._values("momentum"), strict=True):
                 group.update({"betas": (value, group["betas"][1])} if self.use_beta1 else {"momentum": value})

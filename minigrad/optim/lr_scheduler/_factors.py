@@ -9,12 +9,11 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
 from minigrad.optim._optimizer import Optimizer
-from minigrad.optim.lr_scheduler._base import LRScheduler
+from minigrad.optim._resumption import Resumption
+from minigrad.optim.lr_scheduler._base import ChainableLR, LRScheduler
 
 
-class _Scaling(LRScheduler):
-    """Each step scales the present rate, so that other schedules and changes by hand carry through."""
-
+class _Scaling(ChainableLR):
     def _factor(self, epoch: int) -> float:
         """The rate at `epoch`, over the initial one."""
         raise NotImplementedError
@@ -130,9 +129,6 @@ class LinearLR(_Scaling):
         done = 1 if max(epoch, 0) >= self.total_iters else epoch / self.total_iters
         return (1 - done) * self.start_factor + done * self.end_factor
 
-    def _change(self) -> float:
-        return 1.0 if self._is_initial and self.last_epoch else super()._change()
-
 
 class LambdaLR(LRScheduler):
     """Sets the rate to its initial value times `lr_lambda(step)`, with one function or one for each group."""
@@ -150,6 +146,9 @@ class LambdaLR(LRScheduler):
         if not all(map(callable, self.lr_lambdas)):
             raise TypeError(f"LambdaLR: lr_lambda must be a function of the step, got {lr_lambda!r}")
         super().__init__(optimizer, last_epoch)
+
+    def _continue(self, last_epoch: int, resumption: Resumption) -> None:
+        self._start(last_epoch)
 
     def get_lr(self) -> list[float]:
         return [rate * f(self.last_epoch) for rate, f in zip(self.base_lrs, self.lr_lambdas, strict=True)]

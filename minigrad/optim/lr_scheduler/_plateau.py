@@ -6,6 +6,8 @@ import math
 from collections.abc import Sequence
 from typing import SupportsFloat
 
+from minigrad.core.interrupts import atomic
+from minigrad.core.tensor import Tensor
 from minigrad.optim._optimizer import Optimizer
 from minigrad.optim.lr_scheduler._base import LRScheduler
 
@@ -43,12 +45,16 @@ class ReduceLROnPlateau(LRScheduler):
 
     def _improves(self, value: float) -> bool:
         margin = -self.threshold if self.mode == "min" else self.threshold
-        bar = self.best * (1 + margin) if self.threshold_mode == "rel" else self.best + margin
+        if self.threshold_mode == "abs" or math.isinf(self.best):
+            bar = self.best + margin
+        else:  # relative to the size of the best, which may be negative
+            bar = self.best * (1 + margin if self.best > 0 else 1 - margin)
         return value < bar if self.mode == "min" else value > bar
 
+    @atomic
     def step(self, metrics: SupportsFloat, epoch: int | None = None) -> None:  # type: ignore[override]
         """Take note of the metric's newest value, and lower the rate if it has stalled."""
-        value, rates = float(metrics), self._rates()
+        value, rates = float(metrics.item() if isinstance(metrics, Tensor) else metrics), self._rates()
         self.last_epoch = self.last_epoch + 1 if epoch is None else epoch
         self.num_bad_epochs += 1
         if self._improves(value):
