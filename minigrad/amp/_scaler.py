@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import operator
 import re
 from collections.abc import Iterable, Mapping
@@ -11,14 +12,19 @@ import numpy as np
 
 from minigrad.core.devices import Device, activate, fault_word, is_gpu_array, namespace, to_host
 from minigrad.core.dtypes import FLOAT16, FLOAT32, FLOAT64, Array, widen
+from minigrad.core.interrupts import atomic, uninterrupted
 from minigrad.core.modes import GradMode
 from minigrad.core.storage import Storage
 from minigrad.core.tensor import Tensor, describe
-from minigrad.nn._gradients import alike, rescale_grads, rewriting, stored_values
+from minigrad.nn._gradients import alike, grad_norm, rescale_grads, rewriting, stored_values
 from minigrad.optim import Optimizer
 
 # Between these, both the scale and its inverse are ordinary float32 numbers.
 _SMALLEST, _LARGEST = 2.0**-126, 2.0**126
+# A scale this many times below its start is checked for having collapsed.
+_FALL = 16
+# Far more overflows in a row than it takes to try every scale.
+_MOST_SKIPS = 2000
 _STATE = ("scale", "growth_factor", "backoff_factor", "growth_interval", "_growth_tracker")
 
 
@@ -34,7 +40,8 @@ class GradScaler:
     """Multiplies the loss by a scale, and divides the gradients by it before a step.
 
     A step whose gradients are not all finite is skipped, and the scale shrinks by `backoff_factor`. After
-    `growth_interval` good steps in a row it grows by `growth_factor`. The scale lives on the host, so a
+    `growth_interval` good steps in a row it grows by `growth_factor`. If bad batches have driven it far
+    lower than the gradients need, it starts again from `init_scale`. The scale lives on the host, so a
     scaler serves tensors on any device, whichever `device` names.
     """
 
@@ -54,6 +61,8 @@ class GradScaler:
             )
         self._enabled = bool(enabled)
         self._scale, self._growth_tracker = _checked_scale("init_scale", init_scale), 0
+        self._init_scale, self._skips = self._scale, 0
+        self._recovered_from: float | None = None
         self.set_growth_factor(growth_factor)
         self.set_backoff_factor(backoff_factor)
         self.set_growth_interval(growth_interval)
@@ -63,12 +72,16 @@ class GradScaler:
         self._verdicts: dict[Tensor, _Verdict] = {}  # by gradient, since optimizers may share parameters
         self._unscaled: dict[Optimizer, set[_Verdict]] = {}
         self._stepped: set[Optimizer] = set()
+        self._cleared: set[Optimizer] = set()  # unscaled, and without gradients when a loss was next scaled
+        self._repeated: set[Optimizer] = set()
+        self._peaks: list[float] = []  # the largest scaled gradients, if the scale may have collapsed
 
     def scale(self, outputs: Any) -> Any:
         """A tensor, or each of an iterable of them, times the scale. 16-bit ones become float32."""
         if not self._enabled:
             return outputs
         if isinstance(outputs, Tensor):
+            self._cleared.update(optimizer for optimizer in self._unscaled if not _gradients(optimizer))
             return widen(outputs) * self._scale
         if not isinstance(outputs, Iterable) or isinstance(outputs, str | Mapping | np.ndarray):
             raise ValueError(
@@ -79,6 +92,7 @@ class GradScaler:
             return getattr(outputs, "_make", type(outputs))(scaled)
         return scaled
 
+    @atomic
     def unscale_(self, optimizer: Optimizer) -> None:
         """Divide the optimizer's gradients by the scale now, for example to clip them.
 
@@ -88,17 +102,32 @@ class GradScaler:
             return
         if not hasattr(optimizer, "param_groups"):
             raise TypeError(f"GradScaler: expected an optimizer, got {describe(optimizer)}")
+        self._forget_unfinished(optimizer)
         if optimizer in self._unscaled:
             earlier = "step" if optimizer in self._stepped else "unscale_"
             raise RuntimeError(
                 f"GradScaler.unscale_: {earlier}() has already been called for this optimizer since the last "
-                "update()"
+                "update(); call update() to end the iteration"
             )
-        grads = [p._grad for group in optimizer.param_groups for p in group["params"] if p._grad is not None]
+        grads = _gradients(optimizer)
+        suspect = self._scale * _FALL <= self._init_scale and (not self._growth_tracker or self._scale < 1)
         with GradMode(False):
             for group in alike(grad for grad in grads if grad not in self._verdicts):
+                if suspect:
+                    self._peaks.append(_peak(group))
                 self._verdicts |= dict.fromkeys(group, _Verdict(_unscale(group, 1 / self._scale)))
         self._unscaled[optimizer] = {self._verdicts[grad] for grad in grads}
+
+    def _forget_unfinished(self, optimizer: Optimizer) -> None:
+        """After Ctrl-C a loop starts over with no `update`. Doing so twice means that it never calls one."""
+        if optimizer not in self._cleared:
+            return
+        if optimizer in self._repeated:
+            raise RuntimeError("GradScaler: iterations are passing without update(); call it after step()")
+        del self._unscaled[optimizer]
+        self._stepped.discard(optimizer)
+        self._cleared.remove(optimizer)
+        self._repeated.add(optimizer)
 
     def step(self, optimizer: Optimizer, *args: Any, **kwargs: Any) -> Any:
         """Unscale, unless that is done, and return `optimizer.step(...)`; or None if it has to be skipped."""
@@ -106,32 +135,53 @@ class GradScaler:
             return optimizer.step(*args, **kwargs)
         if kwargs.get("closure") is not None or (args and callable(args[0])):
             raise RuntimeError("GradScaler.step: a closure is not supported; call backward before the step")
-        if optimizer in self._stepped:
-            raise RuntimeError(
-                "GradScaler.step: step() has already been called for this optimizer since the last update()"
-            )
-        if optimizer not in self._unscaled:
-            self.unscale_(optimizer)
-        self._stepped.add(optimizer)
+        with uninterrupted():
+            self._forget_unfinished(optimizer)
+            if optimizer in self._stepped:
+                raise RuntimeError(
+                    "GradScaler.step: step() has already been called for this optimizer since the last "
+                    "update(); call update() to end the iteration"
+                )
+            if optimizer not in self._unscaled:
+                self.unscale_(optimizer)
+            self._stepped.add(optimizer)
         return None if self._overflowed(self._unscaled[optimizer]) else optimizer.step(*args, **kwargs)
 
+    @atomic
     def update(self, new_scale: float | Tensor | None = None) -> None:
         """End the iteration, once every optimizer has stepped: adjust the scale, or set it to `new_scale`."""
         if not self._enabled:
             return
         if new_scale is not None:
-            self._scale = _checked_scale("new_scale", new_scale)
+            self._scale = self._init_scale = _checked_scale("new_scale", new_scale)
         elif not self._unscaled:
             raise RuntimeError("GradScaler.update: no gradients were checked; call step(optimizer) first")
         elif self._overflowed(set(self._verdicts.values())):
             self._scale = max(float(np.float32(self._scale * self._backoff_factor)), _SMALLEST)
-            self._growth_tracker = 0
+            self._growth_tracker, self._skips = 0, self._skips + 1
         elif self._verdicts:
-            self._growth_tracker += 1
-            if self._growth_tracker >= self._growth_interval:
-                self._scale = float(np.float32(min(self._scale * self._growth_factor, _LARGEST)))
-                self._growth_tracker = 0
+            self._grow()
         self._start_round()
+        if self._skips >= _MOST_SKIPS:
+            self._skips = 0
+            raise FloatingPointError(
+                f"GradScaler: {_MOST_SKIPS} steps in a row were skipped, because the gradients are not "
+                "finite at any scale; find the cause with mg.detect_anomaly()"
+            )
+
+    def _grow(self) -> None:
+        """After a good step. If no scaled gradient reaches 1, most of float16's range is going unused."""
+        peak, self._skips = max(self._peaks, default=math.inf), 0
+        # Coming straight back to one scale shows that something inside the model overflows above it.
+        if peak == 0 or (peak < 1 and self._scale != self._recovered_from):
+            self._recovered_from, self._scale, self._growth_tracker = self._scale, self._init_scale, 0
+            return
+        if self._scale != self._recovered_from:
+            self._recovered_from = None
+        self._growth_tracker += 1
+        if self._growth_tracker >= self._growth_interval:
+            self._scale = float(np.float32(min(self._scale * self._growth_factor, _LARGEST)))
+            self._growth_tracker = 0
 
     def _overflowed(self, verdicts: set[_Verdict]) -> bool:
         """Waits at most once for each GPU, and then reads the verdicts on other optimizers too."""
@@ -176,6 +226,7 @@ class GradScaler:
         """The scale and its schedule, under PyTorch's keys. It is empty if scaling is off."""
         return {key: getattr(self, f"_{key.lstrip('_')}") for key in _STATE} if self._enabled else {}
 
+    @atomic
     def load_state_dict(self, state_dict: Mapping[str, Any]) -> None:
         """Take over a `state_dict`. If it is not valid, nothing changes."""
         if not self._enabled:
@@ -186,7 +237,17 @@ class GradScaler:
             raise KeyError(f"GradScaler: the state dict has no {missing}")
         loaded = GradScaler("cpu", *(state_dict[key] for key in _STATE[:-1]))
         loaded._growth_tracker = int(state_dict["_growth_tracker"])
-        vars(self).update(vars(loaded))
+        vars(self).update(vars(loaded), _init_scale=self._init_scale)
+
+
+def _gradients(optimizer: Optimizer) -> list[Tensor]:
+    return [p._grad for group in optimizer.param_groups for p in group["params"] if p._grad is not None]
+
+
+def _peak(grads: list[Tensor]) -> float:
+    """The largest magnitude in gradients of one device and dtype."""
+    with activate(grads[0].device), np.errstate(all="ignore"):
+        return float(to_host(grad_norm([stored_values(grad) for grad in grads], order=math.inf)))
 
 
 def _checked_scale(name: str, scale: float | Tensor) -> float:

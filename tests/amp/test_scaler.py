@@ -147,3 +147,64 @@ def test_scale_takes_nests_and_a_disabled_scaler_does_nothing():
 def test_misuse(misuse, error, pattern):
     with pytest.raises(error, match=pattern):
         misuse(GradScaler(), mg.optim.SGD([leaf([1.0])]))
+
+
+def half_step(scaler, optimizer, value, through=1.0):
+    """An iteration whose gradient, `value`, passes through float16, also at `through` times its size."""
+    (p,) = optimizer.param_groups[0]["params"]
+    before = p.item()
+    with np.errstate(all="ignore"):
+        inner = (p.astype(mg.float16).astype(mg.float32) / through).astype(mg.float16)
+        iterate(scaler, inner.astype(mg.float32).sum() * (value * through), optimizer)
+    return before - p.item()
+
+
+@pytest.mark.parametrize(
+    ("bad", "gradient"), [(12, 1e-9), (20, 1.0), (45, 1.0), pytest.param(160, 1e-6, marks=pytest.mark.slow)]
+)
+def test_the_scale_recovers_from_bad_batches(bad, gradient, device):
+    optimizer, scaler = mg.optim.SGD([leaf([0.0], device, mg.float32)], 1), GradScaler(device)
+    for _ in range(bad):
+        assert half_step(scaler, optimizer, np.nan) == 0
+    moves = [half_step(scaler, optimizer, gradient) for _ in range(3)]
+    assert_close(moves[-1], gradient, 2e-3)
+    assert scaler.get_scale() >= 2**15
+
+
+def test_occasional_bad_batches_do_not_wear_the_scale_down():
+    optimizer, scaler = mg.optim.SGD([leaf([0.0], dtype=mg.float32)], 1), GradScaler()
+    for _ in range(40):
+        half_step(scaler, optimizer, np.inf)
+        assert_close(half_step(scaler, optimizer, 1e-3), 1e-3, 2e-3)
+
+
+def test_a_collapsed_scale_from_a_file_recovers():
+    optimizer, scaler = mg.optim.SGD([leaf([0.0], dtype=mg.float32)], 1), GradScaler()
+    scaler.load_state_dict(scaler.state_dict() | {"scale": 2.0**-40, "_growth_tracker": 9})
+    assert [half_step(scaler, optimizer, 0.5) for _ in range(2)] == [0, 0.5]
+
+
+@pytest.mark.parametrize(("gradient", "through"), [(1e6, 1.0), (1e-3, 1e6)])
+def test_a_model_that_needs_a_low_scale_keeps_it(gradient, through):
+    optimizer, scaler = mg.optim.SGD([leaf([0.0], dtype=mg.float32)], 1e-9), GradScaler()
+    assert all([half_step(scaler, optimizer, gradient, through) for _ in range(34)][24:])
+
+
+def test_gradients_that_are_never_finite_raise(monkeypatch):
+    monkeypatch.setattr("minigrad.amp._scaler._MOST_SKIPS", 3)
+    optimizer, scaler = mg.optim.SGD([leaf([0.0], dtype=mg.float32)]), GradScaler()
+    for value in (np.nan, np.nan, 1e-3, np.nan, np.nan):
+        half_step(scaler, optimizer, value)
+    with pytest.raises(FloatingPointError, match="3 steps in a row"):
+        half_step(scaler, optimizer, np.nan)
+
+
+def test_a_loop_that_never_updates_raises():
+    p, scaler = leaf([0.0]), GradScaler()
+    optimizer = mg.optim.SGD([p], 1)
+    with pytest.raises(RuntimeError, match=r"without update\(\)"):
+        for _ in range(3):
+            optimizer.zero_grad()
+            scaler.scale(p.sum()).backward()
+            scaler.step(optimizer)
+    assert p.item() == -2
