@@ -18,7 +18,7 @@ from minigrad.nn._arguments import as_float, as_probability
 from minigrad.nn._module import Module
 from minigrad.nn._pointwise import SELU_ALPHA, SELU_SCALE
 from minigrad.ops._assignment import deliver
-from minigrad.random._streams import _generator
+from minigrad.random._streams import _noise
 
 _FLOOR = -SELU_ALPHA * SELU_SCALE  # where selu levels off
 
@@ -66,7 +66,7 @@ def _draw_kept(like: Array, *, shape: Shape, seed: int, limit: int) -> Array:
 @whole
 def _kept(x: Tensor, shape: Shape, p: float) -> Tensor:
     """A mask that is false with probability `p`, which is above 0."""
-    seed = int(_generator().integers(2**63))
+    seed = int(_noise().integers(2**63))
     with activate(x.device):
         return wrap(_draw_kept(x._data, shape=shape, seed=seed, limit=math.ceil(p * 2**32) - 1))
 

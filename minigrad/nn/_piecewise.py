@@ -12,6 +12,7 @@ from minigrad.core.tensor import ArrayLike, Tensor
 from minigrad.nn._arguments import affine_operands, as_float, as_real
 from minigrad.nn._pointwise import Activation
 from minigrad.ops._assignment import deliver
+from minigrad.random._streams import in_replica
 
 
 @Activation
@@ -79,7 +80,8 @@ def rrelu(
         raise RuntimeError(f"rrelu: lower must not exceed upper, got {lower} and {upper}")
     if not training:
         return leaky_relu(x, (lower + upper) / 2, inplace)
-    slopes = random.uniform(lower, upper, x.shape, dtype=x.dtype, device=x.device)
+    with in_replica():
+        slopes = random.uniform(lower, upper, x.shape, dtype=x.dtype, device=x.device)
     return deliver("rrelu", _prelu.apply(x, slopes), x if inplace else None)
 
 

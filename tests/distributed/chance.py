@@ -47,6 +47,12 @@ def noise_differs_and_repeats(device):
         mg.checkpoint(lambda _, model=model: model().sum(), None).backward()  # which checks its second run
 
 
+def masks_differ_without_the_wrapper(device):
+    mg.manual_seed(0)
+    x = -mg.ones(64, device=device)
+    assert kinds(F.dropout(x).tolist()) == kinds(F.rrelu(x, training=True).tolist()) == dist.world_size()
+
+
 def splits_stay_equal(device):
     def splits():
         parts = data.random_split(range(40), [30, 10])
@@ -89,4 +95,9 @@ def augmentations_differ(device):
         assert kinds(loaded.tolist()) == kinds(transform(images).tolist()) == dist.world_size()
 
 
-SCENARIOS = [noise_differs_and_repeats, splits_stay_equal, augmentations_differ]
+SCENARIOS = [
+    noise_differs_and_repeats,
+    masks_differ_without_the_wrapper,
+    splits_stay_equal,
+    augmentations_differ,
+]
