@@ -1,19 +1,20 @@
-"""Saving weights and training state as safetensors files. docs/training.md specifies the format."""
+"""Saving weights and training state as safetensors files. docs/saving.md specifies the format."""
 
 from __future__ import annotations
 
 import os
+import pathlib
 from typing import Any
 
-from minigrad.core.devices import DeviceLike, as_device
+from minigrad.core.devices import Device, DeviceLike, as_device
 from minigrad.core.tensor import wrap
-from minigrad.serialization import _container, _tree
+from minigrad.serialization import _container, _folders, _tree
 from minigrad.serialization._atomic import Path, replacing
 
 __all__ = ["load", "save"]
 
-VERSION = 1
-_VERSION_KEY, _TREE_KEY = "minigrad.version", "minigrad.tree"
+VERSION = 2
+_VERSION_KEY, _TREE_KEY, _CHECKSUM_KEY = "minigrad.version", "minigrad.tree", "minigrad.checksum"
 
 
 def _name(call: str, path: Path) -> str:
@@ -29,26 +30,42 @@ def save(state: Any, path: Path) -> None:
     """
     name = _name("save(state, path)", path)
     tree, arrays = _tree.encode(state)
-    header, ordered = _container.lay_out(arrays, {_VERSION_KEY: str(VERSION), _TREE_KEY: tree})
+    metadata = {_VERSION_KEY: str(VERSION), _TREE_KEY: tree, _CHECKSUM_KEY: _container.checksum(tree, arrays)}
+    header, ordered = _container.lay_out(arrays, metadata)
     with replacing(name) as file:
         _container.write(file, header, ordered)
+        # A file that cannot be opened must not replace one that can.
+        if _container.checksum(tree, arrays) != metadata[_CHECKSUM_KEY]:
+            raise RuntimeError("save: a tensor changed while it was being written; save a copy of it")
 
 
 def load(path: Path, device: DeviceLike = None) -> Any:
     """What `save` wrote, or any other safetensors file as a dict. Tensors go to `device`, or the CPU.
 
-    Nothing is unpickled, so a file cannot run code.
+    `path` may also be a Hugging Face model's folder, or the index of its shards. Nothing is unpickled, so a
+    file cannot run code.
     """
     name, destination = _name("load(path)", path), as_device(device)
+    source = _folders.weights_in(pathlib.Path(name)) if os.path.isdir(name) else pathlib.Path(name)
+    if _folders.is_index(source):
+        return _folders.read_shards(source, lambda shard: _load_file(shard, destination))
+    return _load_file(source, destination)
+
+
+def _load_file(name: pathlib.Path, destination: Device) -> Any:
     try:
-        with _container.opened(name) as file:
+        with _container.opened(str(name)) as file:
             metadata = file.metadata() or {}
             ours = _VERSION_KEY in metadata or _TREE_KEY in metadata
             if ours:
                 _check_version(metadata.get(_VERSION_KEY, ""))
             arrays = _container.read(file)
         if ours:
-            return _tree.decode(metadata.get(_TREE_KEY, ""), arrays, destination)
+            tree, expected = metadata.get(_TREE_KEY, ""), metadata.get(_CHECKSUM_KEY)
+            checked = expected is not None or metadata[_VERSION_KEY] != "1"
+            if checked and _container.checksum(tree, arrays) != expected:
+                raise ValueError("the file is damaged: its checksum does not match; use another copy of it")
+            return _tree.decode(tree, arrays, destination)
         return {key: wrap(array).to(destination) for key, array in arrays.items()}
     except ValueError as error:
         raise ValueError(f"load: {name}: {error}") from None

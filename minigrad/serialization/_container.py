@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import json
 import os
+import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any, BinaryIO
@@ -15,7 +16,7 @@ from typing import Any, BinaryIO
 import numpy as np
 
 from minigrad.core.devices import to_host
-from minigrad.core.dtypes import Array
+from minigrad.core.dtypes import Array, bfloat16
 
 MAX_HEADER = 100_000_000  # bytes, as in the safetensors specification
 METADATA = "__metadata__"
@@ -49,7 +50,7 @@ def lay_out(arrays: dict[str, Array], metadata: dict[str, str]) -> tuple[bytes, 
         array = arrays[name]
         start, end = end, end + array.nbytes
         entries[name] = {"dtype": CODES[array.dtype.name], "shape": array.shape, "data_offsets": [start, end]}
-    header = json.dumps(entries, separators=(",", ":")).encode()
+    header = json.dumps(entries, separators=(",", ":"), ensure_ascii=False).encode()
     header += b" " * (-len(header) % 8)
     if len(header) > MAX_HEADER:
         raise ValueError(
@@ -62,10 +63,24 @@ def lay_out(arrays: dict[str, Array], metadata: dict[str, str]) -> tuple[bytes, 
 def write(file: BinaryIO, header: bytes, arrays: list[Array]) -> None:
     file.write(len(header).to_bytes(8, "little") + header)
     for array in arrays:
-        values = np.ascontiguousarray(to_host(array)).reshape(-1)
-        if values.dtype.str.startswith(">"):
-            values = values.byteswap()
-        file.write(values.view(np.uint8).data)
+        file.write(_stored(array))
+
+
+def _stored(array: Array) -> Any:
+    """The bytes that a file holds for `array`."""
+    values = np.ascontiguousarray(to_host(array)).reshape(-1)
+    if values.dtype.str.startswith(">"):
+        values = values.byteswap()
+    return values.view(np.uint8).data
+
+
+def checksum(text: str, arrays: dict[str, Array]) -> str:
+    """A sum of CRC-32s, so that the order in which a writer lays the arrays out does not matter."""
+    total = zlib.crc32(text.encode())
+    for name, array in arrays.items():
+        label = " ".join([name, CODES[array.dtype.name], *map(str, array.shape)])
+        total += zlib.crc32(_stored(array), zlib.crc32(label.encode()))
+    return f"{total % 2**32:08x}"
 
 
 def _check_start(path: str) -> None:
@@ -109,4 +124,6 @@ def read(file: Any) -> dict[str, Array]:
     for name in names:
         if (code := file.get_slice(name).get_dtype()) not in CODES.values():
             raise ValueError(f"{name!r} has dtype {code}, which minigrad lacks")
+        if code == "BF16":
+            bfloat16()  # the library asks NumPy for it by name
     return {name: file.get_tensor(name) for name in names}

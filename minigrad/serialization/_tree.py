@@ -7,13 +7,14 @@ from __future__ import annotations
 
 import json
 import math
+import sys
 from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 
 from minigrad.core.devices import Device, is_array, move
-from minigrad.core.dtypes import Array
+from minigrad.core.dtypes import Array, bfloat16
 from minigrad.core.tensor import Tensor, raw, wrap
 from minigrad.serialization import _wide
 from minigrad.serialization._container import CODES, METADATA
@@ -42,6 +43,8 @@ class _Encoder:
         self.arrays: dict[str, Array] = {}
         # Each array's name, by identity. Holding the array keeps its id from being reused.
         self.seen: dict[int, tuple[str, Array]] = {}
+        # PyTorch's state dicts hold a tied weight as two tensors over the same memory.
+        self.foreign: dict[tuple[Any, ...], tuple[Array, Any]] = {}
 
     def node(self, value: Any, keys: Keys) -> Any:
         if isinstance(value, Tensor) and value.stype != "dense":
@@ -50,6 +53,8 @@ class _Encoder:
             return {value.stype: nodes, "shape": list(value.shape)}
         if isinstance(value, Tensor):
             return self.reference("tensor", raw(value), keys)
+        if isinstance(value, getattr(sys.modules.get("torch"), "Tensor", ())):
+            return self.reference("tensor", self.from_torch(value, keys), keys)
         if value is None or isinstance(value, bool | str):
             return value
         if isinstance(value, np.generic):
@@ -73,6 +78,23 @@ class _Encoder:
             return {"dict": [self.entry(key, item, keys) for key, item in value.items()]}
         items = [self.node(item, (*keys, index)) for index, item in enumerate(value)]
         return items if isinstance(value, list) else {"tuple": items}
+
+    def from_torch(self, tensor: Any, keys: Keys) -> Array:
+        try:
+            view = tensor.shape, tensor.stride(), tensor.dtype, tensor.is_conj(), tensor.is_neg()
+            if (place := (tensor.device, tensor.data_ptr(), *view)) not in self.foreign:
+                torch = sys.modules["torch"]
+                if tensor.dtype == torch.bfloat16:  # which PyTorch does not hand to NumPy
+                    array = tensor.view(torch.int16).numpy(force=True).view(bfloat16())
+                else:
+                    array = tensor.numpy(force=True)
+                self.foreign[place] = array, tensor
+        except (RuntimeError, TypeError) as error:
+            raise TypeError(
+                f"save: {_place(keys)} is a PyTorch tensor that NumPy cannot hold ({error}); "
+                "make it dense, and of an ordinary dtype"
+            ) from None
+        return self.foreign[place][0]
 
     def entry(self, key: Any, value: Any, keys: Keys) -> list[Any]:
         key = int(key) if isinstance(key, np.integer) else key

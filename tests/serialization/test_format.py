@@ -1,6 +1,8 @@
 import io
 import json
 import pickle
+import subprocess
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -11,6 +13,7 @@ from hypothesis import strategies as st
 
 import minigrad as mg
 from minigrad.serialization import _container
+from tests.helpers import ROOT
 
 DTYPES = [*"?bBhHiIlLqefdFD", mg.bfloat16]
 
@@ -173,7 +176,8 @@ BAD_FILES = {
         {"a": {"dtype": "F32", "shape": [2**40], "data_offsets": [0, 2**42]}}
     ),
     "damaged or": with_header(b'{"a":' + b"[" * 50_000),
-    "version 2, and this minigrad reads up to 1": with_tree("?", "2"),
+    "version 3, and this minigrad reads up to 2": with_tree("?", "3"),
+    "checksum does not match": with_tree("0", "2"),
     "version is 'x'": with_tree("0", "x"),
     "limit of 64": with_tree("[" * 65 + "]" * 65),
     "deeper than the limit": with_tree("[" * 50_000),
@@ -192,19 +196,51 @@ def test_bad_files_are_explained(message, path):
         mg.load(path)
 
 
-def test_any_cut_or_changed_byte_loads_or_is_a_value_error(path):
+def test_a_cut_file_is_refused(path):
     mg.save(golden_state(), path)
-    data, refused = path.read_bytes(), 0
+    data = path.read_bytes()
     for at in range(0, len(data), 3):
         path.write_bytes(data[:at])
         with pytest.raises(ValueError, match=r"empty|truncated"):
             mg.load(path)
-        path.write_bytes(data[:at] + bytes([data[at] ^ 1 << at % 8]) + data[at + 1 :])
-        try:
+
+
+@pytest.mark.parametrize("step", [149, pytest.param(5, marks=pytest.mark.slow)])
+def test_any_flipped_bit_is_refused(path, step):
+    mg.save(golden_state() | {"é": mg.ones(1)}, path)
+    data = path.read_bytes()
+    for at, bit in (divmod(n, 8) for n in range(0, 8 * len(data), step)):
+        path.write_bytes(data[:at] + bytes([data[at] ^ 1 << bit]) + data[at + 1 :])
+        with pytest.raises(ValueError, match=r"state\.safetensors"):
             mg.load(path)
-        except ValueError:
-            refused += 1
-    assert refused > len(data) / 6
+
+
+def test_a_tensor_that_changes_during_a_save_leaves_the_old_file(path, monkeypatch):
+    mg.save("old", path)
+    values, write = np.zeros(2), _container.write
+    monkeypatch.setattr(_container, "write", lambda *args: (values.fill(1), write(*args)))
+    with pytest.raises(RuntimeError, match="changed while"):
+        mg.save(values, path)
+    assert mg.load(path) == "old"
+
+
+@pytest.mark.slow
+def test_bfloat16_opens_in_a_new_process(path):
+    mg.save(mg.tensor([1.5, -2], mg.bfloat16), path)
+    code = "import sys, minigrad as mg; assert mg.load(sys.argv[1]).astype(float).tolist() == [1.5, -2]"
+    subprocess.run([sys.executable, "-c", code, path], cwd=ROOT, check=True)
+
+
+def test_pytorchs_tensors_are_saved(path, torch):
+    x = torch.nn.Parameter(torch.tensor([[1.5, -2], [3, 4]]).bfloat16())
+    z = torch.tensor([1 + 2j])
+    state = [x, x.detach(), x.T, x[0, 1], z, z.conj(), torch.tensor(3)]
+    loaded = reloaded(state, path)
+    assert [(f"torch.{x.dtype}", x.tolist()) for x in loaded] == [(str(x.dtype), x.tolist()) for x in state]
+    assert loaded[0] is loaded[1]
+    for bad in (z.to_sparse(), torch.zeros(1, dtype=torch.float8_e5m2), torch.zeros(1, device="meta")):
+        with pytest.raises(TypeError, match=r"state\['w'\] is a PyTorch tensor"):
+            mg.save({"w": bad}, path)
 
 
 def test_what_cannot_be_saved_is_named_and_leaves_the_old_file(path, monkeypatch):
