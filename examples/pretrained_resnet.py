@@ -109,6 +109,8 @@ class Classifier:
             schedule=optim.lr_scheduler.CosineAnnealingLR(optimizer, epochs),
             patience=3,
         )
+        if history.best_weights is not None:  # it was interrupted
+            model.load_state_dict(history.best_weights)
         model.eval()
         return history
 

@@ -85,7 +85,7 @@ class Display:
         if not self._plotting or time.monotonic() < self._next_draw:
             return
         notebook = importlib.import_module("IPython.display")
-        image = notebook.Image(_png(history, [row[1] for row in tally.read()]), retina=True)
+        image = notebook.Image(_png(history, [row[0] for row in tally.read()]), retina=True)
         if self._picture is None:
             self._picture = notebook.display(image, display_id=True)
         else:

@@ -14,6 +14,7 @@ from minigrad.nn._arguments import as_count
 from minigrad.optim import Optimizer
 from minigrad.optim.lr_scheduler import LRScheduler, OneCycleLR, ReduceLROnPlateau
 from minigrad.training._display import Display
+from minigrad.training._feed import Feed
 from minigrad.training._history import History
 from minigrad.training._loop import Loop
 from minigrad.training._measuring import Judge, Measure, Metrics
@@ -47,6 +48,7 @@ def fit(
     step if it is a `OneCycleLR`, unless `schedule_every` says otherwise. With `patience`, training ends once
     `monitor`, by default the validation loss, has not improved for that many epochs, and the model gets its
     best weights back. `checkpoint` names a file to keep the run in, and to resume from if it exists.
+    Resuming needs the same data and batch size.
 
     An interrupt lets the step finish, and returns the history so far, whose `status` is "interrupted".
     """
@@ -88,7 +90,7 @@ def fit(
         max_grad_norm=max_grad_norm,
         scaler=scaler or GradScaler(enabled=False),
         checkpoint=checkpoint,
-        run=Run(parts, loader, judge.names, validated, goal, team),
+        run=Run(parts, Feed(loader, validation), judge.names, validated, goal, team),
         display=Display(progress, plot, silent=team.rank > 0),
     )
     # Grad mode and autocast are context variables, so wherever the loop is broken off, the caller's are safe.

@@ -25,6 +25,7 @@ class History(Mapping[str, list[float]]):
         self._ends: list[int] = []  # the steps taken by the end of each row
         self.step_losses: list[float] = []
         self.best_epoch: int | None = None
+        self.best_weights: dict[str, Any] | None = None  # kept if an interrupt left the model without them
         self.status = "finished"  # or "stopped early", or "interrupted"
 
     def _add(self, row: dict[str, float], losses: list[float]) -> None:

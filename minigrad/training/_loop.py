@@ -19,8 +19,8 @@ from minigrad.serialization._atomic import Path
 from minigrad.training._display import Display
 from minigrad.training._history import History
 from minigrad.training._interrupts import Interrupts
-from minigrad.training._measuring import Judge, keeping_modes, pooled
-from minigrad.training._run import Run
+from minigrad.training._measuring import Judge, keeping_modes, padded_batch, pooled
+from minigrad.training._run import Diverged, Run
 
 
 @dataclass
@@ -43,6 +43,7 @@ class Loop:
     interrupts: Interrupts = field(default_factory=Interrupts)
     # Whether the state is one that an unbroken run passes through, and so may be saved.
     resumable: bool = False
+    padded: dict[int, int] = field(default_factory=dict)
 
     def __call__(self) -> History:
         model, history = self.judge.model, self.run.history
@@ -53,7 +54,7 @@ class Loop:
                 model.train()
             try:
                 self._begin()
-                while self.run.epochs_done < self.epochs and not self._out_of_patience():
+                while self._goes_on(self.run.epochs_done, history.best_epoch):
                     self._epoch()
                 self._finish()
             except KeyboardInterrupt:
@@ -72,11 +73,14 @@ class Loop:
         resuming = self.checkpoint is not None and os.path.exists(self.checkpoint)
         if len(set(run.team.gather(resuming))) > 1:
             raise ValueError(f"fit: only some ranks find {self.checkpoint}; give all of them the same file")
-        if self.checkpoint is not None and resuming:
-            run.resume(self.checkpoint)
+        changes = []
+        if self.checkpoint is not None:
+            run.take_stock()
+            if resuming:
+                changes = run.resume(self.checkpoint, self._goes_on)
         done = len(run.history.step_losses) + len(run.tally)
         if resuming:
-            self.display.say(f"resuming from {self.checkpoint}, after {done:,} steps")
+            self.display.say("; ".join([f"resuming from {self.checkpoint}, after {done:,} steps", *changes]))
         else:
             self._save()  # a bad path then fails before the work, and the first epoch can be redone
         try:
@@ -104,16 +108,13 @@ class Loop:
 
     def _remaining_batches(self) -> Iterator[Any]:
         run, self.resumable = self.run, False
-        _set_epoch(self.loader, run.epochs_done)
-        if not run.tally:
-            return iter(self.loader)
-        present = run.random_state()
-        run.set_random_state(run.random_at_start)
-        batches = iter(self.loader)
-        with self.interrupts.allowed():
-            for _ in self.interrupts.between(itertools.islice(batches, len(run.tally))):
-                pass
-        run.set_random_state(present)
+        present, self.padded = run.feed.random_state(), padded_batch(self.loader)
+        batches, used = run.feed.epoch(run.epochs_done, len(run.tally), run.random_at_start)
+        if run.tally:
+            with self.interrupts.allowed():
+                for _ in self.interrupts.between(itertools.islice(batches, used)):
+                    pass
+            run.feed.set_random_state(present)
         return batches
 
     def _step(self, batches: Iterator[Any]) -> bool:
@@ -126,8 +127,10 @@ class Loop:
             except StopIteration:
                 self.resumable = True
                 return False
-            size, values = self.judge.measure(batch)
-            scaler.scale(values[0]).backward()
+            if not self.run.tally:
+                self.run.feed.note(batch, self.run.epochs_done, self.run.random_at_start)
+            loss, row = self.judge.measure(batch, self.padded.get(len(self.run.tally)))
+            scaler.scale(loss).backward()
         if self.max_grad_norm is not None:
             scaler.unscale_(optimizer)
             clip_grad_norm_(optimizer._parameters(), self.max_grad_norm)
@@ -135,19 +138,20 @@ class Loop:
         scaler.update()
         if self.schedule is not None and self.schedule_every == "step":
             self.schedule.step()
-        self.run.tally.add(size, values)
+        self.run.tally.add(row)
         self.resumable = True
         return True
 
     def _validate(self) -> dict[str, float]:
         if self.validation is None:
             return {}
-        before = self.run.random_state()
+        before = self.run.feed.random_state()
         try:
             with self.interrupts.allowed():
-                means = self.judge.evaluate(self.interrupts.between(self.validation), self.run.team)
+                batches = self.interrupts.between(self.validation)
+                means = self.judge.evaluate(batches, padded_batch(self.validation), self.run.team)
         finally:
-            self.run.set_random_state(before)  # so that validating does not change the training
+            self.run.feed.set_random_state(before)  # so that validating does not change the training
         return {f"val_{name}": value for name, value in means.items()}
 
     def _end_epoch(self, validation: dict[str, float]) -> None:
@@ -166,11 +170,12 @@ class Loop:
             run.best_weights, run.best_score = self.judge.model.state_dict(), self.sign * watched
             run.history.best_epoch = run.epochs_done
         self.display.end_epoch(means, validation)
-        self._save()
+        # With best weights to go back to, a run that has diverged still ends well.
+        self._save(must=run.best_weights is None)
 
-    def _out_of_patience(self) -> bool:
-        waited = self.run.epochs_done - (self.run.history.best_epoch or 0)
-        return self.patience is not None and waited >= self.patience
+    def _goes_on(self, epochs_done: int, best_epoch: int | None) -> bool:
+        waited = epochs_done - (best_epoch or 0)
+        return epochs_done < self.epochs and (self.patience is None or waited < self.patience)
 
     def _finish(self) -> None:
         self.interrupts.check()
@@ -181,22 +186,19 @@ class Loop:
 
     def _break_off(self) -> None:
         run = self.run
-        run.history.status = "interrupted"
+        run.history.status, run.history.best_weights = "interrupted", run.best_weights
         self.scaler._start_round()
         if run.tally:
             if self.resumable:
-                self._save()
+                self._save(must=False)
             run.record_epoch({})
 
-    def _save(self) -> None:
-        if self.checkpoint is not None:
+    def _save(self, must: bool = True) -> None:
+        if self.checkpoint is None:
+            return
+        try:
             self.run.save(self.checkpoint)
-
-
-def _set_epoch(source: Any, epoch: int) -> None:
-    """Tell whatever orders the samples, which would otherwise repeat its first order."""
-    if hasattr(source, "set_epoch"):
-        source.set_epoch(epoch)
-    for name in ("sampler", "batch_sampler"):
-        if (inner := getattr(source, name, None)) is not None:
-            _set_epoch(inner, epoch)
+        except Diverged as error:
+            if must:
+                raise FloatingPointError(f"fit: {error}") from None
+            self.display.say(str(error))

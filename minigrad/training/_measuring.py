@@ -9,10 +9,12 @@ from typing import Any, TypeAlias
 from minigrad import ops
 from minigrad.core.modes import GradMode
 from minigrad.core.tensor import Tensor, describe
-from minigrad.core.trees import leaves
-from minigrad.data import Dataset, IterableDataset
+from minigrad.core.trees import leaves, map_tree
+from minigrad.core.watching import watching
+from minigrad.data import Dataset, DistributedSampler, IterableDataset
 from minigrad.data._loader import _as_tensors
 from minigrad.nn import Module
+from minigrad.training._means import Denominators
 from minigrad.training._team import Team
 
 # From a batch's output and target to their mean loss, or to a metric's mean.
@@ -21,37 +23,52 @@ Metrics: TypeAlias = Mapping[str, Measure] | Iterable[Measure]
 
 
 class Tally:
-    """Each batch's size and measurements. These stay on their device until they are asked for."""
+    """Each batch's means, and what each counts for. These stay on their device until they are asked for."""
 
     def __init__(self, names: list[str]) -> None:
         self.names = names
         self.rows: list[list[float]] = []
-        self._unread: list[tuple[int, list[Tensor]]] = []
+        self._unread: list[list[Any]] = []
 
     def __len__(self) -> int:
         return len(self.rows) + len(self._unread)
 
-    def add(self, size: int, values: list[Tensor]) -> None:
-        self._unread.append((size, [value.detach() for value in values]))
+    def add(self, row: list[Any]) -> None:
+        self._unread.append([x.detach() if isinstance(x, Tensor) else x for x in row])
 
     def read(self) -> list[list[float]]:
-        """Every batch so far, as [size, loss, *metrics], for one transfer."""
+        """Every batch so far, as [loss, *metrics, *their weights], for one transfer."""
         if self._unread:
-            sizes, batches = zip(*self._unread, strict=True)
-            flat = [x.to("float64", device=batches[0][0].device) for values in batches for x in values]
-            table = ops.stack(flat).reshape(len(sizes), -1).tolist()
-            self.rows += [[size, *row] for size, row in zip(sizes, table, strict=True)]
+            tensors = [x for row in self._unread for x in row if isinstance(x, Tensor)]
+            read = iter(ops.stack([x.to("float64", device=tensors[0].device) for x in tensors]).tolist())
+            self.rows += [[next(read) if isinstance(x, Tensor) else x for x in row] for row in self._unread]
             self._unread = []
         return self.rows
 
     def means(self) -> dict[str, float]:
-        return dict(zip(self.names, pooled(self.read())[1:], strict=True))
+        return dict(zip(self.names, pooled(self.read()), strict=False))
 
 
 def pooled(rows: Sequence[list[float]]) -> list[float]:
     """The row that one batch would give, if it held all the samples of these."""
-    samples = sum(row[0] for row in rows)
-    return [samples, *(sum(row[0] * row[i] for row in rows) / samples for i in range(1, len(rows[0])))]
+    columns, count = list(zip(*rows, strict=True)), len(rows[0]) // 2
+    totals = [sum(weights) for weights in columns[count:]]
+    means = [
+        sum(w * x for w, x in zip(weights, values, strict=True) if w) / total if total else values[0]
+        for values, weights, total in zip(columns, columns[count:], totals, strict=False)
+    ]
+    return [*means, *totals]
+
+
+def padded_batch(loader: Any) -> dict[int, int]:
+    """{number: size} of the batch, if any, that ends with a sample repeated to even out the ranks."""
+    batcher = loader if getattr(loader, "batch_sampler", None) is None else loader.batch_sampler
+    sampler, size = getattr(batcher, "sampler", None), getattr(batcher, "batch_size", None) or 1
+    if not isinstance(sampler, DistributedSampler):
+        return {}
+    last = len(sampler) - 1
+    repeated = last * sampler.num_replicas + sampler.rank >= len(sampler.dataset)
+    return {last // size: last % size + 1} if repeated else {}
 
 
 class Judge:
@@ -77,8 +94,8 @@ class Judge:
         if passes > 1 and isinstance(batches, Iterator):
             raise TypeError(f"{self.caller}: {name} is an iterator, which lasts one epoch; use a DataLoader")
 
-    def measure(self, batch: Any) -> tuple[int, list[Tensor]]:
-        """The number of samples; and the loss, followed by the metrics."""
+    def measure(self, batch: Any, padded: int | None = None) -> tuple[Tensor, list[Any]]:
+        """The loss, and a tally's row. `padded` is the size of a batch whose last sample must not count."""
         if not isinstance(batch, list | tuple) or len(batch) < 2:
             raise TypeError(
                 f"{self.caller}: a batch must be (input, ..., target), got {describe(batch)}; "
@@ -86,31 +103,45 @@ class Judge:
             )
         *inputs, target = _as_tensors(batch, self.device)
         sizes = [len(x) for x in leaves([target, inputs]) if isinstance(x, Tensor) and x.ndim]
-        output = self.model(*inputs)
-        values = [self._number("loss_fn", self.loss_fn(output, target))]
+        output, samples = self.model(*inputs), sizes[0] if sizes else len(target)
+        loss, weight = self._mean("loss_fn", self.loss_fn, output, target, samples)
+        pairs, share = [(loss, weight)], (padded - 1) / padded if padded else 1
         with GradMode(False):
-            values += [self._number(name, metric(output, target)) for name, metric in self.metrics.items()]
-        return sizes[0] if sizes else len(target), values
+            if padded and share and all(_has_rows(x, padded) for x in leaves([output, target])):
+                output, target = map_tree(lambda x: x[:-1] if x.ndim else x, [output, target])
+                samples, share = padded - 1, 1
+                pairs = [self._mean("loss_fn", self.loss_fn, output, target, samples)]
+            pairs += [self._mean(name, f, output, target, samples) for name, f in self.metrics.items()]
+            return loss, [x for x, _ in pairs] + [w if share == 1 else w * share for _, w in pairs]
 
-    def _number(self, name: str, value: Any) -> Tensor:
+    def _mean(self, name: str, f: Measure, output: Any, target: Any, samples: int) -> tuple[Tensor, Any]:
+        """What `f` gives, and its weight."""
+        with watching(denominators := Denominators(samples)):
+            value = f(output, target)
         number = None if value is None else ops.asarray(value)
         if number is None or number.size != 1:
             raise ValueError(
                 f"{self.caller}: {name} must return one number, the batch's mean, got {describe(value)}"
             )
-        return number.reshape(()) if number.ndim else number
+        return number.reshape(()) if number.ndim else number, denominators.total()
 
-    def evaluate(self, batches: Iterable[Any], team: Team | None = None) -> dict[str, float]:
+    def evaluate(
+        self, batches: Iterable[Any], padded: dict[int, int], team: Team | None = None
+    ) -> dict[str, float]:
         tally = Tally(self.names)
         with keeping_modes(self.model), GradMode(False):
             self.model.eval()
             for batch in batches:
-                tally.add(*self.measure(batch))
+                tally.add(self.measure(batch, padded.get(len(tally)))[1])
         if team is not None:
             tally.rows = [row for rows in team.gather(tally.read()) for row in rows]
         if not tally:
             raise ValueError(f"{self.caller}: there are no batches to evaluate")
         return tally.means()
+
+
+def _has_rows(x: Any, count: int) -> bool:
+    return isinstance(x, Tensor) and x.shape[:1] in ((), (count,))
 
 
 def _named(caller: str, metrics: Metrics) -> dict[str, Measure]:
@@ -148,4 +179,4 @@ def evaluate(
     """The loss and metrics over all of `loader`'s samples, in evaluation mode and without gradients."""
     judge = Judge("evaluate", model, loss_fn, metrics)
     judge.check_batches("loader", loader)
-    return judge.evaluate(loader)
+    return judge.evaluate(loader, padded_batch(loader))

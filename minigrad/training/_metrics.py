@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 from minigrad import ops
+from minigrad.core.dtypes import FLOAT64
 from minigrad.core.tensor import ArrayLike, Tensor
 from minigrad.nn._arguments import as_count
+from minigrad.nn._loss import reduce
 
 
 def accuracy(input: ArrayLike, target: ArrayLike, *, ignore_index: int = -100) -> Tensor:
@@ -22,15 +24,17 @@ def _among_best(caller: str, input: ArrayLike, target: ArrayLike, k: int, ignore
     classes, counted = scores.shape[-1], labels != ignore_index
     labels = ops.where(counted, labels, 0)
     if labels.device.type == "cpu" and (bad := (labels < 0) | (labels >= classes)).any():
-        raise IndexError(f"{caller}: labels must be from 0 to {classes - 1}, got {labels[bad][0].item()}")
+        raise IndexError(
+            f"{caller}: labels must be from 0 to {classes - 1}, got {labels[bad][0].item()}; "
+            "to skip that label, pass it as ignore_index"
+        )
     # On a GPU the lookup reports a bad label, once a negative one cannot count from the end.
     labels = ops.where(labels < 0, classes, labels)[..., None]
     own = ops.take_along_axis(scores, labels, -1)
     # Ties go to the lower class, as in argmax, so that a constant model does not score 100%.
     ahead = ops.where(ops.arange(classes, device=scores.device) < labels, scores >= own, scores > own)
     hits = (ahead.sum(-1) < k) & counted & ~ops.isnan(scores).any(-1)
-    fraction: Tensor = hits.sum() / ops.maximum(counted.sum(), 1)
-    return fraction
+    return reduce(caller, hits, "mean", FLOAT64, counted)
 
 
 def _scores_and_labels(caller: str, input: ArrayLike, target: ArrayLike) -> tuple[Tensor, Tensor]:

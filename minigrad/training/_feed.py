@@ -1,0 +1,109 @@
+"""A run's batches: the random numbers behind them, and going on with them where a checkpoint left off."""
+
+from __future__ import annotations
+
+import itertools
+import os
+import random as python_random
+import weakref
+from collections.abc import Generator, Iterator
+from contextlib import suppress
+from typing import Any
+
+import numpy as np
+
+from minigrad import random
+from minigrad.data import IterableDataset
+from minigrad.training._fingerprints import agree, check_facts, facts, fields
+
+_REPLAYS = 8
+# The loaders and streams of this process's runs. They may have state, which reading them again would move.
+_sources: weakref.WeakValueDictionary[str, Any] = weakref.WeakValueDictionary()
+
+
+class Feed:
+    def __init__(self, loader: Any, validation: Any) -> None:
+        self._loader, self._validation = loader, validation
+        self._shuffler = getattr(getattr(loader, "generator", None), "bit_generator", None)
+        dataset = getattr(loader, "dataset", loader)
+        streams = isinstance(dataset, IterableDataset) or not hasattr(dataset, "__getitem__")
+        self._source = dataset if streams else loader
+        # The first epoch, if `resume` had to begin it, and the random state after its first batch.
+        self._begun: tuple[Iterator[Any], list[Any]] | None = None
+        self._in_place = False  # whether the loader is a generator that is still where the checkpoint left it
+        self.record: dict[str, Any] = {}  # what a checkpoint knows of the data
+
+    def random_state(self) -> list[Any]:
+        shuffler, legacy = self._shuffler and self._shuffler.state, np.random.get_state(False)  # noqa: NPY002
+        return [random.get_state(), shuffler, legacy, python_random.getstate()]
+
+    def set_random_state(self, state: list[Any]) -> None:
+        random.set_state(state[0])
+        if self._shuffler and state[1]:
+            self._shuffler.state = state[1]
+        if state[2]:
+            np.random.set_state(state[2])  # noqa: NPY002
+            python_random.setstate(state[3])
+
+    def epoch(self, number: int, used: int, at_start: list[Any]) -> tuple[Iterator[Any], int]:
+        """An epoch's batches, and how many to skip. For the `used` ones, the random state is wound back."""
+        _set_epoch(self._loader, number)
+        (batches, state), self._begun = self._begun or (self._loader, at_start), None
+        if used:
+            self.set_random_state(state)
+        return iter(batches), 0 if self._in_place else used
+
+    def take_stock(self) -> None:
+        token = os.urandom(8).hex()
+        with suppress(TypeError):  # a list, which has no state
+            _sources[token] = self._source
+        self.record = {"facts": facts(self._loader, self._validation), "source": token, "first batch": None}
+
+    def note(self, batch: Any, epoch: int, at_start: list[Any]) -> None:
+        """Call this with an epoch's first batch."""
+        if self.record and self.record["first batch"] is None:
+            self.record["first batch"] = {"epoch": epoch, "random": at_start, "fields": fields(batch)}
+
+    def resume(self, saved: dict[str, Any], in_first_epoch: bool) -> None:
+        """Raise ValueError unless this is the data of the record `saved`."""
+        check_facts(saved["facts"], self.record["facts"])
+        self.record["first batch"] = first = saved["first batch"]
+        if first is None:
+            return
+        if _sources.get(saved["source"]) is self._source:
+            self._in_place = isinstance(self._loader, Generator)
+            return
+        before = self.random_state()
+        try:
+            batches = self._replay(first)
+            self._begun = (batches, self.random_state()) if in_first_epoch else None
+        finally:
+            self.set_random_state(before)
+
+    def _replay(self, first: dict[str, Any]) -> Iterator[Any]:
+        """Begin the first epoch again. That tests whatever makes a batch: files, streams, transforms."""
+        expected, earlier = first["fields"], None
+        doubts = list(range(len(expected)))
+        for _ in range(1 if isinstance(self._source, Iterator) else _REPLAYS):
+            _set_epoch(self._loader, first["epoch"])
+            self.set_random_state(first["random"])
+            batch = next(batches := iter(self._loader), ())
+            if len(found := fields(batch)) != len(expected):
+                break
+            # A field that varies between replays has random numbers of its own, and proves nothing.
+            earlier = earlier or found
+            doubts = [i for i in doubts if not agree(found[i], expected[i]) and agree(found[i], earlier[i])]
+            if not doubts:
+                return itertools.chain([batch], batches)
+        raise ValueError(
+            "the loader does not give its run's first batch, so the data or its order has changed"
+        )
+
+
+def _set_epoch(source: Any, epoch: int) -> None:
+    """Tell whatever orders the samples, which would otherwise repeat its first order."""
+    if hasattr(source, "set_epoch"):
+        source.set_epoch(epoch)
+    for name in ("sampler", "batch_sampler"):
+        if (inner := getattr(source, name, None)) is not None:
+            _set_epoch(inner, epoch)
