@@ -1,6 +1,6 @@
 """What the examples with published weights share: a model's files, and a command line.
 
-A model is a folder with config.json and model.safetensors, here or on the Hugging Face Hub.
+A model is a folder with config.json and safetensors weights, here or on the Hugging Face Hub.
 """
 
 from __future__ import annotations
@@ -46,7 +46,8 @@ def read_config(source: str, **expected: str) -> dict[str, Any]:
 
 
 def read_weights(source: str) -> dict[str, mg.Tensor]:
-    return dict(mg.load(fetch(source, "model.safetensors")))
+    folder = Path(source).expanduser()
+    return dict(mg.load(folder if folder.is_dir() else fetch(source, "model.safetensors")))
 
 
 def prepare(folder: Path) -> None:

@@ -5,8 +5,10 @@ from __future__ import annotations
 import argparse
 import codecs
 import dataclasses
+import json
 import re
 import sys
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -37,25 +39,45 @@ BYTE_ORDER_MARKS = {
 }
 
 
+class Tokenizer:
+    """A tokenizer.json, through the calls that tokenizers has both before and since its version 1."""
+
+    def __init__(self, path: Path) -> None:
+        import tokenizers
+
+        self.source = path.read_bytes()
+        try:
+            whole = json.loads(self.source) | {"truncation": None, "padding": None}
+            parsed: Any = tokenizers.Tokenizer.from_str(json.dumps(whole))
+            ready = parsed.compile() if hasattr(parsed, "compile") else parsed
+        except Exception as error:  # it raises nothing more exact
+            raise ValueError(f"{path} is not a tokenizer: {error}") from None
+        self.encode, self.decode = ready.encode, ready.decode
+
+    def stream(self, tokens: Iterable[int]) -> Iterator[str]:
+        """The text of `tokens` as they come. A character may take several."""
+        waiting: list[int] = []
+        for token in tokens:
+            waiting.append(token)
+            if not (text := self.decode(waiting, skip_special_tokens=False)).endswith("\ufffd"):
+                waiting = []
+                yield text
+
+    def save(self, path: str) -> None:
+        Path(path).write_bytes(self.source)
+
+
 def transposed(weights: dict[str, Tensor]) -> dict[str, Tensor]:
     """The files hold linear layers as (inputs, outputs), and nn.Linear the other way round."""
     return {key: x.T if re.search(r"\.c_\w+\.weight$", key) else x for key, x in weights.items()}
 
 
-def load(source: str = MODEL, device: str = "cpu") -> tuple[gpt2.GPT2, Any]:
+def load(source: str = MODEL, device: str = "cpu") -> tuple[gpt2.GPT2, Tokenizer]:
     """The model, in evaluation mode, and its tokenizer."""
-    from tokenizers import Tokenizer
-
     config = hub.read_config(source, model_type="gpt2")
     if others := {key: config[key] for key, value in ASSUMED.items() if config.get(key, value) != value}:
         raise ValueError(f"{source} is a variant of GPT-2 that this example does not build: {others}")
-    path = hub.fetch(source, "tokenizer.json")
-    try:
-        tokenizer = Tokenizer.from_file(str(path))
-    except Exception as error:  # it raises nothing more exact
-        raise ValueError(f"{path} is not a tokenizer: {error}") from None
-    tokenizer.no_truncation()
-    tokenizer.no_padding()
+    tokenizer = Tokenizer(hub.fetch(source, "tokenizer.json"))
     options = {f.name: config[f.name] for f in dataclasses.fields(gpt2.Config) if f.name in config}
     model = gpt2.GPT2(gpt2.Config(**options))
     # Some files also hold the causal masks, and the embedding table a second time.
@@ -142,19 +164,17 @@ def fine_tune(
 
 
 def run_generate(args: argparse.Namespace) -> None:
-    from tokenizers.decoders import DecodeStream
-
     options = {k: value for k in ("temperature", "top_k", "top_p") if (value := getattr(args, k)) is not None}
     if args.greedy and options:
         raise ValueError("--greedy does not sample, so it takes no --temperature, --top-k or --top-p")
     choose = gpt2.greedy if args.greedy else gpt2.Sampler(**options)
     model, tokenizer = load(args.model, args.device)
-    prompt, stream = tokenizer.encode(args.prompt).ids, DecodeStream()
+    prompt = tokenizer.encode(args.prompt).ids
     if len(prompt) > (limit := model.config.n_positions):
         print(f"the model sees the last {limit} of the prompt's {len(prompt)} tokens", file=sys.stderr)
     print(args.prompt, end="", flush=True)
-    for token in gpt2.generate(model, prompt, args.tokens, choose):
-        print(stream.step(tokenizer, token) or "", end="", flush=True)  # None in mid-character
+    for text in tokenizer.stream(gpt2.generate(model, prompt, args.tokens, choose)):
+        print(text, end="", flush=True)
     print()
 
 

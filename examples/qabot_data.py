@@ -198,9 +198,9 @@ def read_vectors(path: Path, wanted: Collection[str]) -> dict[str, Any]:
     """The vectors of the `wanted` lower-case words, from a GloVe or word2vec text file."""
     vectors: dict[str, Any] = {}
     size = None
-    with path.open("rb") as file:
-        for line, data in enumerate(file, 1):
-            fields = data.removeprefix(codecs.BOM_UTF8).split()
+    with path.open(encoding="utf-8-sig", errors="replace") as file:
+        for line, text in enumerate(file, 1):
+            fields = text.encode().split()  # as bytes, since some words are Unicode's other spaces
             if not fields:
                 continue
             if size is None and len(fields) == 2 and all(field.isdigit() for field in fields):
@@ -208,7 +208,7 @@ def read_vectors(path: Path, wanted: Collection[str]) -> dict[str, Any]:
                 continue
             size = size or len(fields) - 1
             # A few of GloVe's words contain spaces.
-            word = b" ".join(fields[:-size]).decode(errors="replace")
+            word = unicodedata.normalize("NFC", b" ".join(fields[:-size]).decode())
             if word and word.lower() not in wanted and len(fields) == size + 1:
                 continue
             if (
@@ -218,7 +218,7 @@ def read_vectors(path: Path, wanted: Collection[str]) -> dict[str, Any]:
             ):
                 raise ValueError(
                     f"{path}: line {line}: expected a word and {size or 'some'} finite numbers, as in "
-                    "GloVe's and word2vec's text files (not the binary or zipped ones)"
+                    "GloVe's and word2vec's UTF-8 text files (not the binary or zipped ones)"
                 )
             if word in wanted or (word.lower() in wanted and word.lower() not in vectors):
                 vectors[word.lower()] = np.array(fields[-size:], np.float32)

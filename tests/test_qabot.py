@@ -132,9 +132,11 @@ def test_what_is_wrong_with_a_file_is_named(content, pattern, tmp_path):
         qabot_data.read_questions(write(tmp_path, content))
 
 
-@pytest.mark.parametrize("header", ["", "\ufeff5 2\r\n"])
-def test_word_vectors(header, tmp_path):
-    path = write(tmp_path, header + "The 9 9\nthe 1 2 \n. . . 0 0\nParis 3 -4e0\nother 5 6\n")
+@pytest.mark.parametrize("end", ["\n", "\r", "\r\n"])
+@pytest.mark.parametrize("header", ["", "\ufeff5 2\n"])
+def test_word_vectors(header, end, tmp_path):
+    text = header + "The 9 9\nthe 1 2 \n. . . 0 0\n\x85 7 8\nParis 3 -4e0\nother 5 6\n"
+    path = write(tmp_path, text.replace("\n", end))
     vectors = qabot_data.read_vectors(path, {"the", "paris", "absent"})
     assert {word: vector.tolist() for word, vector in vectors.items()} == {"the": [1, 2], "paris": [3, -4]}
 

@@ -24,16 +24,26 @@ def tiny():
 
 @pytest.fixture
 def folder(tmp_path):
-    tokenizers = pytest.importorskip("tokenizers")
-    level = tokenizers.pre_tokenizers.ByteLevel
-    vocabulary = {token: i for i, token in enumerate([*sorted(level.alphabet()), "<|endoftext|>"])}
-    tokenizer = tokenizers.Tokenizer(tokenizers.models.BPE(vocabulary, []))
-    tokenizer.pre_tokenizer, tokenizer.decoder = (
-        level(add_prefix_space=False),
-        tokenizers.decoders.ByteLevel(),
-    )
-    pretrained_gpt2.save(tiny(), tokenizer, tmp_path / "tiny")
+    pytest.importorskip("tokenizers")
+    alphabet = map(chr, [*range(33, 127), *range(161, 173), *range(174, 324)])  # GPT-2's names for the bytes
+    vocabulary = {token: i for i, token in enumerate([*alphabet, "<|endoftext|>"])}
+    level = {"type": "ByteLevel", "add_prefix_space": False, "trim_offsets": True, "use_regex": True}
+    parts = {
+        "version": "1.0",
+        "truncation": {"max_length": 2, "strategy": "LongestFirst", "stride": 0},
+        "added_tokens": [],
+        "pre_tokenizer": level,
+        "decoder": level,
+        "model": {"type": "BPE", "vocab": vocabulary, "merges": []},
+    }
+    (path := tmp_path / "tokenizer.json").write_text(json.dumps(parts))
+    pretrained_gpt2.save(tiny(), pretrained_gpt2.Tokenizer(path), tmp_path / "tiny")
     return tmp_path / "tiny"
+
+
+def test_text_streams_in_whole_characters(folder):
+    tokenizer = pretrained_gpt2.Tokenizer(folder / "tokenizer.json")
+    assert list(tokenizer.stream(tokenizer.encode(TEXT).ids)) == list(TEXT)
 
 
 @mg.no_grad()
