@@ -94,9 +94,9 @@ class _Exit:
         try:
             result = self.method(self.manager, *exception)
         except Exception:
-            vars(self)["rescue"] = tuple
+            self.rescue = tuple  # type: ignore[method-assign, assignment]
             raise
-        vars(self)["rescue"] = tuple
+        self.rescue = tuple  # type: ignore[method-assign, assignment]
         return result
 
     def rescue(self) -> None:

@@ -200,8 +200,7 @@ class Optimizer:
             raise ValueError(
                 f"{name}: has groups of {sizes[0]} parameters, but the state dict has {sizes[1]}"
             )
-        built_in = type(self)._update is not Optimizer._update
-        reader = _states.Reader(name, built_in=built_in, extended=type(self).step is not Optimizer.step)
+        reader = _states.Reader(name, built_in=type(self).step is Optimizer.step)
         groups, state = [], reader.shared(state_dict["state"], self._parameters())
         for own, saved in zip(self.param_groups, saved_groups, strict=True):
             if missing := sorted(self.defaults.keys() - saved.keys() - _OPTIONAL):

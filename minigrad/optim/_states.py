@@ -46,11 +46,11 @@ def snapshot(state: dict[str, Any]) -> dict[str, Any]:
 class Reader:
     """Copies from one state dict. What a user's own step keeps comes back as it was, on the right device.
 
-    `built_in` says that the optimizer is or inherits one of ours, and `extended` that it has its own step.
+    `built_in` says that the step is ours, so that the state must suit our updates.
     """
 
-    def __init__(self, caller: str, *, built_in: bool, extended: bool) -> None:
-        self.caller, self.built_in, self.extended = caller, built_in, extended
+    def __init__(self, caller: str, *, built_in: bool) -> None:
+        self.caller, self.built_in = caller, built_in
         self.copies: dict[tuple[int, Device], Any] = {}  # so that what was shared stays shared
 
     def numbers(self, own: Mapping[str, Any], saved: Mapping[str, Any]) -> list[Any]:
@@ -91,7 +91,7 @@ class Reader:
         if key == "step":
             return int(value) if self.built_in else self._copied(value, CPU)
         moment = self.built_in and key in _MOMENTS and value is not None
-        checked = moment or (self.built_in and not self.extended and _is_tensor(value))
+        checked = moment or (self.built_in and _is_tensor(value))
         if checked and (shape := tuple(np.shape(value))) != parameter.shape:
             raise ValueError(f"{self.caller}: {key} has shape {shape}, its parameter {parameter.shape}")
         if moment:

@@ -209,7 +209,9 @@ def test_a_users_state_comes_back_as_it_was(base, device, tmp_path):
         "wide": mg.tensor([0.1, 1e300, 3], device=device),
         "narrow": mg.tensor([1, 2], mg.bfloat16, device=device),
         "nest": [{"phase": mg.tensor(1j, device=device)}, (None, "text", np.arange(3))],
-    } | ({"step": 2.5} if base is Own else {})
+        "step": 2.5,
+        "exp_avg": mg.tensor([3], mg.int8, device=device),
+    }
     old.state[p]["tied"] = old.state[p]["picks"]
     mg.save(old.state_dict(), tmp_path / "state")
     for state in (old.state_dict(), mg.load(tmp_path / "state")):
