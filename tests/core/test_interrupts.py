@@ -62,10 +62,13 @@ def interrupted(function, at):
 def everywhere(prepare, check, every=1):
     for at in itertools.count(0, every):
         function, before = prepare(), modes()
-        error = interrupted(function, at)  # kept, with its traceback, as a notebook does
+        # In a generator, since raising from a trace function can leave `sys.exception()` set for good.
+        (error,) = (interrupted(*call) for call in [(function, at)])
+        # The error is kept, with its traceback, as a notebook keeps it.
         assert modes() == before, at
         check()
         if error is None:
+            assert sys.exception() is None
             return
         with amp.autocast("cuda"), mg.enable_grad():
             inside = modes()
