@@ -14,8 +14,9 @@ from typing import Any
 import numpy as np
 
 from minigrad.core.devices import Device, is_array, move
-from minigrad.core.dtypes import Array, bfloat16
+from minigrad.core.dtypes import Array
 from minigrad.core.tensor import Tensor, raw, wrap
+from minigrad.ops._conversion import from_torch
 from minigrad.serialization import _wide
 from minigrad.serialization._container import CODES, METADATA
 
@@ -54,7 +55,7 @@ class _Encoder:
         if isinstance(value, Tensor):
             return self.reference("tensor", raw(value), keys)
         if isinstance(value, getattr(sys.modules.get("torch"), "Tensor", ())):
-            return self.reference("tensor", self.from_torch(value, keys), keys)
+            return self.reference("tensor", self.torch_array(value, keys), keys)
         if value is None or isinstance(value, bool | str):
             return value
         if isinstance(value, np.generic):
@@ -79,16 +80,11 @@ class _Encoder:
         items = [self.node(item, (*keys, index)) for index, item in enumerate(value)]
         return items if isinstance(value, list) else {"tuple": items}
 
-    def from_torch(self, tensor: Any, keys: Keys) -> Array:
+    def torch_array(self, tensor: Any, keys: Keys) -> Array:
         try:
             view = tensor.shape, tensor.stride(), tensor.dtype, tensor.is_conj(), tensor.is_neg()
             if (place := (tensor.device, tensor.data_ptr(), *view)) not in self.foreign:
-                torch = sys.modules["torch"]
-                if tensor.dtype == torch.bfloat16:  # which PyTorch does not hand to NumPy
-                    array = tensor.view(torch.int16).numpy(force=True).view(bfloat16())
-                else:
-                    array = tensor.numpy(force=True)
-                self.foreign[place] = array, tensor
+                self.foreign[place] = from_torch(tensor.cpu().resolve_conj().resolve_neg()), tensor
         except (RuntimeError, TypeError) as error:
             raise TypeError(
                 f"save: {_place(keys)} is a PyTorch tensor that NumPy cannot hold ({error}); "

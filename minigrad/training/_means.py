@@ -6,7 +6,8 @@ from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 from minigrad import ops
-from minigrad.core.tensor import Tensor
+from minigrad.core.devices import is_gpu_array
+from minigrad.core.tensor import Tensor, raw
 from minigrad.core.watching import Watcher
 from minigrad.nn._cross_entropy import _charge_all
 from minigrad.nn._loss import _average
@@ -62,9 +63,9 @@ class Denominators(Watcher):
             case [("mean", values, _)] if len(values) in self._lengths:
                 return int(values.size)
             case [("sum", _, a), ("sum", _, b)] if self._divisor is a or self._divisor is b:
-                return self._divisor  # type: ignore[no-any-return]
-            case [("sum", mask, count), ("mean", values, _)] if (mask.dtype, mask.shape) == (
-                bool,
+                return self._divisor
+            case [("sum", mask, count), ("mean", values, _)] if (mask.dtype.kind, mask.shape) == (
+                "b",
                 values.shape,
             ):
                 return count  # mean(where=mask)
@@ -75,5 +76,7 @@ def _length(x: Any) -> int | None:
     return len(x) if isinstance(x, Tensor) and x.ndim else None
 
 
-def _sum(counts: Any) -> Tensor:
-    return ops.asarray(counts).sum()
+def _sum(counts: Any) -> float | Tensor:
+    """A number if that needs no wait, since a number is cheaper to keep."""
+    values = raw(counts)
+    return ops.asarray(counts).sum() if is_gpu_array(values) else float(values.sum())

@@ -5,8 +5,10 @@ from __future__ import annotations
 from minigrad import ops
 from minigrad.core.dtypes import FLOAT64
 from minigrad.core.tensor import ArrayLike, Tensor
+from minigrad.core.watching import watching
 from minigrad.nn._arguments import as_count
 from minigrad.nn._loss import reduce
+from minigrad.training._means import Denominators
 
 
 def accuracy(input: ArrayLike, target: ArrayLike, *, ignore_index: int = -100) -> Tensor:
@@ -20,6 +22,14 @@ def top_k_accuracy(input: ArrayLike, target: ArrayLike, k: int = 5, *, ignore_in
 
 
 def _among_best(caller: str, input: ArrayLike, target: ArrayLike, k: int, ignore_index: int) -> Tensor:
+    with watching(without=Denominators):  # which needs only the mean, and would slow the rest
+        hits, counted = _hits(caller, input, target, k, ignore_index)
+    return reduce(caller, hits, "mean", FLOAT64, counted)
+
+
+def _hits(
+    caller: str, input: ArrayLike, target: ArrayLike, k: int, ignore_index: int
+) -> tuple[Tensor, Tensor]:
     scores, labels = _scores_and_labels(caller, input, target)
     classes, counted = scores.shape[-1], labels != ignore_index
     labels = ops.where(counted, labels, 0)
@@ -33,8 +43,7 @@ def _among_best(caller: str, input: ArrayLike, target: ArrayLike, k: int, ignore
     own = ops.take_along_axis(scores, labels, -1)
     # Ties go to the lower class, as in argmax, so that a constant model does not score 100%.
     ahead = ops.where(ops.arange(classes, device=scores.device) < labels, scores >= own, scores > own)
-    hits = (ahead.sum(-1) < k) & counted & ~ops.isnan(scores).any(-1)
-    return reduce(caller, hits, "mean", FLOAT64, counted)
+    return (ahead.sum(-1) < k) & counted & ~ops.isnan(scores).any(-1), counted
 
 
 def _scores_and_labels(caller: str, input: ArrayLike, target: ArrayLike) -> tuple[Tensor, Tensor]:

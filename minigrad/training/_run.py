@@ -17,6 +17,7 @@ from minigrad.training import _settings
 from minigrad.training._feed import Feed
 from minigrad.training._history import History
 from minigrad.training._measuring import Tally
+from minigrad.training._settings import Settings
 from minigrad.training._team import Team
 
 _VERSION_KEY, _VERSION = "minigrad.fit", 2
@@ -69,7 +70,7 @@ class Run:
         self._first_settings = self._settings()
         self._never_finite = self._not_finite()  # a mask, say
 
-    def _settings(self) -> _settings.Settings:
+    def _settings(self) -> Settings:
         states = (self.parts[name].state_dict() if name in self.parts else None for name in _TUNED)
         return _settings.settings(self.parts["optimizer"].param_groups, *states)
 
@@ -140,7 +141,7 @@ class Run:
         self.feed.set_random_state(present)
         return said
 
-    def _changes(self, state: dict[str, Any]) -> _settings.Settings:
+    def _changes(self, state: dict[str, Any]) -> Settings:
         own, first, latest = self._settings(), state["settings"], _saved_settings(state)
         position = "last_epoch of the schedule"
         if position in first and own[position] not in (first[position], latest[position]):
@@ -150,7 +151,7 @@ class Run:
             own = _settings.unscheduled(own) | {name: own[name] for name in by_hand}
         return _settings.changes(own, first, latest)
 
-    def _load_parts(self, state: dict[str, Any], changes: _settings.Settings) -> None:
+    def _load_parts(self, state: dict[str, Any], changes: Settings) -> None:
         before = {name: part.state_dict() for name, part in self.parts.items()}
         try:
             for name, part in self.parts.items():
@@ -168,7 +169,7 @@ def _is_finite(x: Tensor) -> bool:
     return bool(np.isfinite(to_host(raw(x) if x.stype == "dense" else x._data.values)).all())
 
 
-def _saved_settings(state: dict[str, Any]) -> _settings.Settings:
+def _saved_settings(state: dict[str, Any]) -> Settings:
     return _settings.settings(state["optimizer"]["param_groups"], *map(state.get, _TUNED))
 
 
