@@ -36,7 +36,11 @@ def undone_on_error(root: Module) -> Iterator[None]:
     containers: list[Any] = [vars(module) for module in root.modules()]
     containers += [x for held in containers for x in held.values() if type(x) in (list, dict, set)]
     contents, journal = [container.copy() for container in containers], Journal()
-    arrays = [(x, x._data, x._grad) for x in (*root.parameters(), *root.buffers())]
+    tensors = [*root.parameters(), *root.buffers()]
+    arrays = [(x, x._data, x._grad) for x in tensors]
+    # A journal keeps one array for each buffer, and several tensors may be parts of one.
+    sharers = Counter(x._storage for x in tensors)
+    parts = [(x, x.copy()) for x in tensors if sharers[x._storage] > 1]
     try:
         with journal.open():
             yield
@@ -47,6 +51,8 @@ def undone_on_error(root: Module) -> Iterator[None]:
             if tensor._data is not array:  # its `data` was assigned
                 tensor._replace(array.copy())
                 tensor._grad = grad
+        for tensor, values in parts:
+            tensor[...] = values
         for container, items in zip(containers, contents, strict=True):
             container.clear()
             (container.extend if isinstance(container, list) else container.update)(items)
@@ -204,7 +210,8 @@ def _fitted(given: ArrayLike, tensor: Tensor) -> Tensor:
             lost = (cast != exact).any()
         else:
             lost = (ops.isfinite(cast) != ops.isfinite(exact)).any()
-            lost = lost or (value.dtype in COMPLEXES and tensor.dtype not in COMPLEXES and exact.imag.any())
+            if value.dtype in COMPLEXES and tensor.dtype not in COMPLEXES:
+                lost = lost | exact.imag.any()
     if lost:
         raise ValueError(
             f"casting {value.dtype} to {tensor.dtype} would lose values. Give the module a dtype that holds "

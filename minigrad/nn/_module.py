@@ -279,7 +279,7 @@ class Module(Hookable):
         if not isinstance(mode, bool):
             raise ValueError(f"train: mode must be True or False, got {mode!r}")
         self.training = mode
-        with _shared(_switching, (set(), {True: set(), False: set()})) as (inside, done):
+        with _shared(_switching, (set[int](), {True: set[int](), False: set[int]()})) as (inside, done):
             done[not mode].clear()  # an override may be undoing part of what was done
             inside.add(identity(self))
             for child in self.children():

@@ -56,7 +56,7 @@ def wrapped(wrapping: Wrapping, *methods: str) -> Any:
     inner = wrapping.module
     while isinstance(inner, Wrapper):
         inner = inner._wrapping.module
-    wrapper = object.__new__(_wrapper_class(type(inner), methods))
+    wrapper = object.__new__(_wrapper_class(inner.__class__, methods))
     object.__setattr__(wrapper, "__dict__", vars(inner))
     object.__setattr__(wrapper, "_wrapping", wrapping)
     return wrapper

@@ -262,3 +262,11 @@ def test_pytorch_s_live_tensors_load(torch, dtype, device):
     theirs, ours = torch.nn.Linear(3, 2).to(getattr(torch, dtype)), nn.Linear(3, 2).to(device, mg.float64)
     ours.load_state_dict(theirs.state_dict(keep_vars=True))
     assert values(ours) == values(theirs)
+
+
+def test_a_failed_load_restores_parameters_cut_from_one_buffer(device):
+    flat = mg.zeros(4, device=device)
+    model = nn.ParameterList([flat[:2], flat[2:]])
+    with pytest.raises(RuntimeError, match="unexpected"):
+        model.load_state_dict({"0": [1, 2], "1": [3, 4], "x": 0})
+    assert flat.tolist() == [0] * 4
