@@ -30,6 +30,7 @@ def _picture(x):
     ax.scatter(x, x, c=x, s=x), ax.scatter(numbers, numbers), ax.scatter(x[0], x[1])
     ax.hist(x, 2), ax.hist(numbers, 2), ax.hist(matrix, 2)
     ax.bar(x, x, yerr=x, alpha=0.3), ax.bar(range(4), numbers, alpha=0.3)
+    ax.plot(x, alpha=x[0] / 4, lw=x[0]), ax.text(x[0], x[1], "a", rotation=x[3], fontsize=x[2])
     ax.fill_between(x, x, x * 2), ax.axhline(x[0]), ax.contour(matrix), ax.set_xlim(-x[0], x[3])
     canvas = FigureCanvasAgg(figure)
     canvas.draw()
@@ -58,7 +59,7 @@ def test_format_strings(x):
     assert "%.1f %d" % (x[0], x[1]) == "2.0 4"  # noqa: UP031
 
 
-@pytest.mark.parametrize("clone", [copy.copy, *CLONES])
+@pytest.mark.parametrize("clone", CLONES)
 def test_a_copied_result_has_its_values_and_never_a_wrong_gradient(clone, x):
     twin = clone(clone(x))
     assert (twin.tolist(), twin.dtype, twin.device) == (x.tolist(), x.dtype, x.device)

@@ -78,7 +78,7 @@ def remove_writes(graph: Graph) -> None:
         _renamed(step, names)
         where = None if isinstance(step.function, Op) else _TARGET.get(step.name)
         if where is not None and private(target := step.args[where]) and target.shape:
-            if step.name in ("begin_write", "spare_saved"):
+            if step.name == "begin_write":
                 checks.setdefault(target, []).append(step)
                 continue
             waiting = checks.pop(target, [])
@@ -97,7 +97,7 @@ def remove_writes(graph: Graph) -> None:
 
 
 # The whole calls that make up a write, and which of their arguments is the destination.
-_TARGET = {"begin_write": 1, "spare_saved": 1, "assign": 0, "overwrite": 1}
+_TARGET = {"begin_write": 1, "assign": 0, "overwrite": 1}
 
 
 def frozen(x: Any) -> Any:

@@ -27,7 +27,7 @@ def _regions(units: Sequence[Step | Fused], outputs: Sequence[Value]) -> list[St
     def fits(unit: Step | Fused) -> bool:
         if isinstance(unit, Fused):
             return True
-        # A view of what is written to stays outside, so that a region borrows no more of it than it reads.
+        # A view of what is written to stays outside, so that a region saves no more of it than it reads.
         device = unit.results[0].device if unit.pure else None
         return (
             unit.pure

@@ -15,14 +15,13 @@ from minigrad._compiler import passes, saving
 from minigrad._compiler.fusion import Fused
 from minigrad._compiler.steps import check_form, run_step
 from minigrad._tracing import Step, Value
-from minigrad.core.backward import Pass, stale
+from minigrad.core.backward import Pass
 from minigrad.core.devices import CPU, activate
 from minigrad.core.dtypes import DIFFERENTIABLE, Array, cast
 from minigrad.core.large import LARGE
-from minigrad.core.loans import Borrower
 from minigrad.core.modes import GradMode
 from minigrad.core.op import explain
-from minigrad.core.storage import Storage, keep, owner, tick
+from minigrad.core.storage import keep, owner, tick
 from minigrad.core.tape import Edge, Node, Operation, Saved, history, output_node
 from minigrad.core.tensor import Tensor, wrap
 from minigrad.core.watching import Watcher, watching
@@ -137,9 +136,7 @@ class Region(Operation):
         for step in self.steps:
             if getattr(step.function, "view", False) and self.slots[step.args[0]] in sources:
                 sources[self.slots[step.results[0]]] = sources[self.slots[step.args[0]]]
-        # Where the tape would have saved such memory, a write makes backward raise. Elsewhere it must not.
-        self.held = {self.slots[x] for step in self.steps for x in saving.held(step) if x in self.slots}
-        needed = {*last_readers, *self.held, *range(len(self.operands))} if root else set()
+        needed = {*last_readers, *range(len(self.operands))} if root else set()
         self.sources = {slot: source for slot, source in sources.items() if slot in needed}
         self.kept = [slot for slot in last_readers if slot not in self.sources]
 
@@ -176,41 +173,32 @@ class Region(Operation):
         return result
 
     def _record(self, tensors: Sequence[Tensor], slots: list[Any], result: Tensor) -> None:
-        saved, storages = Borrower((slot, slots[slot]) for slot in self.kept), {}
+        saved, storages = {slot: slots[slot] for slot in self.kept}, {}
         for slot, source in self.sources.items():
             tensor, array = tensors[source] if source < len(tensors) else result, slots[slot]
             if slot != source and owner(array) is not owner(tensor._data):
                 saved[slot] = array
-            elif slot in self.held:
-                saved[slot], storages[slot] = keep(array, tensor._storage)
             else:
-                saved.borrow(slot, array, tensor._storage)
+                saved[slot], storages[slot] = keep(array, tensor._storage)
         edges: Any = tuple([(tensors[slot]._current_node(), _unused, slot) for slot in self.outside.values()])
         result._node = Node(self, edges, saved, storages, result._data.shape, result._data.dtype)
-
-    def _check(self, node: Node, storages: dict[int, Storage], saved: Saved) -> None:
-        for slot, storage in storages.items():
-            if storage.written_at > node.time and storage.spoils(saved[slot], node.time):
-                raise stale(node, slot, saved[slot])
 
     def send_back(
         self, walk: Any, node: Node, edges: tuple[Edge, ...], saved: Any, g: Any, mask: Any
     ) -> None:
-        self._check(node, saved.lenders, saved)
         inner = _Walk(self, walk, {slot: parent for parent, _, slot in edges}, dict(saved))
         if self.frees and not walk.retain_graph:
-            node.saved, node.storages = None, {}
-            saved.release()
+            node.saved = None
+            node.storages.clear()
+            saved.clear()  # the caller still holds it
         inner._visit(self.order[0], g, mask, False)
         inner.run(self.order[1:])
 
     def unfold(self, node: Node) -> bool:
         """Run the steps again on the tape, and make `node` the last of them."""
-        saved = node.saved
-        if not isinstance(saved, Borrower):
+        saved, storages = node.saved, node.storages
+        if not isinstance(saved, dict):
             return False
-        storages = node.storages | saved.lenders
-        self._check(node, storages, saved)
         parents = {slot: parent for parent, _, slot in node.edges}
         tensors = {x: wrap(saved[i], parents.get(i), storages.get(i)) for i, x in enumerate(self.operands)}
         start = tick()

@@ -64,5 +64,5 @@ def saved(step: Step) -> tuple[dict[str, Any], dict[str, Read]]:
 
 
 def held(step: Step) -> list[Value]:
-    """The values whose own memory the tape would save, so that a write to them makes backward raise."""
+    """The values whose own memory the tape would save."""
     return [value for value, dtype in saved(step)[1].values() if dtype == value.dtype]

@@ -17,6 +17,7 @@ import numpy as np
 from minigrad._inspection import faults, lines
 from minigrad._inspection.faults import Fault
 from minigrad._inspection.names import Names, lineage
+from minigrad.core.callers import Line, users_line
 from minigrad.core.devices import activate
 from minigrad.core.dtypes import FLOAT16
 from minigrad.core.op import Op
@@ -49,7 +50,7 @@ def detect_anomaly(enabled: bool = True) -> Iterator[None]:
 class _Detector(Watcher):
     rank = 15  # inside autocast, so that a cast that overflows is seen as the op it is
 
-    def __init__(self, checking: bool, line: lines.Line | None = None) -> None:
+    def __init__(self, checking: bool, line: Line | None = None) -> None:
         self.checking, self.line = checking, line
         # For each backward pass, the nodes whose gradients are bad so far, and how each came to be.
         self.blame: WeakKeyDictionary[Any, dict[Node, str]] = WeakKeyDictionary()
@@ -91,7 +92,7 @@ class _Detector(Watcher):
     def _forward(
         self, name: str, results: Sequence[Tensor], inputs: Any, options: Any, pattern: Pattern, start: int
     ) -> None:
-        line = self.line or lines.users_line()
+        line = self.line or users_line()
         for result in results:
             if result._node is not None and result._node.time > start:
                 maker(result._node).line = line

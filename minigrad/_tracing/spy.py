@@ -36,7 +36,7 @@ class Listener(Protocol):
 listener: ContextVar[Any] = ContextVar("minigrad.tracer", default=None)
 
 _DATA, _GRAD = vars(Tensor)["_data"], vars(Tensor)["_grad"]
-_PROPERTIES = ("shape", "dtype", "ndim", "size", "nbytes", "strides", "device", "stype")
+_PROPERTIES = ("shape", "dtype", "ndim", "size", "nbytes", "strides", "device", "stype", "__class__")
 _FUNCTIONS = (
     operands.as_tensor, operands.as_tensors, operands.as_operands, operands.common_device,
     fallback.is_sparse, mirrors.link_if_layout_forced, ops.asarray, ops.zeros_like,

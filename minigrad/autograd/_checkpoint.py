@@ -12,6 +12,7 @@ from collections.abc import Callable
 from typing import Any
 
 from minigrad.autograd._fingerprint import Fingerprint
+from minigrad.core.copy_on_write import protect
 from minigrad.core.devices import is_array
 from minigrad.core.journal import Journal, open_journals, replaying
 from minigrad.core.modes import recording
@@ -57,7 +58,7 @@ def _saves(node: Node) -> bool:
 
 
 def _frozen(value: Any) -> Any:
-    """An argument as it is now: later changes are harmless or noticed, and give it no other history."""
+    """An argument as it is now: later changes give it no other history."""
     if isinstance(value, Tensor):
         array, storage = keep(value._data, value._storage)
         return wrap(array, value._current_node(), storage)
@@ -78,8 +79,9 @@ class _Segment:
         nodes = _nodes(result, start)
         saving = list(filter(_saves, nodes))
         self.fingerprint, self.finished_at = Fingerprint(result, saving), tick()
-        self.reads = [x._storage for x in tensors_in(self.arguments)]
-        self.reads += [edge[0].storage for node in nodes for edge in node.edges if isinstance(edge[0], Leaf)]
+        given = [x for x in tensors_in(self.arguments) if x._storage not in self.journal.entries]
+        self.given = protect({x: x._data for x in given}, {x: x._storage for x in given})
+        self.reads = [edge[0].storage for node in nodes for edge in node.edges if isinstance(edge[0], Leaf)]
         # Any node sets off the second run, so it comes before `stream_grads` gives out a parameter. Views are
         # left alone, since one that catches up with its base makes nodes in the first run only.
         for node in nodes if saving else ():
@@ -99,15 +101,17 @@ class _Segment:
     def _recompute_once(self) -> dict[int, Any]:
         if self.recomputed is None:
             self.recomputed = self.context.copy().run(self._recompute)
-            del self.function, self.arguments, self.journal
+            del self.function, self.arguments, self.given, self.journal
         return self.recomputed
 
     def _recompute(self) -> dict[int, Any]:
         if any(s.written_at > self.finished_at and s not in self.journal.entries for s in self.reads):
             raise RuntimeError(
-                f"backward: an input of checkpoint({self.name}) was changed in place after the call, so "
+                f"backward: a parameter of checkpoint({self.name}) was changed in place after the call, so "
                 "it cannot be run again. Change a copy instead, or run backward before the change."
             )
+        for x, array in self.given.items():
+            x._data, x._storage = array, self.given.storages[x]
         open_journals.set(())
         replaying.set(True)
         args, kwargs = map_tree(_frozen, self.arguments)
@@ -120,8 +124,4 @@ class _Segment:
                     f"backward: checkpoint({self.name}) gave another result when it was run again. It must "
                     "depend only on its arguments, parameters and buffers, and use mg.random for chance."
                 )
-            for node in saving:
-                for name, storage in node.storages.items():
-                    if storage in self.journal.entries and isinstance(node.saved, dict):
-                        node.saved[name] = node.saved[name].copy()  # the original is about to be put back
         return {position: node.saved for position, node in enumerate(saving)}

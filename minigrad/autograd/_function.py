@@ -10,12 +10,14 @@ import numpy as np
 
 from minigrad import ops
 from minigrad.core.backward import conjugate
+from minigrad.core.copy_on_write import same_values
+from minigrad.core.cuts import collecting_reads
 from minigrad.core.devices import Device, activate, device_of, is_array, namespace
 from minigrad.core.dtypes import DIFFERENTIABLE, Array, DType, Shape, require_numeric
-from minigrad.core.modes import GradMode, recording, taking_derivatives
+from minigrad.core.modes import recording
 from minigrad.core.operands import SCALARS, as_tensor, common_device, is_tracked
-from minigrad.core.storage import Storage, keep, read_only
-from minigrad.core.tape import Node, Operation, Rule, Saved, dead_end, output_node
+from minigrad.core.storage import Storage, keep, owner, read_only, tick
+from minigrad.core.tape import Edge, Node, Operation, Saved, dead_end, history, output_node, pick, refusal
 from minigrad.core.tensor import Tensor, describe, raw, wrap
 from minigrad.core.trees import leaves, map_tree
 from minigrad.core.watching import announce, reported
@@ -75,16 +77,31 @@ class Function:
         given = [read_only(x._data) if isinstance(x, Tensor) else x for x in inputs]
         ctx = Context(tuple(parent is not None for parent in parents))
         with activate(device):
-            with GradMode(False):
+            start = tick()
+            with collecting_reads(instead_of_marks=True) as reads:
                 returned = cls.forward(ctx, *given, **options)
             arrays = list(returned) if isinstance(returned, tuple) else [returned]
+            used = [read.node for read in reads if read.implicit]
+            used += [y._current_node() for y in arrays if isinstance(y, Tensor) and is_tracked(y)]
+            captured = _captured(name, used, parents, start) if used else ()
             # Copies, since `forward` may return its input, or a workspace that it will use again.
             what = f"the result of {name}.forward"
             results = [wrap(raw(_as_array(array, what, device)).copy(order="K")) for array in arrays]
-            if any(parents):
+            if any(parents) or captured:
                 known = [*zip(given, inputs, strict=True), *zip(arrays, results, strict=True)]
-                _Call(cls, parents, results, device).record(ctx, known, options, results)
+                _Call(cls, parents, results, device).record(ctx, known, options, results, captured)
         return tuple(results) if isinstance(returned, tuple) else results[0]
+
+
+def _captured(name: str, used: list[Any], parents: list[Node | None], start: int) -> tuple[Edge, ...]:
+    """Edges that raise, to the tracked tensors that `forward` used without getting them as arguments."""
+    nodes = history(used, start)
+    nodes += [parent for node in nodes if node.time > start for parent, _, _ in node.edges]
+    rule = refusal(
+        f"backward: {name}.forward used a tracked tensor that is not an argument of apply, so it gets no "
+        "gradient. Pass it as a positional argument. For a constant, use its detach(), or mg.no_grad()."
+    )
+    return tuple((node, rule, None) for node in set(nodes).difference(parents) if node.time < start)
 
 
 def _as_array(value: Any, what: str, device: Device) -> Array:
@@ -111,15 +128,12 @@ def _map_context(ctx: Context, convert: Callable[[Any], Any]) -> Context:
     return mapped
 
 
-def _pick(position: int) -> Rule:
-    return lambda gradients, _: gradients[position]
-
-
 class _Call(Operation):
     """One recorded call. Slots count the arguments, then the results, then whatever else was saved."""
 
     joint = True
-    opaque = False  # the context holds something that may hide arrays
+    opaque = False  # the context holds something that may depend on the inputs unseen
+    hides_arrays = False  # and it is an object, which may refer to their memory
 
     def __init__(
         self,
@@ -134,7 +148,12 @@ class _Call(Operation):
         self.result_types: list[tuple[Shape, DType]] = [(result.shape, result.dtype) for result in results]
 
     def record(
-        self, ctx: Context, known: Sequence[tuple[Any, Any]], options: dict[str, Any], results: list[Tensor]
+        self,
+        ctx: Context,
+        known: Sequence[tuple[Any, Any]],
+        options: dict[str, Any],
+        results: list[Tensor],
+        captured: tuple[Edge, ...],
     ) -> None:
         """Add the node. `known` pairs each array that `forward` got or gave with its tensor."""
         saved: Saved = {}
@@ -152,7 +171,8 @@ class _Call(Operation):
             if not is_array(raw(value)) and not isinstance(value, np.inexact):
                 # A float that is neither an argument nor written in the code may be computed from the inputs.
                 derived = isinstance(value, float | complex) and value not in constants
-                self.opaque |= derived or (not isinstance(value, _PLAIN) and id(value) not in arguments)
+                self.hides_arrays |= not isinstance(value, _PLAIN) and id(value) not in arguments
+                self.opaque |= derived or self.hides_arrays
                 return value
             slot = next((i for i, (array, _) in enumerate(known) if array is value), len(known) + len(saved))
             if slot >= len(known):  # whoever else holds it could change it unseen
@@ -164,10 +184,13 @@ class _Call(Operation):
             return _Slot(slot)
 
         saved["ctx"] = _map_context(ctx, store)
-        for array, _ in known if self.opaque else ():
-            store(array)  # a closure or an object may hold any of these, so all are checked for changes
-        edges = tuple((parent, _pick(i), i) for i, parent in enumerate(self.parents) if parent is not None)
-        node = Node(self, edges, saved, storages, *self.result_types[0])
+        # A closure or an object may hold any of the inputs, and cannot be handed a copy.
+        saved["shared"] = {}
+        for array, tensor in known[: len(self.parents)] if self.hides_arrays else ():
+            if isinstance(tensor, Tensor):
+                saved["shared"][store(array)] = array
+        edges = tuple((parent, pick(i), i) for i, parent in enumerate(self.parents) if parent is not None)
+        node = Node(self, edges + captured, saved, storages, *self.result_types[0])
         for position, result in enumerate(results):
             if result.dtype in DIFFERENTIABLE:
                 result._node = node if len(results) == 1 else output_node(node, position, result._data)
@@ -177,6 +200,13 @@ class _Call(Operation):
             raise NotImplementedError(
                 f"{self.name} needs a static method backward(ctx, g) to be differentiated"
             )
+
+        for slot, array in saved["shared"].items():
+            if owner(raw(saved[slot])) is not owner(array) and not same_values(raw(saved[slot]), array):
+                raise RuntimeError(
+                    f"backward: argument {slot} of {self.name} was changed in place, and an object on its "
+                    "ctx may still refer to it. Keep arrays with ctx.save_for_backward, or change a copy."
+                )
 
         def fetch(value: Any) -> Any:
             if not isinstance(value, _Slot):
@@ -196,7 +226,7 @@ class _Call(Operation):
             part = conjugate(part)
             gradients.append(np.array(part) if isinstance(part, np.generic) else part.copy())
         sources = [getattr(part, "_node", None) for part in gradients]
-        with taking_derivatives():
+        with collecting_reads(instead_of_marks=True) as reads:
             returned = self.function.backward(_map_context(saved["ctx"], fetch), *gradients)
         returned = list(returned) if isinstance(returned, tuple | list) else [returned]
         if len(returned) < len(self.parents) or any(x is not None for x in returned[len(self.parents) :]):
@@ -204,9 +234,10 @@ class _Call(Operation):
                 f"{self.name}.backward must return one gradient, or None, for each of the "
                 f"{len(self.parents)} arguments of apply, got {len(returned)}"
             )
-        return [self._check(i, grad, sources) for i, grad in enumerate(returned[: len(self.parents)])]
+        converted = [read.node for read in reads]
+        return [self._check(i, x, sources, converted) for i, x in enumerate(returned[: len(self.parents)])]
 
-    def _check(self, position: int, grad: Any, sources: list[Node | None]) -> Array:
+    def _check(self, position: int, grad: Any, sources: list[Node | None], converted: list[Node]) -> Array:
         parent = self.parents[position]
         if parent is None or grad is None:
             return None
@@ -219,8 +250,9 @@ class _Call(Operation):
             )
         if not recording.get():
             return conjugate(raw(grad).copy(order="K"))  # as with results
-        if self.opaque and isinstance(grad, Tensor):
-            return conjugate(grad + self._untraced(ops.zeros_like(grad), "saved a float or an object"))
+        if (self.opaque or converted) and isinstance(grad, Tensor):
+            cause = "made a float or an array" if converted else "saved a float or an object"
+            return conjugate(grad + self._untraced(ops.zeros_like(grad), cause, converted))
         return conjugate(
             grad
             if isinstance(grad, Tensor)

@@ -9,6 +9,7 @@ from typing import Any, TypeAlias
 
 from minigrad import ops
 from minigrad.core.backward import Pass, leaf_tensor
+from minigrad.core.cuts import check_cuts
 from minigrad.core.dtypes import COMPLEXES
 from minigrad.core.modes import GradMode
 from minigrad.core.operands import as_tensors
@@ -93,7 +94,12 @@ def _start(
         raise ValueError(f"{caller}: got {len(gradients)} gradients for {len(roots)} outputs")
     seeds = [(node, _seed(caller, out, given)) for (out, node), given in zip(roots, gradients, strict=True)]
     retain_graph = create_graph if retain_graph is None else retain_graph
-    return Pass(seeds, targets, retain_graph=retain_graph, create_graph=create_graph)
+    walk = Pass(seeds, targets, retain_graph=retain_graph, create_graph=create_graph)
+    losses = [node for _, node in roots]
+    check_cuts(caller, losses, walk.order if targets is None else (*walk.order, *targets))
+    for node in () if create_graph else losses if retain_graph else walk.order:
+        node.finished = True
+    return walk
 
 
 def backward(

@@ -15,8 +15,9 @@ import numpy as np
 
 from minigrad import ops
 from minigrad.core.backward import Pass
+from minigrad.core.cuts import Arguments, CutError, collecting_reads
 from minigrad.core.dtypes import COMPLEXES, DIFFERENTIABLE
-from minigrad.core.modes import GradMode, recording, taking_derivatives
+from minigrad.core.modes import GradMode, recording
 from minigrad.core.operands import SCALARS, as_tensor, as_tensors, is_tracked
 from minigrad.core.storage import tick
 from minigrad.core.tape import Leaf, Node, Operation, history
@@ -26,7 +27,7 @@ from minigrad.core.trees import aligned, leaves, map_tree, rebuild
 Argnums: TypeAlias = int | Sequence[int]
 Tree: TypeAlias = Any
 
-_ARGUMENT = Operation("argument")
+_COTANGENT = Operation("cotangent")
 
 
 class _Trace:
@@ -36,12 +37,20 @@ class _Trace:
         self, caller: str, function: Callable[..., Any], primals: Sequence[Tree], has_aux: bool
     ) -> None:
         self.caller, self.primals, start = caller, tuple(primals), tick()
+        self.source = Arguments(caller)
         self.inputs = [self._argument(x) for x in leaves(self.primals)]
         arguments = rebuild(self.primals, self.inputs)
         # The function may write to its arguments, which gives them other nodes.
         self.inputs = [wrap(x._data, x._node) for x in self.inputs]
-        with taking_derivatives() as cuts, GradMode(True):
-            result = function(*arguments)
+        try:
+            with collecting_reads(instead_of_marks=False) as reads, GradMode(True):
+                result = function(*arguments)
+        except ValueError as error:  # NumPy says "setting an array element with a sequence" over ours
+            if isinstance(error.__cause__, CutError):
+                raise error.__cause__.with_traceback(error.__traceback__) from None
+            raise
+        finally:
+            self.source.running = False
         if has_aux and not (isinstance(result, tuple | list) and len(result) == 2):
             raise TypeError(
                 f"{caller}: with has_aux the function must return (result, aux), got {describe(result)}"
@@ -49,17 +58,23 @@ class _Trace:
         self.result: Tree = result[0] if has_aux else result
         self.aux: Tree = result[1] if has_aux else None
         self.outputs = [as_tensor(y, caller) for y in leaves(self.result)]
-        if cuts and not any(y.requires_grad for y in self.outputs):
-            raise TypeError(
-                f"{caller}: the result is off the tape, after a tensor ({cuts[0]}) became a number or a "
-                "NumPy array, so its derivative is lost. Return a tensor, without float() or np.asarray."
-            )
+        if reads and not any(y.requires_grad for y in self.outputs):
+            self._require_constant([read.node for read in reads], start)
         everything = (y for y in (*self.outputs, *leaves(self.aux)) if isinstance(y, Tensor))
         self.nodes = history(filter(None, map(Tensor._current_node, everything)), start)
         self.nested = recording.get() and any(
             isinstance(node, Leaf) or node.time < start or any(edge[0].time < start for edge in node.edges)
             for node in self.nodes
         )
+
+    def _require_constant(self, reads: list[Node], start: int) -> None:
+        """Catch `return loss.item()`. Zero is what a flat branch returns, whatever it has logged."""
+        if any(node.op is self.source for node in history(reads, start)) and any(map(ops.any, self.outputs)):
+            raise TypeError(
+                f"{self.caller}: the result is off the tape, after a tensor ({describe(reads[0])}) became a "
+                "number or a NumPy array, so its derivative is lost. Return a tensor, without .item() or "
+                ".numpy(). If the result is a constant, read x.detach()."
+            )
 
     def _argument(self, value: Any) -> Tensor:
         """A copy with a node of its own, so that other uses of the same tensor do not count."""
@@ -72,7 +87,7 @@ class _Trace:
         source = x._current_node() if recording.get() else None
         edges = () if source is None else ((source, lambda g, _: g, "x"),)
         with GradMode(False):
-            copy = wrap(x.copy()._data, Node(_ARGUMENT, edges, {}, {}, x.shape, x.dtype))
+            copy = wrap(x.copy()._data, Node(self.source, edges, {}, {}, x.shape, x.dtype))
         copy._storage.scalar = isinstance(value, SCALARS) or x._storage.scalar
         return copy
 
@@ -109,7 +124,7 @@ class _Trace:
         """The pullback of placeholder cotangents. It is linear, so its own pullback is forward mode."""
         cotangents = [ops.zeros_like(y) for y in self.outputs]
         for u in cotangents:
-            u._node = Node(_ARGUMENT, (), {}, {}, u.shape, u.dtype) if u.dtype in DIFFERENTIABLE else None
+            u._node = Node(_COTANGENT, (), {}, {}, u.shape, u.dtype) if u.dtype in DIFFERENTIABLE else None
         return _pull(self.outputs, cotangents, self.inputs, create_graph=True), cotangents
 
 
@@ -172,7 +187,7 @@ def value_and_grad(
         y = None if isinstance(trace.result, list | tuple | dict | None) else trace.outputs[0]
         if (
             y is None
-            or y.shape != ()
+            or y.size != 1
             or y.dtype in COMPLEXES
             or (y.dtype not in DIFFERENTIABLE and y is trace.result)
         ):

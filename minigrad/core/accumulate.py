@@ -17,7 +17,7 @@ from minigrad.core.formats import RowSparse, dense_zeros
 from minigrad.core.large import LARGE, call_large, selected
 from minigrad.core.op import op
 from minigrad.core.tape import Node, Part
-from minigrad.core.tensor import Tensor, raw
+from minigrad.core.tensor import Step, Tensor, raw, replay
 
 
 class Key(NamedTuple):
@@ -93,6 +93,20 @@ def _(g: Array, position: int, keys: tuple[Key, ...]) -> Array:
     return g[keys[position].items]
 
 
+def _select_at(selected: Array, key: Key, mask: Array) -> None:
+    """`selected[key] |= mask`, counting every repeat."""
+    if mask is None:
+        selected[key.items] = True
+    elif not key.repeats:
+        selected[key.items] |= mask
+    elif is_gpu_array(selected):  # CuPy has no atomics for booleans
+        selected |= scatter_add(mask.astype(np.int32), keys=(key,), shape=selected.shape) > 0
+    elif mask.all():
+        selected[key.items] = True
+    else:
+        np.logical_or.at(selected, key.items, mask)
+
+
 def _broadcast_axes(broadcast: Shape, shape: Shape) -> tuple[int, ...]:
     extra = len(broadcast) - len(shape)
     return (*range(extra), *(extra + i for i, n in enumerate(shape) if n != broadcast[extra + i]))
@@ -158,18 +172,16 @@ class Sum:
             self.mask = namespace(mask).zeros(shape, bool)
         self.mask |= mask
 
-    def scatter(self, piece: Scattered, mask: Array = None) -> None:
+    def scatter(self, piece: Scattered, mask: Array = None, view: Step | None = None) -> None:
+        """Add `piece` to the total, or to a `view` of it."""
         values, key = piece
         xp = namespace(raw(values))
         if self.masked:
             if self.mask is None:
                 self.mask = xp.zeros(self.node.shape, bool)
-            if mask is None:
-                self.mask[key.items] = True
-            elif not key.repeats:
-                self.mask[key.items] |= mask
-            else:
-                self.mask |= scatter_add(mask.astype(np.int32), keys=(key,), shape=self.node.shape) > 0
+            if view is not None:
+                self.mask = xp.ascontiguousarray(self.mask)
+            _select_at(replay(view, self.mask), key, mask)
         if isinstance(values, Tensor):
             self.pieces.append(piece)
             return
@@ -178,7 +190,9 @@ class Sum:
         elif not self.owned or self.total.dtype in HALVES or isinstance(self.total, np.generic):
             self.total = xp.array(self.total, self.dtype)
         self.owned = True
-        add_at(self.total, key, cast(values, self.total.dtype))
+        if view is not None:
+            self.total = xp.ascontiguousarray(self.total)
+        add_at(replay(view, self.total), key, cast(values, self.total.dtype))
 
     def add_rows(self, rows: RowSparse) -> None:
         if self.node.edges:  # only a leaf keeps the format
@@ -196,7 +210,7 @@ class Sum:
         if self.pieces:
             values, keys = zip(*self.pieces, strict=True)
             self.add(scatter_add(*values, keys=keys, shape=self.node.shape), fresh=True)
-        return cast(self.total, self.node.dtype), mask
+        return self.total if self.node.op.splits else cast(self.total, self.node.dtype), mask
 
 
 class Bundle:

@@ -20,8 +20,7 @@ from minigrad.core.dtypes import FLOAT32, HALVES, Array, DType, convert, widen
 from minigrad.core.fallback import is_sparse
 from minigrad.core.op import AmpClass, Op
 from minigrad.core.operands import as_tensor
-from minigrad.core.stamps import extent
-from minigrad.core.storage import Storage
+from minigrad.core.storage import Storage, extent
 from minigrad.core.tensor import Tensor, raw
 from minigrad.core.trees import leaves, map_tree
 from minigrad.core.watching import Watcher, watchers, watching

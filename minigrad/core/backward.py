@@ -15,7 +15,7 @@ from numpy import ndarray  # looked up once: NumPy has a module __getattr__, whi
 
 from minigrad.core.accumulate import Bundle, Outer, Scattered, Selected, Sum, select
 from minigrad.core.devices import activate, device_of
-from minigrad.core.dtypes import COMPLEXES, DIFFERENTIABLE, Array, cast
+from minigrad.core.dtypes import COMPLEXES, DIFFERENTIABLE, Array, accumulator, cast
 from minigrad.core.formats import RowSparse
 from minigrad.core.hooks import Retainer
 from minigrad.core.large import LARGE
@@ -23,7 +23,7 @@ from minigrad.core.modes import GradMode
 from minigrad.core.operands import as_tensor, common_device
 from minigrad.core.storage import owner
 from minigrad.core.tape import Deferred, Edge, Leaf, Node, Operation, Part, Rule, Saved, history, output_node
-from minigrad.core.tensor import Tensor, describe, raw, wrap
+from minigrad.core.tensor import Step, Tensor, describe, raw, wrap
 from minigrad.core.watching import watched
 
 
@@ -107,17 +107,16 @@ class Pass:
             g, owned = self._run_hooks(node, g), False
             mask = None if mask is None else mask | (raw(g) != 0)
         if not edges or node in self.targets:
-            self.results[node] = self._export(g, owned and not edges)
+            self.results[node] = self._export(
+                cast(g, node.dtype) if node.op.splits else g, owned and not edges
+            )
         if needed is not None:
             edges = tuple([edge for edge in edges if edge[0] in needed])
         if not edges:
             return
         saved, storages, joint = node.saved, node.storages, node.op.joint
-        if type(saved) is not dict:
+        if not isinstance(saved, dict):
             saved = _recover(node)
-        for name in storages:
-            if storages[name].written_at > node.time and storages[name].spoils(saved[name], node.time):
-                raise stale(node, name, saved[name])
         if node.op.composite:
             node.op.send_back(self, node, edges, saved, g, mask)
             return
@@ -154,7 +153,8 @@ class Pass:
             grad, mask = parts[name]
             if (
                 parent in self.pending
-                or (grad.shape, grad.dtype) != (parent.shape, parent.dtype)
+                or grad.shape != parent.shape
+                or grad.dtype not in (parent.dtype, accumulator(parent.dtype))
                 or not grad.shape
             ):
                 self._deposit(parent, grad, mask)
@@ -171,6 +171,9 @@ class Pass:
                     node, grad = node.edges[0][0], node.edges[0][1](grad, _recover(node))
                 else:
                     grad = grad.expand()
+        view = None
+        if node.op.view and isinstance(grad, Scattered) and not self.create_graph:
+            node, view = self._behind_views(node)
         total = self.pending.get(node)
         if isinstance(grad, Part):
             self.pending.setdefault(node, Bundle(node)).add(grad)
@@ -186,13 +189,24 @@ class Pass:
         total.device = device_of(raw(grad.values if isinstance(grad, Selected | Scattered) else grad))
         with activate(total.device):
             if isinstance(grad, Scattered):
-                total.scatter(grad, mask)
+                total.scatter(grad, mask, view)
             elif isinstance(grad, RowSparse):
                 total.add_rows(grad)
             elif isinstance(grad, Selected):
                 total.add(grad.values, raw(grad.mask), _is_fresh(grad.values, made_from))
             else:
                 total.add(grad, mask, _is_fresh(grad, made_from))
+
+    def _behind_views(self, node: Node) -> tuple[Node, Step | None]:
+        """The base of a large view and the way from it, so that a loop over `y[0][i]` stays linear."""
+        base = node
+        for _ in range(8):  # following a long chain for every piece would be quadratic in its turn
+            if (step := getattr(base, "step", None)) is None or base.hooks or base in self.targets:
+                break
+            base = base.edges[0][0]
+            if step.previous is None:
+                return base, node.step
+        return node, None
 
     def _export(self, g: Array, owned: bool) -> Tensor:
         """`g` as users see it, in a buffer of its own."""
@@ -203,7 +217,7 @@ class Pass:
         return g if isinstance(g, Tensor) else wrap(g)
 
     def _run_hooks(self, node: Node, g: Array) -> Array:
-        grad = self._export(g, owned=False)
+        grad = self._export(cast(g, node.dtype), owned=False)
         # A retained gradient is the one that the other hooks have had their say on.
         for hook in sorted((node.hooks or {}).values(), key=lambda hook: isinstance(hook, Retainer)):
             if (returned := hook(grad)) is not None:
@@ -278,15 +292,6 @@ def _curvature(node: Node, g: Tensor) -> Tensor | None:
     walk = Pass([(source, ones)], [node], retain_graph=True, create_graph=False)  # type: ignore[list-item]
     walk.run(walk.order)
     return walk.results.get(node)
-
-
-def stale(node: Node, name: Any, array: Array) -> RuntimeError:
-    role = "result" if name in node.op.outputs else "input"
-    return RuntimeError(
-        f"backward: {node.op.name} saved its {role} {describe(array)} for the gradient, and that memory was "
-        "then changed in place. Change a copy instead (y = x.copy(), or x = x + v for x += v), or run "
-        "backward before the change."
-    )
 
 
 def leaf_tensor(node: Node) -> Tensor | None:

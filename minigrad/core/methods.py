@@ -151,6 +151,8 @@ class ArrayMethods:
         return ops._indexing.getitem(self, key)
 
     def __setitem__(self: Any, key: Any, value: Any) -> None:
+        if type(key) is int and isinstance(value, ArrayMethods):
+            value = ops._shuffling.row_to_assign(self, key, value, sys._getframe(1))
         ops._assignment.assign(self, key, value)
 
     def __len__(self: Any) -> int:
@@ -185,6 +187,7 @@ class ArrayMethods:
         dl_device: Any = None,
         copy: bool | None = None,
     ) -> Any:
+        self._note_read("another library's array")
         options = {"stream": stream, "max_version": max_version, "dl_device": dl_device}
         return ops._interchange.to_dlpack(self, copy, options)
 

@@ -9,12 +9,11 @@ from typing import Any
 
 import numpy as np
 
+from minigrad.core.copy_on_write import copy_saved
 from minigrad.core.devices import activate, device_of
 from minigrad.core.dtypes import DIFFERENTIABLE
 from minigrad.core.journal import before_change, open_journals
-from minigrad.core.loans import recall
 from minigrad.core.modes import recording
-from minigrad.core.stamps import Stamps
 from minigrad.core.storage import Storage, tick
 from minigrad.core.tape import Leaf, Node, dead_end
 from minigrad.core.tensor import Tensor, describe
@@ -38,6 +37,7 @@ def _snapshot(
 
     def restore() -> None:
         if (target := weak_array()) is not None:
+            copy_saved(storage, target, target)
             with activate(device_of(target)):
                 target[...], storage.written_at = values, written_at
         if (root := weak_root()) is not None and root._storage is storage:
@@ -48,6 +48,19 @@ def _snapshot(
 
 @whole
 def begin_write(caller: str, target: Tensor, *sources: Any) -> bool:
+    """Get ready to write anywhere in `target`, and say whether to record that."""
+    recorded = check_write(caller, target, *sources)
+    spare_saved(target)
+    return recorded
+
+
+def spare_saved(target: Tensor, key: tuple[Any, ...] = (...,)) -> None:
+    """Copy what the tape still needs of `target[key]`."""
+    if (storage := target._storage).readers or storage.footprint:
+        copy_saved(storage, target._root()._data, target._data, key)
+
+
+def check_write(caller: str, target: Tensor, *sources: Any) -> bool:
     """Check that values computed from `sources` may go into `target`, and say whether to record that."""
     array = target._data
     if target._storage.locked:
@@ -61,8 +74,6 @@ def begin_write(caller: str, target: Tensor, *sources: Any) -> bool:
     if read_only:
         raise ValueError(f"{caller}: the destination is read-only, as broadcast views are; write to a copy()")
     root = target._root()
-    if root._storage.borrowers:
-        recall(root._storage)
     if open_journals.get():
         before_change(
             root._storage,
@@ -95,25 +106,11 @@ def begin_write(caller: str, target: Tensor, *sources: Any) -> bool:
     return True
 
 
-def _stamp(target: Tensor, index: tuple[Any, ...]) -> None:
-    root, storage, now = target._root()._data, target._storage, tick()
-    partial = index != (...,) or target.size < root.size
-    times = None
-    if partial and storage.guarded and recording.get() and root.size:
-        storage.stamps = storage.stamps or Stamps(root, storage.written_at)
-        times = storage.stamps.of(target._data)
-    if times is None:
-        storage.stamps = None
-    else:
-        times[index] = now
-    storage.written_at = now
-
-
-def end_write(target: Tensor, node: Node | None = None, key: tuple[Any, ...] = (...,)) -> None:
-    """Note that `target[key]` has changed. A recorded write brings `node`, its base's new history."""
+def end_write(target: Tensor, node: Node | None = None) -> None:
+    """Note that `target` has changed. A recorded write brings `node`, its base's new history."""
     announce("write", target)
     root, storage = target._root(), target._storage
-    _stamp(target, (...,) if any(hasattr(item, "dtype") for item in key) else key)
+    storage.written_at = tick()
     bypassed = _sharing(root)
     if node is None:
         bypassed.append(root)
@@ -129,13 +126,3 @@ def end_write(target: Tensor, node: Node | None = None, key: tuple[Any, ...] = (
             tensor._node = dead_end(message, [tensor._node], tensor._data)
     for mirror in storage.mirrors:
         mirror.repeat_write(storage)
-
-
-@whole
-def spare_saved(result: Tensor, target: Tensor) -> None:
-    """Let the op behind `result` keep the old values of `target`, as `x *= y` needs."""
-    node = result._node
-    if node is not None and isinstance(node.saved, dict):
-        for name, storage in node.storages.items():
-            if storage is target._storage:
-                node.saved[name], node.storages[name] = node.saved[name].copy(), Storage()

@@ -39,6 +39,8 @@ from minigrad.core.watching import watched, watchers
 # Under mixed precision an op runs in 16 bits, in float32, in its widest input's dtype, or as it is.
 AmpClass: TypeAlias = Literal["low", "full", "widest", "unchanged"]
 Function = TypeVar("Function", bound=Callable[..., Any])
+# Options that hold no float.
+_STRUCTURAL = ("axis", "keepdims", "dtype", "order")
 
 
 class _Source(NamedTuple):
@@ -77,10 +79,12 @@ class Op(Operation):
         self.forward, self.amp, self.pattern, self.view = forward, amp, pattern, view
         self.outputs, self.residuals = outputs, residuals
         self.variadic, self.sparse, self.uncast = False, sparse, uncast
+        self.float_options = True
         if inputs is None:
             parameters = inspect.signature(forward).parameters.values()
             inputs = [p.name for p in parameters if p.kind != p.KEYWORD_ONLY]
             self.variadic = any(p.kind == p.VAR_POSITIONAL for p in parameters)
+            self.float_options = any(p.name not in (*inputs, *_STRUCTURAL) for p in parameters)
         self.inputs = tuple(inputs)
         self.rules: dict[str, Rule] = {}
         self.reads: dict[str, tuple[str, ...]] = {}
@@ -120,6 +124,13 @@ class Op(Operation):
 
     def gradients(self, g: Any, saved: Saved) -> Any:
         return self._joint_rule(g, saved)
+
+    def takes_constants(self, node: Node) -> bool:
+        if self.view or self.variadic or self.float_options:
+            return not self.view
+        saved = node.saved if isinstance(node.saved, dict) else {}
+        constants = set(self.inputs).difference(name for _, _, name in node.edges)
+        return not all(isinstance(saved.get(name), int) for name in constants)
 
     def __call__(self, *inputs: Any, **options: Any) -> Any:
         for x in inputs:
@@ -233,6 +244,10 @@ class Op(Operation):
         recorded = (recording.get() or base._node is None) and (before is None or before.recorded)
         step = Step(before and before.last_step, self, options)
         result._view, result._storage = View(base, step, base._node, recorded), source._storage
+        node, array = result._node, result._data
+        if node and array.size >= 1024 and self.pattern == "moves" and base._data.flags.c_contiguous:
+            writable = array.flags.writeable if type(array) is np.ndarray else 0 not in array.strides
+            node.step = step if writable else None
 
 
 def op(*, amp: AmpClass, **traits: Any) -> Callable[[Callable[..., Any]], Op]:

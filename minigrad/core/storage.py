@@ -9,9 +9,8 @@ from weakref import WeakValueDictionary
 import numpy as np
 
 from minigrad.core.dtypes import Array
-from minigrad.core.stamps import Stamps
 
-# One clock stamps both nodes and writes: a saved value is stale if it was written after its node's time.
+# One clock orders nodes, writes and conversions.
 tick = itertools.count(1).__next__
 
 
@@ -29,15 +28,12 @@ class Storage:
     aliases: WeakValueDictionary[int, Any] | None = None
     # Holds a result that NumPy would give as a scalar, so `+=` must make a new tensor.
     scalar = False
-    stamps: Stamps | None = None
     # Copies that must behave like views of the buffer: see `mirrors`.
     mirrors: tuple[Any, ...] = ()
-    # Nodes that want a copy before the buffer is written to: see `loans`.
-    borrowers: dict[int, Any] | None = None
-
-    def spoils(self, array: Array, saved_at: int) -> bool:
-        """Whether a write since `saved_at` has reached `array`."""
-        return self.written_at > saved_at and not (self.stamps and self.stamps.untouched(array, saved_at))
+    # Who has saved some of the buffer, and which parts: see `copy_on_write`.
+    readers: list[Any] | None = None
+    prune_at = 16
+    footprint: Any = None
 
     def add_aliases(self, *tensors: object) -> None:
         if self.aliases is None:
@@ -53,7 +49,7 @@ def exposed_storage() -> Storage:
 
 
 def keep(array: Array, storage: Storage) -> tuple[Array, Storage]:
-    """What a node should hold so that a later change to `array` is either harmless or noticed."""
+    """What a node should hold so that no write that we cannot see changes it."""
     if storage.exposed:
         return array.copy(order="K"), Storage()
     storage.guarded = True
@@ -65,6 +61,13 @@ def owner(array: Array) -> object:
     while (base := getattr(array, "base", None)) is not None:
         array = base
     return array
+
+
+def extent(array: Array) -> tuple[int, int, int]:
+    """The addresses of the lowest element, the first and the highest."""
+    first = array.__array_interface__["data"][0] if isinstance(array, np.ndarray) else array.data.ptr
+    reaches = [(n - 1) * stride for n, stride in zip(array.shape, array.strides, strict=True)]
+    return first + sum(min(r, 0) for r in reaches), first, first + sum(max(r, 0) for r in reaches)
 
 
 def read_only(array: Array) -> Array:

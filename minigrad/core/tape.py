@@ -12,6 +12,7 @@ from collections.abc import Callable, Iterable
 from contextvars import ContextVar
 from typing import Any, Literal, NamedTuple, NoReturn, TypeAlias
 
+from minigrad.core.copy_on_write import protect
 from minigrad.core.dtypes import Array, DType, Shape
 from minigrad.core.storage import Storage, tick
 
@@ -44,12 +45,18 @@ class Operation:
     samples = False
     # Whether it stands for several ops, and has `send_back` in place of rules on its edges.
     composite = False
+    # Whether it has `split_in_place`. A chain of these passes one buffer along, in float32 for 16-bit nodes.
+    splits = False
 
     def __init__(self, name: str) -> None:
         self.name = name
 
     def gradients(self, g: Any, saved: Saved) -> Any:
         raise NotImplementedError
+
+    def takes_constants(self, node: Node) -> bool:
+        """Whether a float that is not on the tape may have gone into `node`."""
+        return not self.view and self is not _OUTPUT
 
     def send_back(
         self, walk: Any, node: Node, edges: tuple[Edge, ...], saved: Any, g: Any, mask: Any
@@ -75,8 +82,12 @@ class Deferred(NamedTuple):
 class Node:
     """One recorded op. `saved` becomes None once a backward pass has freed it."""
 
-    __slots__ = ("call", "dtype", "edges", "hooks", "line", "op", "saved", "shape", "storages", "time")
+    __slots__ = (
+        "call", "cuts", "dtype", "edges", "finished", "hooks", "line", "op", "saved", "shape", "step",
+        "storages", "time",
+    )  # fmt: skip
     line: Any  # where the user made it, set only under `detect_anomaly`
+    step: Any  # how to take this view of its base, set only for large views of row-major memory
 
     def __init__(
         self,
@@ -89,13 +100,15 @@ class Node:
     ) -> None:
         self.op = op
         self.edges = edges
-        self.saved: Saved | Deferred | None = saved
+        self.saved: Saved | Deferred | None = protect(saved, storages) if storages else saved
         self.storages = storages
         self.shape = shape
         self.dtype = dtype
         self.time = tick()
         self.call = _current_call()
         self.hooks: dict[int, Callable[[Any], Any]] | None = None
+        self.cuts: tuple[Any, ...] = ()  # conversions of this result, or of one computed from it
+        self.finished = False  # a backward pass is done with it
 
 
 _LEAF = Operation("leaf")
@@ -136,13 +149,18 @@ def maker(node: Node) -> Node:
     return node.edges[0][0] if node.op is _OUTPUT else node
 
 
-def dead_end(message: str, parents: Iterable[Node], array: Array) -> Node:
-    """A node for a value that depends on `parents` in a way the tape did not see. Reaching it raises."""
+def refusal(message: str) -> Rule:
+    """The rule for a dependence that the tape did not see."""
 
     def refuse(g: Array, saved: Saved) -> NoReturn:
         raise RuntimeError(message)
 
-    edges = tuple((parent, refuse, None) for parent in parents)
+    return refuse
+
+
+def dead_end(message: str, parents: Iterable[Node], array: Array) -> Node:
+    """A node for a value that depends on `parents` in a way the tape did not see. Reaching it raises."""
+    edges = tuple((parent, refusal(message), None) for parent in parents)
     return Node(Operation("unknown"), edges, {}, {}, array.shape, array.dtype)
 
 

@@ -2,22 +2,23 @@
 
 from __future__ import annotations
 
+import math
 import sys
-import warnings
 from collections.abc import Callable
 from typing import Any, NamedTuple, Self, TypeAlias
 
 import numpy as np
 
 from minigrad.core import methods
-from minigrad.core.callers import scipy_entry, wants_plain_arrays
+from minigrad.core.callers import is_formatting, is_matplotlib_type_check, scipy_entry, wants_plain_arrays
+from minigrad.core.cuts import note_read
 from minigrad.core.devices import CPU, Device, DeviceLike, activate, device_of, move, to_host
 from minigrad.core.dtypes import DIFFERENTIABLE, Array, DType, DTypeLike, Shape, is_bfloat16
 from minigrad.core.hooks import Handle, Retainer
 from minigrad.core.journal import replaying
-from minigrad.core.modes import GradMode, cuts_made, recording
+from minigrad.core.modes import GradMode, recording
 from minigrad.core.printing import is_abridged, plain, values_text
-from minigrad.core.storage import Storage, read_only
+from minigrad.core.storage import Storage, read_only, tick
 from minigrad.core.tape import Leaf, Node, dead_end, maker
 from minigrad.core.watching import announce, whole
 
@@ -271,6 +272,7 @@ class Tensor(methods.ArrayMethods):
                 self._leaf.hooks = hooks
         elif hasattr(self, "_leaf"):
             self._leaf.storage = self._storage  # those graphs still deliver their gradients here
+            self._storage.written_at = tick()
         self.requires_grad = node is not None
 
     # Ways out
@@ -279,23 +281,20 @@ class Tensor(methods.ArrayMethods):
         """Whether a write that we cannot see could corrupt a gradient, or be lost."""
         return self._storage.guarded or bool(self._storage.locked) or self._root()._node is not None
 
-    def _note_cut(self, implicitly_to: str | None = None) -> None:
-        """Inside a transform, remember that values left the tape, and warn if the user may not know."""
-        if (cuts := cuts_made.get()) is not None and recording.get() and self.requires_grad:
-            cuts.append(describe(self))
-            if implicitly_to:
-                warnings.warn(
-                    f"converting a tensor to {implicitly_to} cuts it from the gradient being taken. Keep "
-                    "it a tensor, with np.stack, np.zeros(n, like=x) or np.* for math.*; or use x.detach().",
-                    stacklevel=3,
-                )
+    def _note_read(self, converted_to: str | None = None) -> None:
+        """The values leave the tape: on request, or implicitly, as they are `converted_to` a type."""
+        if recording.get() and (node := self._current_node()) is not None:
+            note_read(node, converted_to)
 
     def numpy(self) -> np.ndarray[Any, Any]:
         """The values as a NumPy array: a copy from a GPU or a sparse tensor, shared memory on the CPU.
 
         Shared memory is read-only once a gradient depends on it. `.copy()` it to write.
         """
-        self._note_cut()
+        self._note_read()
+        return self._on_host()
+
+    def _on_host(self) -> np.ndarray[Any, Any]:
         if type(self._data) is not np.ndarray:
             array = to_host(self._data)
         elif self._is_guarded():
@@ -306,37 +305,44 @@ class Tensor(methods.ArrayMethods):
         return array  # type: ignore[no-any-return]
 
     def to_numpy(self) -> np.ndarray[Any, Any]:
-        """`numpy()`, with bfloat16 as float32. It has pandas' name, which matplotlib looks for."""
-        return plain(self.numpy())  # type: ignore[no-any-return]
+        """`np.asarray(x)`, with bfloat16 as float32. It has pandas' name, which matplotlib looks for."""
+        return plain(np.asarray(self))  # type: ignore[no-any-return]
 
     def __array__(self, dtype: DTypeLike = None, copy: bool | None = None) -> np.ndarray[Any, Any]:
         if scipy_entry(sys._getframe(1), "sparse") in ("__matmul__", "__mul__", "dot"):
             return np.array(None)  # the one answer that makes SciPy hand the operator back to us
-        self._note_cut("a NumPy array")
+        if dtype is None or np.dtype(dtype).kind not in "biuSU":  # rounding has no gradient to lose
+            self._note_read("a NumPy array")
         if copy is False and type(self._data) is not np.ndarray:
             raise ValueError(
                 f"a {self.stype} tensor on {self.device} cannot become a NumPy array without a copy"
             )
         if dtype is None and is_bfloat16(self.dtype) and wants_plain_arrays(sys._getframe(1)):
-            return self.to_numpy()
+            return plain(self._on_host())  # type: ignore[no-any-return]
         if copy or (dtype is not None and dtype != self.dtype):
             return np.array(to_host(self._data), dtype, copy=copy)
-        return self.numpy()
+        return self._on_host()
 
     def item(self, *index: Any) -> Any:
         """One element as a Python number."""
-        self._note_cut()
+        self._note_read()
         return to_host(self._data).item(*index)
 
     def tolist(self) -> Any:
-        self._note_cut()
+        self._note_read()
         return to_host(self._data).tolist()
 
     def tobytes(self, order: str = "C") -> bytes:
         return bytes(to_host(self._data).tobytes(order))
 
     def __round__(self, ndigits: int | None = None) -> Any:
-        return round(self.item()) if ndigits is None else methods.ops.round(self, ndigits)
+        return round(to_host(self._data).item()) if ndigits is None else methods.ops.round(self, ndigits)
+
+    def __floor__(self) -> int:
+        return math.floor(to_host(self._data).item())  # type: ignore[no-any-return]
+
+    def __ceil__(self) -> int:
+        return math.ceil(to_host(self._data).item())  # type: ignore[no-any-return]
 
     def __bool__(self) -> bool:
         return bool(to_host(self._data))
@@ -345,11 +351,12 @@ class Tensor(methods.ArrayMethods):
         return int(to_host(self._data))
 
     def __float__(self) -> float:
-        self._note_cut("a float")
+        if not is_formatting(sys._getframe(1)):
+            self._note_read("a float")
         return float(to_host(self._data))
 
     def __complex__(self) -> complex:
-        self._note_cut("a complex")
+        self._note_read("a complex")
         return complex(to_host(self._data))
 
     def __index__(self) -> int:
@@ -360,7 +367,7 @@ class Tensor(methods.ArrayMethods):
     def __format__(self, spec: str) -> str:
         """A 0-d tensor formats as its number. In any other, `spec` applies to each element."""
         if self.ndim == 0:
-            return format(self.item(), spec) if spec else str(to_host(self._data)[()])
+            return format(to_host(self._data).item(), spec) if spec else str(to_host(self._data)[()])
         if not spec:
             return str(self)
         return values_text(self._data if self.stype == "dense" else to_host(self._data), spec=spec)
@@ -388,8 +395,29 @@ class Tensor(methods.ArrayMethods):
             facts.append("requires grad" if self.is_leaf else f"made by {maker(node).op.name}")
         return preview.as_html(type(self).__name__, self._data, facts)
 
+    def __copy__(self) -> Tensor:
+        """`copy.copy` of an array copies its values, so for a tracked tensor it stays on the tape."""
+        if self.requires_grad and recording.get():
+            return self.copy("K")
+        restore, fields, attributes = self.__reduce__()
+        twin: Tensor = restore(*fields)
+        getattr(twin, "__dict__", {}).update(attributes or {})
+        return twin
+
+    @property
+    def __pandas_priority__(self) -> int:
+        """Above a DataFrame's while a gradient is at stake, so that `series - x` is left to us."""
+        return 5000 if self.requires_grad and recording.get() else 0
+
+    @property  # type: ignore[misc]
+    def __class__(self) -> type:  # type: ignore[override]
+        """matplotlib wants a `numbers.Real` for such options as `alpha`. To it, a 0-d tensor is one."""
+        if self._data.shape or not is_matplotlib_type_check(sys._getframe(1)):
+            return type(self)
+        return type(to_host(self._data).item())
+
     def __reduce__(self) -> tuple[Any, ...]:
-        """Pickling and `copy` keep the values, device and gradient, but not a result's history."""
+        """Pickling and `deepcopy` keep the values, device and gradient, but not a result's history."""
         grad = None if self._grad is None else self._grad.detach()
         fields = (type(self), move(self._data, CPU), str(self.device), self.requires_grad, grad)
         history = () if self.is_leaf else (_LostHistory(self._node),)
@@ -403,7 +431,7 @@ class _LostHistory:
     """The node of a result that was copied. It stays behind when pickled, and is never copied itself."""
 
     message = (
-        "backward: this result was pickled or passed to the copy module, which keeps its values but not its "
+        "backward: this result was pickled or deep-copied, which keeps its values but not its "
         "history. Use x.copy() to keep the graph, or detach() the copy to treat it as a constant."
     )
 

@@ -22,7 +22,7 @@ from minigrad.onnx._rules.indexing import select
 from minigrad.onnx._rules.pointwise import apply_ufunc
 
 # Steps that check their arguments or look after the tape, and compute nothing.
-_CHECKS = {"begin_write", "spare_saved", "warn_if_any", "check_labels", "check_values"}
+_CHECKS = {"begin_write", "warn_if_any", "check_labels", "check_values"}
 
 
 def needed_steps(recording: Recording) -> list[Step]:

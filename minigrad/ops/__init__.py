@@ -6,6 +6,7 @@ from minigrad.ops import _conversion as _conversion
 from minigrad.ops import _indexing as _indexing
 from minigrad.ops import _interchange as _interchange
 from minigrad.ops import _protocols as _protocols
+from minigrad.ops import _shuffling as _shuffling
 from minigrad.ops import _stypes as _stypes
 from minigrad.ops._applying import *
 from minigrad.ops._arithmetic import *

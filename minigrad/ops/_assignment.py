@@ -6,19 +6,21 @@ contents and the new. Its views catch up when they are next used.
 
 from __future__ import annotations
 
+import functools
 import math
 from typing import Any
 
 import numpy as np
 
 from minigrad.core.accumulate import Key, Selected, select
+from minigrad.core.copy_on_write import protect, same_values
 from minigrad.core.devices import activate, is_array, is_gpu_array, namespace
 from minigrad.core.dtypes import Array, Shape
-from minigrad.core.mutation import begin_write, end_write, spare_saved
+from minigrad.core.mutation import begin_write, check_write, end_write, spare_saved
 from minigrad.core.op import explain
 from minigrad.core.operands import SCALARS, as_tensor, common_device, is_tracked, tensors_in
 from minigrad.core.storage import owner
-from minigrad.core.tape import Edge, Node, Operation, Saved
+from minigrad.core.tape import Deferred, Edge, Node, Operation, Saved
 from minigrad.core.tensor import ArrayLike, Step, Tensor, describe, raw, replay
 from minigrad.core.watching import whole
 from minigrad.ops._conversion import asarray, check_cast
@@ -29,6 +31,7 @@ class _Write(Operation):
     """`view[key] = value`, seen from the view's base."""
 
     pattern = "moves"
+    splits = True
 
     def __init__(self, shape: Shape, last_step: Step | None, key: Key, survivors: Array) -> None:
         super().__init__("assignment")
@@ -53,9 +56,11 @@ class _Write(Operation):
         """Clearing just the written part keeps backward through n writes linear in n."""
         mask = namespace(g).ones(self.shape, bool) if mask is None else mask
         regions = [replay(self.last_step, whole) for whole in (g, mask)]
-        if self.key.repeats or any(owner(a) is not owner(b) for a, b in zip(regions, (g, mask), strict=True)):
+        if any(owner(a) is not owner(b) for a, b in zip(regions, (g, mask), strict=True)):
             return None
         written, selected = (region[self.key.items].copy() for region in regions)
+        if self.survivors is not None:
+            written, selected = select(selected & self.survivors, written)
         for region in regions:
             region[self.key.items] = 0
         return {"value": (written, selected), "old": (g, mask)}
@@ -90,7 +95,7 @@ def assign(target: Tensor, index: Any, value: ArrayLike) -> None:
     """`target[index] = value`. Where an index repeats, the last value wins and gets the gradient."""
     target = as_tensor(target, "assignment")
     value = _as_value(target, value)
-    recorded = begin_write("assignment", target, value)
+    recorded = check_write("assignment", target, value)
     key = make_key(target, index, private=recorded, wait=True)
     array, values, survivors = target._data, raw(value), None
     tracked = recorded and isinstance(value, Tensor) and value.requires_grad
@@ -103,12 +108,11 @@ def assign(target: Tensor, index: Any, value: ArrayLike) -> None:
                     values, survivors = _last_writes(array, key, values)
                 elif is_gpu_array(values) and owner(values) is owner(array):
                     values = values.copy()
+            spare_saved(target, key.items)
             array[key.items] = values
         except (ValueError, TypeError, IndexError) as error:
             raise explain(error, "assignment", (target, value)) from None
-    end_write(
-        target, _record(target, key, value if tracked else None, survivors) if recorded else None, key.items
-    )
+    end_write(target, _record(target, key, value if tracked else None, survivors) if recorded else None)
 
 
 def _fit(value: Tensor, array: Array, key: Key) -> Tensor:
@@ -130,7 +134,23 @@ def _record(target: Tensor, key: Key, value: Tensor | None, survivors: Array) ->
     whole = last_step is None and len(key.items) == 1 and key.items[0] is Ellipsis
     if root._node is not None and not (whole and edges):
         edges.append((root._node, write.to_old, "old"))
-    return Node(write, tuple(edges), {}, {}, root.shape, root.dtype)
+    node = Node(write, tuple(edges), {}, {}, root.shape, root.dtype)
+    if root._storage.exposed:
+        written = target._data if any(map(is_array, key.items)) else target._data[(*key.items, None)]
+        watched = protect({"written": written}, {"written": root._storage})
+        node.saved = Deferred(functools.partial(_require_unchanged, watched, written.copy()))
+    return node
+
+
+def _require_unchanged(watched: Saved, values: Array) -> Saved:
+    """Our own later writes copy what is watched first, so only one through NumPy can have changed it."""
+    if not same_values(watched["written"], values):
+        raise RuntimeError(
+            "backward: tracked values were assigned into memory that is shared with a NumPy array, and then "
+            "changed through that array. Make the change through the tensor, or make the tensor with "
+            "mg.tensor, which copies."
+        )
+    return {}
 
 
 def as_destination(caller: str, out: Any, *sources: Any) -> Tensor:
@@ -162,6 +182,5 @@ def deliver(caller: str, result: Tensor, out: Any, casting: str = "same_kind") -
     if result.shape != target.shape:
         raise ValueError(f"{caller}: the result has shape {result.shape}, but the output has {target.shape}")
     begin_write(caller, target, result)
-    spare_saved(result, target)
     assign(target, ..., result)
     return out  # type: ignore[no-any-return]

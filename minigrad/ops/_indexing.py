@@ -63,7 +63,7 @@ def make_key(x: Tensor, index: Any, *, private: bool, wait: bool = False) -> Key
     """`index`, checked and in raw form. With `private` its arrays are copies, safe to keep on the tape."""
     items = tuple([_item(item, x, private) for item in (index if type(index) is tuple else (index,))])
     arrays = [item for item in items if hasattr(item, "dtype")]
-    repeats = any(array.dtype.kind != "b" for array in arrays)
+    repeats = any(array.dtype.kind != "b" and array.size > 1 for array in arrays)
     if arrays and is_gpu_array(x._data):
         with activate(x.device):
             _check_bounds(x, items, wait)

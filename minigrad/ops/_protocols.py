@@ -43,8 +43,15 @@ def _is_foreign(cls: type) -> bool:
     return not issubclass(cls, Tensor | np.ndarray) and not issubclass(cls, gpu)
 
 
+def _defers_to(x: Any, inputs: tuple[Any, ...]) -> bool:
+    """Whether the operand `x` should run a ufunc. pandas does, unless that would cut the graph."""
+    if not hasattr(x, "__array_ufunc__") or not _is_foreign(type(x)):
+        return False
+    return not (hasattr(x, "__pandas_priority__") and is_tracked(inputs))
+
+
 def call_ufunc(ufunc: np.ufunc, method: str, inputs: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-    if any(hasattr(x, "__array_ufunc__") and _is_foreign(type(x)) for x in inputs):
+    if any(_defers_to(x, inputs) for x in inputs):
         return NotImplemented
     if type(first := inputs[0]) is np.ndarray and first.ndim == 0 and method == "__call__":
         # The scalar of `np.float32(1) < x` arrives as an array, which no GPU tensor would take.

@@ -14,7 +14,7 @@ from minigrad.core.dtypes import DIFFERENTIABLE, FLOAT32, FLOAT64, Array, DTypeL
 from minigrad.core.fallback import is_sparse, try_kernel
 from minigrad.core.large import LARGE, call_large
 from minigrad.core.modes import recording
-from minigrad.core.mutation import begin_write, end_write, spare_saved
+from minigrad.core.mutation import begin_write, end_write
 from minigrad.core.op import AmpClass, Op, explain
 from minigrad.core.operands import as_operands, as_tensor, common_device
 from minigrad.core.tape import Node
@@ -39,6 +39,7 @@ class Ufunc(UfuncMethods):
         inputs = ("x",) if self.nin == 1 else ("x1", "x2")
         amp = amp or ("unchanged" if self.nin == 1 else "widest")
         super().__init__(ufunc, amp=amp, inputs=inputs, pattern="elementwise")
+        self.float_options = False
         self.__name__, self.__doc__, self.__module__ = self.name, doc, "minigrad.ops"
         self._large = partial(call_large, ufunc) if ufunc in _SHARED else ufunc
 
@@ -172,7 +173,6 @@ class Ufunc(UfuncMethods):
             operands = [choose(mask, x, x.dtype.type(1)) if isinstance(x, Tensor) else x for x in operands]
         result = self.apply(*operands, **options)
         if target is not None:
-            spare_saved(result, target)
             check_cast(self.name, result.dtype, target.dtype, casting)
         if where is not True and target is None:
             result = choose(mask, result, result.dtype.type(0))

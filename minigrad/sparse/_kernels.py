@@ -46,9 +46,10 @@ def _execute(
 
 
 def _densified(caller: str, saved: Saved) -> Saved:
-    dense = {k: dense_array(caller, v) if isinstance(v, SparseArray) else v for k, v in saved.items()}
+    dense = {k: dense_array(caller, v) for k, v in saved.items() if isinstance(v, SparseArray)}
     report(caller, list(saved.values()))
-    return dense
+    saved.update(dense)  # in place, so that it stays protected from writes
+    return saved
 
 
 def _keeps_zero(function: Callable[..., Array], operands: tuple[Any, ...]) -> bool:

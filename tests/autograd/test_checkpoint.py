@@ -124,3 +124,22 @@ def test_a_hook_set_inside_fires_once():
     w = leaf([3.0])
     mg.checkpoint(segment, w * 1).backward()
     assert w.grad.item() == 12
+
+
+def test_arguments_and_results_may_be_changed_before_backward():
+    def block(h):
+        y = np.exp(h)
+        y /= y.sum()
+        return np.tanh(y)
+
+    def residual(run, x):
+        h = x * 2
+        for _ in range(2):
+            y = run(h)
+            y *= 3
+            h += y
+        return (h * h).sum()
+
+    x = np.array([0.1, 0.5])
+    expected = mg.grad(residual, 1)(block, x)
+    np.testing.assert_allclose(mg.grad(residual, 1)(mg.checkpoint(block), x), expected)

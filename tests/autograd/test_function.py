@@ -59,12 +59,13 @@ def test_complex_rules_follow_the_conjugate_convention():
     assert gradcheck(times.apply, leaf([1 + 1j], dtype=complex))
 
 
-def test_a_saved_input_is_checked_and_a_raw_one_is_copied():
-    x = leaf([2.0]) * 1
+def test_a_saved_input_may_be_changed_before_backward():
+    w = leaf([2.0])
+    x = w * 1
     y = Cube.apply(x)
     x += 1
-    with pytest.raises(RuntimeError, match="Cube saved its input"):
-        y.backward()
+    y.backward()
+    assert w.grad.item() == 12
     x, w = leaf([0.0]), np.array([2.0])
     z = ExpAndScaled.apply(x, 1, w)[1]
     w[0] = 9
@@ -153,7 +154,7 @@ def test_arrays_hidden_in_a_closure_give_no_wrong_gradient():
     hidden = x * [1]
     y = square(hidden)
     hidden += 10
-    with pytest.raises(RuntimeError, match="Custom saved its input"):
+    with pytest.raises(RuntimeError, match="argument 0 of Custom was changed in place"):
         y.backward()
 
 
@@ -168,3 +169,28 @@ def test_a_float_computed_from_the_input_has_no_silent_second_derivative():
     assert times(None).item() == 2
     with pytest.raises(RuntimeError, match="saved a float"):
         times(float)
+
+
+@pytest.mark.parametrize(
+    "scale", [lambda x, a: x * a, lambda x, a: x * np.asarray(a), lambda x, a: x * float(a)]
+)
+def test_a_tracked_tensor_that_forward_closes_over_raises_when_its_gradient_is_asked_for(scale):
+    a, x = leaf(2.0), leaf(3.0)
+    scaled = function(
+        lambda ctx, x, *_: scale(x, a), lambda ctx, g, *_: (2 * g, 3 * g)[: len(ctx.needs_input_grad)]
+    )
+    assert mg.autograd.grad(scaled.apply(x), x)[0] == 2
+    for argument in (x, x.detach()):
+        with pytest.raises(RuntimeError, match="forward used a tracked tensor"):
+            scaled.apply(argument).backward()
+    scaled.apply(x, a).backward()
+    assert (x.grad, a.grad) == (2, 3)
+
+
+def test_a_conversion_in_backward_has_no_silent_second_derivative():
+    square = function(
+        lambda ctx, x: ctx.save_for_backward(x) or x * x, lambda ctx, g: 2 * g * float(*ctx.saved_tensors)
+    )
+    assert mg.grad(square.apply)(3.0) == 6
+    with pytest.raises(RuntimeError, match="no second derivative"):
+        mg.grad(mg.grad(square.apply))(3.0)

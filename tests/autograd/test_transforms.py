@@ -1,5 +1,3 @@
-import math
-
 import numpy as np
 import pytest
 
@@ -137,14 +135,12 @@ class Opaque(mg.Function):
 
 def test_a_rule_that_leaves_the_tape_has_a_jacobian_but_no_silent_jvp():
     assert mg.jacobian(Opaque.apply)(np.ones(1)).tolist() == [[1]] * 4
-    with pytest.warns(UserWarning, match="cuts it"), pytest.raises(RuntimeError, match="Opaque"):
+    with pytest.raises(RuntimeError, match="Opaque"):
         mg.jvp(Opaque.apply, X, X)
 
 
-@pytest.mark.parametrize("cut", [np.asarray, lambda x: np.array([x[0], x[1]]), lambda x: math.exp(x[0])])
-def test_converting_inside_a_transform_warns(cut):
-    with pytest.warns(UserWarning, match="cuts it from the gradient"):
-        mg.grad(lambda x: np.sum(cut(x)) + x[0])(X)
+def test_a_result_of_size_one_has_a_gradient():
+    assert mg.grad(lambda x: x[None] ** 2)(np.array([3.0])).tolist() == [6]
 
 
 @pytest.mark.parametrize(

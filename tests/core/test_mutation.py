@@ -1,10 +1,14 @@
 """Mutation is right, or it raises."""
 
+import random
+import tracemalloc
+import warnings
+
 import numpy as np
 import pytest
 
 import minigrad as mg
-from minigrad.core import dispatch
+from minigrad.core import copy_on_write, dispatch
 from minigrad.testing import gradcheck, gradgradcheck
 from tests.helpers import leaf
 
@@ -102,21 +106,32 @@ def unrecorded(write):
     ],
 )
 @pytest.mark.parametrize("tracked", [True, False])
-def test_changing_a_saved_tensor_raises_and_names_the_op(change, tracked, device):
-    w = leaf(np.ones((2, 2)), device)
-    x = w + 1 if tracked else mg.ones((2, 2), device=device)
+def test_changing_a_saved_tensor_leaves_the_gradient_right(change, tracked, device):
+    w = leaf(np.full((2, 2), 3.0), device)
+    x = w + 2 if tracked else mg.full((2, 2), 5.0, device=device)
     y = (w * x).sum()
     change(x)
-    with pytest.raises(RuntimeError, match=r"multiply saved its input float64\[2, 2\].*in place"):
-        y.backward()
-    assert w.grad is None
+    y.backward()
+    assert (w.grad == (8 if tracked else 5)).all()
 
 
-def test_changing_a_saved_result_raises():
-    y = mg.exp(leaf([1.0]))
-    y += 1
-    with pytest.raises(RuntimeError, match="exp saved its result"):
-        y.backward()
+def test_changing_a_saved_result_leaves_every_order_right():
+    def cubed(x):
+        y = mg.exp(x)
+        y *= y * y
+        return y
+
+    assert mg.grad(mg.grad(cubed))(1.0).item() == pytest.approx(9 * np.exp(3))
+
+
+def test_a_retained_graph_keeps_the_weights_that_it_was_computed_from():
+    w = leaf([2.0])
+    loss, optimizer = (w * w * w).sum(), mg.optim.SGD([w], 1.0)
+    for _ in range(2):
+        optimizer.zero_grad()
+        loss.backward(retain_graph=True)
+        assert w.grad.item() == 12
+        optimizer.step()
 
 
 def test_an_op_saves_only_what_its_rule_reads():
@@ -261,11 +276,122 @@ def test_0d_arrays_views_and_parameters_still_change_in_place(device):
         assert (alias is tensor, tensor.item()) == (True, 1)
 
 
-def test_a_write_that_overlaps_a_saved_part_raises(device):
-    y = leaf(np.ones((3, 2)), device).copy()
+@pytest.mark.parametrize("width", [2, 5000])
+@pytest.mark.parametrize("key", [(1, 1), (slice(None), 0), ([0, 1], 1), ...])
+def test_a_write_that_overlaps_a_saved_part_leaves_it_right(width, key, device):
+    x = leaf(np.ones((3, width)), device)
+    y = x.copy()
     loss = mg.sin(y[1]).sum()
     y[0] = y[2] = 5
-    loss.backward(retain_graph=True)
-    y.T[1, 1:] = 5
-    with pytest.raises(RuntimeError, match="sin saved"):
-        loss.backward()
+    y[key] = 7
+    loss.backward()
+    np.testing.assert_allclose(x.grad.numpy(), np.outer([0, np.cos(1), 0], np.ones(width)))
+
+
+def peak_bytes(work):
+    tracemalloc.start()
+    try:
+        work()
+        return tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()
+
+
+def test_growing_a_cache_does_not_copy_its_saved_prefixes():
+    w, cache = leaf(np.ones(5000)), mg.zeros((40, 5000))
+
+    def decode():
+        cache[0] = w
+        for t in range(1, 40):
+            cache[t] = np.tanh((cache[:t] @ w).sum()) * w
+
+    assert peak_bytes(decode) < cache.nbytes
+
+
+def test_a_training_step_copies_nothing_and_leaves_no_readers_behind(monkeypatch):
+    monkeypatch.setattr(copy_on_write, "extent", lambda array: pytest.fail("a saved value was copied"))
+    model = mg.nn.Sequential(mg.nn.Linear(3, 4), mg.nn.BatchNorm1d(4), mg.nn.ReLU(inplace=True))
+    optimizer, x = mg.optim.Adam(model.parameters()), mg.random.random((5, 3), mg.float32)
+    for _ in range(60):
+        optimizer.zero_grad()
+        (loss := (model(x) ** 2).sum()).backward()
+        optimizer.step()
+    assert loss.requires_grad and len(x._storage.readers) < 40
+
+
+FILLS = {
+    "rows": (lambda y: y, lambda i: i),
+    "columns of a transpose": (lambda y: y.T, lambda i: (slice(None), i)),
+    "a flat view": (lambda y: y.reshape(-1), lambda i: i),
+    "tensor indices": (lambda y: y, mg.tensor),
+    "index lists": (lambda y: y, lambda i: ([i, i], [0, 1])),
+}
+
+
+@pytest.mark.parametrize("dtype", [np.float64, np.float16])
+@pytest.mark.parametrize("name", FILLS)
+def test_the_backward_step_of_a_fill_does_not_grow_with_the_buffer(name, dtype):
+    view, key = FILLS[name]
+    rate, base = leaf(0.5, dtype=dtype), mg.ones((2000, 100), dtype)
+    y, peaks = view(base), []
+
+    def measure(_):
+        now, peak = tracemalloc.get_traced_memory()
+        peaks.append(peak - now)
+        tracemalloc.reset_peak()
+
+    for i in range(1, 9):
+        step = y[key(i - 1)] * rate
+        step.register_hook(measure)
+        y[key(i)] = step
+    width = step.size
+    peak_bytes(base.sum(dtype=float).backward)
+    assert np.median(peaks) < base.size / 10
+    assert rate.grad.item() == pytest.approx(width * sum(i * 0.5 ** (i - 1) for i in range(9)), rel=3e-3)
+
+
+def test_slices_of_a_large_view_reach_its_hooks_and_its_base(device):
+    x = leaf(np.ones((2, 2000)), device)
+    hooked, seen = x[0], []
+    hooked.register_hook(lambda g: seen.append(g.sum().item()))
+    asked = x.T
+    loss = hooked[3] + 2 * x[1][::-1][0] + 4 * x.reshape(-1)[[5, 5]].sum() + 16 * asked[7, 1]
+    assert mg.autograd.grad(loss, asked, retain_graph=True)[0][7, 1] == 16
+    loss.backward()
+    expected = np.zeros((2, 2000))
+    expected[0, 3], expected[1, -1], expected[0, 5], expected[1, 7] = 1, 2, 8, 16
+    assert seen == [1] and np.array_equal(x.grad.numpy(), expected)
+
+
+def test_tracked_values_that_numpy_overwrites_give_no_wrong_gradient():
+    x, buffer = leaf([1.0, 2.0]), np.zeros(2)
+    y = mg.asarray(buffer)
+    y[0] = x[0] * 2
+    y[:] = y + x
+    y.sum().backward(retain_graph=True)
+    assert x.grad.tolist() == [3, 1]
+    y[1] = x[1]
+    buffer[1] = 9
+    with pytest.raises(RuntimeError, match="changed through that array"):
+        y.sum().backward()
+
+
+@pytest.mark.parametrize("shape", [(9,), (9, 2), (9, 2, 2)])
+@pytest.mark.parametrize("generator", [random.Random, np.random.default_rng, np.random.RandomState])
+def test_foreign_shuffles_keep_every_row(generator, shape, device):
+    values = np.arange(np.prod(shape), dtype=float).reshape(shape)
+    x, order = leaf(values, device), list(range(9))
+    y = x.copy()
+    generator(0).shuffle(order)
+    with warnings.catch_warnings(action="ignore"):  # NumPy's, for any type that is not a Sequence
+        generator(0).shuffle(y)
+    assert y.tolist() == values[order].tolist()
+    y[0].sum().backward()
+    assert x.grad.reshape(9, -1)[:, 0].tolist() == np.eye(9)[order[0]].tolist()
+
+
+def test_a_swap_written_by_hand_means_what_it_does_in_numpy():
+    x, values = mg.arange(4).reshape(2, 2), np.arange(4).reshape(2, 2)
+    for rows in (x, values):
+        rows[0], rows[1] = rows[1], rows[0]
+    assert x.tolist() == values.tolist()

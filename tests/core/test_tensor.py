@@ -132,7 +132,7 @@ def test_repr():
     assert repr(x.astype(float) * 2) == "tensor([2., 4.], op=multiply)"
 
 
-@pytest.mark.parametrize("clone", [copy.copy, copy.deepcopy, lambda x: pickle.loads(pickle.dumps(x))])
+@pytest.mark.parametrize("clone", [copy.deepcopy, lambda x: pickle.loads(pickle.dumps(x))])
 def test_copies_are_independent_leaves(clone, device):
     x = mg.nn.Parameter(mg.tensor([1.0, 2.0], device=device))
     x.sum().backward()
@@ -141,6 +141,16 @@ def test_copies_are_independent_leaves(clone, device):
     assert (type(y), y.device, y.grad.tolist(), x.grad.tolist()) == (type(x), device, [2, 2], [1, 1])
     with pytest.raises(RuntimeError, match="detach"):
         clone(x * 2).sum().backward()
+
+
+def test_copy_copy_stays_on_the_tape_only_while_recording(device):
+    x = mg.nn.Parameter(mg.tensor([1.0, 2.0], device=device))
+    (copy.copy(x) * 2 + copy.copy(x * 3)).sum().backward()
+    with mg.no_grad():
+        twin = copy.copy(x)
+        twin += 1
+    assert (x.tolist(), x.grad.tolist()) == ([1, 2], [5, 5])
+    assert (type(twin), twin.is_leaf, twin.requires_grad, twin.tolist()) == (type(x), True, True, [2, 3])
 
 
 def test_grad_must_match_its_tensor():

@@ -38,11 +38,12 @@ def test_writes_follow_the_mutation_rules(write, device):
         write(leaf, values)
     with pytest.raises(ValueError, match="read-only"):
         write(mg.broadcast_to(values, (2, 2)), values)
-    total = mg.sin(leaf).sum()
+    total, before = mg.sin(leaf).sum(), leaf.tolist()
     with mg.no_grad():
         write(leaf, values)
-    with pytest.raises(RuntimeError, match="sin saved its input"):
-        total.backward()
+    total.backward()
+    assert leaf.tolist() != before
+    np.testing.assert_allclose(leaf.grad.numpy(), np.cos(before))
 
 
 @pytest.mark.parametrize("name", ["put", "putmask", "place", "copyto"])
