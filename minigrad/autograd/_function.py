@@ -15,7 +15,7 @@ from minigrad.core.cuts import collecting_reads
 from minigrad.core.devices import Device, activate, device_of, is_array, namespace
 from minigrad.core.dtypes import DIFFERENTIABLE, Array, DType, Shape, require_numeric
 from minigrad.core.modes import recording
-from minigrad.core.operands import SCALARS, as_tensor, common_device, is_tracked
+from minigrad.core.operands import SCALARS, as_tensor, common_device, is_tracked, tensors_in
 from minigrad.core.storage import Storage, keep, owner, read_only, tick
 from minigrad.core.tape import Edge, Node, Operation, Saved, dead_end, history, output_node, pick, refusal
 from minigrad.core.tensor import Tensor, describe, raw, wrap
@@ -82,7 +82,7 @@ class Function:
                 returned = cls.forward(ctx, *given, **options)
             arrays = list(returned) if isinstance(returned, tuple) else [returned]
             used = [read.node for read in reads if read.implicit]
-            used += [y._current_node() for y in arrays if isinstance(y, Tensor) and is_tracked(y)]
+            used += filter(None, (y._current_node() for y in tensors_in(arrays) if recording.get()))
             captured = _captured(name, used, parents, start) if used else ()
             # Copies, since `forward` may return its input, or a workspace that it will use again.
             what = f"the result of {name}.forward"
@@ -93,7 +93,7 @@ class Function:
         return tuple(results) if isinstance(returned, tuple) else results[0]
 
 
-def _captured(name: str, used: list[Any], parents: list[Node | None], start: int) -> tuple[Edge, ...]:
+def _captured(name: str, used: list[Node], parents: list[Node | None], start: int) -> tuple[Edge, ...]:
     """Edges that raise, to the tracked tensors that `forward` used without getting them as arguments."""
     nodes = history(used, start)
     nodes += [parent for node in nodes if node.time > start for parent, _, _ in node.edges]

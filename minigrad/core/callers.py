@@ -61,7 +61,7 @@ def _instruction(frame: FrameType) -> bytes:
 
 _PERCENT = {
     bytes([step.opcode, step.arg or 0])
-    for step in dis.get_instructions("a % b; a %= b")
+    for step in dis.get_instructions(compile("a % b; a %= b", "", "exec"))
     if step.opname == "BINARY_OP"
 }
 

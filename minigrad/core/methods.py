@@ -151,7 +151,7 @@ class ArrayMethods:
         return ops._indexing.getitem(self, key)
 
     def __setitem__(self: Any, key: Any, value: Any) -> None:
-        if type(key) is int and isinstance(value, ArrayMethods):
+        if type(key) is int:
             value = ops._shuffling.row_to_assign(self, key, value, sys._getframe(1))
         ops._assignment.assign(self, key, value)
 

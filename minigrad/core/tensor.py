@@ -410,7 +410,7 @@ class Tensor(methods.ArrayMethods):
         return 5000 if self.requires_grad and recording.get() else 0
 
     @property  # type: ignore[misc]
-    def __class__(self) -> type:  # type: ignore[override]
+    def __class__(self) -> type:
         """matplotlib wants a `numbers.Real` for such options as `alpha`. To it, a 0-d tensor is one."""
         if self._data.shape or not is_matplotlib_type_check(sys._getframe(1)):
             return type(self)

@@ -18,9 +18,10 @@ from minigrad.core.tensor import Tensor
 _displaced: ContextVar[tuple[Any, Tensor] | None] = ContextVar("minigrad.displaced", default=None)
 
 
-def row_to_assign(x: Tensor, index: int, value: Tensor, caller: FrameType) -> Tensor:
+def row_to_assign(x: Tensor, index: int, value: Any, caller: FrameType) -> Any:
     """What `x[index] = value` should write: `value`, unless it is a row that a swap has just overwritten."""
-    if value._storage is not x._storage or value.shape != x.shape[1:] or not may_be_shuffling(caller):
+    is_row = isinstance(value, Tensor) and value._storage is x._storage and value.shape == x.shape[1:]
+    if not is_row or not may_be_shuffling(caller):
         return value
     row, first_half = x[index], _displaced.get()
     call = id(caller), caller.f_lineno, id(x)
