@@ -1,5 +1,6 @@
 """What needs a fresh process: other CPUs, the disk cache and lazy imports."""
 
+import itertools
 import os
 import shutil
 import subprocess
@@ -9,6 +10,7 @@ from pathlib import Path
 import pytest
 
 import minigrad
+from minigrad.kernels.cpu.runtime import cache
 from minigrad.kernels.cpu.runtime.target import REGISTERS, Registers, detect
 
 ROOT = Path(__file__).parents[3]
@@ -84,6 +86,97 @@ def test_two_processes_compile_at_once_and_say_so(tmp_path):
     notices = [finish(process)[1].count("compiling") for process in both]
     assert max(notices) == 1
     assert finish(start(RELU, NUMBA_CACHE_DIR=str(tmp_path))) == ("cached", "")
+
+
+DAMAGE = {
+    "empty": lambda content: b"",
+    "truncated": lambda content: content[: len(content) // 2],
+    "zeroed": lambda content: bytes(len(content)),
+    "flipped": lambda content: content[:-200] + bytes([content[-200] ^ 1]) + content[-199:],
+}
+
+
+def test_only_a_whole_and_current_cache_file_loads(tmp_path):
+    files = cache._CheckedFiles(str(tmp_path), "relu", "stamp")
+    files.save("key", b"code")
+    (path,) = tmp_path.iterdir()
+    whole = path.read_bytes()
+    assert files.load("key") == b"code"
+    assert cache._CheckedFiles(str(tmp_path), "relu", "edited").load("key") is None
+    files._path("other").write_bytes(whole)
+    assert files.load("other") is None
+    for at, byte in enumerate(whole):
+        for damaged in whole[:at], whole[:at] + bytes([byte ^ 1 << at % 8]) + whole[at + 1 :]:
+            path.write_bytes(damaged)
+            assert files.load("key") is None
+
+
+@pytest.mark.slow
+def test_a_damaged_cache_heals(tmp_path):
+    code = f"""{RELU}
+import minigrad as mg
+chain, x = mg.compile(lambda x: (x * 2 + 1) * x), np.arange(5000.0)
+for _ in range(2):
+    assert chain(mg.tensor(x)).tolist() == ((x * 2 + 1) * x).tolist()
+"""
+
+    def run():
+        return finish(start(code, NUMBA_CACHE_DIR=str(tmp_path)))
+
+    run()
+    paths = list(tmp_path.rglob("*.nbc"))
+    assert any("fused" in path.name for path in paths)
+    for path, damage in zip(paths, itertools.cycle(DAMAGE.values())):
+        path.write_bytes(damage(path.read_bytes()))
+    assert run()[0] == "compiled"
+    assert run() == ("cached", "")
+    for path in paths:  # a file that can be neither read nor replaced
+        path.unlink()
+        path.mkdir()
+    assert run()[0] == "compiled"
+
+
+@pytest.mark.slow
+def test_kernels_compile_and_run_on_a_small_stack(tmp_path):
+    code = """
+import threading
+from concurrent.futures import ThreadPoolExecutor
+import numpy as np, minigrad as mg
+from minigrad import nn
+from minigrad.core import dispatch
+
+def chain(x):
+    for _ in range(15):
+        x = np.tanh(x * 0.5 + x)
+    return x
+
+attention, lstm = nn.MultiheadAttention(64, 4), nn.LSTM(64, 64)
+cases = [
+    (nn.Conv2d(64, 64, 3, padding=1), (4, 64, 16, 16), mg.float32),
+    (nn.Conv2d(32, 32, 3, groups=32), (4, 32, 32, 32), mg.float32),
+    (nn.Linear(256, 256).double(), (256, 256), mg.float64),
+    (lambda x: attention(x, x, x)[0], (64, 8, 64), mg.float32),
+    (lambda x: lstm(x)[0], (16, 32, 64), mg.float32),
+    (mg.compile(chain), (9000,), mg.float64),
+]
+
+def gradients():
+    for layer, shape, dtype in cases:
+        for _ in range(2):
+            x = mg.tensor(np.random.default_rng(0).standard_normal(shape), dtype, requires_grad=True)
+            (layer(x) ** 2).sum().backward()
+        yield x.grad.numpy()
+
+mg.set_num_threads(2)
+threading.stack_size(128 << 10)
+with ThreadPoolExecutor(2) as pool:
+    results = list(pool.map(list, [gradients(), gradients()]))
+with dispatch.settings(kernels=False):
+    for expected, first, second in zip(gradients(), *results, strict=True):
+        for got in first, second:
+            np.testing.assert_allclose(got, expected, atol=1e-4 * abs(expected).max())
+"""
+    python(code, NUMBA_CACHE_DIR=str(tmp_path))
 
 
 def test_a_missing_numba_costs_only_speed():

@@ -12,8 +12,9 @@ import pytest
 
 import minigrad as mg
 from minigrad.core import dispatch
-from minigrad.kernels.cpu.runtime import threads
+from minigrad.kernels.cpu.runtime import quota, threads
 from minigrad.kernels.cpu.runtime.jit import kernel
+from minigrad.kernels.cpu.runtime.simd import scratch
 from tests.kernels.cpu.harness import route
 
 COSTLY = 10**12
@@ -65,7 +66,9 @@ def test_the_number_of_threads(monkeypatch):
     threads.set_num_threads(None)
     monkeypatch.setattr(threads, "_FROM_ENVIRONMENT", 9)
     monkeypatch.setattr(os, "sched_getaffinity", lambda _: {0, 2, 4, 6, 8}, raising=False)
-    assert threads.get_num_threads() == 5
+    for cpus, expected in (None, 5), (2, 2), (64, 5):
+        monkeypatch.setattr(quota, "cpus", lambda cpus=cpus: cpus)
+        assert threads.get_num_threads() == expected
 
 
 @pytest.mark.parametrize(("value", "limit"), [("3", 3), ("4,2", 4), ("0", None), ("", None), ("all", None)])
@@ -120,7 +123,24 @@ def test_the_caller_copes_when_no_thread_can_start(monkeypatch):
     test_every_item_is_done_once(24)
 
 
-def test_workers_get_room_for_scratch_whatever_the_program_gives_its_threads(monkeypatch):
+def test_another_thread_borrows_a_large_stack():
+    with ThreadPoolExecutor(1) as pool:
+        assert pool.submit(threads.on_large_stack, threading.current_thread).result().name == "minigrad"
+        with pytest.raises(ZeroDivisionError):
+            pool.submit(threads.on_large_stack, lambda: 1 / 0).result()
+
+
+@pytest.mark.slow
+def test_a_kernel_cannot_put_much_on_the_stack():
+    @kernel(outputs=1)
+    def greedy(start, stop, out):
+        out[0] = scratch(0, 5000)[start]
+
+    with pytest.raises(Exception, match="too much for the stack"):
+        greedy.run(np.zeros(1), count=1, cost=0)
+
+
+def test_workers_get_a_large_stack_whatever_the_program_gives_its_threads(monkeypatch):
     sizes = []
     monkeypatch.setattr(threading.Thread, "start", lambda _: sizes.append(threading.stack_size()))
     usual = threading.stack_size(256 << 10)

@@ -1,27 +1,21 @@
 """The single-threaded core of every matrix product, for kernels to call. It works on pointers.
 
-`gemm` is a whole product:
-
-    gemm(out, out_step, a, a_row_step, a_step, b, b_step, b_column_step, rows, columns, depth, add)
-
-To use one `b` many times, as a recurrent layer does, copy it once with `pack_matrix` and call `gemm_packed`.
-Steps count elements, and may be zero or negative. The rows of `out` are dense, and it overlaps no operand.
-
-Underneath, `b` is copied into a panel of strips one vector wide, which stays in the second cache. A few rows
+`pack` copies `b` into a panel of strips one vector wide, which stays in the second cache. In `multiply`, rows
 of `a` stay in the first while the strips pass by, and a tile of the result is summed in registers. Rows and
 depth are found through tables of offsets, so `a` can as well be the sliding windows of an image.
+
+Steps count elements, and may be zero or negative. The rows of `out` are dense, and it overlaps no operand.
 """
 
 from __future__ import annotations
 
-from minigrad.kernels.cpu.runtime.jit import ceil_div, inline, subroutine
+from minigrad.kernels.cpu.runtime.jit import inline, subroutine
 from minigrad.kernels.cpu.runtime.layout import transpose_block
 from minigrad.kernels.cpu.runtime.simd import (
     Pointer,
     Vector,
     advance,
     copy,
-    elements,
     fma,
     full,
     lanes,
@@ -38,7 +32,6 @@ TILE_ROWS = REGISTERS.tile_rows  # a tile is this many rows of one vector each
 DEPTH = 256  # terms summed in registers before they join the result
 PANEL = 8 * DEPTH  # vectors in a panel
 BAND_ROWS = 4 * TILE_ROWS  # rows of a transposed `a` that are copied together, to use whole cache lines
-_BAND, _TABLE_ROWS = BAND_ROWS * DEPTH, 8 * BAND_ROWS
 
 
 @inline
@@ -125,6 +118,7 @@ def _tile(
 
 @subroutine
 def multiply(
+    band: Pointer,
     out: Pointer,
     out_rows: Pointer,
     a: Pointer,
@@ -138,9 +132,12 @@ def multiply(
     biased: bool,
     add: bool,
 ) -> None:
-    """Rows of `a` times a panel of at most `DEPTH`. It adds to `out`, or else to `bias` if `biased`."""
+    """Rows of `a` times a panel of at most `DEPTH`. It adds to `out`, or else to `bias` if `biased`.
+
+    `band` is room for `BAND_ROWS * DEPTH` elements.
+    """
     width, narrow = lanes(a), register(a)
-    band, band_rows, band_steps = scratch(a[0], _BAND), scratch(0, TILE_ROWS), scratch(0, DEPTH)
+    band_rows, band_steps = scratch(0, TILE_ROWS), scratch(0, DEPTH)
     progression(band_rows, TILE_ROWS, 1)
     progression(band_steps, depth, TILE_ROWS)
     # Each step through a transposed `a` is to a far cache line, often of the same cache set.
@@ -163,74 +160,3 @@ def multiply(
                     _tile(full(a, 0), *tile)
                 else:
                     _tile(narrow, *tile)
-
-
-@inline
-def packed_size(like: Pointer, depth: int, columns: int) -> int:
-    """The elements that `pack_matrix` writes: `depth` times `columns` rounded up to whole vectors."""
-    width: int = lanes(like)
-    return depth * ceil_div(columns, width) * width
-
-
-@inline
-def pack_matrix(packed: Pointer, b: Pointer, b_step: int, column_step: int, depth: int, columns: int) -> None:
-    """Copy `b[k * b_step + j * column_step]` for `gemm_packed`. It is fastest if `packed` is aligned."""
-    steps = scratch(0, DEPTH)
-    progression(steps, min(depth, DEPTH), b_step)
-    for k in range(0, depth, DEPTH):
-        panel, part = advance(packed, packed_size(b, k, columns)), advance(b, k * b_step)
-        pack(panel, part, steps, column_step, min(DEPTH, depth - k), columns)
-
-
-@inline
-def gemm_packed(
-    out: Pointer,
-    out_step: int,
-    a: Pointer,
-    a_row_step: int,
-    a_step: int,
-    packed: Pointer,
-    rows: int,
-    columns: int,
-    depth: int,
-    add: bool,
-) -> None:
-    """As `gemm`, with a `b` that `pack_matrix` has copied for the same `depth` and `columns`."""
-    out_rows, a_rows, a_steps = scratch(0, _TABLE_ROWS), scratch(0, _TABLE_ROWS), scratch(0, DEPTH)
-    progression(out_rows, min(rows, _TABLE_ROWS), out_step)
-    progression(a_rows, min(rows, _TABLE_ROWS), a_row_step)
-    progression(a_steps, min(depth, DEPTH), a_step)
-    for k in range(0, max(depth, 1), DEPTH):
-        panel = advance(packed, packed_size(a, k, columns))
-        for top in range(0, rows, _TABLE_ROWS):
-            corner, part = advance(out, top * out_step), advance(a, top * a_row_step + k * a_step)
-            sizes = (min(_TABLE_ROWS, rows - top), columns, min(DEPTH, depth - k), False, add or k > 0)
-            multiply(corner, out_rows, part, a_rows, a_steps, panel, out, *sizes)
-
-
-@subroutine
-def gemm(
-    out: Pointer,
-    out_step: int,
-    a: Pointer,
-    a_row_step: int,
-    a_step: int,
-    b: Pointer,
-    b_step: int,
-    b_column_step: int,
-    rows: int,
-    columns: int,
-    depth: int,
-    add: bool,
-) -> None:
-    """Set `out[i * out_step + j]`, or with `add` increase it, by the sum over `k < depth` of
-
-    `a[i * a_row_step + k * a_step] * b[k * b_step + j * b_column_step]`.
-    """
-    panel, most = elements(scratch(full(a, 0), PANEL)), PANEL // DEPTH * lanes(a)
-    for j in range(0, columns, most):
-        for k in range(0, max(depth, 1), DEPTH):
-            deep, wide, part = min(DEPTH, depth - k), min(most, columns - j), advance(a, k * a_step)
-            pack_matrix(panel, advance(b, k * b_step + j * b_column_step), b_step, b_column_step, deep, wide)
-            corner = advance(out, j)
-            gemm_packed(corner, out_step, part, a_row_step, a_step, panel, rows, wide, deep, add or k > 0)

@@ -22,7 +22,7 @@ from minigrad.kernels.cpu.runtime.simd import (
     Pointer,
     address,
     advance,
-    elements,
+    carve,
     fma,
     full,
     lanes,
@@ -76,7 +76,10 @@ def _list_offsets(offsets: Pointer, walk: Pointer, first: int, count: int) -> No
         done, run = done + run, size
 
 
-def _product(start: int, stop: int, out: Array, a: Array, b: Array, bias: Array, plan: Array) -> None:
+@kernel(outputs=1, workspace=True)
+def _product(
+    start: int, stop: int, out: Array, a: Array, b: Array, bias: Array, plan: Array, workspace: Pointer
+) -> None:
     """An item is one block of one matrix of one slab of `out`."""
     n = address(plan, (_SIZES,))
     slabs, batch, all_rows, all_columns, all_depth = n[0], n[1], n[2], n[3], n[4]
@@ -84,7 +87,8 @@ def _product(start: int, stop: int, out: Array, a: Array, b: Array, bias: Array,
     down, across = ceil_div(all_rows, block_rows), ceil_div(all_columns, block_columns)
     deep = ceil_div(all_depth, block_depth)
     a_rows, out_rows = scratch(0, BLOCK_ROWS), scratch(0, BLOCK_ROWS)
-    a_steps, b_steps, panel = scratch(0, DEPTH), scratch(0, DEPTH), elements(scratch(full(a, 0), PANEL))
+    a_steps, b_steps = scratch(0, DEPTH), scratch(0, DEPTH)
+    panel, band = carve(workspace, a, 0), carve(workspace, a, PANEL)
 
     for item in range(start, stop):
         slab, matrix = item // (across * down * batch), item // (across * down) % batch
@@ -103,9 +107,10 @@ def _product(start: int, stop: int, out: Array, a: Array, b: Array, bias: Array,
             _list_offsets(b_steps, address(plan, (_B_DEPTH,)), block * block_depth, depth)
             pack(panel, b_start, b_steps, column_step, depth, columns)
             sizes = (rows, columns, depth, block == 0 and bias.size > 0, block > first)
-            multiply(out_start, out_rows, a_start, a_rows, a_steps, panel, biases, *sizes)
+            multiply(band, out_start, out_rows, a_start, a_rows, a_steps, panel, biases, *sizes)
 
 
+@kernel(outputs=1)
 def _lanewise(start: int, stop: int, out: Array, a: Array, b: Array, bias: Array, plan: Array) -> None:
     """As `_product`, but each column has its own `a`, one element on from the last column's."""
     n = address(plan, (_SIZES,))
@@ -151,9 +156,6 @@ def _lanewise(start: int, stop: int, out: Array, a: Array, b: Array, bias: Array
                             base = address(bias, (matrix * columns + j,)) if biased else at
                             before = load(base, columns - j, zero) if biased or block > first else zero
                             store(at, columns - j, sums[i] + before)
-
-
-_PRODUCT, _LANEWISE = kernel(outputs=1)(_product), kernel(outputs=1)(_lanewise)
 
 
 def _blocks(matrices: int, rows: int, columns: int, width: int, most: int, workers: int) -> tuple[int, int]:
@@ -226,7 +228,7 @@ def contract(
     parts = out if plan.slabs == 1 else memory.empty((plan.slabs, *out.shape), out.dtype)
     biases = _start(a)[:0] if bias is None else aligned(bias).ravel()
     arrays = (_start(parts), _start(a), _start(b), biases, plan.table)
-    (_PRODUCT if form == "matrices" else _LANEWISE).run(*arrays, count=plan.items, cost=plan.cost)
+    (_product if form == "matrices" else _lanewise).run(*arrays, count=plan.items, cost=plan.cost)
     if plan.slabs > 1:
         with np.errstate(all="ignore"):
             parts.sum(axis=0, out=out)

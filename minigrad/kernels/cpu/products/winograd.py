@@ -25,6 +25,7 @@ from minigrad.kernels.cpu.runtime.simd import (
     Vector,
     address,
     advance,
+    carve,
     elements,
     fma,
     full,
@@ -176,15 +177,17 @@ def _anticipate(x: Array, block: Shape, grid: Shape, shift: int, part: int, part
                 prefetch(advance(corner, pixel + c))
 
 
-@kernel(outputs=2)
+@kernel(outputs=2, workspace=True)
 def _convolve(
-    start: int, stop: int, y: Array, flaws: Array, x: Array, filters: Array, bias: Array, sizes: Array
-) -> None:
+    start: int, stop: int, y: Array, flaws: Array, x: Array, filters: Array, bias: Array, sizes: Array,
+    workspace: Pointer,
+) -> None:  # fmt: skip
     """An item is a block of tiles and of outputs."""
     padding, most = (sizes[0], sizes[1]), sizes[2]
-    grid, zero, width = (ceil_div(y.shape[1], 2), ceil_div(y.shape[2], 2)), full(y, 0), lanes(y)
+    grid, width = (ceil_div(y.shape[1], 2), ceil_div(y.shape[2], 2)), lanes(y)
     total, wide, deep = len(y) * grid[0] * grid[1], OUTPUT_STRIPS * width, filters.shape[3]
-    planes, sums = elements(scratch(zero, _FOUR_PLANES)), elements(scratch(zero, _SUMS))
+    planes, sums = carve(workspace, y, 0), carve(workspace, y, _FOUR_PLANES)
+    band = carve(workspace, y, _FOUR_PLANES + _SUMS)
     sum_rows, rows, steps = scratch(0, TILES), scratch(0, TILES), scratch(0, DEPTH)
     progression(sum_rows, TILES, wide)
     progression(rows, TILES, width)
@@ -207,19 +210,22 @@ def _convolve(
                     _anticipate(y, (first, tiles, left, columns), grid, 0, k, 16)
                 if by_tiles and left == 0:
                     _anticipate(x, (first + tiles, tiles, c, depth), grid, 1, k, 16)
-                multiply(out, sum_rows, a, rows, steps, panel, out, tiles, whole, depth, False, c > 0)
+                multiply(band, out, sum_rows, a, rows, steps, panel, out, tiles, whole, depth, False, c > 0)
         flaws[item] = sum_lanes(_collect(y, sums, bias, (first, tiles, left, columns), grid))
 
 
-@kernel(outputs=1)
-def _correlate(start: int, stop: int, out: Array, g: Array, x: Array, sizes: Array) -> None:
+@kernel(outputs=1, workspace=True)
+def _correlate(
+    start: int, stop: int, out: Array, g: Array, x: Array, sizes: Array, workspace: Pointer
+) -> None:
     """`out` is (slabs of tiles, 16, outputs, inputs). An item is some rows of planes of a block."""
     slabs, _, outputs, inputs = out.shape
     padding, high, wide, parts = (sizes[0], sizes[1]), sizes[2], sizes[3], sizes[4]
-    grid, zero, width = (ceil_div(g.shape[1], 2), ceil_div(g.shape[2], 2)), full(g, 0), lanes(g)
+    grid, width = (ceil_div(g.shape[1], 2), ceil_div(g.shape[2], 2)), lanes(g)
     total, down, across = len(g) * grid[0] * grid[1], ceil_div(outputs, high), ceil_div(inputs, wide)
     most = min(2 * TILES, STRIPS * TILES // ceil_div(max(high, wide), width))
-    gradients, patches = elements(scratch(zero, _FOUR_PLANES)), elements(scratch(zero, _FOUR_PLANES))
+    gradients, patches = carve(workspace, g, 0), carve(workspace, g, _FOUR_PLANES)
+    band = carve(workspace, g, 2 * _FOUR_PLANES)
     out_rows, rows, steps = scratch(0, _MOST_CHANNELS), scratch(0, _MOST_CHANNELS), scratch(0, DEPTH)
     progression(out_rows, high, out.strides[2] // itemsize(out))
     progression(steps, DEPTH, width)
@@ -241,7 +247,7 @@ def _correlate(start: int, stop: int, out: Array, g: Array, x: Array, sizes: Arr
                 corner, skip = address(out, (slab, k, top, left)), k % 4 * _PLANE * width
                 a, panel, add = advance(gradients, skip), advance(patches, skip), first > begin
                 whole = ceil_div(columns, width) * width
-                multiply(corner, out_rows, a, rows, steps, panel, a, height, whole, tiles, False, add)
+                multiply(band, corner, out_rows, a, rows, steps, panel, a, height, whole, tiles, False, add)
 
 
 @kernel(outputs=2)

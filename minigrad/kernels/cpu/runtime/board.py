@@ -27,7 +27,9 @@ _TAKEN, _UNFINISHED = 0, 2 * LINE
 PATIENCE = 4000
 
 _I32, _I64 = ir.IntType(32), ir.IntType(64)
-_PIECE = ir.FunctionType(_I64, [_I64] * 3)  # (job, start, stop) -> whether it raised
+# (job, start, stop, workspace) -> whether it raised
+_PIECE = ir.FunctionType(_I64, [_I64, _I64, _I64, cgutils.voidptr_t])
+WORKSPACE = types.CPointer(types.uint8)
 _helper = register_jitable(forceinline=True, _nrt=False, error_model="numpy", no_cfunc_wrapper=True)
 
 
@@ -70,10 +72,15 @@ def _rest(_: Any, long: Any) -> Any:
     return types.void(types.boolean), emit
 
 
+def kernel_signature(arguments: Any) -> tuple[Any, ...]:
+    """The types that a kernel takes. In place of None it gets the workspace of the thread that runs it."""
+    return (types.intp, types.intp, *(WORKSPACE if kind == types.none else kind for kind in arguments))
+
+
 @intrinsic  # type: ignore[untyped-decorator]
 def _package(_: Any, function: Any, arguments: Any) -> Any:
     """The addresses of a `_PIECE`, and of the job on this stack that makes it call a compiled kernel."""
-    kinds, job_type = (types.intp, types.intp, *arguments), types.Tuple((types.int64, arguments))
+    kinds, job_type = kernel_signature(arguments), types.Tuple((types.int64, arguments))
 
     def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
         job = cgutils.alloca_once_value(builder, context.make_tuple(builder, job_type, values))
@@ -81,7 +88,8 @@ def _package(_: Any, function: Any, arguments: Any) -> Any:
         piece.linkage, body = "internal", ir.IRBuilder(piece.append_basic_block())
         target, rest = cgutils.unpack_tuple(body, body.load(body.inttoptr(piece.args[0], job.type)))
         callee = body.inttoptr(target, context.call_conv.get_function_type(types.none, kinds).as_pointer())
-        operands = [*piece.args[1:], *cgutils.unpack_tuple(body, rest)]
+        given = zip(kinds, [*piece.args[1:3], *cgutils.unpack_tuple(body, rest)], strict=True)
+        operands = [piece.args[3] if kind == WORKSPACE else value for kind, value in given]
         status, _ = context.call_conv.call_function(body, callee, types.none, kinds, operands)
         body.ret(body.zext(status.is_error, _I64))
         addresses = [builder.ptrtoint(piece, _I64), builder.ptrtoint(job, _I64)]
@@ -91,15 +99,15 @@ def _package(_: Any, function: Any, arguments: Any) -> Any:
 
 
 @intrinsic  # type: ignore[untyped-decorator]
-def _call(_: Any, piece: Any, job: Any, start: Any, stop: Any) -> Any:
+def _call(_: Any, piece: Any, job: Any, start: Any, stop: Any, workspace: Any) -> Any:
     def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
         return builder.call(builder.inttoptr(values[0], _PIECE.as_pointer()), values[1:])
 
-    return types.int64(*[types.int64] * 4), emit
+    return types.int64(*[types.int64] * 4, WORKSPACE), emit
 
 
 @_helper  # type: ignore[untyped-decorator]
-def _work(board: Pointer, me: int) -> None:
+def _work(board: Pointer, workspace: Pointer, me: int) -> None:
     """Do pieces until none is left to claim."""
     threads = _read(advance(board, _THREADS))
     for turn in range(threads):
@@ -110,21 +118,23 @@ def _work(board: Pointer, me: int) -> None:
             if _replace(place, left, left - 1):
                 piece, pieces = (seat + 1) * board[_EACH] - left, board[_THREADS] * board[_EACH]
                 start, stop = board[_COUNT] * piece // pieces, board[_COUNT] * (piece + 1) // pieces
-                if start < stop and _call(board[_CALL], board[_JOB], start, stop):
+                if start < stop and _call(board[_CALL], board[_JOB], start, stop, workspace):
                     _add(advance(board, _FAILED), 1)
                 _add(advance(board, _UNFINISHED), -1)
             left = _read(place)
 
 
 @_helper  # type: ignore[untyped-decorator]
-def _share(board: Pointer, call: int, job: int, count: int, threads: int, each: int) -> int:
+def _share(
+    board: Pointer, workspace: Pointer, call: int, job: int, count: int, threads: int, each: int
+) -> int:
     if threads == 1 or not _replace(advance(board, _TAKEN), 0, 1):  # another caller has the pool
-        return _call(call, job, 0, count)  # type: ignore[no-any-return]
+        return _call(call, job, 0, count, workspace)  # type: ignore[no-any-return]
     board[_CALL], board[_JOB], board[_COUNT], board[_THREADS] = call, job, count, threads
     board[_EACH], board[_FAILED], board[_UNFINISHED] = each, 0, threads * each
     for seat in range(threads):
         _add(advance(board, SEATS + seat * LINE), each)
-    _work(board, 0)
+    _work(board, workspace, 0)
     waited = 0
     while _read(advance(board, _UNFINISHED)):
         waited += 1
@@ -134,18 +144,21 @@ def _share(board: Pointer, call: int, job: int, count: int, threads: int, each: 
     return failed
 
 
-def post(table: Array, function: int, count: int, threads: int, each: int, arguments: Any) -> int:
+def post(
+    table: Array, workspace: Array, function: int, count: int, threads: int, each: int, arguments: Any
+) -> int:
     """Run the kernel at address `function` in `each` pieces a thread. Return how many of them raised."""
     call, job = _package(function, arguments)
-    return _share(address(table, (0,)), call, job, count, threads, each)  # type: ignore[no-any-return]
+    board, room = address(table, (0,)), address(workspace, (0,))
+    return _share(board, room, call, job, count, threads, each)  # type: ignore[no-any-return]
 
 
-def watch(table: Array, me: int, recalls: int) -> None:
+def watch(table: Array, workspace: Array, me: int, recalls: int) -> None:
     """Help with jobs until there has been none for a while, or the count of `recalls` changes."""
     board, idle = address(table, (0,)), 0
     while idle < PATIENCE and _read(advance(board, RECALLS)) == recalls:
         if _read(advance(board, SEATS + me * LINE)) > 0:
-            _work(board, me)
+            _work(board, address(workspace, (0,)), me)
             idle = 0
         idle += 1
         _rest(idle % 4 == 0)

@@ -17,7 +17,7 @@ from numba.core import event
 from numba.extending import register_jitable
 
 from minigrad.core import dispatch
-from minigrad.kernels.cpu.runtime import board, target, threads
+from minigrad.kernels.cpu.runtime import board, cache, target, threads
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -70,27 +70,27 @@ def _compile(source: Callable[..., Any], signature: tuple[Any, ...], **options: 
     # add different signatures under one name can cross them, so the name has to say all of that.
     function = FunctionType(source.__code__, source.__globals__)
     function.__qualname__ += "_" + hashlib.sha256(f"{_VERSION}{signature}".encode()).hexdigest()[:16]
-    build = functools.partial(numba.njit, signature, nogil=True, **_OPTIONS, **options)
+    dispatcher = numba.njit(nogil=True, **_OPTIONS, **options)(function)
+    cache.enable(dispatcher)
     with event.install_listener("numba:compile", _announcer):
-        try:
-            return build(cache=True)(function)
-        except (RuntimeError, OSError):  # neither the install nor the user's cache folder is writable
-            return build(cache=False)(function)
+        dispatcher.compile(signature)
+    dispatcher.disable_compile()
+    return dispatcher
 
 
-_BOARD = numba.int64[::1]
+_BOARD, _WORKSPACE = numba.int64[::1], numba.uint8[::1]
 
 
 @functools.cache
 def _poster(arguments: tuple[Any, ...]) -> Callable[..., int]:
     """Kernels with the same types of argument share the code that takes them from Python."""
-    signature = (_BOARD, *[numba.int64] * 4, numba.types.Tuple(arguments))
+    signature = (_BOARD, _WORKSPACE, *[numba.int64] * 4, numba.types.Tuple(arguments))
     return cast(Callable[..., int], _compile(board.post, signature).get_overload(signature))
 
 
 @functools.cache
 def _watcher() -> threads.Watch:
-    return cast(threads.Watch, _compile(board.watch, (_BOARD, numba.int64, numba.int64)))
+    return cast(threads.Watch, _compile(board.watch, (_BOARD, _WORKSPACE, numba.int64, numba.int64)))
 
 
 class _Compiled(NamedTuple):
@@ -103,22 +103,25 @@ class _Compiled(NamedTuple):
 class Kernel:
     """`function(start, stop, *arguments)`, which does items `start` to `stop` of a job without the GIL."""
 
-    def __init__(self, function: Callable[..., None], outputs: int) -> None:
+    def __init__(self, function: Callable[..., None], outputs: int, workspace: bool = False) -> None:
         self.function = function
         self.outputs = outputs
+        self.extra = (None,) if workspace else ()  # see `board.kernel_signature`
         self.compiled: dict[tuple[Any, ...], _Compiled] = {}
 
     def run(self, *arguments: Any, count: int, cost: int) -> None:
         """Share `count` items among the threads. `cost` is roughly the cycles that they take in all."""
+        arguments += self.extra
         kinds = tuple([(x.dtype, x.ndim) if isinstance(x, np.ndarray) else type(x) for x in arguments])
         if (compiled := self.compiled.get(kinds)) is None:
             with dispatch.loading:
-                compiled = self.compiled[kinds] = self._specialize(kinds)
+                specialize = functools.partial(self._specialize, kinds)
+                compiled = self.compiled[kinds] = threads.on_large_stack(specialize)
         for output in arguments[: self.outputs]:
             if not output.flags.writeable:
                 raise ValueError(f"{self.function.__name__}: an output is read-only")
         table, workers, each = threads.enlist(compiled.watch, count, cost)
-        if compiled.post(table, compiled.address, count, workers, each, arguments):
+        if compiled.post(table, threads.own.workspace, compiled.address, count, workers, each, arguments):
             raise RuntimeError(f"the kernel {self.function.__name__} failed; MINIGRAD_KERNELS=0 avoids it")
 
     def _specialize(self, kinds: tuple[Any, ...]) -> _Compiled:
@@ -126,15 +129,20 @@ class Kernel:
         arguments = tuple(
             numba.types.Array(numba.from_dtype(kind[0]), kind[1], "A", readonly=position >= self.outputs)
             if isinstance(kind, tuple)
+            else numba.none
+            if kind is type(None)
             else numba.from_dtype(np.dtype(kind))
             for position, kind in enumerate(kinds)
         )
-        dispatcher = _compile(self.function, (numba.intp, numba.intp, *arguments), no_cpython_wrapper=True)
+        dispatcher = _compile(self.function, board.kernel_signature(arguments), no_cpython_wrapper=True)
         (result,) = dispatcher.overloads.values()
         address = result.library.get_pointer_to_function(result.fndesc.llvm_func_name)
         return _Compiled(dispatcher, address, _poster(arguments), _watcher())
 
 
-def kernel(*, outputs: int) -> Callable[[Callable[..., None]], Kernel]:
-    """Make a `Kernel` that writes to its first `outputs` arrays."""
-    return functools.partial(Kernel, outputs=outputs)
+def kernel(*, outputs: int, workspace: bool = False) -> Callable[[Callable[..., None]], Kernel]:
+    """Make a `Kernel` that writes to its first `outputs` arrays.
+
+    With `workspace`, its last parameter is `threads.WORKSPACE_BYTES` of its thread's own, for `simd.carve`.
+    """
+    return functools.partial(Kernel, outputs=outputs, workspace=workspace)

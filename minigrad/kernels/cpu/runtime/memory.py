@@ -42,7 +42,7 @@ class _Shelves:
 
     def borrow(self, size: int) -> Array:
         if self.lock.locked():  # perhaps by this very thread, under a signal handler or a finalizer
-            return _allocate(size)
+            return allocate(size)
         step = 1 << (size.bit_length() - 4)  # so that nearly equal sizes share their blocks
         rounded = -(-size // step) * step
         with self.lock:
@@ -50,10 +50,10 @@ class _Shelves:
             if rounded in self.idle:
                 block = self._unshelve(rounded, newest=True)  # the likeliest to be in the CPU's cache
             elif self._make_room(rounded):
-                block = memoryview(_allocate(rounded))
+                block = memoryview(allocate(rounded))
                 self.held += rounded
             else:
-                return _allocate(size)
+                return allocate(size)
             array = np.frombuffer(block, np.uint8, size)
             reference = weakref.ref(array, self.returned.append)
             self.lent[id(reference)] = reference, block
@@ -88,7 +88,7 @@ _shelves = _Shelves()
 def empty(shape: Shape, dtype: DType) -> Array:
     """An uninitialised C-ordered array that starts on a cache line and shares memory with no other."""
     size = math.prod(shape) * dtype.itemsize
-    raw = _shelves.borrow(size) if size >= SMALLEST_RECYCLED else _allocate(size)
+    raw = _shelves.borrow(size) if size >= SMALLEST_RECYCLED else allocate(size)
     return raw.view(dtype).reshape(shape)
 
 
@@ -98,7 +98,8 @@ def release() -> None:
     _shelves = _Shelves()
 
 
-def _allocate(size: int) -> Array:
+def allocate(size: int) -> Array:
+    """Fresh bytes that start on a cache line."""
     raw = np.empty(size + CACHE_LINE, np.uint8)
     start = -raw.__array_interface__["data"][0] % CACHE_LINE
     return raw[start : start + size]

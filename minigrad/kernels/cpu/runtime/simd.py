@@ -23,6 +23,7 @@ Vector: TypeAlias = Any
 Pointer: TypeAlias = Any
 
 VECTOR_BYTES = REGISTERS.vector_bytes
+LARGEST_SCRATCH = 8 << 10  # in bytes. A kernel runs on its caller's stack, which may be small.
 _I32, _I64 = ir.IntType(32), ir.IntType(64)
 
 
@@ -114,10 +115,24 @@ def scratch(_: Any, like: Any, count: Any) -> Any:
 
     def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
         kind = context.get_data_type(element)
+        if context.get_abi_sizeof(kind) * count.literal_value > LARGEST_SCRATCH:
+            raise ValueError("scratch: that is too much for the stack; carve it from the kernel's workspace")
         with builder.goto_entry_block():
             return builder.bitcast(builder.alloca(ir.ArrayType(kind, count.literal_value)), kind.as_pointer())
 
     return types.CPointer(element)(like, count), emit
+
+
+@_intrinsic
+def carve(_: Any, workspace: Any, like: Any, vectors: Any) -> Any:
+    """A pointer to elements of `like`'s dtype, that many `vectors` into a kernel's workspace."""
+    pointer = types.CPointer(like.dtype)
+
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        start = builder.gep(values[0], [builder.mul(values[2], _I64(VECTOR_BYTES))])
+        return builder.bitcast(start, context.get_value_type(pointer))
+
+    return pointer(workspace, like, types.intp), emit
 
 
 @_intrinsic

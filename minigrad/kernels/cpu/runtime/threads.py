@@ -15,12 +15,12 @@ from collections import deque
 from collections.abc import Callable
 from itertools import pairwise
 from queue import SimpleQueue
-from typing import TypeAlias
+from typing import TypeAlias, TypeVar
 
 import numpy as np
 
 from minigrad.core.dtypes import Array
-from minigrad.kernels.cpu.runtime import memory
+from minigrad.kernels.cpu.runtime import memory, quota
 
 # Costs are rough counts of CPU cycles. Less work than this does not repay waking a thread.
 SMALLEST_PIECE = 200_000
@@ -28,14 +28,26 @@ SMALLEST_PIECE = 200_000
 PIECES_PER_THREAD = 8
 # A kernel's pieces are handed over without waking anyone, so they may be this many times smaller.
 FINER = 16
-# Kernels keep over half a megabyte of scratch on the stack, and a program may give its threads less.
+# A program may give its threads less stack than BLAS and LLVM need.
 STACK_BYTES = 8 << 20
+# Winograd's convolution uses the most, 0.6 MiB with the widest vectors.
+WORKSPACE_BYTES = 1 << 20
 
 # The board, in integers: a cache line, the count that calls threads away from it, and a line for each thread.
 LINE, MOST_THREADS = 16, 256
 RECALLS, SEATS = 3 * LINE, 4 * LINE
 
-Watch: TypeAlias = Callable[[Array, int, int], None]
+Watch: TypeAlias = Callable[[Array, Array, int, int], None]
+Result = TypeVar("Result")
+
+
+class _PerThread(threading.local):
+    def __init__(self) -> None:
+        # For a kernel's large temporaries, which would overflow a small stack.
+        self.workspace = memory.allocate(WORKSPACE_BYTES)
+
+
+own = _PerThread()
 
 
 class _Job:
@@ -60,15 +72,20 @@ class _Job:
                 self.outcomes.put(None)
 
 
+def _start(task: Callable[[], object]) -> None:
+    """Run `task` in a new thread. The stack size is the whole process's setting, so hold the pool's lock."""
+    usual = threading.stack_size(STACK_BYTES)
+    try:
+        threading.Thread(target=task, name="minigrad", daemon=True).start()
+    finally:
+        threading.stack_size(usual)
+
+
 class _Worker:
     def __init__(self, board: Array, seat: int) -> None:
         self.inbox: SimpleQueue[Callable[[], object]] = SimpleQueue()
         self.board, self.seat, self.watching = board, seat, False
-        usual = threading.stack_size(STACK_BYTES)
-        try:
-            threading.Thread(target=self.serve, name="minigrad", daemon=True).start()
-        finally:
-            threading.stack_size(usual)
+        _start(self.serve)
 
     def serve(self) -> None:
         while True:
@@ -78,7 +95,7 @@ class _Worker:
         def stand_by() -> None:
             recalls = int(self.board[RECALLS])  # before looking in the inbox, so that no task slips between
             if self.inbox.empty():
-                watch(self.board, self.seat, recalls)
+                watch(self.board, own.workspace, self.seat, recalls)
             self.watching = False
 
         self.watching = True
@@ -122,14 +139,15 @@ def get_num_threads() -> int:
     if _chosen is not None:
         return _chosen
     allowed = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    return min(allowed, _FROM_ENVIRONMENT)
+    return min(allowed, _FROM_ENVIRONMENT, quota.cpus() or allowed)
 
 
 def set_num_threads(count: int | None) -> None:
     """Run CPU kernels on `count` threads. Their results do not depend on it.
 
-    None restores the default: as many as the CPU affinity allows, up to `OMP_NUM_THREADS` if that is set.
-    NumPy's own BLAS is shared with the rest of the program, and keeps its setting.
+    None restores the default: as many as the CPU affinity and a container's CPU quota allow, up to
+    `OMP_NUM_THREADS` if that is set. NumPy's own BLAS is shared with the rest of the program, and keeps
+    its setting.
     """
     global _chosen
     if count is not None:
@@ -176,6 +194,22 @@ def share(task: Callable[[int, int], object], count: int, cost: int) -> None:
         # an interrupt, a helper that is in mid-piece holds its own reference to them.
         job.todo.clear()
         del job.task
+
+
+def on_large_stack(task: Callable[[], Result]) -> Result:
+    """`task()`, in a thread of its own unless this is the main one. Any other may have little stack."""
+    if threading.current_thread() is threading.main_thread():
+        return task()
+    results: list[Result] = []
+    job = _Job(lambda *_: results.append(task()), 1, 1)
+    try:
+        with _pool.lock:
+            _start(job.help)
+    except RuntimeError:  # as in `hire`
+        return task()
+    if (error := job.outcomes.get()) is not None:
+        raise error
+    return results[0]
 
 
 def _forget_workers() -> None:
