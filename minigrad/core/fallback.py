@@ -9,7 +9,6 @@ from __future__ import annotations
 import functools
 import sys
 import warnings
-import weakref
 from collections.abc import Callable, Sequence
 from typing import Any, TypeVar, cast
 
@@ -20,7 +19,7 @@ from minigrad.core.devices import activate, device_of
 from minigrad.core.dtypes import Array
 from minigrad.core.formats import SparseArray
 from minigrad.core.modes import GradMode, recording
-from minigrad.core.storage import Storage
+from minigrad.core.sparse_views import linked_view
 from minigrad.core.tape import Node, Operation
 from minigrad.core.tensor import Tensor, raw, wrap
 from minigrad.core.trees import map_tree
@@ -80,28 +79,16 @@ def densify(caller: str, operands: Sequence[Any]) -> list[Any]:
     return dense
 
 
-class _WriteBack:
-    """Carries a write to a dense stand-in, or to a view of it, over to the sparse tensor."""
-
-    def __init__(self, source: Tensor, copy: Tensor) -> None:
-        self.source, self.copy, self.contents = source, weakref.ref(copy), source._data
-
-    def repeat_write(self, written: Storage) -> None:
-        if self.source._data is not self.contents or (copy := self.copy()) is None:
-            raise RuntimeError(
-                "assignment: this view is a dense copy of a sparse tensor as it once was, so a write cannot "
-                "reach that tensor. Take the view again, or work on x.tostype('dense')."
-            )
-        self.contents = methods.ops._stypes.replace_contents(self.source, copy)._data
-
-
 def _stand_in(caller: str, x: Tensor) -> Tensor:
-    node = None
-    if x._node is not None and recording.get():
-        node = Node(_DENSIFY, ((x._node, lambda g, _: g, "x"),), {}, {}, x.shape, x.dtype)
-    copy = wrap(dense_array(caller, x._data), node)
-    copy._storage.mirrors = (_WriteBack(x, copy),)
-    return copy
+    """A dense view of `x`, since the op may write to it or return a view of it."""
+
+    def take(source: Tensor) -> Tensor:
+        node = None
+        if source._node is not None and recording.get():
+            node = Node(_DENSIFY, ((source._node, lambda g, _: g, "x"),), {}, {}, source.shape, source.dtype)
+        return wrap(dense_array(caller, source._data), node)
+
+    return linked_view(x, take, lambda _, view: view)
 
 
 def try_kernel(name: str, function: Callable[..., Any], args: Sequence[Any], kwargs: dict[str, Any]) -> Any:

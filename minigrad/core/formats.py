@@ -103,6 +103,14 @@ class SparseArray(Compressed):
         """`dense[wanted]`, for a vector of rows that are in range and not negative."""
         raise NotImplementedError
 
+    def with_rows(self, places: Array, new: Self) -> Self:
+        """After `dense[places] = new`, for a vector of distinct rows that are in range and not negative."""
+        kept, rows = ~np.isin(self.index()[0], places), new.index()[0]
+        keys_per_row = math.prod(self.shape[1 : self.ndim - self.values.ndim + 1])
+        keys = np.concatenate([self.keys()[kept], new.keys() + (places[rows] - rows) * keys_per_row])
+        order = np.argsort(keys)
+        return self.with_keys(keys[order], np.concatenate([self.values[kept], new.values])[order])
+
     def emptied(self) -> Self:
         """All zeros."""
         with activate(device_of(self)):

@@ -41,9 +41,13 @@ def replace_contents(target: Tensor, result: Tensor) -> Tensor:
         raise ValueError(
             f"assignment: the result has shape {result.shape}, but the output has {target.shape}"
         )
-    begin_write("assignment", wrap(np.empty(0, target.dtype), target._node), result)
+    # What was saved from the old buffers is still good, so the write is stamped on a new storage.
+    old, storage = target._storage, Storage()
+    storage.aliases, storage.mirrors, storage.locked = old.aliases, old.mirrors, old.locked
+    begin_write("assignment", wrap(np.empty(0, target.dtype), target._node, storage), result)
     result = result.astype(target.dtype, casting="same_kind", copy=False).tostype(target.stype)
-    target._data, target._storage = result._data, Storage()
+    for tensor in (target, *(old.aliases or {}).values()):
+        tensor._data, tensor._storage = result._data, storage
     end_write(target, result._node)
     return target
 

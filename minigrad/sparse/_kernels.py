@@ -11,13 +11,14 @@ from typing import Any
 
 import numpy as np
 
-from minigrad.core.accumulate import Key, Outer, add_at
+from minigrad.core.accumulate import Key, Outer, Selected, add_at, select
 from minigrad.core.devices import activate, is_array, is_gpu_array, move, namespace, to_host
 from minigrad.core.dtypes import DIFFERENTIABLE, Array, DTypeLike, accumulator, cast, widen
 from minigrad.core.fallback import dense_array, is_sparse, report
 from minigrad.core.formats import CSR, SparseArray
 from minigrad.core.op import Op, op
 from minigrad.core.operands import SCALARS, as_tensor, common_device
+from minigrad.core.sparse_views import linked_view
 from minigrad.core.tape import Deferred, Saved
 from minigrad.core.tensor import ArrayLike, Tensor, raw
 from minigrad.core.watching import watched
@@ -145,17 +146,47 @@ def getitem(x: Tensor, index: Any) -> Tensor | None:
     if (bad := (rows < -len(x)) | (rows >= len(x))).any():
         raise IndexError(f"index {rows[bad].flat[0]} is out of bounds for axis 0 with size {len(x)}")
     wanted = move(rows.reshape(-1) % max(len(x), 1), x.device)
-    if rows.ndim == 0:
-        return _run(
-            _getitem, lambda a, key: a.rows(wanted).to_dense()[0].copy(), x, key=Key((int(rows),), False)
-        )
-    return _run(_getitem, lambda a, key: a.rows(wanted), x, key=Key((wanted,), True))
+    one = rows.ndim == 0
+    key = Key((int(rows),), False) if one else Key((wanted,), True)
+
+    def forward(a: SparseArray, key: Key) -> Array:
+        return a.rows(wanted).to_dense()[0].copy() if one else a.rows(wanted)
+
+    def take(source: Tensor) -> Tensor:
+        return _run(_getitem, forward, source, key=key)
+
+    def merge(source: Tensor, view: Tensor) -> Tensor:
+        return _with_rows.apply(source, (view[None] if one else view).tostype(source.stype), places=wanted)
+
+    is_view = isinstance(index, slice) or (isinstance(index, int | np.integer) and x.ndim > 1)
+    return linked_view(x, take, merge) if is_view else take(x)
+
+
+@op(amp="unchanged", name="assignment", pattern="moves", sparse=True)
+def _with_rows(x: Array, rows: Array, *, places: Array) -> Array:
+    return x.with_rows(places, rows)
+
+
+@_with_rows.gradient("x")
+def _(g: Array, places: Array) -> Selected:
+    kept = namespace(places).ones(g.shape, bool)
+    kept[places] = False
+    return select(kept, g)
+
+
+@_with_rows.gradient("rows")
+def _(g: Array, places: Array) -> Array:
+    return g[places]
 
 
 def transpose(a: Tensor, axes: Any = None) -> Tensor | None:
     if not is_sparse(a) or a.stype != "csr" or axes is not None:
         return None
-    return _run(_transpose, lambda x, axes: x.T, a, axes=(1, 0))
+
+    def take(source: Tensor) -> Tensor:
+        return _run(_transpose, lambda x, axes: x.T, source, axes=(1, 0))
+
+    return linked_view(a, take, lambda _, view: take(view))
 
 
 @op(amp="unchanged", name="matmul", sparse=True)

@@ -57,10 +57,7 @@ def with_a_row_of_zeros(array):
     return array
 
 
-# The row left out is no op: it checks that views share memory, and rows of a sparse tensor are copies.
-@pytest.mark.parametrize(
-    "row", [row for row in ROWS if row.name != "setitem:views"], ids=lambda row: row.name
-)
+@pytest.mark.parametrize("row", ROWS, ids=lambda row: row.name)
 def test_the_catalogue_gives_the_dense_answers(row, device):
     @settings(max_examples=max(settings().max_examples // 15, 2), phases=[Phase.generate])
     @given(st.data())

@@ -143,9 +143,8 @@ def test_a_write_lands_or_raises(stype, device):
     earlier = x.reshape(-1)
     mg.minimum(x, 4, out=x)
     x.reshape(-1)[-1] = 1
-    with pytest.raises(RuntimeError, match="Take the view again"):
-        earlier[0] = 9
-    assert x.stype == stype and x.tolist() == [[0, 3, 0, 4], [0, 0, 4, 0], [-6, 0, 0, 1]]
+    earlier[0] = 9
+    assert x.stype == stype and x.tolist() == [[9, 3, 0, 4], [0, 0, 4, 0], [-6, 0, 0, 1]]
     with pytest.raises(RuntimeError, match="cannot change a leaf"):
         x.requires_grad_()[0] = 1
 
