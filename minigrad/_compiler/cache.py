@@ -13,6 +13,7 @@ from minigrad._compiler.surroundings import Surroundings
 from minigrad._tracing import Graph, Tracer, reasons
 from minigrad.core.storage import tick
 from minigrad.core.tensor import Tensor, describe
+from minigrad.core.trees import containers
 
 MOST_TRACES = 32
 # How often to trace again a function that changed its surroundings, as filling a cache does only once.
@@ -36,6 +37,14 @@ class GuardingTracer(Tracer):
     def __init__(self, roots: list[Any]) -> None:
         super().__init__()
         self.watched, self.before = roots, Surroundings(roots)
+
+    def run(self, function: Callable[..., Any], args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+        result = super().run(function, args, kwargs)
+        # A replay builds its own containers, so a write to one would never reach the original.
+        outside = {id(x) for x in containers((args, kwargs))} | {key[0] for key in self.before.seen}
+        if any(isinstance(x, list | dict) and id(x) in outside for x in containers(result)):
+            self.give_up("it returns a list or dict that it did not make")
+        return result
 
     def watch(self, x: Any) -> None:
         self.watched.append(x)

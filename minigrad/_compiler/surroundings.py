@@ -6,15 +6,25 @@ functions and methods among them. Modules and arguments count in full, and so do
 
 from __future__ import annotations
 
+import contextlib
 import dis
 import functools
+import importlib.util
 import io
 import itertools
 import operator
 import sys
 from collections import defaultdict, deque
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from types import CellType, CodeType, FunctionType, MemberDescriptorType, MethodType, ModuleType
+from types import (
+    BuiltinMethodType,
+    CellType,
+    CodeType,
+    FunctionType,
+    MemberDescriptorType,
+    MethodType,
+    ModuleType,
+)
 from typing import Any
 
 import numpy as np
@@ -52,7 +62,7 @@ def _names(code: CodeType) -> tuple[frozenset[str], frozenset[str]]:
     """The globals and the attributes that `code` names. Strings count, for `getattr`."""
     lines = [(line.opname, line.argval) for line in dis.get_instructions(code)]
     variables = {name for kind, name in lines if kind.endswith("_GLOBAL")}
-    attributes = {name for kind, name in lines if kind.endswith(("_ATTR", "_METHOD"))}
+    attributes = {name for kind, name in lines if kind.endswith(("_ATTR", "_METHOD", "IMPORT_FROM"))}
     for constant in code.co_consts:
         if isinstance(constant, CodeType):
             variables |= _names(constant)[0]
@@ -60,6 +70,19 @@ def _names(code: CodeType) -> tuple[frozenset[str], frozenset[str]]:
         elif isinstance(constant, str):
             attributes.add(constant)
     return frozenset(variables), frozenset(attributes)
+
+
+@functools.lru_cache(1024)
+def _imports(code: CodeType, package: str | None) -> frozenset[str]:
+    """The modules that `code` imports as it runs, with their parents."""
+    lines = [line for line in dis.get_instructions(code) if line.opname != "EXTENDED_ARG"]
+    found = set().union(*(_imports(x, package) for x in code.co_consts if isinstance(x, CodeType)))
+    for level, line in zip(lines, lines[2:], strict=False):
+        if line.opname == "IMPORT_NAME":
+            with contextlib.suppress(ImportError):
+                parts = importlib.util.resolve_name("." * level.argval + line.argval, package).split(".")
+                found.update(itertools.accumulate(parts, "{}.{}".format))
+    return frozenset(name for name in found if not _is_library(name))
 
 
 def _contents(cell: CellType) -> Any:
@@ -132,6 +155,8 @@ class Surroundings:
             return False
         if isinstance(x, MethodType):
             return self._add(x.__func__, True, 0) | self._add(x.__self__, always, depth)
+        if isinstance(x, BuiltinMethodType) and random_state(x.__self__) is not None:
+            return self._add(x.__self__, always, depth)
         if isinstance(x, functools.partial):
             return self._add((x.func, x.args, x.keywords), always, depth)
         if isinstance(x, property | functools.cached_property | staticmethod | classmethod):
@@ -220,6 +245,8 @@ class Surroundings:
         variables, attributes = _names(function.__code__)
         if not _is_library(scope.get("__name__")):
             self.named += [functools.partial(scope.get, name) for name in sorted(variables & scope.keys())]
+            modules = sorted(_imports(function.__code__, scope.get("__package__")))
+            self.named += [functools.partial(sys.modules.get, name) for name in modules]
         if _is_followed(scope.get("__name__")):
             self.names |= attributes
             for name in attributes:

@@ -69,8 +69,7 @@ def place() -> str:
 
 def random_state(x: Any) -> bytes | None:
     """The position of one of Python's or NumPy's generators, or None for anything else."""
-    numpy = sys.modules.get("numpy.random")
-    if numpy is not None and isinstance(x, numpy.Generator | numpy.RandomState):
+    if isinstance(x, np.random.Generator | np.random.RandomState | np.random.BitGenerator):
         return pickle.dumps(x)
     if isinstance(x, random.SystemRandom):
         return x.randbytes(16)
@@ -83,8 +82,9 @@ def has_attributes(container: Any) -> bool:
     return bool(attributes) and isinstance(container, list | tuple | dict)
 
 
-def foreign_random_state() -> dict[str, bytes]:
-    """The positions of Python's and NumPy's global generators, whose draws would be frozen."""
-    getters = {"random": "getstate", "numpy.random": "get_state"}
-    found = {name: getattr(sys.modules.get(name), getter, None) for name, getter in getters.items()}
-    return {name: pickle.dumps(get()) for name, get in found.items() if get is not None}
+def foreign_random_state() -> bytes:
+    """The positions of Python's and NumPy's global generators, whose draws would be frozen.
+
+    NumPy makes its own on first use, so this has it do that before the function can.
+    """
+    return pickle.dumps((random.getstate(), np.random.get_state(legacy=False)))  # noqa: NPY002

@@ -50,8 +50,7 @@ class Tracer(Watcher):
         before = reasons.foreign_random_state()
         with spy.spying(self), watching(self):
             result = function(*args, **kwargs)
-        after = reasons.foreign_random_state()
-        if any(before[name] != after[name] for name in before):
+        if reasons.foreign_random_state() != before:
             self.give_up(reasons.FOREIGN_DRAW)
         if self.graph.problem is None:
             self._finish(result)

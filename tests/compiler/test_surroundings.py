@@ -2,6 +2,8 @@
 
 import dataclasses
 import random
+import subprocess
+import sys
 from collections import deque
 from types import ModuleType, SimpleNamespace
 
@@ -73,6 +75,9 @@ CHANGED_OUTSIDE = {
 CHANGED_INSIDE = {
     "NumPy's generator": (lambda: np.random.default_rng(0), lambda x, s: x * s.random()),
     "Python's generator": (lambda: random.Random(0), lambda x, s: x * s.random()),
+    "a bit generator": (lambda: np.random.PCG64(0), lambda x, s: x * (s.random_raw() % 1000)),
+    "a method of NumPy's": (lambda: np.random.default_rng(0).random, lambda x, s: x * s()),
+    "a method of Python's": (lambda: random.Random(0).random, lambda x, s: x * s()),
     "iterator": (lambda: iter(range(9)), lambda x, s: x * next(s)),
     "deque": (lambda: deque(maxlen=2), lambda x, s: s.append(x) or sum(s)),
     "list": (list, lambda x, s: s.append(0) or x * len(s)),
@@ -122,6 +127,48 @@ def test_changes_to_the_arguments_reach_the_caller(make):
         rename(batch := {"x": x})
         extend(items := [x], seen := set())
         assert (list(batch), len(items), seen) == (["y"], 2, {1}) and batch["y"] is items[0] is x
+
+
+@pytest.mark.parametrize("line", ["from .draws import rng", "import noisy.draws; rng = noisy.draws.rng"])
+def test_a_generator_that_the_function_imports(line, tmp_path, monkeypatch):
+    (tmp_path / "noisy").mkdir()
+    (tmp_path / "noisy/draws.py").write_text("import numpy\nrng = numpy.random.default_rng(0)")
+    (tmp_path / "noisy/__init__.py").write_text(f"def add(x):\n    {line}\n    return x + rng.random()")
+    monkeypatch.syspath_prepend(tmp_path)
+    try:
+        compiled = mg.compile(__import__("noisy").add)
+        assert [compiled(mg.zeros(())).item() for _ in range(5)] == list(np.random.default_rng(0).random(5))
+    finally:
+        del sys.modules["noisy"], sys.modules["noisy.draws"]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    "line",
+    [
+        "rand = np.random.rand",
+        "from numpy.random import rand",
+        "from random import random as rand",
+        "import scipy.stats; rand = scipy.stats.norm.rvs",
+    ],
+)
+def test_the_first_draw_of_a_process(line):
+    code = f"""
+import numpy as np, minigrad as mg
+@mg.compile
+def noisy(x):
+    {line}
+    return x + rand()
+assert len({{noisy(mg.zeros(())).item() for _ in range(5)}}) == 5
+"""
+    subprocess.run([sys.executable, "-c", code], check=True)
+
+
+def test_a_container_that_is_passed_through_stays_itself():
+    log, x = [], mg.ones(2)
+    passing, naming = mg.compile(lambda batch: (batch["x"] * 2, batch)), mg.compile(lambda x: (x * 2, log))
+    for _ in range(3):
+        assert passing(batch := {"x": x})[1] is batch and naming(x)[1] is log
 
 
 def test_containers_with_attributes():
