@@ -14,6 +14,7 @@ from minigrad.core.devices import Device, activate, fault_word, is_gpu_array, na
 from minigrad.core.dtypes import FLOAT16, FLOAT32, FLOAT64, Array, widen
 from minigrad.core.interrupts import atomic, uninterrupted
 from minigrad.core.modes import GradMode
+from minigrad.core.op import op
 from minigrad.core.storage import Storage
 from minigrad.core.tensor import Tensor, describe
 from minigrad.nn._gradients import alike, grad_norm, rescale_grads, rewriting, stored_values
@@ -34,6 +35,15 @@ class _Verdict:
     def __init__(self, flag: Array) -> None:
         self.flag = flag
         self.overflowed = None if is_gpu_array(flag) else bool(flag[0])
+
+
+@op(amp="unchanged", name="scale_loss", pattern="elementwise")
+def _scaled(x: Array, *, scale: float) -> Array:
+    return x * scale
+
+
+_scaled.gradient("x")(lambda g, scale: g * scale)
+_scaled.float_options = False  # the scale is our own, so an earlier `float(loss)` cannot have fed it
 
 
 class GradScaler:
@@ -82,7 +92,7 @@ class GradScaler:
             return outputs
         if isinstance(outputs, Tensor):
             self._cleared.update(optimizer for optimizer in self._unscaled if not _gradients(optimizer))
-            return widen(outputs) * self._scale
+            return _scaled.apply(widen(outputs), scale=self._scale)
         if not isinstance(outputs, Iterable) or isinstance(outputs, str | Mapping | np.ndarray):
             raise ValueError(
                 f"GradScaler.scale: expected a tensor or a list of them, got {describe(outputs)}"

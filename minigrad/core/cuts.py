@@ -35,6 +35,8 @@ _REMEDIES = {
 }
 # How many marks a node keeps. Older ones belong to losses from several backward passes ago.
 _KEPT = 4
+# When the loss of the latest backward pass was finished.
+_latest_loss = 0
 
 
 @dataclass(eq=False)
@@ -132,6 +134,8 @@ def _unmarked_sources(start: Node) -> list[Node]:
 
 def check_cuts(caller: str, roots: Sequence[Node], nodes: Iterable[Node]) -> None:
     """Raise if a conversion of something computed from `nodes` could have fed `roots`."""
+    global _latest_loss
+    _latest_loss = max(root.time for root in roots)
     spans = {(cut, cut.end(node)) for node in nodes if node.cuts for cut in node.cuts}
     if not spans:
         return
@@ -147,3 +151,9 @@ def check_cuts(caller: str, roots: Sequence[Node], nodes: Iterable[Node]) -> Non
     now = tick()
     for cut, _ in spans:  # a loss that is begun from here on belongs to the next step
         cut.until = min(cut.until, now)
+
+
+def check_unreached(caller: str, leaf: Node | None) -> None:
+    """Raise if a parameter may lack a gradient because a conversion was its only way into the loss."""
+    if leaf is not None and _is_marked(leaf) and (cut := leaf.cuts[-1]).time < _latest_loss:
+        raise RuntimeError(cut.explain(caller, "and a parameter behind it has got no gradient"))

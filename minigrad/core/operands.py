@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
@@ -34,6 +35,11 @@ def is_tracked(value: Any) -> bool:
     return recording.get() and any(tensor.requires_grad for tensor in tensors_in(value))
 
 
+def is_masked(value: Any) -> bool:
+    """Whether `value` is a masked array, without importing `numpy.ma` to find out."""
+    return isinstance(value, getattr(sys.modules.get("numpy.ma"), "MaskedArray", ()))
+
+
 def needs_stacking(value: Any) -> bool:
     """Whether `value` is a list whose items NumPy would cut from the tape, or refuse as GPU arrays."""
     if not isinstance(value, list | tuple) or not value:
@@ -57,7 +63,7 @@ def as_tensor(value: ArrayLike, caller: str = "asarray", device: Device = CPU) -
                 f"{caller}: expected one tensor, got a {type(value).__name__} of {len(value)} items that do "
                 f"not stack into one; pass the item you mean. {error}"
             ) from None
-    if isinstance(value, np.ma.MaskedArray):
+    if is_masked(value):
         raise TypeError(f"{caller}: a tensor has no mask; pass x.filled(value) or x.compressed()")
     array = value if is_gpu_array(value) else np.asarray(value)
     require_numeric(array.dtype, caller)

@@ -16,6 +16,7 @@ from minigrad import cuda
 from minigrad.core.devices import DeviceLike, as_device
 from minigrad.distributed._group import Group
 from minigrad.distributed._mpi import MpiGroup
+from minigrad.kernels.cpu.runtime import quota
 from minigrad.kernels.cpu.runtime.threads import get_num_threads, set_num_threads
 from minigrad.random._streams import set_rank
 
@@ -125,7 +126,8 @@ def _share_cores(joined: MpiGroup) -> None:
     sharing = sum(not cores.isdisjoint(theirs) for theirs in joined.machine.allgather(cores))
     if os.environ.get("OMP_NUM_THREADS"):
         return
-    share = max(len(cores) // sharing, 1)
+    allowed = quota.cpus() or os.cpu_count() or 1  # a machine's ranks share one container
+    share = max(min(len(cores) // sharing, allowed // joined.machine.Get_size()), 1)
     set_num_threads(min(get_num_threads(), share))
     os.environ["OMP_NUM_THREADS"] = str(share)  # for libraries that load later, as SciPy's BLAS does
     for library in importlib.import_module("threadpoolctl").ThreadpoolController().lib_controllers:

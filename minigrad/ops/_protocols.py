@@ -16,7 +16,7 @@ import numpy as np
 from minigrad.core.callers import scipy_entry, wants_plain_arrays
 from minigrad.core.devices import CPU, activate, is_array, is_gpu_array
 from minigrad.core.dtypes import DIFFERENTIABLE
-from minigrad.core.operands import as_tensor, is_tracked, tensors_in
+from minigrad.core.operands import as_tensor, is_masked, is_tracked, tensors_in
 from minigrad.core.storage import owner, read_only
 from minigrad.core.tensor import Tensor, raw
 from minigrad.core.trees import map_tree
@@ -111,7 +111,7 @@ def _run_raw(name: str, function: Callable[..., Any], args: Any, kwargs: dict[st
             isinstance(value, float | complex) or getattr(value, "dtype", None) in DIFFERENTIABLE
         ):
             raise _cut(name)
-        if not is_array(value) or value.dtype.kind not in "biufc" or isinstance(value, np.ma.MaskedArray):
+        if not is_array(value) or value.dtype.kind not in "biufc" or is_masked(value):
             return value
         # A view that the tape does not know of would miss its base's history.
         return as_tensor(value.copy() if any(owner(value) is owner(x._data) for x in tensors) else value)

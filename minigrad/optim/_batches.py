@@ -8,6 +8,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from minigrad.core import fallback
+from minigrad.core.cuts import check_unreached
 from minigrad.core.devices import device_of
 from minigrad.core.dtypes import HALVES, Array, accumulator
 from minigrad.core.formats import RowSparse, SparseArray, convert
@@ -27,6 +28,7 @@ def admit(caller: str, parameters: list[Tensor], takes_rows: bool) -> list[Membe
     members = []
     for parameter in parameters:
         if parameter._grad is None:
+            check_unreached(caller, parameter._node)
             continue
         weights, grad = parameter._data, parameter._grad._data
         sparse_weights = isinstance(weights, SparseArray)
@@ -99,6 +101,7 @@ class Batch:
             elif held._data.dtype != dtype or device_of(held._data).index != gpu:
                 held = state[name] = held.to(dtype=dtype, device=self.device)
             if held._storage.guarded or held._storage.mirrors:  # otherwise nothing is watching it
+                begin_write(self.caller, held)
                 end_write(held)
             arrays.append(held._data)
         return arrays

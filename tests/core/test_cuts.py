@@ -171,3 +171,28 @@ def test_a_loop_of_conversions_marks_each_node_once():
         state = state * 0.5
         float(state)
     assert len(x._node.cuts) == 1 and len(cuts._unmarked_sources((state * 2)._node)) == 1
+
+
+def test_an_optimizer_does_not_skip_a_parameter_that_was_only_converted():
+    mean, log_spread, unused = leaf(1.0), leaf(0.0), leaf(0.0)
+    (mean / math.exp(log_spread)).backward()
+    optim.SGD([mean, unused], 0.5).step()
+    with pytest.raises(RuntimeError, match=r"(?s)SGD: .*got no gradient.*math.exp\(log_spread\)"):
+        optim.SGD([mean, log_spread], 0.5).step()
+    assert mean.item() == 0.5
+
+
+def test_the_loss_may_be_logged_before_it_is_scaled():
+    x = leaf([1.0, 2.0], dtype=mg.float16)
+    loss = (x * 0.5).sum()
+    assert float(loss) == 1.5
+    mg.amp.GradScaler("cpu", init_scale=0.25).scale(loss).backward()
+    assert x.grad.tolist() == [0.125, 0.125]
+
+
+def test_a_schedule_may_read_a_tracked_loss():
+    x = leaf(1.0)
+    schedule = optim.lr_scheduler.ReduceLROnPlateau(optim.SGD([x], 0.1))
+    schedule.step(x * 2.0)
+    (x * 3.0).backward()
+    assert x.grad == 3
