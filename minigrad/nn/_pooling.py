@@ -33,6 +33,13 @@ def _window(
     if any(2 * p > k for p, k in zip(widths, kernel, strict=True)):
         raise RuntimeError(f"{caller}: padding must be at most half of kernel_size {kernel}, got {widths}")
     out_size = output_size(caller, size, kernel, steps, widths, dilation, ceil)
+    for n, count, s, p, d in zip(size, out_size, steps, widths, dilation, strict=True):
+        # A window that starts in the padding can step over an input that is shorter than the dilation.
+        if d > n and any(start % d >= n for start in range(-p, min(count * s - p, 0), s)):
+            raise RuntimeError(
+                f"{caller}: with dilation {dilation} and padding {widths}, a window holds only padding: it "
+                f"steps over the input of spatial size {size}; use a larger input or a smaller dilation"
+            )
     return {"kernel": kernel, "stride": steps, "padding": widths, "out_size": out_size}
 
 

@@ -1,5 +1,7 @@
 """Inputs at the edges, through the references and through the kernels."""
 
+import itertools
+
 import numpy as np
 import pytest
 
@@ -56,3 +58,20 @@ def test_a_float16_bias_gradient_over_3000_rows(device):
 def test_pooling_and_relu_keep_nan(device):
     x = leaf([[[1, np.nan], [3, 2]]], device)
     assert np.isnan([F.max_pool2d(x, 2).item(), F.avg_pool2d(x, 2).item(), F.relu(x)[0, 0, 1].item()]).all()
+
+
+@pytest.mark.parametrize("ceil_mode", [False, True])
+def test_a_pooling_window_of_only_padding_raises(ceil_mode):
+    for n, kernel, stride, dilation in itertools.product((1, 2, 3), (2, 4), (1, 3), (1, 2, 4)):
+        padding = kernel // 2
+        if n + 2 * padding <= dilation * (kernel - 1):
+            continue
+        window = kernel, stride, padding, dilation, ceil_mode
+        count = F.max_pool1d(mg.ones((1, n + 2 * padding)), kernel, stride, 0, dilation).shape[1]
+        cells = np.arange(count)[:, None] * stride - padding + np.arange(kernel) * dilation
+        if ((cells >= 0) & (cells < n)).any(1).all():
+            values, indices = F.max_pool1d(mg.ones((1, n)), *window, return_indices=True)
+            assert ((values == 1) & (indices >= 0) & (indices < n)).all()
+        else:
+            with pytest.raises(RuntimeError, match="only padding"):
+                F.max_pool1d(mg.ones((1, n)), *window)
