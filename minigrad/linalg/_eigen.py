@@ -45,12 +45,12 @@ def _watched(w: Array, v: Array, value_marker: Array, vector_marker: Array) -> t
     return watch(w, value_marker), watch(v, vector_marker[..., None, :])
 
 
-def _in_eigenbasis(g: tuple[Array, ...], w: Array, turning: Array) -> Array:
+def _in_eigenbasis(g: tuple[Array, ...], w: Array, v: Array, turning: Array) -> Array:
     """The gradient in the basis of the eigenvectors. `turning` is None if they got no gradient."""
     core = embed(share_among_equals(incoming(g[0], w), w))
     if turning is None:
         return core
-    ties = Ties.of(w, g[2:], g[1])
+    ties = Ties.of(w, [v], g[2:], g[1])
     return core + ties.divide(turning, conjugate(differences(w)), ties.both_read() & ~diagonal_mask(w))
 
 
@@ -65,7 +65,7 @@ def _(
 ) -> Selected:
     w, v = _watched(w, v, value_marker, vector_marker)
     turning = None if g[1] is None else skew(adjoint(v) @ conjugate(g[1])) / 2
-    return onto_triangle(conjugate(v @ _in_eigenbasis(g, w, turning) @ adjoint(v)), lower=UPLO == "L")
+    return onto_triangle(conjugate(v @ _in_eigenbasis(g, w, v, turning) @ adjoint(v)), lower=UPLO == "L")
 
 
 def _triangle(caller: str, UPLO: Any) -> str:
@@ -105,7 +105,7 @@ def _(g: tuple[Array, ...], w: Array, v: Array, value_marker: Array, vector_mark
         turning = adjoint(v) @ (g_v - v * stretching)
     inverse = inverse_or_nan(v)
     defective = largest(inverse, (-2, -1)) * epsilon(v) > 0.01  # the eigenvectors are no basis
-    return spoil(conjugate(adjoint(inverse) @ _in_eigenbasis(g, w, turning) @ adjoint(v)), defective)
+    return spoil(conjugate(adjoint(inverse) @ _in_eigenbasis(g, w, v, turning) @ adjoint(v)), defective)
 
 
 @factorisation

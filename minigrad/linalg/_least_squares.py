@@ -69,12 +69,14 @@ def _(g: Array, a: Array, out: Array) -> Array:
 
 def _truncated(x: Tensor, rcond: Tensor) -> Tensor:
     """`x` without the singular values that `rcond` drops, which the rule above takes to be zero."""
-    rounding = 16 * max(x.shape[-2:]) * epsilon(x)
-    if not (rcond > rounding).any():
+    margin = 16 * max(x.shape[-2:])
+    if not (rcond > margin * math.ulp(1.0)).any():  # LAPACK is called in double precision
         return x
     u, s, _ = svd(x, full_matrices=False)
     kept = _above(s, rcond[..., None])
-    if not (_above(s, rounding) & ~kept).any():
+    # A value that is tiny beside the largest still matters if it is close to one that is kept.
+    beside_kept = s > 1e-3 * where(kept, s, np.inf).min(-1, keepdims=True)
+    if not ((_above(s, margin * epsilon(x)) | beside_kept) & ~kept).any():
         return x
     u = where(kept[..., None, :], u, 0)
     return as_tensor(u @ (adjoint(u) @ x))

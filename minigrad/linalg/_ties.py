@@ -16,6 +16,7 @@ more results, markers that `watch` gives a gradient wherever a value or a vector
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -24,7 +25,7 @@ from minigrad.core.backward import conjugate
 from minigrad.core.dtypes import Array, Shape
 from minigrad.core.op import op
 from minigrad.core.tensor import Tensor, raw
-from minigrad.linalg._algebra import adjoint, epsilon, largest, skew, spoil
+from minigrad.linalg._algebra import adjoint, epsilon, largest, skew, spoil, transposed
 
 MARKERS = ("value_marker", "vector_marker")
 
@@ -70,29 +71,54 @@ def noise_in(*gradients: Array) -> Array:
     return sum(largest(g, (-2, -1)) for g in gradients) * math.sqrt(epsilon(gradients[0]))
 
 
+def _either(sizes: Array, gaps: Array) -> Array:
+    """For each gap, the larger size of its two values. A single row of gaps is from each value to zero."""
+    row = sizes[..., None, :]
+    return row if gaps.shape[-2] == 1 else np.maximum(row, sizes[..., :, None])
+
+
 class Ties(NamedTuple):
-    resolution: Array  # smaller gaps are rounding error
+    """Each array but `noise` has an entry for each value."""
+
+    resolution: Array  # smaller gaps are the factorisation's own rounding error
+    blur: Array  # smaller gaps may come from rounding the matrix's elements
     noise: Array
+    own_noise: Array  # that of the value's own vectors
     values_read: Array
     vectors_read: Array
 
     @classmethod
-    def of(cls, values: Array, g_markers: tuple[Array, ...], *g_vectors: Array) -> Ties:
-        count = values.shape[-1]
-        relative = max(4 * epsilon(values), 16 * count * math.ulp(1.0))
+    def of(
+        cls, values: Array, vectors: Sequence[Array], g_markers: tuple[Array, ...], *g_vectors: Array
+    ) -> Ties:
+        count, sizes, eps = values.shape[-1], abs(raw(values)), epsilon(values)
+        # A large value disturbs a small one only as far as their vectors use the same coordinates.
+        spreads = [abs(raw(v)[..., :count]) for v in vectors]
+        overlap = math.prod((transposed(v) @ v) ** (1 / len(spreads)) for v in spreads)
+        reach, block = (largest(sizes[..., None, :] * share, -1)[..., 0] for share in (overlap, overlap > 0))
+        # LAPACK is called in double precision.
+        resolution = np.maximum(4 * eps * sizes, 16 * count * math.ulp(1.0) * block)
+        noise = noise_in(*g_vectors)
+        columns = sum(largest(raw(g)[..., :count], -2) for g in g_vectors)
+        own_noise = math.sqrt(eps) * np.maximum(columns, 4 * noise)[..., 0, :]
         read = (
             np.zeros_like(raw(values), bool) if g is None else raw(g)[..., :count] != 0 for g in g_markers
         )
-        return cls(relative * largest(values, -1)[..., None], noise_in(*g_vectors), *read)
+        return cls(resolution, 4 * eps * reach, noise, own_noise, *read)
 
     def both_read(self) -> Array:
         """For each two, whether the loss reads one of their values and one of their vectors."""
         return pairs(self.values_read) & pairs(self.vectors_read)
 
     def divide(self, turning: Array, gaps: Array, unknowable: Array) -> Array:
-        """`turning / gaps`. At a tie that is 0, or NaN if `turning` is not zero or the limit `unknowable`."""
-        tied = abs(raw(gaps)) <= self.resolution
-        undefined = tied & (unknowable | (abs(raw(turning)) > self.noise))
+        """`turning / gaps`. At a tie that is 0, or NaN if `turning` is not zero or the limit `unknowable`.
+
+        A gap within the blur is a tie only if `turning` is rounding error too.
+        """
+        gap, rate = abs(raw(gaps)), abs(raw(turning))
+        blurred = (gap <= _either(self.blur, gap)) & (rate <= _either(self.own_noise, gap))
+        tied = (gap <= _either(self.resolution, gap)) | blurred
+        undefined = tied & (unknowable | (rate > self.noise))
         return spoil(turning, undefined) * ~tied / np.where(tied, gaps.dtype.type(1), gaps)
 
 

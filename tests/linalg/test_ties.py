@@ -6,6 +6,7 @@ import pytest
 import minigrad as mg
 from minigrad import linalg
 from minigrad.testing import gradcheck, gradgradcheck
+from tests.helpers import assert_close, gradient
 
 BASIS = np.linalg.qr(np.random.default_rng(0).normal(size=(3, 3))).Q
 
@@ -106,3 +107,59 @@ def test_equal_values_share_the_gradient(device):
     x = mg.eye(2, device=device, requires_grad=True)
     linalg.eigvalsh(x)[-1].backward()
     np.testing.assert_allclose(x.grad.numpy(), np.eye(2) / 2)
+
+
+def small_vector(x):
+    v = linalg.eigh(x).eigenvectors
+    return v[0, 0] * v[1, 0]
+
+
+def small_singular_vector(x):
+    u = linalg.svd(x).U
+    return u[0, -1] * u[1, -1]
+
+
+def small_general_vector(x):
+    w, v = linalg.eig(x)
+    return (v[0] * v[1])[w.argmin()]
+
+
+GRADED = np.array([[1, 0.2, 30], [0.2, 2, 10], [30, 10, 1e7]])
+DISTINCT = [
+    small_vector,
+    small_singular_vector,
+    small_general_vector,
+    lambda x: logarithm(x)[1, 0],
+    lambda x: logarithm(x)[0, 0],
+    lambda x: rebuilt(x)[1, 0],
+    lambda x: polar_factor(x)[1, 0],
+    lambda x: linalg.pinv(x, 1.5e-7)[1, 0],
+]
+
+
+@pytest.mark.parametrize("function", DISTINCT)
+@pytest.mark.parametrize("matrix", [np.diag([1, 2, 1e7]), GRADED])
+def test_small_values_beside_a_large_one_are_distinct(device, function, matrix):
+    nudges = 1e-4 * np.eye(9).reshape(9, 3, 3)
+    slopes = [
+        (function(mg.tensor(matrix + h)) - function(mg.tensor(matrix - h))).item() / 2e-4 for h in nudges
+    ]
+    assert_close(gradient(function, matrix, device=device), np.reshape(slopes, (3, 3)), 1e-3, 1e-4)
+
+
+def test_small_values_are_distinct_in_double_precision():
+    assert_close(gradient(small_vector, np.diag([1, 2, 1e20]), dtype=np.float64)[1, 0], -1)
+
+
+def test_small_values_of_a_dense_matrix_are_distinct():
+    matrix = (BASIS * [1, 4, 1e7] @ BASIS.T).astype(np.float32)
+    assert_close(gradient(small_vector, matrix), gradient(small_vector, matrix, dtype=np.float64), 1e-3)
+
+
+@pytest.mark.parametrize("spectrum", [[0, 0, 2], [1, 1, 1000]])
+def test_a_tie_that_rounding_to_float32_splits(spectrum):
+    def subspace(x):
+        return span(linalg.eigh(x).eigenvectors[:, :2])
+
+    matrix = BASIS * spectrum @ BASIS.T
+    assert_close(gradient(subspace, matrix), gradient(subspace, matrix, dtype=np.float64), 1e-3)
