@@ -13,6 +13,23 @@ from minigrad._tracing import Step, Value
 from minigrad.core.accumulate import Selected
 from minigrad.core.backward import carry_mask
 from minigrad.core.dtypes import accumulator, cast
+from minigrad.core.op import Op
+from minigrad.core.overflow import guarded, needing_guards
+from minigrad.core.tape import Node
+
+
+def guard_overflows(steps: Sequence[Step]) -> None:
+    """As `core.overflow.guard_overflows`, over the tape that the steps would leave."""
+    nodes: dict[Value, Node] = {}
+    owners: dict[Node, Step] = {}
+    for step in steps:
+        op: Any = step.function
+        if isinstance(op, Op):
+            edges = tuple((nodes[x], rule, name) for x, rule, name in saving.links(step) if x in nodes)
+            node = nodes[step.results[0]] = Node(op, edges, saving.saved(step)[0], {}, (), BOOL)
+            owners[node] = step
+    for node in needing_guards(list(owners)[::-1]):
+        owners[node].function = guarded(node.op)
 
 
 def _compute(builder: Builder, steps: Sequence[Step]) -> dict[Value, Symbol]:

@@ -16,6 +16,7 @@ from minigrad.core.dtypes import COMPLEXES, HALVES, Array, DType, Shape, accumul
 from minigrad.core.formats import RowSparse, dense_zeros
 from minigrad.core.large import LARGE, call_large, selected
 from minigrad.core.op import op
+from minigrad.core.summation import SINGLES, add_up, crowded, double
 from minigrad.core.tape import Node, Part
 from minigrad.core.tensor import Tensor, raw
 
@@ -70,6 +71,10 @@ def add_at(total: Array, key: Key, values: Array) -> None:
     """`total[key] += values`, counting every repeat."""
     if not key.repeats:
         total[key.items] += values
+    elif total.dtype in SINGLES and crowded(key.items):
+        sums = np.zeros_like(total, double(total.dtype))
+        add_at(sums, key, values.astype(sums.dtype))
+        total += sums
     elif is_gpu_array(total) and total.dtype in COMPLEXES:  # CuPy has no complex atomics
         for part, unit in ((values.real, 1), (values.imag, 1j)):
             sums = np.zeros_like(total.real)
@@ -126,7 +131,7 @@ class Sum:
             self._add_mask(mask, grad.shape)
         shape = self.node.shape
         if grad.shape != shape:
-            grad, fresh = widen(grad).sum(_broadcast_axes(grad.shape, shape)).reshape(shape), True
+            grad, fresh = add_up(widen(grad), _broadcast_axes(grad.shape, shape)).reshape(shape), True
         if grad.dtype != self.dtype and not (self.total is None and grad.dtype == self.node.dtype):
             grad, fresh = _convert(grad, self.dtype), fresh and grad.dtype not in COMPLEXES
         if self.total is None:

@@ -240,9 +240,27 @@ def carry_mask(op: Operation, rule: Rule, saved: Saved, grad: Any, mask: Array) 
             grad, mask = grad.values, mask & raw(grad.mask)
         # A rule that reads nothing has a constant slope, which keeps zeros at zero.
         return select(mask, grad) if saved else (grad, mask)
+    if op.pattern == "rows":
+        return _carry_rows(saved, grad, mask)
     moved = rule(mask, saved)
     moved = raw(moved.values if isinstance(moved, Selected | Scattered) else moved)
     return grad.values if isinstance(grad, Selected) else grad, moved
+
+
+def _carry_rows(saved: Saved, grad: Any, mask: Array) -> tuple[Any, Array]:
+    """A row, along the op's `axis` or else the last, is selected if any of its results is."""
+    grad, own = (grad.values, raw(grad.mask)) if isinstance(grad, Selected) else (grad, None)
+    axis = saved.get("axis", grad.ndim - 1)
+    axes = axis if isinstance(axis, tuple) else (axis,)
+    if mask.shape == grad.shape:
+        mask = mask.any(axes, keepdims=True)
+    else:
+        mask = mask.reshape([1 if i in axes else n for i, n in enumerate(grad.shape)])
+    if isinstance(mask, ndarray | np.generic) and mask.all():
+        return grad, own
+    mask = mask if own is None else mask & own
+    # The rule of a sum reads only a shape, and keeps zeros at zero.
+    return (grad, mask) if "a_shape" in saved else select(mask, grad)
 
 
 def _recover(node: Node) -> Saved:

@@ -16,6 +16,7 @@ from minigrad.core.devices import is_gpu_array
 from minigrad.core.dtypes import COMPLEXES, HALVES, Array, Shape, cast
 from minigrad.core.op import op
 from minigrad.core.operands import as_tensor
+from minigrad.core.summation import add_up, dots
 from minigrad.core.tensor import ArrayLike, Tensor, raw
 from minigrad.linalg._lapack import as_matrices, factorisation, inexact
 from minigrad.linalg._solving import inverse_or_nan
@@ -30,8 +31,8 @@ from minigrad.ops._shape import Axes, moveaxis
 def _sum_of_powers(a: Array, axis: Shape, p: float) -> Array:
     if p == 2 and len(axis) == a.ndim and not is_gpu_array(a):
         flat = a.ravel(order="K")
-        return np.asarray(np.vdot(flat, flat).real).reshape((1,) * a.ndim)
-    return ((conjugate(a) * a).real if p == 2 else abs(a) ** p).sum(axis=axis, keepdims=True)
+        return np.asarray(dots(flat, flat).real).reshape((1,) * a.ndim)
+    return add_up((conjugate(a) * a).real if p == 2 else abs(a) ** p, axis, keepdims=True)
 
 
 def _is_comfortable(x: Array) -> bool:
@@ -49,7 +50,7 @@ def _scale(a: Array, axis: Shape, p: float) -> Array:
     return np.where(usable, np.maximum(extreme, np.finfo(extreme.dtype).tiny), extreme.dtype.type(1))
 
 
-@op(amp="full", name="norm")
+@op(amp="full", name="norm", pattern="rows")
 def _p_norm(a: Array, *, axis: Shape, p: float) -> Array:
     with np.errstate(all="ignore"):
         if a.size == 0 or not is_gpu_array(a):

@@ -11,6 +11,7 @@ from minigrad.core.dtypes import COMPLEXES, HALVES, Array, DTypeLike, cast, wide
 from minigrad.core.fallback import sparse_aware
 from minigrad.core.op import Op, op
 from minigrad.core.operands import as_tensor
+from minigrad.core.summation import add_up
 from minigrad.core.tensor import ArrayLike, Tensor, describe
 from minigrad.nn._arguments import as_axis, as_float
 from minigrad.nn._module import Module
@@ -48,7 +49,7 @@ def shifted(x: Array, axis: int) -> Array:
 @overridable
 def _softmax(x: Array, *, axis: int) -> Array:
     weights = np.exp(shifted(x, axis))
-    return cast(weights / weights.sum(axis=axis, keepdims=True), x.dtype)
+    return cast(weights / add_up(weights, axis, keepdims=True), x.dtype)
 
 
 @overridable
@@ -56,23 +57,24 @@ def _softmax_backward(g: Array, out: Array, *, axis: int) -> Array:
     # An entry of probability zero has no say, even if its own gradient is infinite, as after a log.
     p = widen(out)
     weighted = p * np.where((p == 0) & ~np.isfinite(g), 0, widen(g))
-    return cast(weighted - p * weighted.sum(axis=axis, keepdims=True), out.dtype)
+    return cast(weighted - p * add_up(weighted, axis, keepdims=True), out.dtype)
 
 
 @overridable
 def _log_softmax(x: Array, *, axis: int) -> Array:
     z = shifted(x, axis)
-    return cast(z - np.log(np.exp(z).sum(axis=axis, keepdims=True)) if x.size else z, x.dtype)
+    return cast(z - np.log(add_up(np.exp(z), axis, keepdims=True)) if x.size else z, x.dtype)
 
 
 @overridable
 def _log_softmax_backward(g: Array, out: Array, *, axis: int) -> Array:
     g = widen(g)
     p = softmax_op(widen(out), axis=axis) if out.dtype in HALVES else np.exp(out)
-    return cast(g - p * g.sum(axis=axis, keepdims=True), out.dtype)
+    return cast(g - p * add_up(g, axis, keepdims=True), out.dtype)
 
 
-softmax_op, log_softmax_op = Op(_softmax, amp="full"), Op(_log_softmax, amp="full")
+softmax_op = Op(_softmax, amp="full", pattern="rows")
+log_softmax_op = Op(_log_softmax, amp="full", pattern="rows")
 softmax_op.gradient("x")(lambda g, out, axis: _softmax_backward(g, out, axis=axis))
 log_softmax_op.gradient("x")(lambda g, out, axis: _log_softmax_backward(g, out, axis=axis))
 

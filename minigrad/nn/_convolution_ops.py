@@ -14,6 +14,7 @@ from minigrad.core.devices import namespace
 from minigrad.core.dispatch import overridable
 from minigrad.core.dtypes import Array, Shape, accumulator, cast, widen
 from minigrad.core.op import op
+from minigrad.core.summation import add_up
 from minigrad.nn._linear import channel_sum
 from minigrad.nn._unfolding import add_patches, patches
 from minigrad.nn._windows import output_size
@@ -90,7 +91,7 @@ def _conv_weight_grad(
     for part in _chunks(len(x), math.prod((x.shape[1], *kernel, *out_size)) + dw.size):
         columns = _columns(x[part], out_size, kernel, groups, stride, padding, dilation)
         products = _by_group(dy[part], groups, math.prod(out_size)) @ columns.swapaxes(2, 3)
-        dw += products.sum(axis=0).reshape(dw.shape)
+        dw += add_up(products, 0).reshape(dw.shape)
     return cast(dw, x.dtype)
 
 

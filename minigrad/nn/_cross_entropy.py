@@ -45,7 +45,7 @@ def _masses(
     return masses, (chosen * weight).sum(axis=1), counted
 
 
-@op(amp="full", name="cross_entropy", residuals=("norms", "counts"))
+@op(amp="full", name="cross_entropy", pattern="rows", residuals=("norms", "counts"))
 @overridable
 def _softmax_cross_entropy(
     logits: Array, target: Array, weight: Array, *, ignore_index: int, smoothing: float
@@ -82,7 +82,14 @@ def _softmax_cross_entropy_backward(
 
 @_softmax_cross_entropy.gradient("logits")
 def _(g: Array, logits: Array, target: Array, weight: Array, norms: Array, options: dict[str, Any]) -> Array:
-    return _softmax_cross_entropy_backward(g, logits, target, weight, norms, **options)
+    grad = _softmax_cross_entropy_backward(g, logits, target, weight, norms, **options)
+    if target.ndim == 2 or is_gpu_array(raw(target)):
+        return grad
+    # A mask as large as the logits is worth sending back only for an ignored row that is not finite.
+    ignored = (raw(target) == options["ignore_index"]).reshape(logits.shape[:-1])
+    if not ignored.any() or np.isfinite(raw(logits)[ignored]).all():
+        return grad
+    return Selected(grad, ~ignored[..., None])
 
 
 @_softmax_cross_entropy.gradient("target")

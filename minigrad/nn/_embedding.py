@@ -11,12 +11,13 @@ from minigrad import linalg, ops
 from minigrad.core.accumulate import Key, Selected, add_at
 from minigrad.core.devices import BAD_INDEX, DeviceLike, activate, flag_fault, is_gpu_array, namespace
 from minigrad.core.dispatch import overridable
-from minigrad.core.dtypes import Array, DTypeLike, Shape, cast, widen
+from minigrad.core.dtypes import FLOAT64, Array, DTypeLike, Shape, cast, widen
 from minigrad.core.formats import RowSparse
 from minigrad.core.large import zeros
 from minigrad.core.modes import GradMode
 from minigrad.core.op import Op, op
 from minigrad.core.operands import as_tensor, as_tensors
+from minigrad.core.summation import crowded
 from minigrad.core.tensor import ArrayLike, Tensor, describe, raw, wrap
 from minigrad.core.watching import whole
 from minigrad.nn import init
@@ -69,7 +70,8 @@ def _dense_gradient(
     counts = _counts(raw(flat), rows)
     if by_frequency:
         g = widen(g) / counts[raw(flat)].astype(np.float32)
-    return Selected(_embedding_backward(g, flat, rows=rows, padding=padding), counts > 0)
+    wide = cast(widen(g), FLOAT64) if crowded((raw(flat),)) else g
+    return Selected(cast(_embedding_backward(wide, flat, rows=rows, padding=padding), g.dtype), counts > 0)
 
 
 _sparse_embedding = Op(_embedding.forward, amp="unchanged")

@@ -12,6 +12,7 @@ from minigrad.core.dtypes import Array, DTypeLike, cast, widen
 from minigrad.core.fallback import sparse_aware
 from minigrad.core.op import op
 from minigrad.core.operands import as_tensor
+from minigrad.core.summation import add_up
 from minigrad.core.tensor import ArrayLike, Tensor
 from minigrad.nn._arguments import affine_operands, as_axis, as_count
 from minigrad.nn._module import Module
@@ -41,7 +42,7 @@ def _linear_weight_grad(g: Array, x: Array) -> Array:
 @overridable
 def channel_sum(g: Array) -> Array:
     """The sum over every axis but the channels', which is the gradient of a bias."""
-    return cast(widen(g).sum(axis=(0, *range(2, g.ndim))), g.dtype)
+    return cast(add_up(widen(g), (0, *range(2, g.ndim))), g.dtype)
 
 
 _linear.gradient("x")(_linear_input_grad)

@@ -9,6 +9,7 @@ import numpy as np
 from minigrad.core.dispatch import overridable
 from minigrad.core.dtypes import Array
 from minigrad.core.op import op
+from minigrad.core.summation import add_up
 from minigrad.core.tensor import raw
 from minigrad.ops._arithmetic import cone
 from minigrad.ops._range import scale_of
@@ -22,7 +23,7 @@ def _direction(x: Array, axis: int, eps: float) -> tuple[Array, Array, Array, Ar
     values = raw(x)
     scale = np.maximum(scale_of(values, (axis,)), eps) if x.size else x.dtype.type(1)
     y, floor = x / scale, eps / scale if x.size else scale
-    squares = (y * y).sum(axis, keepdims=True)
+    squares = add_up(y * y, axis, keepdims=True)
     least = np.where(values.any(axis, keepdims=True), floor * floor, x.dtype.type(np.inf))
     floored = raw(squares) < least
     length = np.sqrt(np.where(floored, least, squares))
@@ -33,13 +34,13 @@ def _direction(x: Array, axis: int, eps: float) -> tuple[Array, Array, Array, Ar
 @overridable
 def cosine(a: Array, b: Array, *, axis: int, eps: float) -> Array:
     """For arrays with equally many axes, and the same length along `axis`."""
-    return (_direction(a, axis, eps)[0] * _direction(b, axis, eps)[0]).sum(axis)
+    return add_up(_direction(a, axis, eps)[0] * _direction(b, axis, eps)[0], axis)
 
 
 @overridable
 def _cosine_backward(g: Array, a: Array, b: Array, *, axis: int, eps: float) -> tuple[Array, Array]:
     (u, *of_a), (v, *of_b) = _direction(a, axis, eps), _direction(b, axis, eps)
-    g, cos = np.expand_dims(g, axis), (u * v).sum(axis, keepdims=True)
+    g, cos = np.expand_dims(g, axis), add_up(u * v, axis, keepdims=True)
 
     def slope(own: Array, other: Array, length: Array, scale: Array, floored: Array) -> Array:
         return g * (other - np.where(floored, 0, cos) * own) / length / scale

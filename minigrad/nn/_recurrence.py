@@ -12,6 +12,7 @@ import numpy as np
 from minigrad.core.dispatch import overridable, settings
 from minigrad.core.dtypes import Array, cast, widen
 from minigrad.core.op import op
+from minigrad.core.summation import add_up
 from minigrad.core.tensor import Tensor
 from minigrad.ops._exponential import sigmoid
 from minigrad.ops._matmul import as_rows
@@ -179,8 +180,8 @@ def _recurrence_backward(
         np.concatenate([dh, dc], 1),
         d_input.T @ as_rows(_where_valid(valid, ..., x)) if "w_ih" in tracked else None,
         d_hidden.T @ as_rows(hs) if "w_hh" in tracked else None,
-        d_input.sum(0) if "b_ih" in tracked else None,
-        d_hidden.sum(0) if "b_hh" in tracked else None,
+        add_up(d_input, 0) if "b_ih" in tracked else None,
+        add_up(d_hidden, 0) if "b_hh" in tracked else None,
         np.concatenate(all_next).T @ as_rows(cell.step(sums, hs, cs)[0]) if "w_hr" in tracked else None,
     )
 

@@ -9,6 +9,7 @@ import numpy as np
 from minigrad.core.dispatch import overridable
 from minigrad.core.dtypes import Array, Shape
 from minigrad.core.op import op
+from minigrad.core.summation import add_up
 from minigrad.core.tensor import raw
 from minigrad.ops._range import scale_of
 
@@ -17,7 +18,7 @@ def _divided(x: Array, axes: Shape, floor: float, smooth: bool) -> tuple[Array, 
     """The result; its divisor as two factors, which stay in range; and where that is a constant."""
     scale = np.maximum(scale_of(raw(x), axes), floor)
     y, least = x / scale, floor / scale
-    squares = (y * y).sum(axes, keepdims=True)
+    squares = add_up(y * y, axes, keepdims=True)
     if smooth:
         squares = squares + least * least
         fixed, least = raw(squares) == 0, x.dtype.type(np.inf)  # a zero vector stays so, without a gradient
@@ -37,7 +38,7 @@ def unit_vectors(x: Array, *, axes: Shape, floor: float, smooth: bool) -> Array:
 @overridable
 def _unit_vectors_backward(g: Array, x: Array, *, axes: Shape, floor: float, smooth: bool) -> Array:
     unit, length, scale, fixed = _divided(x, axes, floor, smooth)
-    along = np.where(fixed, 0, (g * unit).sum(axes, keepdims=True))
+    along = np.where(fixed, 0, add_up(g * unit, axes, keepdims=True))
     return (g - along * unit) / length / scale
 
 

@@ -114,7 +114,7 @@ def _(g: Array, x1: Array, x2: Array) -> Array:
 @power.gradient("x2")
 @float_power.gradient("x2")
 def _(g: Array, x1: Array, x2: Array, out: Array) -> Array:
-    flat = (x1 == 0) & (x2.real >= 0)  # 0**y does not change with y
+    flat = (x1 == 0) & (x2.real >= 0) | (out == 0)  # 0**y and inf**-y do not change with y
     return g * (out * np.log(np.where(flat, out.dtype.type(1), x1)))
 
 

@@ -13,6 +13,7 @@ from minigrad.core.autocast import amp_class
 from minigrad.core.dtypes import HALVES, Array, DTypeLike, cast, widen
 from minigrad.core.op import op
 from minigrad.core.operands import as_operands, as_tensor, as_tensors, common_device
+from minigrad.core.summation import is_long
 from minigrad.core.tensor import ArrayLike, Tensor
 from minigrad.ops._assignment import deliver
 from minigrad.ops._conversion import check_cast
@@ -139,7 +140,9 @@ def trapezoid(y: ArrayLike, x: ArrayLike = None, dx: ArrayLike = 1.0, axis: int 
     _, x, widths = as_operands("trapezoid", heights, x, dx)
     dtype = inexact(promoted(heights, widths if x is None else x))
     # NumPy would let narrow or unsigned integers wrap.
-    if all(v is None or promoted(v) in (dtype, np.int64) for v in (heights, x)):
+    if all(v is None or promoted(v) in (dtype, np.int64) for v in (heights, x)) and not is_long(
+        heights, (along,)
+    ):
         quick = shortcut(np.trapezoid, heights, x, widths, axis)
         if quick is not None:
             return as_tensor(quick)
@@ -169,7 +172,7 @@ def _cumulative(run: Callable[..., Tensor], name: str, neutral: int, doc: str) -
         if not include_initial:
             return run(values, axis, dtype, out)
         result = None
-        if dtype is None:
+        if dtype is None and not (values.ndim and is_long(values, (axis,))):
             result = shortcut(getattr(np, name), values, axis=axis, include_initial=True)
         if result is None:
             totals = run(values, axis, dtype)

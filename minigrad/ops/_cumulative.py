@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -11,6 +12,7 @@ from minigrad.core.autocast import amp_class
 from minigrad.core.dtypes import FLOAT64, HALVES, Array, DType, DTypeLike, accumulator, as_dtype, cast, widen
 from minigrad.core.op import Op, op
 from minigrad.core.operands import as_tensor
+from minigrad.core.summation import running_sum
 from minigrad.core.tensor import ArrayLike, Tensor
 from minigrad.ops._assignment import deliver
 
@@ -26,25 +28,25 @@ def _reverse(x: Array, axis: int = -1) -> Array:
     return x[(*(slice(None),) * (axis % x.ndim), slice(None, None, -1))]
 
 
-def _running(name: str, a: Array, axis: int, dtype: Any) -> Array:
+def _running(scan: Callable[..., Array], a: Array, axis: int, dtype: Any) -> Array:
     if dtype is not None and dtype in HALVES:
-        return getattr(widen(a), name)(axis=axis, dtype=accumulator(dtype)).astype(dtype)
-    return getattr(a, name)(axis=axis, dtype=dtype)
+        return scan(widen(a), axis, accumulator(dtype)).astype(dtype)
+    return scan(a, axis, dtype)
 
 
 @op(amp="full")
 def _cumsum(a: Array, *, axis: int, dtype: Any) -> Array:
-    return _running("cumsum", a, axis, dtype)
+    return _running(running_sum, a, axis, dtype)
 
 
 @_cumsum.gradient("a")
 def _(g: Array, axis: int) -> Array:
-    return _reverse(_reverse(widen(g), axis).cumsum(axis=axis), axis)
+    return _reverse(running_sum(_reverse(widen(g), axis), axis), axis)
 
 
 @op(amp="full")
 def _cumprod(a: Array, *, axis: int, dtype: Any) -> Array:
-    return _running("cumprod", a, axis, dtype)
+    return _running(np.cumprod, a, axis, dtype)
 
 
 @_cumprod.gradient("a")

@@ -10,9 +10,20 @@ import numpy as np
 
 from minigrad.core.autocast import amp_class
 from minigrad.core.devices import is_gpu_array
-from minigrad.core.dtypes import DIFFERENTIABLE, Array, DType, DTypeLike, Shape, as_dtype, cast, widen
+from minigrad.core.dtypes import (
+    DIFFERENTIABLE,
+    Array,
+    DType,
+    DTypeLike,
+    Shape,
+    accumulator,
+    as_dtype,
+    cast,
+    widen,
+)
 from minigrad.core.op import op
 from minigrad.core.operands import as_tensors
+from minigrad.core.summation import SINGLES, STRETCH, add_up, double, is_long
 from minigrad.core.tensor import Tensor
 from minigrad.ops._assignment import deliver
 from minigrad.ops._conversion import asarray, check_cast
@@ -54,7 +65,9 @@ def _contract(a: Array, b: Array, *, left: str, right: str, output: str) -> Arra
     # A vector times a matrix is only worth it if the matrix need not be copied into shape first.
     suits_blas = min(m, k, n) > 1 or (k > 1 and count == 1 and max(a.ndim, b.ndim) <= 2)
     if not is_gpu_array(a) and not (suits_blas and m * k * n >= _WORTH_BLAS and a.dtype in DIFFERENTIABLE):
-        return cast(np.einsum(f"{left},{right}->{output}", widen(a), widen(b)), common_dtype(a, b))
+        dtype = common_dtype(a, b)
+        adding = double(accumulator(dtype)) if k > STRETCH and accumulator(dtype) in SINGLES else None
+        return cast(np.einsum(f"{left},{right}->{output}", widen(a), widen(b), dtype=adding), dtype)
     stack = () if count == 1 else (count,)
     a = _arrange(a, left, batch + rows + inner).reshape((*stack, m, k))
     b = _arrange(b, right, batch + inner + columns).reshape((*stack, k, n))
@@ -74,8 +87,9 @@ def _(g: Array, a: Array, left: str, right: str, output: str) -> Array:
 
 @op(amp="full", name="einsum")
 def _sum_out(a: Array, *, term: str, kept: str) -> Array:
-    if is_gpu_array(a):
-        return a.sum(axis=tuple(i for i, c in enumerate(term) if c not in kept), dtype=a.dtype)
+    axes = tuple(i for i, c in enumerate(term) if c not in kept)
+    if is_gpu_array(a) or is_long(a, axes):  # einsum keeps running totals
+        return cast(add_up(widen(a), axes), a.dtype)
     return np.einsum(f"{term}->{kept}", a)
 
 

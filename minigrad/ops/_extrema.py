@@ -39,12 +39,12 @@ fmax = _chooser(np.fmax, "The larger element. NaN loses.", lambda a, b: (a > b) 
 fmin = _chooser(np.fmin, "The smaller element. NaN loses.", lambda a, b: (a < b) | (b != b))
 
 
-@op(amp="unchanged")
+@op(amp="unchanged", pattern="rows")
 def _max(a: Array, *, axis: Shape, keepdims: bool) -> Array:
     return a.max(axis=axis, keepdims=keepdims)
 
 
-@op(amp="unchanged")
+@op(amp="unchanged", pattern="rows")
 def _min(a: Array, *, axis: Shape, keepdims: bool) -> Array:
     return a.min(axis=axis, keepdims=keepdims)
 

@@ -7,6 +7,7 @@ import numpy as np
 from minigrad.core.dtypes import Array, Shape, cast, widen
 from minigrad.core.op import op
 from minigrad.core.operands import as_operands, as_tensor, common_device
+from minigrad.core.summation import add_up
 from minigrad.core.tensor import ArrayLike, Tensor, raw
 from minigrad.ops._arithmetic import ratio
 from minigrad.ops._promotion import inexact, promoted
@@ -28,14 +29,14 @@ def _terms(a: Array, b: Array, axis: Shape) -> tuple[Array, Array, Array]:
     return shift, terms, widen(b) * np.where((raw(b) == 0) & ~np.isfinite(raw(terms)), 0, terms)
 
 
-@op(amp="full")
+@op(amp="full", pattern="rows")
 def _logsumexp(a: Array, b: Array, *, axis: Shape, keepdims: bool) -> Array:
     with np.errstate(all="ignore"):
         shift, terms, weighted = _terms(a, b, axis)
         # Kept apart from the leading terms, the others still count when they are too small to change the sum.
         leads = terms == 1
-        lead = np.where(leads, weighted, 0).sum(axis=axis, keepdims=True)
-        rest = np.where(leads, 0, weighted).sum(axis=axis, keepdims=True)
+        lead = add_up(np.where(leads, weighted, 0), axis, keepdims=True)
+        rest = add_up(np.where(leads, 0, weighted), axis, keepdims=True)
         result = shift + np.where(lead == 1, np.log1p(rest), np.log(lead + rest))
     return cast(result, a.dtype).reshape(reduced_shape(a.shape, axis, keepdims))
 
@@ -46,13 +47,13 @@ def _logsumexp(a: Array, b: Array, *, axis: Shape, keepdims: bool) -> Array:
 @_logsumexp.gradient("a")
 def _(g: Array, a: Array, b: Array, axis: Shape) -> Array:
     _, _, weighted = _terms(a, b, axis)
-    return restore_axes(g, a.shape, axis) * ratio(weighted, weighted.sum(axis=axis, keepdims=True))
+    return restore_axes(g, a.shape, axis) * ratio(weighted, add_up(weighted, axis, keepdims=True))
 
 
 @_logsumexp.gradient("b")
 def _(g: Array, a: Array, b: Array, axis: Shape) -> Array:
     _, terms, weighted = _terms(a, b, axis)
-    return restore_axes(g, a.shape, axis) * ratio(terms, weighted.sum(axis=axis, keepdims=True))
+    return restore_axes(g, a.shape, axis) * ratio(terms, add_up(weighted, axis, keepdims=True))
 
 
 def logsumexp(a: ArrayLike, axis: Axes | None = None, b: ArrayLike = None, keepdims: bool = False) -> Tensor:

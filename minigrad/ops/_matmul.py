@@ -16,6 +16,7 @@ from minigrad.core.fallback import sparse_aware
 from minigrad.core.modes import recording
 from minigrad.core.op import Op
 from minigrad.core.operands import as_tensors
+from minigrad.core.summation import matrix_product
 from minigrad.core.tensor import ArrayLike, Tensor
 from minigrad.ops._assignment import deliver
 from minigrad.ops._conversion import check_cast
@@ -26,11 +27,11 @@ __all__ = ["matmul"]
 def _product(x1: Array, x2: Array) -> Array:
     """`x1 @ x2`. NumPy has no 16-bit BLAS, and CuPy has it only for single matrices."""
     if x1.dtype not in HALVES and x2.dtype not in HALVES:
-        return x1 @ x2
+        return matrix_product(x1, x2)
     if is_gpu_array(x1) and x1.dtype == x2.dtype and x1.ndim == x2.ndim == 2:
         return x1 @ x2
     dtype = np.add.resolve_dtypes((x1.dtype, x2.dtype, None))[-1]
-    return cast(cast(widen(x1), accumulator(dtype)) @ cast(widen(x2), accumulator(dtype)), dtype)
+    return cast(matrix_product(*(cast(widen(x), accumulator(dtype)) for x in (x1, x2))), dtype)
 
 
 class _Matmul(Op):

@@ -22,6 +22,7 @@ from minigrad.core.dtypes import (
 )
 from minigrad.core.op import op
 from minigrad.core.operands import as_tensor, as_tensors
+from minigrad.core.summation import add_up, drifts
 from minigrad.core.tensor import ArrayLike, Tensor, raw
 from minigrad.ops._arithmetic import cone, ratio
 from minigrad.ops._assignment import deliver
@@ -37,10 +38,16 @@ def _count(shape: Shape, axis: Shape) -> int:
     return math.prod(shape[i] for i in axis)
 
 
-@op(amp="full")
+def _plain_mean(x: Array, axis: Shape, keepdims: bool) -> Array:
+    if drifts(x, axis):
+        return add_up(x, axis, keepdims) / _count(x.shape, axis)
+    return x.mean(axis=axis, keepdims=keepdims)
+
+
+@op(amp="full", pattern="rows")
 def _mean(a: Array, *, axis: Shape, keepdims: bool) -> Array:
     def plain(x: Array) -> Array:
-        return x.mean(axis=axis, keepdims=keepdims)
+        return _plain_mean(x, axis, keepdims)
 
     def scaled(x: Array) -> Array:
         if x.dtype in (np.float32, np.complex64):
@@ -107,18 +114,21 @@ def _squared(x: Array) -> Array:
     return x.real * x.real + x.imag * x.imag if x.dtype in COMPLEXES else x * x
 
 
-@op(amp="full")
+@op(amp="full", pattern="rows")
 def _spread(a: Array, *, axis: Shape, keepdims: bool, divisor: float, root: bool) -> Array:
     def careful(x: Array) -> Array:
         scale = scale_of(x, axis)
-        variance = _squared(centered(x / scale, axis)).sum(axis=axis, keepdims=True) / divisor
+        variance = add_up(_squared(centered(x / scale, axis)), axis, keepdims=True) / divisor
         return np.sqrt(variance) * scale if root else variance * scale * scale
 
     def plain(x: Array) -> Array:
         if x.size == 0:
             return _squared(x).sum(axis=axis, keepdims=True) / divisor
-        center, count = x.mean(axis=axis, keepdims=True), _count(x.shape, axis)
-        squares = x.var(axis=axis, keepdims=True, mean=center)
+        center, count = _plain_mean(x, axis, True), _count(x.shape, axis)
+        if drifts(x, axis):
+            squares = _plain_mean(_squared(x - center), axis, True)
+        else:
+            squares = x.var(axis=axis, keepdims=True, mean=center)
         # An error in the mean adds its square to the variance, which only shows if that is this small.
         if (squares < 1e4 * np.finfo(x.dtype).eps * _squared(center)).any():
             return careful(x)

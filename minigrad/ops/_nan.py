@@ -23,6 +23,7 @@ from minigrad.core.dtypes import (
 )
 from minigrad.core.op import op
 from minigrad.core.operands import as_tensor, as_tensors
+from minigrad.core.summation import add_up, drifts
 from minigrad.core.tensor import ArrayLike, Tensor, raw
 from minigrad.core.watching import whole
 from minigrad.ops._assignment import deliver
@@ -156,6 +157,7 @@ def nanmean(
     if (
         where is True
         and dtype is None
+        and not drifts(x._data, axes)
         and (quick := shortcut(np.nanmean, x, axes, keepdims=keepdims)) is not None
     ):
         return deliver("nanmean", quick, out, "unsafe")
@@ -169,10 +171,10 @@ def _plain_variance(x: Array, count: Array, axis: Shape, ddof: float) -> Array:
     """The two-pass formula, which gives up where the mean's rounding error would show."""
     missing, deviations = np.isnan(x), x.copy(order="K")
     np.copyto(deviations, 0, where=missing)
-    center = deviations.sum(axis, keepdims=True) / count
+    center = add_up(deviations, axis, keepdims=True) / count
     deviations -= center
     np.copyto(deviations, 0, where=missing)
-    squares = np.square(deviations, out=deviations).sum(axis, keepdims=True)
+    squares = add_up(np.square(deviations, out=deviations), axis, keepdims=True)
     if (squares < 1e4 * np.finfo(x.dtype).eps * count * center * center).any():
         raise FloatingPointError
     return squares / np.maximum(count - ddof, 0)

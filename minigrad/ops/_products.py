@@ -18,6 +18,7 @@ from minigrad.core.dtypes import Array, DTypeLike, accumulator, cast, widen
 from minigrad.core.fallback import sparse_aware
 from minigrad.core.op import op
 from minigrad.core.operands import as_tensors
+from minigrad.core.summation import dots
 from minigrad.core.tensor import ArrayLike, Tensor
 from minigrad.ops._assignment import deliver, only_out
 from minigrad.ops._conversion import check_cast
@@ -95,7 +96,7 @@ def _vecdot(x1: Array, x2: Array) -> Array:
     x1, x2 = widen(x1), widen(x2)
     if is_gpu_array(x1):
         return cast((conjugate(x1) * x2).sum(axis=-1, dtype=accumulator(dtype)), dtype)
-    return cast(np.vecdot(x1, x2), dtype)
+    return cast(dots(x1, x2), dtype)
 
 
 @_vecdot.gradient("x1")

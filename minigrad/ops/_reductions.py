@@ -24,6 +24,7 @@ from minigrad.core.dtypes import (
 from minigrad.core.fallback import sparse_aware
 from minigrad.core.op import Op, op
 from minigrad.core.operands import as_tensor, as_tensors
+from minigrad.core.summation import add_up
 from minigrad.core.tensor import ArrayLike, Tensor
 from minigrad.ops._assignment import deliver
 from minigrad.ops._cumulative import products_before, widest
@@ -92,12 +93,12 @@ def _total(
     return reduce.apply(x, axis=as_axes(reduce.name, axis, x.ndim), dtype=dtype, keepdims=keepdims)
 
 
-@op(amp="full")
+@op(amp="full", pattern="rows")
 def _sum(a: Array, *, axis: Shape, dtype: Any, keepdims: bool) -> Array:
     if dtype is not None and dtype in HALVES:
         a = widen(a) if is_gpu_array(a) else a  # NumPy converts as it goes, without a float32 copy
-        return a.sum(axis=axis, dtype=accumulator(dtype), keepdims=keepdims).astype(dtype)
-    return a.sum(axis=axis, dtype=dtype, keepdims=keepdims)
+        return add_up(a, axis, keepdims, accumulator(dtype)).astype(dtype)
+    return add_up(a, axis, keepdims, dtype)
 
 
 @_sum.gradient("a")
@@ -138,7 +139,7 @@ def _product_of_rows(rows: Array) -> Array:
         rows = np.concatenate([blocks, rows[..., whole * 64 :].prod(axis=-1, keepdims=True)], axis=-1)
 
 
-@op(amp="full")
+@op(amp="full", pattern="rows")
 def _prod(a: Array, *, axis: Shape, dtype: Any, keepdims: bool) -> Array:
     if dtype is None and a.dtype.kind in "biu":
         return a.prod(axis=axis, keepdims=keepdims)

@@ -16,6 +16,7 @@ from minigrad.core.devices import is_gpu_array
 from minigrad.core.dtypes import Array, Shape, widen
 from minigrad.core.op import op
 from minigrad.core.operands import as_tensor
+from minigrad.core.summation import add_up
 from minigrad.core.tensor import ArrayLike, Tensor, describe
 from minigrad.ops._conversion import beside
 from minigrad.ops._creation import zeros
@@ -28,7 +29,7 @@ __all__ = ["flip", "fliplr", "flipud", "repeat", "resize", "roll", "rot90", "til
 
 def fold(g: Array, axis: Shape | None = None) -> Array:
     """The gradient of what was copied along `axis`. For a mask, whether any of the copies is selected."""
-    return g.any(axis=axis) if g.dtype == bool else widen(g).sum(axis=axis)
+    return g.any(axis=axis) if g.dtype == bool else add_up(widen(g), axis)
 
 
 def _sources(length: int, repeats: Array, near: Array) -> Array:

@@ -13,6 +13,7 @@ from minigrad.core.devices import is_gpu_array
 from minigrad.core.dtypes import COMPLEXES, DIFFERENTIABLE, FLOAT64, Array, DType, DTypeLike, Shape, as_dtype
 from minigrad.core.op import op
 from minigrad.core.operands import as_tensor, as_tensors, common_device
+from minigrad.core.summation import SINGLES, is_long
 from minigrad.core.tensor import ArrayLike, Tensor, wrap
 from minigrad.ops._assignment import deliver
 from minigrad.ops._clipping import clip
@@ -87,8 +88,10 @@ def average(
         return (result, full_like(result, math.prod(x.shape[i] for i in axes))) if returned else result
     weights = as_tensors("average", x, weights)[1]
     aligned = aligned_weights("average", x, weights, axis)
-    if (quick := shortcut(np.average, x, axis, weights, returned, keepdims=keepdims)) is not None:
-        return quick
+    if not is_long(x, axes):
+        quick = shortcut(np.average, x, axis, weights, returned, keepdims=keepdims)
+        if quick is not None:
+            return quick
     dtype = promoted(x, weights, None if x.dtype in DIFFERENTIABLE else FLOAT64)
     half, aligned = working(x, dtype) / 2, working(aligned, dtype)
     shares = _shares("average", aligned, axes)
@@ -150,7 +153,12 @@ def _covariance(
     rows: Tensor, dtype: DType, ddof: int, repeats: Tensor | None = None, trust: Tensor | None = None
 ) -> tuple[Tensor, Tensor | None]:
     """The covariance of the rows after dividing each by a scale, and the scales if any were needed."""
-    if rows.size and rows.shape[1] > ddof and dtype.itemsize > 2:
+    if (
+        rows.size
+        and rows.shape[1] > ddof
+        and dtype.itemsize > 2
+        and (dtype not in SINGLES or not is_long(rows, (1,)))
+    ):
         quick = shortcut(_plain_covariance, rows, ddof=ddof, fweights=repeats, aweights=trust, dtype=dtype)
         if quick is not None:
             return quick, None

@@ -73,16 +73,19 @@ def _(g: Array, x: Array) -> Array:
 arctan2 = atan2 = Ufunc(np.arctan2, "The angle of the point `(x2, x1)`. Its gradient at the origin is 0.")
 
 
+def _over_squared_radius(x: Array, x1: Array, x2: Array) -> Array:
+    radius = np.hypot(x1, x2)
+    return ratio(ratio(np.where(radius == np.inf, 0, x), radius), radius)
+
+
 @arctan2.gradient("x1")
 def _(g: Array, x1: Array, x2: Array) -> Array:
-    radius = np.hypot(x1, x2)
-    return g * ratio(ratio(x2, radius), radius)
+    return g * _over_squared_radius(x2, x1, x2)
 
 
 @arctan2.gradient("x2")
 def _(g: Array, x1: Array, x2: Array) -> Array:
-    radius = np.hypot(x1, x2)
-    return -g * ratio(ratio(x1, radius), radius)
+    return -g * _over_squared_radius(x1, x1, x2)
 
 
 sinh = Ufunc(np.sinh, "The hyperbolic sine.", "full")

@@ -20,6 +20,7 @@ from minigrad.core.dtypes import DIFFERENTIABLE, HALVES, Array, DTypeLike
 from minigrad.core.mutation import begin_write, end_write
 from minigrad.core.op import Op
 from minigrad.core.operands import as_operands, as_tensor, as_tensors, is_tracked
+from minigrad.core.summation import SINGLES, crowded
 from minigrad.core.tensor import ArrayLike, Tensor, raw, wrap
 from minigrad.ops._assignment import as_destination, deliver, only_out
 from minigrad.ops._conversion import beside
@@ -194,7 +195,8 @@ class UfuncMethods(Op):
         target = as_destination(caller, a, b)
         _, *others = as_operands(caller, target, *(() if b is None else (b,)))
         key = make_key(target, indices, private=True, wait=True)
-        if not begin_write(caller, target, *others) and _plain(target):
+        drifts = self.name in ("add", "subtract") and target.dtype in SINGLES and crowded(key.items)
+        if not begin_write(caller, target, *others) and _plain(target) and not drifts:
             self.forward.at(target._data, key.items, *map(raw, others))
             end_write(target)
             return

@@ -31,6 +31,10 @@ def _inference(x: Array, mean: Array, *others: Array, **_: Any) -> str | None:
     return _unknown(x, (0, *range(2, x.ndim)), mean.shape)
 
 
+def _softmax(x: Array, *others: Array, axis: int) -> str | None:
+    return "its float32 totals would drift over so long a row" if x.shape[axis] > 2**19 else empty(x, *others)
+
+
 def _blend(moments: Array, mean: Array, var: Array, share: Array | None, **_: Any) -> str | None:
     if mean.dtype != var.dtype or mean.dtype.itemsize // 8 != moments.dtype.itemsize // 8:
         return "the running statistics have another precision"
@@ -41,10 +45,10 @@ for _module, _name, _refuses in (
     ("norms", "standardize", _forward),
     ("norms", "standardize_backward", _backward),
     ("norms", "standardize_by", _inference),
-    ("softmax", "softmax", empty),
-    ("softmax", "softmax_backward", empty),
-    ("softmax", "log_softmax", empty),
-    ("softmax", "log_softmax_backward", empty),
+    ("softmax", "softmax", _softmax),
+    ("softmax", "softmax_backward", _softmax),
+    ("softmax", "log_softmax", _softmax),
+    ("softmax", "log_softmax_backward", _softmax),
 ):
     # Merely widening 16-bit logarithms is not enough, so that kernel takes them itself.
     _on_cpu = FLOATS if _name == "log_softmax_backward" else WIDE
