@@ -7,13 +7,14 @@ import warnings
 import numpy as np
 
 from minigrad import ops
-from minigrad.core.devices import DeviceLike, activate
+from minigrad.core.devices import DeviceLike, activate, is_gpu_array
 from minigrad.core.dispatch import overridable
-from minigrad.core.dtypes import FLOATS, Array, DTypeLike, Shape, accumulator, cast, widen
+from minigrad.core.dtypes import FLOATS, HALVES, Array, DTypeLike, Shape, accumulator, as_dtype, cast, widen
 from minigrad.core.modes import GradMode
 from minigrad.core.mutation import begin_write, end_write
 from minigrad.core.op import op
 from minigrad.core.operands import as_tensor, as_tensors
+from minigrad.core.summation import add_up
 from minigrad.core.tensor import ArrayLike, Tensor, describe
 from minigrad.core.watching import whole
 from minigrad.nn import init
@@ -72,32 +73,68 @@ def _(
 def _blend_statistics(
     moments: Array, mean: Array, var: Array, share: Array, *, momentum: float, count: int
 ) -> tuple[Array, Array]:
-    """The running mean and variance, moved towards the batch's by `momentum`, or by `share` if given."""
-    seen, step = moments[0], momentum if share is None else share
-    with np.errstate(over="ignore"):
-        squares = moments[2] * moments[2]
+    """The running mean and variance, moved towards the batch's by `momentum`, or by `share` if given.
+
+    A channel that would become infinite or NaN stays as it is, and one that already is starts afresh.
+    """
+    step = momentum if share is None else share
+    with np.errstate(over="ignore", invalid="ignore"):
+        seen, squares = moments[0], moments[2] * moments[2]
         if len(seen) > 1:  # each sample has its own
-            seen, squares = seen.mean(axis=0), squares.mean(axis=0)
+            seen, squares = add_up(seen, 0) / len(seen), add_up(squares, 0) / len(seen)
+        seen, squares = seen.ravel(), squares.ravel() * (count / (count - 1))
+        new_mean = cast(widen(mean) * (1 - step) + seen * step, mean.dtype)
+        new_var = cast(widen(var) * (1 - step) + squares * step, var.dtype)
+        moves = np.isfinite(new_mean) & np.isfinite(new_var)
+        if not is_gpu_array(moves) and moves.all():
+            return new_mean, new_var
+        sound = np.isfinite(mean) & np.isfinite(var)
         return (
-            cast(widen(mean) * (1 - step) + seen.ravel() * step, mean.dtype),
-            cast(widen(var) * (1 - step) + squares.ravel() * (step * count / (count - 1)), var.dtype),
+            np.where(moves, new_mean, np.where(sound, mean, cast(seen, mean.dtype))),
+            np.where(moves, new_var, np.where(sound, var, cast(squares, var.dtype))),
         )
+
+
+def _overwrite(caller: str, buffer: Tensor, values: Array) -> None:
+    begin_write(caller, buffer)
+    buffer._data[...] = values
+    end_write(buffer)
 
 
 @whole
 def _update(
-    caller: str, running: list[Tensor], moments: Tensor, momentum: float | Tensor, count: int
+    caller: str,
+    running: list[Tensor],
+    moments: Tensor,
+    momentum: float | Tensor,
+    count: int,
+    batches: Tensor | None,
 ) -> None:
+    """Move the statistics by `momentum`, or given the number of `batches` so far, to the average of all."""
     share = None
     if isinstance(momentum, Tensor):
         share, momentum = as_tensors(caller, moments, momentum)[1]._data, 0.0
     with GradMode(False), activate(moments.device):
+        if batches is not None:  # in arrays, so that nothing waits for a GPU
+            with np.errstate(over="ignore"):
+                counts = np.isfinite(moments._data[2] * moments._data[2]).all()
+            share = counts / (batches._data + 1)
+            _overwrite(caller, batches, batches._data + counts)
         arrays = moments._data, running[0]._data, running[1]._data, share
         blended = _blend_statistics(*arrays, momentum=as_real(caller, "momentum", momentum), count=count)
         for buffer, values in zip(running, blended, strict=True):
-            begin_write(caller, buffer)
-            buffer._data[...] = values
-            end_write(buffer)
+            _overwrite(caller, buffer, values)
+
+
+def _widen_in_place(caller: str, buffer: ArrayLike) -> None:
+    """A running average in 16 bits stalls short of its target, and a float16 variance overflows."""
+    if not isinstance(buffer, Tensor) or buffer._view is not None:
+        raise TypeError(
+            f"{caller}: 16 bits are too few to keep running statistics, got {describe(buffer)}; "
+            "make running_mean and running_var float32, which serves 16-bit input too"
+        )
+    with activate(buffer.device):
+        buffer._replace(widen(buffer._data))
 
 
 def _running(caller: str, x: Tensor, mean: ArrayLike, var: ArrayLike) -> list[Tensor]:
@@ -127,6 +164,7 @@ def _channel_norm(
     measure: bool,
     momentum: float | Tensor,
     eps: float,
+    batches: Tensor | None = None,
 ) -> Tensor:
     """Standardize each channel: over `axes` if `measure`, and otherwise by the running statistics."""
     x, w, b = norm_operands(caller, x, weight, bias, x.shape[1:2], eps)
@@ -143,7 +181,10 @@ def _channel_norm(
         raise TypeError(f"{caller}: momentum must be a number, got None")
     y, moments = standardize.apply_many(x, w, b, axes=axes, eps=eps, center=True, affine=_per_channel(x))
     if running and x.size:
-        _update(caller, running, moments, momentum, count)
+        for given, buffer in zip((running_mean, running_var), running, strict=True):
+            if buffer.dtype in HALVES:
+                _widen_in_place(caller, given)
+        _update(caller, running, moments, momentum, count, batches)
     return y
 
 
@@ -187,6 +228,7 @@ class _RunningNorm(AffineNorm):
     _shown = ("num_features", "eps", "momentum", "affine", "bias", "track_running_stats")
     # Many published weights are older than this counter, and PyTorch loads them too.
     _optional_state = ("num_batches_tracked",)
+    _wide_buffers = ("running_mean", "running_var")
     # The axes of each shape that the layer takes.
     _layouts: tuple[str, ...]
 
@@ -209,7 +251,7 @@ class _RunningNorm(AffineNorm):
         self.num_features = as_count(type(self).__name__, "num_features", num_features)
         self.eps, self.momentum, self.affine = eps, momentum, affine
         self.track_running_stats = track_running_stats
-        floats = (num_features,), np.float32 if dtype is None else dtype
+        floats = (num_features,), np.float32 if dtype is None else accumulator(as_dtype(dtype))
         buffers = {"running_mean": floats, "running_var": floats, "num_batches_tracked": ((), np.int64)}
         for name, form in buffers.items():
             self.register_buffer(name, ops.zeros(*form, device=device) if track_running_stats else None)
@@ -237,12 +279,12 @@ class _BatchNorm(_RunningNorm):
         x, batches = self._checked(input), self.num_batches_tracked
         tracking = self.training and self.track_running_stats
         running = (self.running_mean, self.running_var) if tracking or not self.training else (None, None)
-        momentum: float | Tensor = self.momentum or 0.0
-        if tracking and batches is not None and self.momentum is None:
-            momentum = 1 / (batches + 1)  # a tensor, so that nothing waits for a GPU
-        measure = self.training or self.running_mean is None
-        y = batch_norm(x, *running, self.weight, self.bias, measure, momentum, self.eps)
-        if tracking and batches is not None:
+        measure, averaging = self.training or self.running_mean is None, tracking and self.momentum is None
+        axes, momentum, seen = (0, *range(2, x.ndim)), self.momentum or 0.0, batches if averaging else None
+        y = _channel_norm(
+            "batch_norm", x, axes, *running, self.weight, self.bias, measure, momentum, self.eps, seen
+        )
+        if tracking and batches is not None and not averaging:
             batches += 1
         return y
 

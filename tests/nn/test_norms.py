@@ -135,7 +135,7 @@ def test_float16_parameter_gradients_count_every_row(device, training):
     layer = nn.BatchNorm1d(2, device=device).half().train(training)
     y = layer(mg.ones((3000, 2), mg.float16, device=device))
     y.backward(mg.ones_like(y))
-    assert y.dtype == layer.running_var.dtype == mg.float16
+    assert (y.dtype, layer.running_var.dtype) == (mg.float16, mg.float32)
     assert layer.bias.grad.tolist() == [3000, 3000]
     assert layer.weight.grad.tolist() == [0 if training else 3000] * 2
 

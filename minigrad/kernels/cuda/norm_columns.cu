@@ -194,6 +194,7 @@ __global__ void standardize_columns_backward(In<T> g, In<T> x, Optional<Acc<T>> 
 }
 
 // The running statistics, moved towards the average of each sample's moments. `share` overrides `momentum`.
+// A channel that would become infinite or NaN stays as it is, and one that already is starts afresh.
 template <typename T>
 __global__ void blend_statistics(In<T> mean, In<T> var, In<Acc<T>> moments, Optional<Acc<T>> share,
                                  Out<T> new_mean, Out<T> new_var, Index samples, Index channels,
@@ -201,13 +202,19 @@ __global__ void blend_statistics(In<T> mean, In<T> var, In<Acc<T>> moments, Opti
   using A = Acc<T>;
   const A step = share ? *share : momentum;
   for (Index channel = first_item(); channel < channels; channel += item_step()) {
-    A means = 0, squares = 0;
+    double means = 0, squares = 0;
     for (Index sample = 0; sample < samples; sample++) {
       const Moments<A> seen = Moments<A>::read(moments, sample * channels + channel, samples * channels);
       means += seen.mean;
       squares += seen.std * seen.std;
     }
-    new_mean[channel] = T(A(mean[channel]) * (1 - step) + means / samples * step);
-    new_var[channel] = T(A(var[channel]) * (1 - step) + squares / samples * (step * unbias));
+    const A old_mean = A(mean[channel]), old_var = A(var[channel]);
+    const A seen_mean = A(means / samples), seen_var = A(squares / samples) * unbias;
+    const A next_mean = old_mean * (1 - step) + seen_mean * step;
+    const A next_var = old_var * (1 - step) + seen_var * step;
+    const bool moves = isfinite(next_mean) && isfinite(next_var);
+    const bool sound = isfinite(old_mean) && isfinite(old_var);
+    new_mean[channel] = T(moves ? next_mean : sound ? old_mean : seen_mean);
+    new_var[channel] = T(moves ? next_var : sound ? old_var : seen_var);
   }
 }
