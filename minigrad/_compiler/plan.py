@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from minigrad._compiler import passes
+from minigrad._compiler import formulas, passes
 from minigrad._compiler.fusion import Fused, fuse
 from minigrad._compiler.regions import Region
 from minigrad._compiler.steps import run_step
@@ -69,6 +69,7 @@ class Plan:
         steps, outputs = graph.live_steps(), graph.outputs
         self.inputs, self.result, self.live = graph.inputs, graph.result, len(steps)
         self.repeatable = not any(step.writes or step.draws for step in steps)
+        formulas.guard_overflows(steps)
         units = fuse(steps, outputs)
         self.fused = [unit for unit in units if isinstance(unit, Fused)]
         self.parts = _regions(units, outputs)

@@ -21,6 +21,7 @@ from minigrad.core.hooks import Retainer
 from minigrad.core.large import LARGE
 from minigrad.core.modes import GradMode
 from minigrad.core.operands import as_tensor, common_device
+from minigrad.core.overflow import guard_overflows
 from minigrad.core.storage import owner
 from minigrad.core.tape import Deferred, Edge, Leaf, Node, Operation, Part, Rule, Saved, history, output_node
 from minigrad.core.tensor import Step, Tensor, describe, raw, wrap
@@ -60,6 +61,7 @@ class Pass:
         self._find_order(seeds, targets is None)
         if create_graph and sum(node.op.unfold(node) for node in self.order if node.op.composite):
             self._find_order(seeds, targets is None)
+        guard_overflows(self.order)
         with GradMode(create_graph):
             for node, seed in seeds:
                 with activate(seed.device):
@@ -125,12 +127,17 @@ class Pass:
         elif owned and node.shape and (parts := node.op.split_in_place(g, mask)):
             self._hand_over(edges, parts)
             return
+        if mask is not None and node.op.pattern == "product":
+            saved, mask = _drop_unselected_rows(node.op, saved, mask)
         incoming = _SPENT if owned and node.op.view else g
         if joint:
             g = node.op.gradients(g, saved)
         pending = self.pending
-        for parent, rule, _ in edges:
+        for parent, rule, name in edges:
             grad = rule(g, saved)
+            if mask is not None and node.op.pattern == "product":
+                self._deposit(parent, grad, mask if name == node.op.inputs[0] else None)  # type: ignore[attr-defined]
+                continue
             if mask is not None:
                 self._deposit(parent, *carry_mask(node.op, rule, saved, grad, mask))
                 continue
@@ -275,6 +282,19 @@ def _carry_rows(saved: Saved, grad: Any, mask: Array) -> tuple[Any, Array]:
     mask = mask if own is None else mask & own
     # The rule of a sum reads only a shape, and keeps zeros at zero.
     return (grad, mask) if "a_shape" in saved else select(mask, grad)
+
+
+def _drop_unselected_rows(op: Any, saved: Saved, mask: Array) -> tuple[Saved, Array]:
+    """Zero the rows of a product's first input that no selected result used, and give the others' mask."""
+
+    def is_vector(name: str) -> bool:
+        return len(saved[name].shape if name in saved else saved.get(f"{name}_shape", ())) == 1
+
+    first, second = op.inputs[:2]
+    rows = mask[..., None] if is_vector(second) else mask.any(-1, keepdims=True)
+    if is_vector(first) or (isinstance(rows, ndarray) and rows.all()):
+        return saved, None
+    return ({**saved, first: select(rows, saved[first]).values} if first in saved else saved), rows
 
 
 def _recover(node: Node) -> Saved:

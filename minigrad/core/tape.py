@@ -21,8 +21,9 @@ Saved: TypeAlias = dict[Any, Any]
 Rule: TypeAlias = Callable[[Any, Saved], Any]
 # An input's node, its rule and its name.
 Edge: TypeAlias = tuple["Node", Rule, Any]
-# How an op relates outputs to inputs: one computed from each position, values only moved about, or neither.
-Pattern: TypeAlias = Literal["elementwise", "moves"] | None
+# How an op relates outputs to inputs: one computed from each position, values only moved about, each row
+# along `axis` computed by itself, the first input's rows times a matrix, or none of these.
+Pattern: TypeAlias = Literal["elementwise", "moves", "rows", "product"] | None
 # One call of a module: a weak reference to it, its class, and the call that it is inside. Nodes keep theirs,
 # so it lasts as long as the tape does. A plain tuple, since every call of a module makes one.
 ModuleCall: TypeAlias = "tuple[weakref.ref[Any], type, ModuleCall | None]"

@@ -20,7 +20,7 @@ from minigrad.nn._parameter import new_parameter, reset_affine
 from minigrad.ops._matmul import as_rows, product
 
 
-@op(amp="low")
+@op(amp="low", pattern="product")
 @overridable
 def _linear(x: Array, weight: Array, bias: Array) -> Array:
     y = product(x, weight.T)

@@ -50,7 +50,7 @@ class _Matmul(Op):
         return super().execute(inputs, arrays, options, forward)
 
 
-product = _Matmul(overridable(_product), amp="low", name="matmul")
+product = _Matmul(overridable(_product), amp="low", name="matmul", pattern="product")
 
 
 def as_rows(x: Array) -> Array:

@@ -128,3 +128,20 @@ def test_an_ignored_row_of_log_probabilities():
 
 def test_a_masked_row_that_is_used_keeps_its_nan():
     assert np.isnan(gradient(lambda w: F.softmax(w + np.full((1, 2), -np.inf), 1)[0, 0], [0, 0])).all()
+
+
+@pytest.mark.parametrize("values", [(3,), (3, 2), (4, 3, 2)])
+@pytest.mark.parametrize(
+    "times", [np.matmul, lambda p, v: mg.nn.functional.linear(p, v.T) if v.ndim < 3 else p @ v]
+)
+def test_an_unused_masked_row_of_attention_adds_nothing(times, values, device):
+    def attend(scores, v, rows):
+        mask = mg.tensor([[0, 0, -np.inf], [-np.inf] * 3][:rows], scores.dtype, device=device)
+        y = times(mg.nn.functional.softmax(scores + mask, -1), v)
+        return y[0] if v.ndim < 3 else y[:, 0]
+
+    inputs = np.array([0.1, 0.5, 0.2]), np.random.default_rng(0).random(values)
+    got, expected = (gradient(lambda s, v, n=n: attend(s, v, n), *inputs, device=device) for n in (2, 1))
+    for ours, theirs in zip(got, expected, strict=True):
+        assert np.isfinite(theirs).all()
+        np.testing.assert_allclose(ours, theirs, rtol=1e-6)
