@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from minigrad._compiler import passes
+from minigrad._compiler import formulas, passes
 from minigrad._compiler.fusion import Fused, fuse
 from minigrad._compiler.regions import Region
 from minigrad._compiler.steps import run_step
@@ -27,7 +27,7 @@ def _regions(units: Sequence[Step | Fused], outputs: Sequence[Value]) -> list[St
     def fits(unit: Step | Fused) -> bool:
         if isinstance(unit, Fused):
             return True
-        # A view of what is written to stays outside, so that a region borrows no more of it than it reads.
+        # A view of what is written to stays outside, so that a region saves no more of it than it reads.
         device = unit.results[0].device if unit.pure else None
         return (
             unit.pure
@@ -69,6 +69,7 @@ class Plan:
         steps, outputs = graph.live_steps(), graph.outputs
         self.inputs, self.result, self.live = graph.inputs, graph.result, len(steps)
         self.repeatable = not any(step.writes or step.draws for step in steps)
+        formulas.guard_overflows(steps)
         units = fuse(steps, outputs)
         self.fused = [unit for unit in units if isinstance(unit, Fused)]
         self.parts = _regions(units, outputs)

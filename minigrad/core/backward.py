@@ -15,15 +15,16 @@ from numpy import ndarray  # looked up once: NumPy has a module __getattr__, whi
 
 from minigrad.core.accumulate import Bundle, Outer, Scattered, Selected, Sum, select
 from minigrad.core.devices import activate, device_of
-from minigrad.core.dtypes import COMPLEXES, DIFFERENTIABLE, Array, cast
+from minigrad.core.dtypes import COMPLEXES, DIFFERENTIABLE, Array, accumulator, cast
 from minigrad.core.formats import RowSparse
 from minigrad.core.hooks import Retainer
 from minigrad.core.large import LARGE
 from minigrad.core.modes import GradMode
 from minigrad.core.operands import as_tensor, common_device
+from minigrad.core.overflow import guard_overflows
 from minigrad.core.storage import owner
 from minigrad.core.tape import Deferred, Edge, Leaf, Node, Operation, Part, Rule, Saved, history, output_node
-from minigrad.core.tensor import Tensor, describe, raw, wrap
+from minigrad.core.tensor import Step, Tensor, describe, raw, wrap
 from minigrad.core.watching import watched
 
 
@@ -60,6 +61,7 @@ class Pass:
         self._find_order(seeds, targets is None)
         if create_graph and sum(node.op.unfold(node) for node in self.order if node.op.composite):
             self._find_order(seeds, targets is None)
+        guard_overflows(self.order)
         with GradMode(create_graph):
             for node, seed in seeds:
                 with activate(seed.device):
@@ -107,17 +109,16 @@ class Pass:
             g, owned = self._run_hooks(node, g), False
             mask = None if mask is None else mask | (raw(g) != 0)
         if not edges or node in self.targets:
-            self.results[node] = self._export(g, owned and not edges)
+            self.results[node] = self._export(
+                cast(g, node.dtype) if node.op.splits else g, owned and not edges
+            )
         if needed is not None:
             edges = tuple([edge for edge in edges if edge[0] in needed])
         if not edges:
             return
         saved, storages, joint = node.saved, node.storages, node.op.joint
-        if type(saved) is not dict:
+        if not isinstance(saved, dict):
             saved = _recover(node)
-        for name in storages:
-            if storages[name].written_at > node.time and storages[name].spoils(saved[name], node.time):
-                raise stale(node, name, saved[name])
         if node.op.composite:
             node.op.send_back(self, node, edges, saved, g, mask)
             return
@@ -126,12 +127,17 @@ class Pass:
         elif owned and node.shape and (parts := node.op.split_in_place(g, mask)):
             self._hand_over(edges, parts)
             return
+        if mask is not None and node.op.pattern == "product":
+            saved, mask = _drop_unselected_rows(node.op, saved, mask)
         incoming = _SPENT if owned and node.op.view else g
         if joint:
             g = node.op.gradients(g, saved)
         pending = self.pending
-        for parent, rule, _ in edges:
+        for parent, rule, name in edges:
             grad = rule(g, saved)
+            if mask is not None and node.op.pattern == "product":
+                self._deposit(parent, grad, mask if name == node.op.inputs[0] else None)  # type: ignore[attr-defined]
+                continue
             if mask is not None:
                 self._deposit(parent, *carry_mask(node.op, rule, saved, grad, mask))
                 continue
@@ -154,7 +160,8 @@ class Pass:
             grad, mask = parts[name]
             if (
                 parent in self.pending
-                or (grad.shape, grad.dtype) != (parent.shape, parent.dtype)
+                or grad.shape != parent.shape
+                or grad.dtype not in (parent.dtype, accumulator(parent.dtype))
                 or not grad.shape
             ):
                 self._deposit(parent, grad, mask)
@@ -171,6 +178,9 @@ class Pass:
                     node, grad = node.edges[0][0], node.edges[0][1](grad, _recover(node))
                 else:
                     grad = grad.expand()
+        view = None
+        if node.op.view and isinstance(grad, Scattered) and not self.create_graph:
+            node, view = self._behind_views(node)
         total = self.pending.get(node)
         if isinstance(grad, Part):
             self.pending.setdefault(node, Bundle(node)).add(grad)
@@ -186,13 +196,24 @@ class Pass:
         total.device = device_of(raw(grad.values if isinstance(grad, Selected | Scattered) else grad))
         with activate(total.device):
             if isinstance(grad, Scattered):
-                total.scatter(grad, mask)
+                total.scatter(grad, mask, view)
             elif isinstance(grad, RowSparse):
                 total.add_rows(grad)
             elif isinstance(grad, Selected):
                 total.add(grad.values, raw(grad.mask), _is_fresh(grad.values, made_from))
             else:
                 total.add(grad, mask, _is_fresh(grad, made_from))
+
+    def _behind_views(self, node: Node) -> tuple[Node, Step | None]:
+        """The base of a large view and the way from it, so that a loop over `y[0][i]` stays linear."""
+        base = node
+        for _ in range(8):  # following a long chain for every piece would be quadratic in its turn
+            if (step := getattr(base, "step", None)) is None or base.hooks or base in self.targets:
+                break
+            base = base.edges[0][0]
+            if step.previous is None:
+                return base, node.step
+        return node, None
 
     def _export(self, g: Array, owned: bool) -> Tensor:
         """`g` as users see it, in a buffer of its own."""
@@ -203,7 +224,7 @@ class Pass:
         return g if isinstance(g, Tensor) else wrap(g)
 
     def _run_hooks(self, node: Node, g: Array) -> Array:
-        grad = self._export(g, owned=False)
+        grad = self._export(cast(g, node.dtype), owned=False)
         # A retained gradient is the one that the other hooks have had their say on.
         for hook in sorted((node.hooks or {}).values(), key=lambda hook: isinstance(hook, Retainer)):
             if (returned := hook(grad)) is not None:
@@ -240,9 +261,40 @@ def carry_mask(op: Operation, rule: Rule, saved: Saved, grad: Any, mask: Array) 
             grad, mask = grad.values, mask & raw(grad.mask)
         # A rule that reads nothing has a constant slope, which keeps zeros at zero.
         return select(mask, grad) if saved else (grad, mask)
+    if op.pattern == "rows":
+        return _carry_rows(saved, grad, mask)
     moved = rule(mask, saved)
     moved = raw(moved.values if isinstance(moved, Selected | Scattered) else moved)
     return grad.values if isinstance(grad, Selected) else grad, moved
+
+
+def _carry_rows(saved: Saved, grad: Any, mask: Array) -> tuple[Any, Array]:
+    """A row, along the op's `axis` or else the last, is selected if any of its results is."""
+    grad, own = (grad.values, raw(grad.mask)) if isinstance(grad, Selected) else (grad, None)
+    axis = saved.get("axis", grad.ndim - 1)
+    axes = axis if isinstance(axis, tuple) else (axis,)
+    if mask.shape == grad.shape:
+        mask = mask.any(axes, keepdims=True)
+    else:
+        mask = mask.reshape([1 if i in axes else n for i, n in enumerate(grad.shape)])
+    if isinstance(mask, ndarray | np.generic) and mask.all():
+        return grad, own
+    mask = mask if own is None else mask & own
+    # The rule of a sum reads only a shape, and keeps zeros at zero.
+    return (grad, mask) if "a_shape" in saved else select(mask, grad)
+
+
+def _drop_unselected_rows(op: Any, saved: Saved, mask: Array) -> tuple[Saved, Array]:
+    """Zero the rows of a product's first input that no selected result used, and give the others' mask."""
+
+    def is_vector(name: str) -> bool:
+        return len(saved[name].shape if name in saved else saved.get(f"{name}_shape", ())) == 1
+
+    first, second = op.inputs[:2]
+    rows = mask[..., None] if is_vector(second) else mask.any(-1, keepdims=True)
+    if is_vector(first) or (isinstance(rows, ndarray) and rows.all()):
+        return saved, None
+    return ({**saved, first: select(rows, saved[first]).values} if first in saved else saved), rows
 
 
 def _recover(node: Node) -> Saved:
@@ -278,15 +330,6 @@ def _curvature(node: Node, g: Tensor) -> Tensor | None:
     walk = Pass([(source, ones)], [node], retain_graph=True, create_graph=False)  # type: ignore[list-item]
     walk.run(walk.order)
     return walk.results.get(node)
-
-
-def stale(node: Node, name: Any, array: Array) -> RuntimeError:
-    role = "result" if name in node.op.outputs else "input"
-    return RuntimeError(
-        f"backward: {node.op.name} saved its {role} {describe(array)} for the gradient, and that memory was "
-        "then changed in place. Change a copy instead (y = x.copy(), or x = x + v for x += v), or run "
-        "backward before the change."
-    )
 
 
 def leaf_tensor(node: Node) -> Tensor | None:

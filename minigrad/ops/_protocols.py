@@ -16,7 +16,7 @@ import numpy as np
 from minigrad.core.callers import scipy_entry, wants_plain_arrays
 from minigrad.core.devices import CPU, activate, is_array, is_gpu_array
 from minigrad.core.dtypes import DIFFERENTIABLE
-from minigrad.core.operands import as_tensor, is_tracked, tensors_in
+from minigrad.core.operands import as_tensor, is_masked, is_tracked, tensors_in
 from minigrad.core.storage import owner, read_only
 from minigrad.core.tensor import Tensor, raw
 from minigrad.core.trees import map_tree
@@ -43,8 +43,15 @@ def _is_foreign(cls: type) -> bool:
     return not issubclass(cls, Tensor | np.ndarray) and not issubclass(cls, gpu)
 
 
+def _defers_to(x: Any, inputs: tuple[Any, ...]) -> bool:
+    """Whether the operand `x` should run a ufunc. pandas does, unless that would cut the graph."""
+    if not hasattr(x, "__array_ufunc__") or not _is_foreign(type(x)):
+        return False
+    return not (hasattr(x, "__pandas_priority__") and is_tracked(inputs))
+
+
 def call_ufunc(ufunc: np.ufunc, method: str, inputs: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-    if any(hasattr(x, "__array_ufunc__") and _is_foreign(type(x)) for x in inputs):
+    if any(_defers_to(x, inputs) for x in inputs):
         return NotImplemented
     if type(first := inputs[0]) is np.ndarray and first.ndim == 0 and method == "__call__":
         # The scalar of `np.float32(1) < x` arrives as an array, which no GPU tensor would take.
@@ -104,7 +111,7 @@ def _run_raw(name: str, function: Callable[..., Any], args: Any, kwargs: dict[st
             isinstance(value, float | complex) or getattr(value, "dtype", None) in DIFFERENTIABLE
         ):
             raise _cut(name)
-        if not is_array(value) or value.dtype.kind not in "biufc" or isinstance(value, np.ma.MaskedArray):
+        if not is_array(value) or value.dtype.kind not in "biufc" or is_masked(value):
             return value
         # A view that the tape does not know of would miss its base's history.
         return as_tensor(value.copy() if any(owner(value) is owner(x._data) for x in tensors) else value)
