@@ -26,6 +26,7 @@ nav:
   - Networks:
       - nn.md
       - training.md
+      - saving.md
       - fit.md
       - mixed-precision.md
       - distributed.md

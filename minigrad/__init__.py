@@ -1,6 +1,5 @@
 """NumPy with gradients, on CPU and GPU."""
 
-import importlib as _importlib
 import typing as _typing
 
 from minigrad import autograd as autograd
@@ -18,6 +17,7 @@ from minigrad.autograd._transforms import value_and_grad as value_and_grad
 from minigrad.autograd._transforms import vjp as vjp
 from minigrad.core import dtypes as _dtypes
 from minigrad.core import methods as _methods
+from minigrad.core.interrupts import import_module as _import_module
 from minigrad.core.modes import enable_grad as enable_grad
 from minigrad.core.modes import is_grad_enabled as is_grad_enabled
 from minigrad.core.modes import no_grad as no_grad
@@ -95,9 +95,9 @@ else:
         if name == "bfloat16":
             return _dtypes.bfloat16().type
         if name in _ON_DEMAND:
-            return _importlib.import_module(f"minigrad.{name}")
+            return _import_module(f"minigrad.{name}")
         if name in _FUNCTIONS_ON_DEMAND:
-            return getattr(_importlib.import_module(f"minigrad.{_FUNCTIONS_ON_DEMAND[name]}"), name)
+            return getattr(_import_module(f"minigrad.{_FUNCTIONS_ON_DEMAND[name]}"), name)
         raise AttributeError(f"module 'minigrad' has no attribute {name!r}")
 
     def __dir__() -> list[str]:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import importlib
 import math
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
@@ -13,6 +12,7 @@ from minigrad._compiler.symbols import BOOL, Formula
 from minigrad.core import dispatch
 from minigrad.core.devices import Device, cupy, is_gpu_array
 from minigrad.core.dtypes import FLOAT64, Array, Shape, accumulator, cast, widen
+from minigrad.core.interrupts import import_module
 
 # For each loop, whether an array varies along it.
 Spans = tuple[bool, ...]
@@ -121,7 +121,7 @@ class Loop:
             shape = tuple(n if varies else 1 for n, varies in zip(sizes, own_spans, strict=True))
             operands.append(_Operand(key, shape, bool(loops) and steps[loops[-1][-1]] not in (0, x.itemsize)))
         with dispatch.loading:
-            backend = importlib.import_module(f"minigrad._compiler.{self.device.type}")
+            backend = import_module(f"minigrad._compiler.{self.device.type}")
         nest = Nest(len(sizes), tuple(spans), tuple(not keep[-1] for keep in kept))
         return _Launch(backend.Kernel(self.formula, nest), sizes, operands, kept)
 
@@ -159,4 +159,4 @@ def _reduce(y: Array, axes: Shape, dtype: Any) -> Array:
 
 def _function(name: str, like: Array) -> Callable[..., Array]:
     special = "cupyx.scipy.special" if is_gpu_array(like) else "scipy.special"
-    return getattr(np if hasattr(np, name) else importlib.import_module(special), name)  # type: ignore[no-any-return]
+    return getattr(np if hasattr(np, name) else import_module(special), name)  # type: ignore[no-any-return]

@@ -15,10 +15,10 @@ from minigrad._compiler.regions import Region
 from minigrad._compiler.steps import run_step
 from minigrad._tracing import Graph, Step, Value
 from minigrad.core.devices import activate
-from minigrad.core.modes import recording
+from minigrad.core.modes import GradMode, recording
 from minigrad.core.tensor import Tensor, wrap
 from minigrad.core.trees import map_tree
-from minigrad.core.watching import watchers
+from minigrad.core.watching import Watcher, watching
 
 
 def _regions(units: Sequence[Step | Fused], outputs: Sequence[Value]) -> list[Step | Region]:
@@ -91,17 +91,13 @@ class Plan:
             with activate(x.device):
                 tensors[x] = wrap(tensors[x]._data.copy(order="K"))
             tensors[x]._storage.scalar = x.scalar
-        mode, token = recording.get(), watchers.set(())  # autocast's casts are among the steps
-        try:
-            with np.errstate(all="ignore"):
-                for part, drops in zip(self.parts, self.drops, strict=True):
-                    if isinstance(part, Region):
-                        tensors[part.results[0]] = part([tensors[x] for x in part.operands])
-                    else:
-                        run_step(part, tensors)
-                    for x in drops:
-                        del tensors[x]
-        finally:
-            recording.set(mode)
-            watchers.reset(token)
+        # Steps set the grad mode, and autocast's casts are among them.
+        with GradMode(recording.get()), watching(without=Watcher), np.errstate(all="ignore"):
+            for part, drops in zip(self.parts, self.drops, strict=True):
+                if isinstance(part, Region):
+                    tensors[part.results[0]] = part([tensors[x] for x in part.operands])
+                else:
+                    run_step(part, tensors)
+                for x in drops:
+                    del tensors[x]
         return map_tree(lambda x: tensors[x] if type(x) is Value else x, self.result)

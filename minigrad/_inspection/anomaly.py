@@ -8,7 +8,6 @@ value reaches the user: in the result of the function that they called, or in th
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
 from typing import Any
 from weakref import WeakKeyDictionary
 
@@ -20,6 +19,7 @@ from minigrad._inspection.names import Names, lineage
 from minigrad.core.callers import Line, users_line
 from minigrad.core.devices import activate
 from minigrad.core.dtypes import FLOAT16
+from minigrad.core.interrupts import contextmanager
 from minigrad.core.op import Op
 from minigrad.core.operands import tensors_in
 from minigrad.core.storage import tick

@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import copy
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Any
 
 from minigrad import ops
 from minigrad._inspection.names import Names, lineage
 from minigrad.core.devices import Compressed, is_array
+from minigrad.core.interrupts import contextmanager
 from minigrad.core.journal import Journal
 from minigrad.core.modes import GradMode, recording
 from minigrad.core.operands import tensors_in
@@ -161,8 +161,7 @@ def _undone(model: Module) -> Iterator[None]:
         with journal.open(), _streams._replaying({}):
             yield
     finally:
-        for _, restore in reversed(journal.entries.values()):
-            restore()
+        journal.undo()
         for container, items in zip(containers, contents, strict=True):
             container.clear()
             (container.extend if isinstance(container, list) else container.update)(items)

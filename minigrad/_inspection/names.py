@@ -17,6 +17,11 @@ def lineage(call: ModuleCall | None) -> list[ModuleCall]:
     return calls[::-1]
 
 
+def _identity(member: Any) -> int:
+    """A wrapped module shares its attributes with the original, and goes by the same name."""
+    return id(getattr(member, "__dict__", member))
+
+
 class Names:
     """Lists each module's members once. It holds the modules, so keep it only while writing a report."""
 
@@ -30,8 +35,8 @@ class Names:
                 continue
             if id(owner) not in self._members:
                 pairs = (*owner.named_modules(), *owner.named_parameters(), *owner.named_buffers())
-                self._members[id(owner)] = owner, {id(value): name for name, value in pairs}
-            if name := self._members[id(owner)][1].get(id(member)):
+                self._members[id(owner)] = owner, {_identity(value): name for name, value in pairs}
+            if name := self._members[id(owner)][1].get(_identity(member)):
                 return name
         return None
 

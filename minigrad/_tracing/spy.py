@@ -11,7 +11,6 @@ import os
 import sys
 import threading
 from collections.abc import Iterator
-from contextlib import contextmanager
 from contextvars import ContextVar
 from types import CodeType, FrameType
 from typing import Any, Protocol
@@ -19,6 +18,7 @@ from typing import Any, Protocol
 from minigrad import ops
 from minigrad.core import fallback, mirrors, operands
 from minigrad.core.autocast import Autocast
+from minigrad.core.interrupts import contextmanager
 from minigrad.core.tensor import Tensor, raw
 from minigrad.ops._indexing import make_key
 from minigrad.ops._ufunc import Ufunc

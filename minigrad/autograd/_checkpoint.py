@@ -81,7 +81,8 @@ class _Segment:
         nodes = _nodes(result, start)
         saving = list(filter(_saves, nodes))
         self.fingerprint, self.finished_at = Fingerprint(result, saving), tick()
-        given = [x for x in tensors_in(self.arguments) if x._storage not in self.journal.entries]
+        changed = self.journal.changed()
+        given = [x for x in tensors_in(self.arguments) if x._storage not in changed]
         self.given = protect({x: x._data for x in given}, {x: x._storage for x in given})
         self.reads = [edge[0].storage for node in nodes for edge in node.edges if isinstance(edge[0], Leaf)]
         # Any node sets off the second run, so it comes before `stream_grads` gives out a parameter. Views are
@@ -107,7 +108,7 @@ class _Segment:
         return self.recomputed
 
     def _recompute(self) -> dict[int, Any]:
-        if any(s.written_at > self.finished_at and s not in self.journal.entries for s in self.reads):
+        if any(s.written_at > self.finished_at for s in set(self.reads) - self.journal.changed()):
             raise RuntimeError(
                 f"backward: a parameter of checkpoint({self.name}) was changed in place after the call, so "
                 "it cannot be run again. Change a copy instead, or run backward before the change."

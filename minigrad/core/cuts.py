@@ -11,12 +11,12 @@ import bisect
 import math
 import re
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass
 from typing import NamedTuple
 
 from minigrad.core.callers import Line, is_displaying, users_line
+from minigrad.core.interrupts import contextmanager
 from minigrad.core.journal import replaying
 from minigrad.core.storage import tick
 from minigrad.core.tape import Leaf, Node, Operation, history

@@ -12,6 +12,7 @@ import numpy as np
 
 from minigrad.core import gpu_memory
 from minigrad.core.dtypes import Array
+from minigrad.core.interrupts import import_module
 
 _INSTALL_CUPY = (
     "Install the build that matches your CUDA version: `pip install cupy-cuda13x` or "
@@ -53,10 +54,9 @@ CPU = Device("cpu")
 def cupy() -> Any:
     """The `cupy` module, or an error that says what to install."""
     try:
-        import cupy
+        return import_module("cupy")
     except ImportError as error:
         raise RuntimeError(f'device="cuda" needs CuPy, which did not import. {_INSTALL_CUPY}') from error
-    return cupy
 
 
 def _count_gpus() -> int:

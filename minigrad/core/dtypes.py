@@ -8,6 +8,8 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
+from minigrad.core.interrupts import uninterrupted
+
 # A NumPy or CuPy array. Gradient rules also receive Tensors under this name, so it stays duck-typed.
 Array: TypeAlias = Any
 DType: TypeAlias = np.dtype[Any]
@@ -18,7 +20,8 @@ Shape: TypeAlias = tuple[int, ...]
 @functools.cache
 def bfloat16() -> DType:
     """ml_dtypes can take longer to import than everything else together, so it waits until it is needed."""
-    import ml_dtypes
+    with uninterrupted():
+        import ml_dtypes
 
     dtype: DType = np.dtype(ml_dtypes.bfloat16)
     return dtype
@@ -60,7 +63,8 @@ LARGE_CAST = 16384  # elements
 def finfo(dtype: DType) -> Any:
     if not is_bfloat16(dtype):
         return np.finfo(dtype)
-    import ml_dtypes
+    with uninterrupted():
+        import ml_dtypes
 
     return ml_dtypes.finfo(dtype)  # type: ignore[no-untyped-call]
 

@@ -15,6 +15,7 @@ import numpy as np
 
 from minigrad.core.devices import Compressed, activate, device_of, is_gpu_array, namespace
 from minigrad.core.dtypes import Array, DType, Shape, cast, widen
+from minigrad.core.interrupts import uninterrupted
 
 STYPES = ("dense", "csr", "row_sparse")
 
@@ -180,10 +181,12 @@ class CSR(SparseArray):
         """SciPy's or CuPy's matrix over the same buffers. Neither has 16-bit floats, so those are widened."""
         parts = (widen(self.values), *self.structure)
         if is_gpu_array(self.values):
-            from cupyx.scipy.sparse import csr_matrix
+            with uninterrupted():
+                from cupyx.scipy.sparse import csr_matrix
 
             return csr_matrix(parts, shape=self.shape)
-        from scipy.sparse import csr_array
+        with uninterrupted():
+            from scipy.sparse import csr_array
 
         small = np.dtype(np.int32 if max(*self.shape, len(self.values)) < 2**31 else np.int64)
         return csr_array((parts[0], *(cast(part, small) for part in self.structure)), shape=self.shape)

@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Iterator
-from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import TypeAlias
+
+from minigrad.core.interrupts import contextmanager
 
 # Looks at some state, and returns what puts it back that way; or None if the state no longer exists.
 Snapshot: TypeAlias = Callable[[], Callable[[], object] | None]
@@ -14,16 +15,23 @@ open_journals: ContextVar[tuple[Journal, ...]] = ContextVar("minigrad.journals",
 replaying = ContextVar("minigrad.replaying", default=False)
 
 
-def before_change(key: Hashable, snapshot: Snapshot) -> None:
-    """Tell the open journals that the state known as `key` is about to change."""
+def before_change(key: Hashable, snapshot: Snapshot, part: Hashable = None) -> None:
+    """Tell the open journals that the state known as `key`, or one `part` of it, is about to change."""
     for journal in open_journals.get():
-        if key not in journal.entries and (restore := snapshot()) is not None:
-            journal.entries[key] = snapshot, restore
+        if (key, part) not in journal.entries and (restore := snapshot()) is not None:
+            journal.entries[key, part] = snapshot, restore
 
 
 class Journal:
     def __init__(self) -> None:
-        self.entries: dict[Hashable, tuple[Snapshot, Callable[[], object]]] = {}
+        self.entries: dict[tuple[Hashable, Hashable], tuple[Snapshot, Callable[[], object]]] = {}
+
+    def changed(self) -> set[Hashable]:
+        return {key for key, _ in self.entries}
+
+    def undo(self) -> None:
+        for _, restore in reversed(self.entries.values()):
+            restore()
 
     @contextmanager
     def open(self) -> Iterator[None]:
@@ -40,12 +48,9 @@ class Journal:
     @contextmanager
     def rewound(self) -> Iterator[None]:
         """Put the state back as it was before the block, and afterwards as it is now."""
-        present = []
+        present = [now for snapshot, _ in self.entries.values() if (now := snapshot()) is not None]
         try:
-            for snapshot, restore in self.entries.values():
-                if (now := snapshot()) is not None:
-                    present.append(now)
-                    restore()
+            self.undo()
             yield
         finally:
             for now in present:

@@ -4,8 +4,7 @@ from __future__ import annotations
 
 import functools
 import inspect
-from collections.abc import Callable, Generator, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Generator
 from contextvars import ContextVar
 from typing import Any, TypeVar, cast, overload
 
@@ -14,8 +13,6 @@ from minigrad.core.interrupts import guarded_exit
 Decorated = TypeVar("Decorated", bound=Callable[..., Any])
 
 recording = ContextVar("minigrad.recording", default=True)
-# While a transform runs its function, or the engine a user's rule: the tensors that have left the tape.
-cuts_made: ContextVar[list[str] | None] = ContextVar("minigrad.cuts_made", default=None)
 # The modes to go back to. They are kept here, not on the manager, so that threads can share a manager.
 _outer: ContextVar[tuple[bool, ...]] = ContextVar("minigrad.outer_modes", default=())
 
@@ -23,16 +20,6 @@ _outer: ContextVar[tuple[bool, ...]] = ContextVar("minigrad.outer_modes", defaul
 def is_grad_enabled() -> bool:
     """Whether ops on tensors that require gradients are being recorded."""
     return recording.get()
-
-
-@contextmanager
-def taking_derivatives() -> Iterator[list[str]]:
-    cuts: list[str] = []
-    token = cuts_made.set(cuts)
-    try:
-        yield cuts
-    finally:
-        cuts_made.reset(token)
 
 
 class Mode:

@@ -14,7 +14,7 @@ from minigrad.core.devices import activate, device_of
 from minigrad.core.dtypes import DIFFERENTIABLE
 from minigrad.core.journal import before_change, open_journals
 from minigrad.core.modes import recording
-from minigrad.core.storage import Storage, tick
+from minigrad.core.storage import Storage, extent, tick
 from minigrad.core.tape import Leaf, Node, dead_end
 from minigrad.core.tensor import Tensor, describe
 from minigrad.core.watching import announce, whole
@@ -78,6 +78,7 @@ def check_write(caller: str, target: Tensor, *sources: Any) -> bool:
         before_change(
             root._storage,
             functools.partial(_snapshot, weakref.ref(root._data), weakref.ref(root), root._storage),
+            part=extent(root._data),  # parameters may be parts of one buffer
         )
     if not recording.get() or array.dtype not in DIFFERENTIABLE:
         return False

@@ -296,7 +296,7 @@ class Tensor(methods.ArrayMethods):
 
     def _on_host(self) -> np.ndarray[Any, Any]:
         if type(self._data) is not np.ndarray:
-            array = to_host(self._data)
+            array = read_only(to_host(self._data)) if self._storage.locked else to_host(self._data)
         elif self._is_guarded():
             array = read_only(self._data)
         else:

@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import random
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager
 from typing import Any, TypeAlias
 
 import numpy as np
 
 from minigrad.core.devices import is_array
+from minigrad.core.interrupts import contextmanager
 from minigrad.core.trees import map_tree
 from minigrad.random._streams import Draw, Seeding, Stream, _directly, _global, _routed, rank_seed
 

@@ -6,7 +6,6 @@ import atexit
 import contextlib
 import datetime
 import faulthandler
-import importlib
 import os
 import sys
 import time
@@ -14,6 +13,7 @@ from typing import Any
 
 from minigrad import cuda
 from minigrad.core.devices import DeviceLike, as_device
+from minigrad.core.interrupts import import_module
 from minigrad.distributed._group import Group
 from minigrad.distributed._mpi import MpiGroup
 from minigrad.kernels.cpu.runtime import quota
@@ -90,7 +90,7 @@ def _join(timeout: float) -> Group:
     if expected == 1 and "PMIX_RANK" not in os.environ and "mpi4py.MPI" not in sys.modules:
         return _ALONE
     try:
-        importlib.import_module("threadpoolctl")
+        import_module("threadpoolctl")
         mpi = _wait_for_all_ranks_to_start(timeout)
     except (ImportError, RuntimeError) as error:  # mpi4py raises the second if it finds no MPI library
         raise RuntimeError(
@@ -115,7 +115,7 @@ def _wait_for_all_ranks_to_start(timeout: float) -> Any:
     """Importing MPI waits in C, even for a rank that is dead. Only a watchdog in C can end that."""
     faulthandler.dump_traceback_later(min(timeout, 1e6), file=2, exit=True)
     try:
-        return importlib.import_module("mpi4py.MPI")
+        return import_module("mpi4py.MPI")
     finally:
         faulthandler.cancel_dump_traceback_later()
 
@@ -130,7 +130,7 @@ def _share_cores(joined: MpiGroup) -> None:
     share = max(min(len(cores) // sharing, allowed // joined.machine.Get_size()), 1)
     set_num_threads(min(get_num_threads(), share))
     os.environ["OMP_NUM_THREADS"] = str(share)  # for libraries that load later, as SciPy's BLAS does
-    for library in importlib.import_module("threadpoolctl").ThreadpoolController().lib_controllers:
+    for library in import_module("threadpoolctl").ThreadpoolController().lib_controllers:
         library.set_num_threads(min(library.num_threads, share))
 
 

@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
 from typing import Any
 
 from minigrad.core.devices import DeviceLike, as_device
+from minigrad.core.interrupts import contextmanager
 from minigrad.core.modes import recording
 from minigrad.core.operands import tensors_in
 from minigrad.distributed._job import group

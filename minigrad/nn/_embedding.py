@@ -13,6 +13,7 @@ from minigrad.core.devices import BAD_INDEX, DeviceLike, activate, flag_fault, i
 from minigrad.core.dispatch import overridable
 from minigrad.core.dtypes import FLOAT64, Array, DTypeLike, Shape, cast, widen
 from minigrad.core.formats import RowSparse
+from minigrad.core.interrupts import uninterrupted
 from minigrad.core.large import zeros
 from minigrad.core.modes import GradMode
 from minigrad.core.op import Op, op
@@ -41,7 +42,8 @@ def _embedding_backward(values: Array, ids: Array, *, rows: int, padding: int | 
         total = namespace(values).zeros((rows, values.shape[1]), wide.dtype)
         add_at(total, Key((ids,), repeats=True), wide)
     else:
-        from scipy.sparse import csc_array  # many times faster than np.add.at
+        with uninterrupted():
+            from scipy.sparse import csc_array  # many times faster than np.add.at
 
         total = csc_array((np.ones(count, wide.dtype), ids, np.arange(count + 1)), (rows, count)) @ wide
     if padding is not None:

@@ -38,21 +38,15 @@ def undone_on_error(root: Module) -> Iterator[None]:
     contents, journal = [container.copy() for container in containers], Journal()
     tensors = [*root.parameters(), *root.buffers()]
     arrays = [(x, x._data, x._grad) for x in tensors]
-    # A journal keeps one array for each buffer, and several tensors may be parts of one.
-    sharers = Counter(x._storage for x in tensors)
-    parts = [(x, x.copy()) for x in tensors if sharers[x._storage] > 1]
     try:
         with journal.open():
             yield
     except BaseException:
-        for _, restore in reversed(journal.entries.values()):
-            restore()
+        journal.undo()
         for tensor, array, grad in arrays:
             if tensor._data is not array:  # its `data` was assigned
                 tensor._replace(array.copy())
                 tensor._grad = grad
-        for tensor, values in parts:
-            tensor[...] = values
         for container, items in zip(containers, contents, strict=True):
             container.clear()
             (container.extend if isinstance(container, list) else container.update)(items)

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import textwrap
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
 from contextvars import ContextVar
 from functools import partial
 from types import FunctionType
@@ -15,6 +14,7 @@ import numpy as np
 from minigrad import ops
 from minigrad.core.devices import DeviceLike
 from minigrad.core.dtypes import COMPLEXES, DIFFERENTIABLE, DTypeLike, accumulator, as_dtype, bfloat16
+from minigrad.core.interrupts import contextmanager
 from minigrad.core.journal import before_change
 from minigrad.core.modes import GradMode
 from minigrad.core.tensor import ArrayLike, Tensor
@@ -105,6 +105,8 @@ class Module(Hookable):
     _buffer_names: Mapping[str, bool] = {}
     # The buffers that a state dict may lack.
     _optional_state: tuple[str, ...] = ()
+    # Buffers that stay in float32 when the module is cast to 16 bits.
+    _wide_buffers: tuple[str, ...] = ()
     # The attributes that `repr` shows.
     _shown: tuple[str, ...] = ()
 
@@ -318,11 +320,14 @@ class Module(Hookable):
         device, dtype = device_and_dtype(target, device, dtype)
         if dtype is not None and as_dtype(dtype) not in DIFFERENTIABLE:
             raise TypeError(f"to: a module's dtype must be a float or complex one, got {as_dtype(dtype)}")
+        wide = {getattr(module, name) for module in self.modules() for name in module._wide_buffers}
         with GradMode(False):
             for tensor in (*self.parameters(), *self.buffers()):
                 wanted = dtype if tensor.dtype in DIFFERENTIABLE else None
                 if wanted is not None and tensor.dtype in COMPLEXES:
                     wanted = np.result_type(accumulator(as_dtype(wanted)), np.complex64)
+                elif wanted is not None and tensor in wide:
+                    wanted = accumulator(as_dtype(wanted))
                 moved = tensor.to(dtype=wanted, device=device)
                 grad = tensor.grad
                 if moved is not tensor:

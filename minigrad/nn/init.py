@@ -14,6 +14,7 @@ import numpy as np
 
 from minigrad import ops, random
 from minigrad.core.dtypes import COMPLEXES, DIFFERENTIABLE, Array
+from minigrad.core.interrupts import uninterrupted
 from minigrad.core.modes import GradMode
 from minigrad.core.tensor import ArrayLike, Tensor, describe
 from minigrad.nn._arguments import as_count
@@ -140,7 +141,8 @@ def trunc_normal_(
     generator: _Generator = None,
 ) -> _T:
     """Fill with normal draws that lie between `a` and `b`, however far those are from the mean."""
-    from scipy import special
+    with uninterrupted():
+        from scipy import special
 
     stream = _stream("trunc_normal_", tensor, generator)
     if not (std > 0 and a <= b):

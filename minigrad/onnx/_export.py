@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import importlib
 import itertools
 import math
 import operator
@@ -16,6 +15,7 @@ import numpy as np
 from minigrad import ops
 from minigrad._tracing import Step, Value
 from minigrad.core.devices import is_gpu_array
+from minigrad.core.interrupts import import_module
 from minigrad.core.modes import GradMode
 from minigrad.core.tensor import Tensor
 from minigrad.core.trees import leaves, map_tree
@@ -105,10 +105,10 @@ def export(
 
 def _load_writer() -> Any:
     try:
-        importlib.import_module("onnx")
+        import_module("onnx")
     except ImportError as error:
         raise ImportError("onnx.export needs the onnx package: pip install onnx") from error
-    return importlib.import_module("minigrad.onnx._writing")
+    return import_module("minigrad.onnx._writing")
 
 
 def _as_input(x: Any) -> Any:

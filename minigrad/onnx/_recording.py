@@ -127,8 +127,7 @@ def _undone(recording: Recording) -> Iterator[None]:
         with journal.open():
             yield
     finally:
-        for _, restore in reversed(journal.entries.values()):
-            restore()
+        journal.undo()
         recording.restore()
         random.setstate(states[0])
         np.random.set_state(states[1])  # noqa: NPY002

@@ -24,6 +24,7 @@ from minigrad.core.dtypes import (
     cast,
     widen,
 )
+from minigrad.core.interrupts import import_module
 from minigrad.core.op import op
 from minigrad.core.operands import as_tensor, common_device
 from minigrad.core.tensor import ArrayLike, Tensor, raw
@@ -51,7 +52,7 @@ def _transform(a: Array, *, kind: str, n: int, axis: int, norm: str | None) -> A
     else:
         if kind in _TO_REAL and is_gpu_array(x) and x.dtype in COMPLEXES:
             x = _with_real_ends(x, n, axis)
-        result = getattr(np.fft, kind)(x, n, axis, norm)
+        result = getattr(import_module("numpy.fft"), kind)(x, n, axis, norm)
     return cast(result, a.dtype) if kind in _TO_REAL and a.dtype in HALVES else result
 
 

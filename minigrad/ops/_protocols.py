@@ -5,7 +5,6 @@ What minigrad lacks runs in NumPy or CuPy on the raw values, unless that would c
 
 from __future__ import annotations
 
-import importlib
 import inspect
 import sys
 from collections.abc import Callable
@@ -16,6 +15,7 @@ import numpy as np
 from minigrad.core.callers import scipy_entry, wants_plain_arrays
 from minigrad.core.devices import CPU, activate, is_array, is_gpu_array
 from minigrad.core.dtypes import DIFFERENTIABLE
+from minigrad.core.interrupts import import_module
 from minigrad.core.operands import as_tensor, is_masked, is_tracked, tensors_in
 from minigrad.core.storage import owner, read_only
 from minigrad.core.tensor import Tensor, raw
@@ -34,7 +34,7 @@ def _ours(module: str, name: str) -> Callable[..., Any] | None:
     """minigrad's function for a name in `numpy` or one of its submodules."""
     if (home := _HOMES.get(module)) is None:
         return None
-    return getattr(sys.modules.get(home) or importlib.import_module(home), name, None)
+    return getattr(sys.modules.get(home) or import_module(home), name, None)
 
 
 def _is_foreign(cls: type) -> bool:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import importlib
 import math
 import sys
 from typing import Any
@@ -12,6 +11,7 @@ import numpy as np
 from minigrad.core.accumulate import Selected, select
 from minigrad.core.devices import is_gpu_array
 from minigrad.core.dtypes import HALVES, Array, accumulator, as_dtype, cast, widen
+from minigrad.core.interrupts import import_module
 from minigrad.core.op import Op, op
 from minigrad.core.operands import as_tensor
 from minigrad.core.tensor import ArrayLike, Tensor, raw
@@ -34,7 +34,7 @@ class _Deferred:
         self, *operands: Array, out: Array = None, dtype: Any = None, casting: Any = "same_kind"
     ) -> Array:
         home = "cupyx.scipy.special" if any(map(is_gpu_array, operands)) else "scipy.special"
-        function = getattr(importlib.import_module(home), self.__name__)
+        function = getattr(import_module(home), self.__name__)
         wanted = promoted(*operands) if dtype is None else as_dtype(dtype)
         options = {"casting": casting} | ({} if dtype is None else {"dtype": accumulator(wanted)})
         operands = tuple(widen(x) if hasattr(x, "dtype") else x for x in operands)

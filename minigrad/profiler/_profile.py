@@ -12,6 +12,7 @@ from dataclasses import dataclass, field
 from typing import Any, Self
 
 from minigrad.core import dispatch
+from minigrad.core.interrupts import guarded_exit
 from minigrad.core.tables import Table, byte_size, duration
 from minigrad.core.watching import watching
 from minigrad.profiler._recorder import Event, Recorder
@@ -65,9 +66,13 @@ class Profile:
         self._exits.enter_context(dispatch.settings(log=self._recorder.log))
         return self
 
+    @guarded_exit
     def __exit__(self, *exception: object) -> None:
         self._exits.close()
-        if self._recorder is not None:
+        self._abandon()
+
+    def _abandon(self) -> None:
+        if self._recorder is not None and not self._recorder.stopped:
             self._recorder.stop()
             self.wall_time = time.perf_counter() - self._recorder.origin
 

@@ -14,12 +14,13 @@ import threading
 import weakref
 from collections import Counter
 from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import AbstractContextManager
 from contextvars import ContextVar
 from dataclasses import dataclass
 from typing import Any, TypeAlias
 
 from minigrad.core import dispatch
+from minigrad.core.interrupts import contextmanager
 from minigrad.core.watching import announce
 
 State: TypeAlias = dict[str, Any]

@@ -17,6 +17,7 @@ import numpy as np
 
 from minigrad.core.devices import to_host
 from minigrad.core.dtypes import Array, bfloat16
+from minigrad.core.interrupts import uninterrupted
 
 MAX_HEADER = 100_000_000  # bytes, as in the safetensors specification
 METADATA = "__metadata__"
@@ -109,7 +110,8 @@ def _check_start(path: str) -> None:
 @contextmanager
 def opened(path: str) -> Iterator[Any]:
     """The library's reader, with every complaint about the contents as a ValueError."""
-    import safetensors
+    with uninterrupted():
+        import safetensors
 
     _check_start(path)
     try:

@@ -15,6 +15,7 @@ import numpy as np
 
 from minigrad.core.devices import Device, is_array, move
 from minigrad.core.dtypes import Array
+from minigrad.core.operands import is_masked
 from minigrad.core.tensor import Tensor, raw, wrap
 from minigrad.ops._conversion import from_torch
 from minigrad.serialization import _wide
@@ -60,7 +61,7 @@ class _Encoder:
             return value
         if isinstance(value, np.generic):
             return self.reference("scalar", np.asarray(value), keys)
-        if is_array(value) and not isinstance(value, np.ma.MaskedArray):
+        if is_array(value) and not is_masked(value):
             return self.reference("array", value, keys)
         if isinstance(value, int):
             return int(value) if abs(value) < 2**53 else {"int": hex(value)}

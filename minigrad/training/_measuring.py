@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
 from typing import Any, TypeAlias
 
 from minigrad import ops
+from minigrad.core.interrupts import contextmanager
 from minigrad.core.modes import GradMode
 from minigrad.core.tensor import Tensor, describe
 from minigrad.core.trees import leaves, map_tree

@@ -89,6 +89,8 @@ BLOCKS = {
     "watching": lambda: watching(Watcher()),
     "settings": lambda: dispatch.settings(kernels=False),
     "generated": generated,
+    "profile": mg.profile,
+    "detect_anomaly": mg.detect_anomaly,
     "loading": lambda: dispatch.loading,
 }
 
@@ -230,6 +232,10 @@ print(os.wait()[1])
 
 
 FIRST_USES = [
+    ("scipy.special._basic", "mg.erf(mg.zeros(1)) == 0"),
+    ("ml_dtypes._finfo", "mg.ones(1, 'bfloat16') == 1"),
+    ("numpy.random.mtrand", "mg.random.random() < 1"),
+    ("minigrad.optim._adam", "mg.optim.Adam"),
     ("numba.core.decorators", "mg.nn.functional.relu(mg.ones(70000, mg.float32)).sum() == 70000"),
     (
         "numba.np.arraymath",

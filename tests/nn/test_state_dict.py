@@ -49,9 +49,9 @@ def test_a_write_to_a_snapshot_names_both_remedies(write, device):
     assert state["weight"].tolist() == [1, 1]
 
 
-def test_numpy_cannot_write_to_a_snapshot():
+def test_numpy_cannot_write_to_a_snapshot(device):
     with pytest.raises(ValueError, match="read-only"):
-        nn.Linear(1, 1).state_dict()["bias"].numpy()[0] = 7
+        nn.Linear(1, 1).to(device).state_dict()["bias"].numpy()[0] = 7
 
 
 def test_both_remedies_work(device):
