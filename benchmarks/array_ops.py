@@ -17,9 +17,9 @@ from typing import Any
 
 import minigrad as mg
 from minigrad import _catalogue
+from minigrad._base.trees import map_tree
 from minigrad._catalogue.row import Call, Draw, Fixed, Row
-from minigrad.core.tensor import raw
-from minigrad.core.trees import map_tree
+from minigrad._core.tensor import raw
 
 LIMIT = 1.2
 # Below this NumPy has made a view or an empty buffer without touching the elements, and a ratio would compare

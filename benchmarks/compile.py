@@ -117,7 +117,7 @@ def tracing_time(ops: int, repeats: int) -> float:
     """Seconds to trace a chain of `ops` ops and fuse it, without running or compiling a kernel."""
     import minigrad as mg
     from minigrad._compiler.plan import Plan
-    from minigrad._tracing import trace
+    from minigrad._graph import trace
 
     def chain(x: Any) -> Any:
         y = x

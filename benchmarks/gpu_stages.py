@@ -21,7 +21,7 @@ from networks import CONVOLUTIONAL, NETWORKS, Framework
 
 import minigrad as mg
 from minigrad.__main__ import main as minigrad_main
-from minigrad.core import dispatch
+from minigrad._base import dispatch
 from minigrad.opperf._timing import Passes, sample
 
 # TF32 is for cuDNN only, on both sides. Matrix products keep float32, as both do by default.

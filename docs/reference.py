@@ -12,8 +12,6 @@ from typing import Any, NamedTuple
 
 import minigrad
 
-# Importable, but free to change.
-INTERNAL = {"core", "kernels", "ops", "serialization"}
 _SPECIAL_METHODS_OF_NOTE = {"__call__", "__enter__", "__getitem__", "__iter__", "__len__"}
 
 
@@ -25,7 +23,7 @@ class Entry(NamedTuple):
 
 def _names(module: ModuleType) -> list[str]:
     listed = getattr(module, "__all__", None) or dir(module)
-    return sorted(name for name in listed if not name.startswith("_") and name not in INTERNAL)
+    return sorted(name for name in listed if not name.startswith("_"))
 
 
 def modules(path: str = "minigrad") -> Iterator[ModuleType]:
@@ -40,7 +38,7 @@ def modules(path: str = "minigrad") -> Iterator[ModuleType]:
 
 def _signature(value: Any) -> str:
     """Names, kinds and defaults, without annotations."""
-    if isinstance(value, minigrad.ops._ufunc.Ufunc):
+    if isinstance(value, minigrad._ops._ufunc.Ufunc):
         return f"({', '.join(value.inputs)}, /, out=None, *, where=True, dtype=None, casting='same_kind')"
     if not callable(value) or not getattr(value, "__module__", "").startswith("minigrad"):
         return ""

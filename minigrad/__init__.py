@@ -2,10 +2,21 @@
 
 import typing as _typing
 
+from minigrad import _kernels
 from minigrad import autograd as autograd
-from minigrad import kernels, ops
 from minigrad import random as random
-from minigrad._constants import *
+from minigrad._base import dtypes as _dtypes
+from minigrad._base.interrupts import import_module as _import_module
+from minigrad._core.modes import enable_grad as enable_grad
+from minigrad._core.modes import is_grad_enabled as is_grad_enabled
+from minigrad._core.modes import no_grad as no_grad
+from minigrad._core.tensor import Tensor as Tensor
+from minigrad._kernels.cpu.runtime.threads import get_num_threads as get_num_threads
+from minigrad._kernels.cpu.runtime.threads import set_num_threads as set_num_threads
+from minigrad._ops import *
+from minigrad._ops import _methods as _methods
+from minigrad._ops._constants import *
+from minigrad._ops._types import NamespaceInfo as _NamespaceInfo
 from minigrad.autograd import Function as Function
 from minigrad.autograd._checkpoint import checkpoint as checkpoint
 from minigrad.autograd._transforms import grad as grad
@@ -15,24 +26,14 @@ from minigrad.autograd._transforms import jacobian as jacobian
 from minigrad.autograd._transforms import jvp as jvp
 from minigrad.autograd._transforms import value_and_grad as value_and_grad
 from minigrad.autograd._transforms import vjp as vjp
-from minigrad.core import dtypes as _dtypes
-from minigrad.core import methods as _methods
-from minigrad.core.interrupts import import_module as _import_module
-from minigrad.core.modes import enable_grad as enable_grad
-from minigrad.core.modes import is_grad_enabled as is_grad_enabled
-from minigrad.core.modes import no_grad as no_grad
-from minigrad.core.tensor import Tensor as Tensor
-from minigrad.kernels.cpu.runtime.threads import get_num_threads as get_num_threads
-from minigrad.kernels.cpu.runtime.threads import set_num_threads as set_num_threads
-from minigrad.ops import *
-from minigrad.ops._types import NamespaceInfo as _NamespaceInfo
 from minigrad.random import manual_seed as manual_seed
 
 __version__ = "0.1.0"
 __array_api_version__ = "2024.12"
 __array_namespace_info__ = _NamespaceInfo
 
-_methods.bind(ops=ops, autograd=autograd)
+# Only notebooks need the preview.
+Tensor._repr_html_ = lambda x: _import_module("minigrad._inspection.preview").of_tensor(x)  # type: ignore[attr-defined]
 
 # These load when first used, which keeps `import minigrad` quick.
 _ON_DEMAND = (
@@ -53,8 +54,8 @@ _ON_DEMAND = (
     "training",
 )
 _FUNCTIONS_ON_DEMAND = {
-    "load": "serialization",
-    "save": "serialization",
+    "load": "_serialization",
+    "save": "_serialization",
     "detect_anomaly": "_inspection",
     "draw": "_inspection",
     "summary": "_inspection",
@@ -73,7 +74,6 @@ if _typing.TYPE_CHECKING:
     from minigrad import linalg as linalg
     from minigrad import nn as nn
     from minigrad import onnx as onnx
-    from minigrad import opperf as opperf
     from minigrad import optim as optim
     from minigrad import profiler as profiler
     from minigrad import sparse as sparse
@@ -83,9 +83,9 @@ if _typing.TYPE_CHECKING:
     from minigrad._inspection import detect_anomaly as detect_anomaly
     from minigrad._inspection import draw as draw
     from minigrad._inspection import summary as summary
+    from minigrad._serialization import load as load
+    from minigrad._serialization import save as save
     from minigrad.profiler import profile as profile
-    from minigrad.serialization import load as load
-    from minigrad.serialization import save as save
     from minigrad.training import fit as fit
 
     bfloat16: _typing.Any

@@ -6,8 +6,8 @@ from contextlib import AbstractContextManager
 from numbers import Integral
 from typing import Any
 
-from minigrad.core import devices, gpu_memory
-from minigrad.core.devices import DeviceLike, cupy
+from minigrad._base import devices, gpu_memory
+from minigrad._base.devices import DeviceLike, cupy
 
 __all__ = [
     "OutOfMemoryError", "current_device", "device", "device_count", "empty_cache", "get_device_name",

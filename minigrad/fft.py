@@ -1,6 +1,6 @@
 """Discrete Fourier transforms with gradients, under the names and arguments of `numpy.fft`."""
 
-from minigrad.ops._fourier import (
+from minigrad._ops._fourier import (
     fft,
     fft2,
     fftfreq,

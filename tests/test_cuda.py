@@ -7,7 +7,7 @@ import pytest
 
 import minigrad as mg
 import minigrad.nn.functional as F
-from minigrad.core.devices import cupy
+from minigrad._base.devices import cupy
 from tests import emulator
 
 MIB = 2**20

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from benchmarks.networks import NETWORKS, Framework
-from minigrad.core import dispatch
+from minigrad._base import dispatch
 
 
 @pytest.mark.parametrize("name", NETWORKS)

@@ -10,7 +10,7 @@ import pytest
 
 import minigrad as mg
 from examples import resnet, train_cnn
-from minigrad.core import dispatch
+from minigrad._base import dispatch
 from tests import emulator
 from tests.data.files import cifar_files, write_mnist, write_tar
 from tests.helpers import assert_close, leaf

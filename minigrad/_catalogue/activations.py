@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 
 from minigrad import random
+from minigrad._base.dtypes import Array
 from minigrad._catalogue.row import Bad, Call, Draw, Row
-from minigrad.core.dtypes import Array
 from minigrad.nn import functional
 
 _ROW = np.ones((2, 3))

@@ -10,8 +10,8 @@ from typing import Any
 import numpy as np
 
 import minigrad as mg
+from minigrad._base.dtypes import Array
 from minigrad._catalogue.row import Bad, Call, Draw, Row
-from minigrad.core.dtypes import Array
 
 
 def _permutation(d: Draw, count: int) -> list[int]:

@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
+from minigrad._base.dtypes import Array, Shape
 from minigrad._catalogue.row import Bad, Call, Draw, Row
-from minigrad.core.dtypes import Array, Shape
 
 
 def _resized(shape: Shape, axis: int, size: int) -> Shape:

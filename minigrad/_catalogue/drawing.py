@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 from hypothesis import strategies as st
 
+from minigrad._base.dtypes import Array, Shape
 from minigrad._catalogue.row import Draw
-from minigrad.core.dtypes import Array, Shape
 from minigrad.testing import strategies
 
 # Every row meets every scenario, as far as its op allows, instead of leaving the awkward ones to chance.

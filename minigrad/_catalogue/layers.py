@@ -6,8 +6,8 @@ from collections.abc import Callable
 
 import numpy as np
 
+from minigrad._base.dtypes import Array
 from minigrad._catalogue.row import Bad, Call, Draw, Fixed, Row
-from minigrad.core.dtypes import Array
 
 
 def _linear(d: Draw) -> Call:

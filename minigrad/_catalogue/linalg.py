@@ -10,8 +10,8 @@ import numpy as np
 from numpy.linalg import LinAlgError
 
 import minigrad as mg
+from minigrad._base.dtypes import Array, Shape
 from minigrad._catalogue.row import Bad, Call, Draw, Row
-from minigrad.core.dtypes import Array, Shape
 
 _M, _V, _SINGULAR = np.ones((2, 3)), np.ones(4), np.array([[1.0, 2], [2, 4]])
 _VECTOR_ORDERS = (2, 1, np.inf, -np.inf, 0, 3, 0.5, -1.5)

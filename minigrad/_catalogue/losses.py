@@ -8,8 +8,8 @@ from typing import Any
 
 import numpy as np
 
+from minigrad._base.dtypes import Array
 from minigrad._catalogue.row import Bad, Call, Draw, Row
-from minigrad.core.dtypes import Array
 
 
 def _reduction(d: Draw) -> str:

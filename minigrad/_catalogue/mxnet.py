@@ -11,8 +11,8 @@ from typing import Any
 
 import numpy as np
 
+from minigrad._base.dtypes import Array
 from minigrad._catalogue.row import Bad, Call, Draw, Fixed, Row
-from minigrad.core.dtypes import Array
 
 
 def _classified(d: Draw) -> Call:

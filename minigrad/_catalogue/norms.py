@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
+from minigrad._base.dtypes import Array, Shape
 from minigrad._catalogue.row import Bad, Call, Draw, Row
-from minigrad.core.dtypes import Array, Shape
 
 # Large enough that finite differences cope with a group of nearly equal values.
 _EPS = 0.1

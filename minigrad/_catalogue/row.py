@@ -10,8 +10,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 import minigrad
-from minigrad.core.dtypes import Array, Shape
-from minigrad.core.trees import map_tree
+from minigrad._base.dtypes import Array, Shape
+from minigrad._base.trees import map_tree
 
 
 @dataclass(frozen=True)

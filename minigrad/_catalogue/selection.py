@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 
 import minigrad as mg
+from minigrad._base.dtypes import Array, Shape
 from minigrad._catalogue.row import Bad, Call, Draw, Fixed, Row
-from minigrad.core.dtypes import Array, Shape
 
 _MODES = ("raise", "wrap", "clip")
 

@@ -8,8 +8,8 @@ from typing import Any
 
 import numpy as np
 
+from minigrad._base.dtypes import Array, Shape
 from minigrad._catalogue.row import Bad, Call, Draw, Fixed, Row
-from minigrad.core.dtypes import Array, Shape
 
 _GATES = {"rnn": 1, "gru": 3, "lstm": 4}
 

@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
+from minigrad._base.dtypes import Array
 from minigrad._catalogue.row import Bad, Call, Draw, Fixed, Row
-from minigrad.core.dtypes import Array
 
 _MATRIX, _THREE = np.arange(6.0).reshape(2, 3), np.ones(3)
 _BAD_AXIS = Bad(Call(_MATRIX, axis=2), np.exceptions.AxisError, "axis 2 is out of bounds")

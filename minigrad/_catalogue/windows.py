@@ -10,8 +10,8 @@ from typing import Any
 
 import numpy as np
 
+from minigrad._base.dtypes import Array, Shape
 from minigrad._catalogue.row import Bad, Call, Draw, Row
-from minigrad.core.dtypes import Array, Shape
 
 # For each axis and each window along it, the coordinates of its cells, padding included.
 Axes = list[list[range]]

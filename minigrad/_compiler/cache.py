@@ -7,13 +7,13 @@ import threading
 from collections.abc import Callable, Hashable, Sequence
 from typing import Any
 
+from minigrad._base.trees import containers
 from minigrad._compiler import keys
 from minigrad._compiler.plan import Plan
 from minigrad._compiler.surroundings import Surroundings
-from minigrad._tracing import Graph, Tracer, reasons
-from minigrad.core.storage import tick
-from minigrad.core.tensor import Tensor, describe
-from minigrad.core.trees import containers
+from minigrad._core.storage import tick
+from minigrad._core.tensor import Tensor, describe
+from minigrad._graph import Graph, Tracer, reasons
 
 MOST_TRACES = 32
 # How often to trace again a function that changed its surroundings, as filling a cache does only once.

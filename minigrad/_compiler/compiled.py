@@ -12,18 +12,18 @@ from typing import Any, Generic, ParamSpec, TypeVar, overload
 
 import numpy as np
 
+from minigrad._base.trees import containers, leaves, map_tree
 from minigrad._compiler import keys, report
 from minigrad._compiler.cache import MOST_TRACES, RETRIES, Cache, Entry, GuardingTracer, describe_call
 from minigrad._compiler.steps import Diverged
-from minigrad._tracing import active_tracer
-from minigrad.core.autocast import Autocast
-from minigrad.core.journal import open_journals, replaying
-from minigrad.core.modes import recording
-from minigrad.core.tape import module_call
-from minigrad.core.trees import containers, leaves, map_tree
-from minigrad.core.watching import watchers
+from minigrad._core.autocast import Autocast
+from minigrad._core.journal import open_journals, replaying
+from minigrad._core.modes import recording
+from minigrad._core.tape import module_call
+from minigrad._core.watching import watchers
+from minigrad._graph import active_tracer
 from minigrad.nn import Module
-from minigrad.nn._wrappers import Wrapper
+from minigrad.nn._module.wrappers import Wrapper
 
 Parameters = ParamSpec("Parameters")
 Result = TypeVar("Result")

@@ -10,10 +10,10 @@ from typing import Any
 
 import numpy as np
 
+from minigrad._base.dtypes import FLOAT32, FLOAT64, Array, Shape
 from minigrad._compiler.loops import Nest
 from minigrad._compiler.symbols import BOOL, Formula
-from minigrad.core.dtypes import FLOAT32, FLOAT64, Array, Shape
-from minigrad.kernels.cpu.runtime import jit, memory, simd, vocabulary
+from minigrad._kernels.cpu.runtime import jit, memory, simd, vocabulary
 
 BLOCK = 4096
 _OPERATORS = {

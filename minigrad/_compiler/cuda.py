@@ -9,11 +9,11 @@ from typing import Any
 
 import numpy as np
 
+from minigrad._base.devices import cupy
+from minigrad._base.dtypes import FLOAT64, HALVES, Array, DType, Shape, accumulator
 from minigrad._compiler.loops import Nest
 from minigrad._compiler.symbols import BOOL, Formula
-from minigrad.core.devices import cupy
-from minigrad.core.dtypes import FLOAT64, HALVES, Array, DType, Shape, accumulator
-from minigrad.kernels.cuda import launch
+from minigrad._kernels.cuda import launch
 
 BLOCK = 1024
 # Eager ops round every product, so a kernel must not merge one with the sum that follows it.

@@ -7,19 +7,20 @@ from typing import Any
 
 import numpy as np
 
+from minigrad._base.casting import cast
+from minigrad._base.dtypes import accumulator
 from minigrad._compiler import saving
 from minigrad._compiler.symbols import BOOL, Builder, Formula, Symbol, Unfusable
-from minigrad._tracing import Step, Value
-from minigrad.core.accumulate import Selected
-from minigrad.core.backward import carry_mask
-from minigrad.core.dtypes import accumulator, cast
-from minigrad.core.op import Op
-from minigrad.core.overflow import guarded, needing_guards
-from minigrad.core.tape import Node
+from minigrad._core.accumulate import Selected
+from minigrad._core.backward import carry_mask
+from minigrad._core.op import Op
+from minigrad._core.overflow import guarded, needing_guards
+from minigrad._core.tape import Node
+from minigrad._graph import Step, Value
 
 
 def guard_overflows(steps: Sequence[Step]) -> None:
-    """As `core.overflow.guard_overflows`, over the tape that the steps would leave."""
+    """As `_core.overflow.guard_overflows`, over the tape that the steps would leave."""
     nodes: dict[Value, Node] = {}
     owners: dict[Node, Step] = {}
     for step in steps:
@@ -56,7 +57,7 @@ def forward(steps: Sequence[Step]) -> Formula:
 
 
 class _Total:
-    """`core.accumulate.Sum`, for one element."""
+    """`_core.accumulate.Sum`, for one element."""
 
     def __init__(self, value: Value, broadcast: bool) -> None:
         self.value, self.broadcast = value, broadcast

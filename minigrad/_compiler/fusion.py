@@ -6,17 +6,18 @@ import math
 from collections.abc import Hashable, Sequence
 from typing import Any
 
+from minigrad._base import dispatch
+from minigrad._base.casting import cast
+from minigrad._base.dtypes import FLOAT32, FLOAT64, FLOATS, HALVES, Array, DType, accumulator
 from minigrad._compiler import formulas, passes, saving
 from minigrad._compiler.loops import Loop
-from minigrad._tracing import Step, Value
-from minigrad.core import dispatch
-from minigrad.core.dtypes import FLOAT32, FLOAT64, FLOATS, HALVES, Array, DType, accumulator, cast
-from minigrad.core.op import Op
-from minigrad.core.tape import Edge, Node, Operation, Saved
-from minigrad.ops._conversion import _astype, _copy
-from minigrad.ops._indexing import _where
-from minigrad.ops._moments import _mean
-from minigrad.ops._reductions import _sum, kept_shape
+from minigrad._core.op import Op
+from minigrad._core.tape import Edge, Node, Operation, Saved
+from minigrad._graph import Step, Value
+from minigrad._ops._conversion import _astype, _copy
+from minigrad._ops._indexing import _where
+from minigrad._ops._moments import _mean
+from minigrad._ops._reductions import _sum, kept_shape
 
 # Compile time grows faster than a kernel's length. Many periods divide this, so long chains repeat a kernel.
 MOST_STEPS = 48

@@ -8,12 +8,12 @@ from typing import Any
 
 import numpy as np
 
+from minigrad._base.devices import device_of, is_array
+from minigrad._base.trees import containers, leaves
 from minigrad._compiler.passes import frozen
-from minigrad._tracing.reasons import PLAIN, has_attributes
-from minigrad.core.devices import device_of, is_array
-from minigrad.core.operands import as_tensor
-from minigrad.core.tensor import Tensor
-from minigrad.core.trees import containers, leaves
+from minigrad._core.operands import as_tensor
+from minigrad._core.tensor import Tensor
+from minigrad._graph.reasons import PLAIN, has_attributes
 
 
 class Unkeyable(Exception):
@@ -22,7 +22,7 @@ class Unkeyable(Exception):
 
 def form(x: Tensor) -> Hashable:
     """All about a tensor but its values."""
-    array = x._data
+    array = x._array
     if type(array) is np.ndarray:
         place: Any = array.strides
     else:

@@ -8,11 +8,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from minigrad._base import dispatch
+from minigrad._base.casting import cast, widen
+from minigrad._base.devices import Device, cupy, is_gpu_array
+from minigrad._base.dtypes import FLOAT64, Array, Shape, accumulator
+from minigrad._base.interrupts import import_module
 from minigrad._compiler.symbols import BOOL, Formula
-from minigrad.core import dispatch
-from minigrad.core.devices import Device, cupy, is_gpu_array
-from minigrad.core.dtypes import FLOAT64, Array, Shape, accumulator, cast, widen
-from minigrad.core.interrupts import import_module
 
 # For each loop, whether an array varies along it.
 Spans = tuple[bool, ...]

@@ -8,14 +8,14 @@ from typing import Any, Protocol, TypeVar
 
 import numpy as np
 
-from minigrad import ops
+from minigrad import _ops
+from minigrad._base.dtypes import FLOATS
+from minigrad._base.trees import map_tree
 from minigrad._compiler import saving
-from minigrad._tracing import Graph, Step, Value
-from minigrad.core.dtypes import FLOATS
-from minigrad.core.op import Op
-from minigrad.core.trees import map_tree
+from minigrad._core.op import Op
+from minigrad._graph import Graph, Step, Value
 
-_IN_PLACE = (ops.add, ops.subtract, ops.multiply, ops.divide)
+_IN_PLACE = (_ops.add, _ops.subtract, _ops.multiply, _ops.divide)
 
 
 def _renamed(step: Step, names: dict[Value, Value]) -> Step:
@@ -96,7 +96,7 @@ def remove_writes(graph: Graph) -> None:
     _finish(graph, steps, names)
 
 
-# The whole calls that make up a write, and which of their arguments is the destination.
+# The opaque calls that make up a write, and which of their arguments is the destination.
 _TARGET = {"begin_write": 1, "assign": 0, "overwrite": 1}
 
 

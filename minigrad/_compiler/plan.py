@@ -9,16 +9,16 @@ from typing import Any
 
 import numpy as np
 
+from minigrad._base.devices import activate
+from minigrad._base.trees import map_tree
 from minigrad._compiler import formulas, passes
 from minigrad._compiler.fusion import Fused, fuse
 from minigrad._compiler.regions import Region
 from minigrad._compiler.steps import run_step
-from minigrad._tracing import Graph, Step, Value
-from minigrad.core.devices import activate
-from minigrad.core.modes import GradMode, recording
-from minigrad.core.tensor import Tensor, wrap
-from minigrad.core.trees import map_tree
-from minigrad.core.watching import Watcher, watching
+from minigrad._core.modes import GradMode, recording
+from minigrad._core.tensor import Tensor, wrap
+from minigrad._core.watching import Watcher, watching
+from minigrad._graph import Graph, Step, Value
 
 
 def _regions(units: Sequence[Step | Fused], outputs: Sequence[Value]) -> list[Step | Region]:
@@ -89,7 +89,7 @@ class Plan:
         tensors.update(zip(self.inputs, inputs, strict=True))
         for x in self.renewed:
             with activate(x.device):
-                tensors[x] = wrap(tensors[x]._data.copy(order="K"))
+                tensors[x] = wrap(tensors[x]._array.copy(order="K"))
             tensors[x]._storage.scalar = x.scalar
         # Steps set the grad mode, and autocast's casts are among them.
         with GradMode(recording.get()), watching(without=Watcher), np.errstate(all="ignore"):

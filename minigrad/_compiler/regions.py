@@ -11,21 +11,22 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from minigrad._base.casting import cast
+from minigrad._base.devices import CPU, activate
+from minigrad._base.dtypes import DIFFERENTIABLE, Array
+from minigrad._base.large_arrays import LARGE
 from minigrad._compiler import passes, saving
 from minigrad._compiler.fusion import Fused
 from minigrad._compiler.steps import check_form, run_step
-from minigrad._tracing import Step, Value
-from minigrad.core.backward import Pass
-from minigrad.core.devices import CPU, activate
-from minigrad.core.dtypes import DIFFERENTIABLE, Array, cast
-from minigrad.core.large import LARGE
-from minigrad.core.modes import GradMode
-from minigrad.core.op import explain
-from minigrad.core.storage import keep, owner, tick
-from minigrad.core.tape import Edge, Node, Operation, Saved, history, output_node
-from minigrad.core.tensor import Tensor, wrap
-from minigrad.core.watching import Watcher, watching
-from minigrad.ops._ufunc import Ufunc
+from minigrad._core.backward import Pass
+from minigrad._core.modes import GradMode
+from minigrad._core.op import explain
+from minigrad._core.storage import keep, owner, tick
+from minigrad._core.tape import Edge, Node, Operation, Saved, history, output_node
+from minigrad._core.tensor import Tensor, wrap
+from minigrad._core.watching import Watcher, watching
+from minigrad._graph import Step, Value
+from minigrad._ops._ufunc import Ufunc
 
 _OUTSIDE = Operation("input")
 
@@ -142,7 +143,7 @@ class Region(Operation):
 
     def __call__(self, tensors: Sequence[Tensor]) -> Tensor:
         slots = self.template.copy()
-        slots[: len(tensors)] = [x._data for x in tensors]
+        slots[: len(tensors)] = [x._array for x in tensors]
         value = self.results[0]
         if value.device is CPU:
             return self._run(tensors, slots, value)
@@ -176,12 +177,12 @@ class Region(Operation):
         saved, storages = {slot: slots[slot] for slot in self.kept}, {}
         for slot, source in self.sources.items():
             tensor, array = tensors[source] if source < len(tensors) else result, slots[slot]
-            if slot != source and owner(array) is not owner(tensor._data):
+            if slot != source and owner(array) is not owner(tensor._array):
                 saved[slot] = array
             else:
                 saved[slot], storages[slot] = keep(array, tensor._storage)
         edges: Any = tuple([(tensors[slot]._current_node(), _unused, slot) for slot in self.outside.values()])
-        result._node = Node(self, edges, saved, storages, result._data.shape, result._data.dtype)
+        result._node = Node(self, edges, saved, storages, result._array.shape, result._array.dtype)
 
     def send_back(
         self, walk: Any, node: Node, edges: tuple[Edge, ...], saved: Any, g: Any, mask: Any

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from typing import Any, NamedTuple
 
-from minigrad._tracing import Step, Value
-from minigrad.core.dtypes import COMPLEXES, DIFFERENTIABLE, DType
-from minigrad.core.op import Op, rule_at
-from minigrad.core.tape import Rule
+from minigrad._base.dtypes import COMPLEXES, DIFFERENTIABLE, DType
+from minigrad._core.op import Op, rule_at
+from minigrad._core.tape import Rule
+from minigrad._graph import Step, Value
 
 
 class Link(NamedTuple):

@@ -4,14 +4,14 @@ from __future__ import annotations
 
 from typing import Any
 
-from minigrad._tracing import Step, Value
-from minigrad.core.modes import recording
-from minigrad.core.op import Op
-from minigrad.core.operands import tensors_in
-from minigrad.core.tensor import Tensor, describe
-from minigrad.core.trees import map_tree
-from minigrad.core.watching import watchers
-from minigrad.ops._shape import _reshape, _reshaped
+from minigrad._base.trees import map_tree
+from minigrad._core.modes import recording
+from minigrad._core.op import Op
+from minigrad._core.operands import tensors_in
+from minigrad._core.tensor import Tensor, describe
+from minigrad._core.watching import watchers
+from minigrad._graph import Step, Value
+from minigrad._ops._shape import _reshape, _reshaped
 
 
 class Diverged(RuntimeError):
@@ -43,5 +43,5 @@ def run_step(step: Step, tensors: dict[Value, Tensor]) -> None:
         finally:
             watchers.reset(token)
     for value, tensor in zip(step.results, results, strict=True):
-        check_form(step.name, tensor._data, value)
+        check_form(step.name, tensor._array, value)
         tensors[value] = tensor

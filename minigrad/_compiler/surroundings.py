@@ -29,8 +29,8 @@ from typing import Any
 
 import numpy as np
 
-from minigrad._tracing.reasons import PLAIN, random_state
-from minigrad.core.tensor import Tensor
+from minigrad._core.tensor import Tensor
+from minigrad._graph.reasons import PLAIN, random_state
 from minigrad.nn import Module
 from minigrad.random._streams import Stream
 

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.lib.mixins import NDArrayOperatorsMixin
 
-from minigrad.core.dtypes import FLOATS, DType
+from minigrad._base.dtypes import FLOATS, DType
 
 BOOL = np.dtype(bool)
 

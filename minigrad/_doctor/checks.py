@@ -10,11 +10,11 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 import minigrad as mg
+from minigrad._base import dispatch
+from minigrad._base.devices import activate, as_device
+from minigrad._base.dtypes import DType
 from minigrad._doctor.probes import PROBES, Inputs, Probe
 from minigrad.backends import cudnn
-from minigrad.core import dispatch
-from minigrad.core.devices import activate, as_device
-from minigrad.core.dtypes import DType
 
 
 class Entry(NamedTuple):
@@ -46,7 +46,7 @@ class Findings:
     warnings: list[str] = field(default_factory=list)
 
 
-def offered(device: str) -> dict[Entry, dispatch.Override]:
+def registered(device: str) -> dict[Entry, dispatch.Override]:
     kinds = as_device(device).type, "sparse"
     return {
         Entry(name, o.target): o

@@ -9,13 +9,13 @@ import textwrap
 from collections.abc import Iterable
 
 import minigrad as mg
+from minigrad._base import dispatch
+from minigrad._base.devices import as_device
+from minigrad._base.dtypes import DType, as_dtype
+from minigrad._base.tables import printable
 from minigrad._doctor import checks, machine
 from minigrad._doctor.checks import Entry, Findings
-from minigrad.core import dispatch
-from minigrad.core.devices import as_device
-from minigrad.core.dtypes import DType, as_dtype
-from minigrad.core.tables import printable
-from minigrad.kernels.cudnn import library
+from minigrad._kernels.cudnn import library
 
 _DTYPES = ("float32", "float16", "bfloat16", "float64")
 
@@ -60,7 +60,7 @@ def _report(device: str, dtypes: list[DType], findings: Findings) -> int:
     """Print what was found on one device, and count the failures."""
     groups: dict[tuple[str, str], list[str]] = {}
     failed = dict(findings.failed)
-    for entry, override in checks.offered(device).items():
+    for entry, override in checks.registered(device).items():
         if entry in failed:
             continue
         if entry in findings.ran:

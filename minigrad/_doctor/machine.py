@@ -7,9 +7,9 @@ import os
 import platform
 
 import minigrad as mg
-from minigrad.core import devices
-from minigrad.core.tables import byte_size
-from minigrad.kernels.cudnn import library
+from minigrad._base import devices
+from minigrad._base.tables import byte_size
+from minigrad._kernels.cudnn import library
 
 _PACKAGES = ("numpy", "numba", "scipy", "ml_dtypes", "cupy")
 

@@ -10,9 +10,10 @@ import numpy as np
 
 import minigrad as mg
 from minigrad import nn, optim
-from minigrad.core.dtypes import LARGE_CAST, DType
-from minigrad.core.large import LARGE
-from minigrad.core.tensor import Tensor
+from minigrad._base.casting import LARGE_CAST
+from minigrad._base.dtypes import DType
+from minigrad._base.large_arrays import LARGE
+from minigrad._core.tensor import Tensor
 from minigrad.nn import functional as F
 
 

@@ -13,19 +13,19 @@ from weakref import WeakKeyDictionary
 
 import numpy as np
 
+from minigrad._base.callers import Line, users_line
+from minigrad._base.devices import activate
+from minigrad._base.dtypes import FLOAT16
+from minigrad._base.interrupts import contextmanager
+from minigrad._core.op import Op
+from minigrad._core.operands import tensors_in
+from minigrad._core.storage import tick
+from minigrad._core.tape import Leaf, ModuleCall, Node, Pattern, maker, module_call
+from minigrad._core.tensor import Tensor, describe, wrap
+from minigrad._core.watching import Watcher, watching
 from minigrad._inspection import faults, lines
 from minigrad._inspection.faults import Fault
 from minigrad._inspection.names import Names, lineage
-from minigrad.core.callers import Line, users_line
-from minigrad.core.devices import activate
-from minigrad.core.dtypes import FLOAT16
-from minigrad.core.interrupts import contextmanager
-from minigrad.core.op import Op
-from minigrad.core.operands import tensors_in
-from minigrad.core.storage import tick
-from minigrad.core.tape import Leaf, ModuleCall, Node, Pattern, maker, module_call
-from minigrad.core.tensor import Tensor, describe, wrap
-from minigrad.core.watching import Watcher, watching
 
 
 class AnomalyError(FloatingPointError, RuntimeError):
@@ -83,7 +83,7 @@ class _Detector(Watcher):
             return proceed(function, args, kwargs)
         op, target, operands, options = args  # a ufunc that writes in place, and may overwrite an operand
         with activate(target.device):
-            before = [wrap(x._data.copy()) if isinstance(x, Tensor) else x for x in operands]
+            before = [wrap(x._array.copy()) if isinstance(x, Tensor) else x for x in operands]
         with np.errstate(all="ignore"):
             result = proceed(function, args, kwargs)
             self._forward(op.name, [target], before, options, op.pattern, tick())

@@ -6,14 +6,14 @@ import os
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from minigrad._base.arguments import as_count
+from minigrad._base.atomic_files import Path, replacing
+from minigrad._base.tables import Table
+from minigrad._core.operands import tensors_in
+from minigrad._core.tape import Node
+from minigrad._core.tensor import Tensor, describe
 from minigrad._inspection import svg
 from minigrad._inspection.outline import Outline, Row
-from minigrad.core.operands import tensors_in
-from minigrad.core.tables import Table
-from minigrad.core.tape import Node
-from minigrad.core.tensor import Tensor, describe
-from minigrad.nn._arguments import as_count
-from minigrad.serialization._atomic import Path, replacing
 
 
 class Drawing:

@@ -8,13 +8,14 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from minigrad.core.accumulate import Bundle, Sum
-from minigrad.core.devices import activate, device_of, is_array
-from minigrad.core.dtypes import DIFFERENTIABLE, Array, DType, cast, widen
-from minigrad.core.formats import SparseArray
-from minigrad.core.tape import Pattern
-from minigrad.core.tensor import raw
-from minigrad.core.trees import leaves
+from minigrad._base.casting import cast, widen
+from minigrad._base.devices import activate, device_of, is_array
+from minigrad._base.dtypes import DIFFERENTIABLE, Array, DType
+from minigrad._base.sparse_formats import SparseArray
+from minigrad._base.trees import leaves
+from minigrad._core.accumulate import Bundle, Sum
+from minigrad._core.tape import Pattern
+from minigrad._core.tensor import raw
 
 
 class Fault(NamedTuple):

@@ -7,21 +7,21 @@ from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
-from minigrad import ops
+from minigrad import _ops
+from minigrad._base.arguments import as_count
+from minigrad._base.devices import Compressed, is_array
+from minigrad._base.interrupts import contextmanager
+from minigrad._base.tables import Table, byte_size
+from minigrad._base.trees import leaves, map_tree
+from minigrad._core.journal import Journal
+from minigrad._core.modes import GradMode, recording
+from minigrad._core.operands import tensors_in
+from minigrad._core.storage import owner, tick
+from minigrad._core.tape import ModuleCall, history, module_call
+from minigrad._core.tensor import Tensor, describe
+from minigrad._core.watching import Watcher, watching
 from minigrad._inspection.names import Names, lineage
-from minigrad.core.devices import Compressed, is_array
-from minigrad.core.interrupts import contextmanager
-from minigrad.core.journal import Journal
-from minigrad.core.modes import GradMode, recording
-from minigrad.core.operands import tensors_in
-from minigrad.core.storage import owner, tick
-from minigrad.core.tables import Table, byte_size
-from minigrad.core.tape import ModuleCall, history, module_call
-from minigrad.core.tensor import Tensor, describe
-from minigrad.core.trees import leaves, map_tree
-from minigrad.core.watching import Watcher, watching
 from minigrad.nn import Module
-from minigrad.nn._arguments import as_count
 from minigrad.random import _streams
 
 _HEADER = ("layer", "type", "output", "calls", "parameters", "weights", "outputs", "saved")
@@ -77,7 +77,7 @@ class _Survey(Watcher):
 
     def count_saved(self, result: Any, weights: Iterable[Tensor], start: int) -> int:
         """Charge each saved buffer to the first layer that kept it, and to that layer's callers."""
-        seen, total = {id(owner(x._data)) for x in weights}, 0
+        seen, total = {id(owner(x._array)) for x in weights}, 0
         for node in reversed(history(filter(None, map(Tensor._current_node, tensors_in(result))), start)):
             for array in filter(_is_data, leaves(node.saved) if isinstance(node.saved, dict) else ()):
                 if id(memory := owner(array)) in seen:
@@ -146,7 +146,7 @@ def _copied(x: Any) -> Any:
     if not isinstance(x, Tensor):
         return copy.copy(x) if is_array(x) else x
     with GradMode(False):
-        return ops.tensor(x).requires_grad_(x.requires_grad)
+        return _ops.tensor(x).requires_grad_(x.requires_grad)
 
 
 @contextmanager

@@ -9,11 +9,11 @@ from dataclasses import dataclass
 from types import FrameType
 from typing import Any
 
-from minigrad.core.callers import module_of
+from minigrad._base.callers import module_of
 
 # Where functions of tensors are made of ops, and the two places among them that run other people's code.
 _COMPOSING = re.compile(r"numpy|minigrad\.(core|ops|linalg|fft|nn|random|sparse|_inspection)\b")
-_DRIVERS = ("minigrad.nn._hooks", "minigrad.core.backward")
+_DRIVERS = ("minigrad.nn._module.hooks", "minigrad._core.backward")
 
 
 @dataclass

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable
 from typing import Any
 
-from minigrad.core.tape import ModuleCall
+from minigrad._core.tape import ModuleCall
 
 
 def lineage(call: ModuleCall | None) -> list[ModuleCall]:

@@ -8,9 +8,9 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Literal
 
+from minigrad._core.tape import Leaf, ModuleCall, Node, history, maker
+from minigrad._core.tensor import describe
 from minigrad._inspection.names import Names, lineage
-from minigrad.core.tape import Leaf, ModuleCall, Node, history, maker
-from minigrad.core.tensor import describe
 
 
 @dataclass

@@ -10,8 +10,8 @@ import itertools
 import unicodedata
 from collections.abc import Sequence
 
+from minigrad._base.tables import printable
 from minigrad._inspection.outline import Row
-from minigrad.core.tables import printable
 
 # In pixels. The font is monospaced, so that widths can be known without measuring.
 _LETTER, _SMALL_LETTER, _CARD, _BETWEEN, _TITLE, _PAD = 7.3, 6.1, 24, 12, 20, 8

@@ -1,4 +1,4 @@
-"""The switch for mixed precision. The casting itself is in `core.autocast`."""
+"""The switch for mixed precision. The casting itself is in `_core.autocast`."""
 
 from __future__ import annotations
 
@@ -6,11 +6,11 @@ import dataclasses
 from contextvars import ContextVar
 from typing import NamedTuple, Self
 
-from minigrad.core.autocast import Autocast, WeightCache, current
-from minigrad.core.dtypes import FLOAT16, HALVES, DType, DTypeLike, as_dtype, bfloat16
-from minigrad.core.interrupts import guarded_exit
-from minigrad.core.modes import Mode
-from minigrad.core.watching import watchers
+from minigrad._base.dtypes import FLOAT16, HALVES, DType, DTypeLike, as_dtype, bfloat16
+from minigrad._base.interrupts import guarded_exit
+from minigrad._core.autocast import Autocast, WeightCache, current
+from minigrad._core.modes import Mode
+from minigrad._core.watching import watchers
 
 
 class _Block(NamedTuple):

@@ -10,13 +10,14 @@ from typing import Any
 
 import numpy as np
 
-from minigrad.core.devices import Device, activate, fault_word, is_gpu_array, namespace, to_host
-from minigrad.core.dtypes import FLOAT16, FLOAT32, FLOAT64, Array, widen
-from minigrad.core.interrupts import atomic, uninterrupted
-from minigrad.core.modes import GradMode
-from minigrad.core.op import op
-from minigrad.core.storage import Storage
-from minigrad.core.tensor import Tensor, describe
+from minigrad._base.casting import widen
+from minigrad._base.devices import Device, activate, fault_word, is_gpu_array, namespace, to_host
+from minigrad._base.dtypes import FLOAT16, FLOAT32, FLOAT64, Array
+from minigrad._base.interrupts import atomic, uninterrupted
+from minigrad._core.modes import GradMode
+from minigrad._core.op import op
+from minigrad._core.storage import Storage
+from minigrad._core.tensor import Tensor, describe
 from minigrad.nn._gradients import alike, grad_norm, rescale_grads, rewriting, stored_values
 from minigrad.optim import Optimizer
 
@@ -278,7 +279,7 @@ def _unscale(grads: list[Tensor], factor: float) -> Array:
         widened = [np.empty_like(array, FLOAT32) for array in arrays]
         flag = rescale_grads(arrays, widened, on_device)
     for grad, values in zip(grads, widened, strict=True):
-        grad._data = values if grad.stype == "dense" else grad._data.with_values(values)
+        grad._array = values if grad.stype == "dense" else grad._array.with_values(values)
         grad._storage, grad._node, grad._view = Storage(), None, None
     return flag
 

@@ -11,16 +11,16 @@ import functools
 from collections.abc import Callable
 from typing import Any
 
+from minigrad._base.devices import is_array
+from minigrad._base.trees import map_tree
+from minigrad._core.copy_on_write import protect
+from minigrad._core.journal import Journal, open_journals, replaying
+from minigrad._core.modes import recording
+from minigrad._core.operands import tensors_in
+from minigrad._core.storage import keep, tick
+from minigrad._core.tape import Deferred, Leaf, Node, Saved, history
+from minigrad._core.tensor import Tensor, wrap
 from minigrad.autograd._fingerprint import Fingerprint
-from minigrad.core.copy_on_write import protect
-from minigrad.core.devices import is_array
-from minigrad.core.journal import Journal, open_journals, replaying
-from minigrad.core.modes import recording
-from minigrad.core.operands import tensors_in
-from minigrad.core.storage import keep, tick
-from minigrad.core.tape import Deferred, Leaf, Node, Saved, history
-from minigrad.core.tensor import Tensor, wrap
-from minigrad.core.trees import map_tree
 from minigrad.random import _streams
 
 
@@ -62,7 +62,7 @@ def _saves(node: Node) -> bool:
 def _frozen(value: Any) -> Any:
     """An argument as it is now: later changes give it no other history."""
     if isinstance(value, Tensor):
-        array, storage = keep(value._data, value._storage)
+        array, storage = keep(value._array, value._storage)
         return wrap(array, value._current_node(), storage)
     return value.copy() if is_array(value) else value
 
@@ -83,7 +83,7 @@ class _Segment:
         self.fingerprint, self.finished_at = Fingerprint(result, saving), tick()
         changed = self.journal.changed()
         given = [x for x in tensors_in(self.arguments) if x._storage not in changed]
-        self.given = protect({x: x._data for x in given}, {x: x._storage for x in given})
+        self.given = protect({x: x._array for x in given}, {x: x._storage for x in given})
         self.reads = [edge[0].storage for node in nodes for edge in node.edges if isinstance(edge[0], Leaf)]
         # Any node sets off the second run, so it comes before `stream_grads` gives out a parameter. Views are
         # left alone, since one that catches up with its base makes nodes in the first run only.
@@ -114,7 +114,7 @@ class _Segment:
                 "it cannot be run again. Change a copy instead, or run backward before the change."
             )
         for x, array in self.given.items():
-            x._data, x._storage = array, self.given.storages[x]
+            x._array, x._storage = array, self.given.storages[x]
         open_journals.set(())
         replaying.set(True)
         args, kwargs = map_tree(_frozen, self.arguments)

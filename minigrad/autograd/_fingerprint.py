@@ -6,10 +6,11 @@ from typing import Any
 
 import numpy as np
 
-from minigrad.core.devices import BAD_REPLAY, activate, device_of, flag_fault, is_array, is_gpu_array
-from minigrad.core.dtypes import COMPLEXES, Array, widen
-from minigrad.core.operands import SCALARS, tensors_in
-from minigrad.core.tape import Node
+from minigrad._base.casting import widen
+from minigrad._base.devices import BAD_REPLAY, activate, device_of, flag_fault, is_array, is_gpu_array
+from minigrad._base.dtypes import COMPLEXES, Array
+from minigrad._core.operands import SCALARS, tensors_in
+from minigrad._core.tape import Node
 
 
 def _checksum(array: Array) -> Any:
@@ -34,7 +35,7 @@ class Fingerprint:
 
     def __init__(self, result: Any, saving: list[Node]) -> None:
         saved = [node.saved for node in saving if isinstance(node.saved, dict)]
-        values = [*(y._data for y in tensors_in(result)), *(d[k] for d in saved for k in sorted(d, key=str))]
+        values = [*(y._array for y in tensors_in(result)), *(d[k] for d in saved for k in sorted(d, key=str))]
         self.exact: list[Any] = [(node.op.name, node.shape) for node in saving]
         self.exact += [repr(x) for x in values if isinstance(x, SCALARS)]
         self.exact += [x.shape if is_gpu_array(x) else _checksum(x) for x in values if is_array(x)]

@@ -8,19 +8,19 @@ from typing import Any
 
 import numpy as np
 
-from minigrad import ops
-from minigrad.core.backward import conjugate
-from minigrad.core.copy_on_write import same_values
-from minigrad.core.cuts import collecting_reads
-from minigrad.core.devices import Device, activate, device_of, is_array, namespace
-from minigrad.core.dtypes import DIFFERENTIABLE, Array, DType, Shape, require_numeric
-from minigrad.core.modes import recording
-from minigrad.core.operands import SCALARS, as_tensor, common_device, is_tracked, tensors_in
-from minigrad.core.storage import Storage, keep, owner, read_only, tick
-from minigrad.core.tape import Edge, Node, Operation, Saved, dead_end, history, output_node, pick, refusal
-from minigrad.core.tensor import Tensor, describe, raw, wrap
-from minigrad.core.trees import leaves, map_tree
-from minigrad.core.watching import announce, reported
+from minigrad import _ops
+from minigrad._base.devices import Device, activate, device_of, is_array, namespace
+from minigrad._base.dtypes import DIFFERENTIABLE, Array, DType, Shape, require_numeric
+from minigrad._base.trees import leaves, map_tree
+from minigrad._core.backward import conjugate
+from minigrad._core.copy_on_write import same_values
+from minigrad._core.cuts import collecting_reads
+from minigrad._core.modes import recording
+from minigrad._core.operands import SCALARS, as_tensor, common_device, is_tracked, tensors_in
+from minigrad._core.storage import Storage, keep, owner, read_only, tick
+from minigrad._core.tape import Edge, Node, Operation, Saved, dead_end, history, output_node, pick, refusal
+from minigrad._core.tensor import Tensor, describe, raw, wrap
+from minigrad._core.watching import announce, reported
 
 
 class Context:
@@ -74,7 +74,7 @@ class Function:
         device = common_device(name, args)
         inputs = [as_tensor(arg, name) if is_array(arg) or isinstance(arg, Tensor) else arg for arg in args]
         parents = [x._current_node() if isinstance(x, Tensor) and recording.get() else None for x in inputs]
-        given = [read_only(x._data) if isinstance(x, Tensor) else x for x in inputs]
+        given = [read_only(x._array) if isinstance(x, Tensor) else x for x in inputs]
         ctx = Context(tuple(parent is not None for parent in parents))
         with activate(device):
             start = tick()
@@ -106,7 +106,7 @@ def _captured(name: str, used: list[Node], parents: list[Node | None], start: in
 
 def _as_array(value: Any, what: str, device: Device) -> Array:
     if isinstance(value, SCALARS):
-        return as_tensor(value, what, device)._data
+        return as_tensor(value, what, device)._array
     if not is_array(raw(value)):
         raise TypeError(f"{what} must be an array, got {describe(value)}")
     require_numeric(value.dtype, what)
@@ -178,7 +178,7 @@ class _Call(Operation):
             if slot >= len(known):  # whoever else holds it could change it unseen
                 saved[slot], storages[slot] = namespace(raw(value)).array(raw(value)), Storage()
             elif isinstance(tensor := known[slot][1], Tensor):
-                saved[slot], storages[slot] = keep(tensor._data, tensor._storage)
+                saved[slot], storages[slot] = keep(tensor._array, tensor._storage)
             else:
                 return value
             return _Slot(slot)
@@ -193,7 +193,7 @@ class _Call(Operation):
         node = Node(self, edges + captured, saved, storages, *self.result_types[0])
         for position, result in enumerate(results):
             if result.dtype in DIFFERENTIABLE:
-                result._node = node if len(results) == 1 else output_node(node, position, result._data)
+                result._node = node if len(results) == 1 else output_node(node, position, result._array)
 
     def gradients(self, g: Any, saved: Saved) -> list[Array]:
         if not hasattr(self.function, "backward"):
@@ -221,7 +221,7 @@ class _Call(Operation):
         for part, (shape, dtype) in zip(g if isinstance(g, tuple) else (g,), self.result_types, strict=True):
             if part is None:
                 zeros = as_tensor(np.zeros((), dtype)[()], self.name, self.device)
-                part = np.broadcast_to(zeros if recording.get() else zeros._data, shape)
+                part = np.broadcast_to(zeros if recording.get() else zeros._array, shape)
             # A copy, because other nodes may be waiting for this same array and rules like to write to it.
             part = conjugate(part)
             gradients.append(np.array(part) if isinstance(part, np.generic) else part.copy())
@@ -252,7 +252,7 @@ class _Call(Operation):
             return conjugate(raw(grad).copy(order="K"))  # as with results
         if (self.opaque or converted) and isinstance(grad, Tensor):
             cause = "made a float or an array" if converted else "saved a float or an object"
-            return conjugate(grad + self._untraced(ops.zeros_like(grad), cause, converted))
+            return conjugate(grad + self._untraced(_ops.zeros_like(grad), cause, converted))
         return conjugate(
             grad
             if isinstance(grad, Tensor)
@@ -269,7 +269,7 @@ class _Call(Operation):
             "np.* calls."
         )
         return wrap(
-            value._data,
-            dead_end(message, filter(None, (*self.parents, *sources)), value._data),
+            value._array,
+            dead_end(message, filter(None, (*self.parents, *sources)), value._array),
             value._storage,
         )

@@ -7,15 +7,15 @@ import threading
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, TypeAlias
 
-from minigrad import ops
-from minigrad.core.backward import Pass, leaf_tensor
-from minigrad.core.cuts import check_cuts
-from minigrad.core.dtypes import COMPLEXES
-from minigrad.core.modes import GradMode
-from minigrad.core.operands import as_tensors
-from minigrad.core.tape import Leaf, Node
-from minigrad.core.tensor import ArrayLike, Tensor, describe
-from minigrad.core.trees import map_tree
+from minigrad import _ops
+from minigrad._base.dtypes import COMPLEXES
+from minigrad._base.trees import map_tree
+from minigrad._core.backward import Pass, leaf_tensor
+from minigrad._core.cuts import check_cuts
+from minigrad._core.modes import GradMode
+from minigrad._core.operands import as_tensors
+from minigrad._core.tape import Leaf, Node
+from minigrad._core.tensor import ArrayLike, Tensor, describe
 
 # Takes each leaf with its gradient as the pass finishes them, and gives the pairs to use instead.
 Relay: TypeAlias = Callable[[Iterator[tuple[Tensor, Tensor]]], Iterator[tuple[Tensor, Tensor]]]
@@ -60,7 +60,7 @@ def _seed(caller: str, output: Tensor, given: ArrayLike) -> Tensor:
                 f"{caller}: the output must be one real number (a scalar), got {describe(output)}. "
                 "Reduce it, as with .sum(), or pass a gradient of the same shape."
             )
-        return ops.ones_like(output)
+        return _ops.ones_like(output)
     _, seed = as_tensors(caller, output, given)
     if seed.shape != output.shape or (seed.dtype in COMPLEXES and output.dtype not in COMPLEXES):
         raise RuntimeError(
@@ -120,6 +120,21 @@ def backward(
     with _grad_lock, GradMode(create_graph):
         for leaf, gradient in found:
             leaf._grad = gradient if leaf._grad is None else _add(gradient, leaf._grad, create_graph)
+
+
+def _backward_method(
+    self: Tensor, gradient: ArrayLike = None, retain_graph: bool | None = None, create_graph: bool = False
+) -> None:
+    """Add this tensor's gradient to `.grad` of every leaf it depends on.
+
+    `gradient` weights the elements, and is needed unless there is just one. Saved values are freed
+    unless `retain_graph`. With `create_graph` the gradients can be differentiated again.
+    """
+    backward(self, gradient, retain_graph, create_graph)
+
+
+_backward_method.__name__, _backward_method.__qualname__ = "backward", "Tensor.backward"
+Tensor.backward = _backward_method
 
 
 def _with_earlier(grads: Iterator[tuple[Tensor, Tensor]]) -> Iterator[tuple[Tensor, Tensor]]:

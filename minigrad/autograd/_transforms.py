@@ -13,16 +13,16 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from minigrad import ops
-from minigrad.core.backward import Pass
-from minigrad.core.cuts import Arguments, CutError, collecting_reads
-from minigrad.core.dtypes import COMPLEXES, DIFFERENTIABLE
-from minigrad.core.modes import GradMode, recording
-from minigrad.core.operands import SCALARS, as_tensor, as_tensors, is_tracked
-from minigrad.core.storage import tick
-from minigrad.core.tape import Leaf, Node, Operation, history
-from minigrad.core.tensor import Tensor, describe, wrap
-from minigrad.core.trees import aligned, leaves, map_tree, rebuild
+from minigrad import _ops
+from minigrad._base.dtypes import COMPLEXES, DIFFERENTIABLE
+from minigrad._base.trees import aligned, leaves, map_tree, rebuild
+from minigrad._core.backward import Pass
+from minigrad._core.cuts import Arguments, CutError, collecting_reads
+from minigrad._core.modes import GradMode, recording
+from minigrad._core.operands import SCALARS, as_tensor, as_tensors, is_tracked
+from minigrad._core.storage import tick
+from minigrad._core.tape import Leaf, Node, Operation, history
+from minigrad._core.tensor import Tensor, describe, wrap
 
 Argnums: TypeAlias = int | Sequence[int]
 Tree: TypeAlias = Any
@@ -41,7 +41,7 @@ class _Trace:
         self.inputs = [self._argument(x) for x in leaves(self.primals)]
         arguments = rebuild(self.primals, self.inputs)
         # The function may write to its arguments, which gives them other nodes.
-        self.inputs = [wrap(x._data, x._node) for x in self.inputs]
+        self.inputs = [wrap(x._array, x._node) for x in self.inputs]
         try:
             with collecting_reads(instead_of_marks=False) as reads, GradMode(True):
                 result = function(*arguments)
@@ -69,7 +69,7 @@ class _Trace:
 
     def _require_constant(self, reads: list[Node], start: int) -> None:
         """Catch `return loss.item()`. Zero is what a flat branch returns, whatever it has logged."""
-        if any(node.op is self.source for node in history(reads, start)) and any(map(ops.any, self.outputs)):
+        if any(node.op is self.source for node in history(reads, start)) and any(map(_ops.any, self.outputs)):
             raise TypeError(
                 f"{self.caller}: the result is off the tape, after a tensor ({describe(reads[0])}) became a "
                 "number or a NumPy array, so its derivative is lost. Return a tensor, without .item() or "
@@ -87,7 +87,7 @@ class _Trace:
         source = x._current_node() if recording.get() else None
         edges = () if source is None else ((source, lambda g, _: g, "x"),)
         with GradMode(False):
-            copy = wrap(x.copy()._data, Node(self.source, edges, {}, {}, x.shape, x.dtype))
+            copy = wrap(x.copy()._array, Node(self.source, edges, {}, {}, x.shape, x.dtype))
         copy._storage.scalar = isinstance(value, SCALARS) or x._storage.scalar
         return copy
 
@@ -122,7 +122,7 @@ class _Trace:
 
     def transposed(self) -> tuple[list[Tensor], list[Tensor]]:
         """The pullback of placeholder cotangents. It is linear, so its own pullback is forward mode."""
-        cotangents = [ops.zeros_like(y) for y in self.outputs]
+        cotangents = [_ops.zeros_like(y) for y in self.outputs]
         for u in cotangents:
             u._node = Node(_COTANGENT, (), {}, {}, u.shape, u.dtype) if u.dtype in DIFFERENTIABLE else None
         return _pull(self.outputs, cotangents, self.inputs, create_graph=True), cotangents
@@ -142,7 +142,7 @@ def _pull(
     targets = [x._node for x in inputs if x._node is not None]
     walk = Pass(seeds, targets, retain_graph=retain_graph or create_graph, create_graph=create_graph)
     walk.run(walk.order)
-    return [walk.results[x._node] if x._node in walk.results else ops.zeros_like(x) for x in inputs]
+    return [walk.results[x._node] if x._node in walk.results else _ops.zeros_like(x) for x in inputs]
 
 
 def _trace_call(
@@ -195,7 +195,7 @@ def value_and_grad(
                 f"grad: the function must return one real float (a scalar), got {describe(trace.result)}. "
                 "Sum it, use mg.jacobian, or pass has_aux=True if it returns (loss, something else)."
             )
-        gradients = _pull([y], [ops.ones_like(y)], trace.inputs, trace.nested, retain_graph=False)
+        gradients = _pull([y], [_ops.ones_like(y)], trace.inputs, trace.nested, retain_graph=False)
         return trace.with_aux(has_aux, trace.value()), _like_arguments(trace, argnums, gradients)
 
     return both
@@ -226,7 +226,7 @@ def vjp(fun: Callable[..., Any], *primals: Tree, has_aux: bool = False) -> Any:
         return tuple(rebuild(trace.primals, _pull(trace.outputs, seeds, trace.inputs, create_graph)))
 
     # A copy, so that changing the value cannot spoil what the pullback saved.
-    return trace.with_aux(has_aux, map_tree(ops.copy, trace.value()), pullback)
+    return trace.with_aux(has_aux, map_tree(_ops.copy, trace.value()), pullback)
 
 
 def _arguments(values: Tree) -> tuple[Tree, ...]:
@@ -258,13 +258,13 @@ def _blocks(outputs: list[Tensor], inputs: list[Tensor], create_graph: bool) -> 
     """For each real output and each input, the Jacobian of shape `output.shape + input.shape`."""
     blocks = []
     for y in outputs:
-        one = ops.ones((), y.dtype, device=y.device)
+        one = _ops.ones((), y.dtype, device=y.device)
         # Indexing, unlike a one-hot cotangent, keeps the other elements' infinite slopes out of a row.
         with GradMode(True):
             rows = [_pull([y[index]], [one], inputs, create_graph) for index in np.ndindex(y.shape)]
         blocks.append([
-            ops.stack([row[i] for row in rows]).reshape(y.shape + x.shape) if rows
-            else ops.zeros_like(x, shape=y.shape + x.shape)
+            _ops.stack([row[i] for row in rows]).reshape(y.shape + x.shape) if rows
+            else _ops.zeros_like(x, shape=y.shape + x.shape)
             for i, x in enumerate(inputs)
         ])  # fmt: skip
     return blocks
@@ -292,11 +292,13 @@ def _jacobian_blocks(trace: _Trace, holomorphic: bool) -> list[list[Tensor]]:
     if not tall or complex_in or any(node.op.joint or node.hooks for node in trace.nodes):
         return _blocks(outputs, inputs, trace.nested)
     columns = _blocks(*trace.transposed(), trace.nested)
-    if any(ops.isnan(block).any() for column in columns for block in column):
+    if any(_ops.isnan(block).any() for column in columns for block in column):
         return _blocks(outputs, inputs, trace.nested)  # a zero tangent may have met an infinite slope
     return [
         [
-            ops.moveaxis(column[j], range(x.ndim), range(-x.ndim, 0)).astype(x.dtype, copy=False).to(x.device)
+            _ops.moveaxis(column[j], range(x.ndim), range(-x.ndim, 0))
+            .astype(x.dtype, copy=False)
+            .to(x.device)
             for x, column in zip(inputs, columns, strict=True)
         ]
         for j in range(len(outputs))

@@ -10,8 +10,8 @@ import typing as _typing
 
 import numpy as _np
 
-from minigrad.kernels.cudnn import library as _library
-from minigrad.kernels.cudnn import settings as _settings
+from minigrad._kernels.cudnn import library as _library
+from minigrad._kernels.cudnn import settings as _settings
 
 __all__ = [
     "allow_tf32",

@@ -8,9 +8,9 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from minigrad.core.devices import is_array
-from minigrad.core.interrupts import contextmanager
-from minigrad.core.trees import map_tree
+from minigrad._base.devices import is_array
+from minigrad._base.interrupts import contextmanager
+from minigrad._base.trees import map_tree
 from minigrad.random._streams import Draw, Seeding, Stream, _directly, _global, _routed, rank_seed
 
 # Of NumPy's global generator and of Python's.

@@ -11,10 +11,10 @@ from typing import Any
 
 import numpy as np
 
-from minigrad import ops
-from minigrad.core.devices import is_array
-from minigrad.core.operands import SCALARS
-from minigrad.core.tensor import Tensor, wrap
+from minigrad import _ops
+from minigrad._base.devices import is_array
+from minigrad._core.operands import SCALARS
+from minigrad._core.tensor import Tensor, wrap
 
 _IMMUTABLE = frozenset(
     {bool, int, float, complex, str, bytes, type(None), *np.sctypeDict.values()} - {np.void}
@@ -29,8 +29,8 @@ def snapshot(x: Any, in_record: bool = False) -> Any:
         return x
     if kind is tuple or (isinstance(x, tuple) and hasattr(x, "_fields")):
         return tuple.__new__(kind, [snapshot(item, in_record) for item in x])
-    if kind is Tensor and type(x._data) is np.ndarray and not x.requires_grad:  # no need to pay for an op
-        return wrap(x._data.copy("K"))
+    if kind is Tensor and type(x._array) is np.ndarray and not x.requires_grad:  # no need to pay for an op
+        return wrap(x._array.copy("K"))
     if isinstance(x, _BUFFERS) or is_array(x):
         return x.copy("K")
     if isinstance(x, MutableSequence) and _IMMUTABLE.issuperset(map(type, x)):
@@ -58,9 +58,9 @@ def default_collate(batch: Sequence[Any]) -> Any:
         return batch
     if isinstance(first, (Tensor, *SCALARS)) or is_array(first):
         if all(isinstance(sample, SCALARS) for sample in batch):
-            return ops.tensor(np.array(batch))
+            return _ops.tensor(np.array(batch))
         _require_same("shape", [getattr(sample, "shape", ()) for sample in batch])
-        return ops.stack(list(batch))
+        return _ops.stack(list(batch))
     if isinstance(first, Mapping):
         _require_same("keys", [set(sample) for sample in batch])
         return {key: default_collate([sample[key] for sample in batch]) for key in first}

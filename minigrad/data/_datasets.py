@@ -9,11 +9,11 @@ from typing import Any, Generic, TypeVar
 
 import numpy as np
 
-from minigrad import ops, random
-from minigrad.core.devices import is_array
-from minigrad.core.dtypes import Array
-from minigrad.core.operands import as_tensor
-from minigrad.core.tensor import ArrayLike, Tensor
+from minigrad import _ops, random
+from minigrad._base.devices import is_array
+from minigrad._base.dtypes import Array
+from minigrad._core.operands import as_tensor
+from minigrad._core.tensor import ArrayLike, Tensor
 
 Sample = TypeVar("Sample", covariant=True)
 
@@ -83,7 +83,7 @@ def sliced(dataset: Any, indices: Any) -> Any:
     if positions.min() < -len(dataset) or positions.max() >= len(dataset):  # a GPU would report it late
         bad = positions.max() if positions.max() >= len(dataset) else positions.min()
         raise IndexError(f"DataLoader: index {bad} is out of range for a dataset of {len(dataset)} samples")
-    return ops.asarray(dataset)[positions] if whole else dataset._slice(positions)
+    return _ops.asarray(dataset)[positions] if whole else dataset._slice(positions)
 
 
 def source_of(caller: str, generator: Any) -> Any:

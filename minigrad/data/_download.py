@@ -6,8 +6,8 @@ import pathlib
 from collections.abc import Sequence
 from typing import Any
 
+from minigrad._base.atomic_files import replacing
 from minigrad.data._streams import CHUNK
-from minigrad.serialization._atomic import replacing
 
 MAX_DOWNLOAD = 2**28
 TIMEOUT = 30  # seconds of silence

@@ -6,9 +6,9 @@ from collections.abc import Callable, Iterator
 from contextvars import ContextVar, copy_context
 from typing import Any
 
-from minigrad.core import autocast
-from minigrad.core.modes import recording
-from minigrad.core.watching import watchers
+from minigrad._core import autocast
+from minigrad._core.modes import recording
+from minigrad._core.watching import watchers
 from minigrad.random._streams import Route, _route
 
 

@@ -9,17 +9,17 @@ from typing import Any, Generic
 
 import numpy as np
 
-from minigrad import ops, random
-from minigrad.core.devices import DeviceLike, as_device, is_array
-from minigrad.core.tensor import Tensor
-from minigrad.core.trees import map_tree
+from minigrad import _ops, random
+from minigrad._base.arguments import as_count
+from minigrad._base.devices import DeviceLike, as_device, is_array
+from minigrad._base.trees import map_tree
+from minigrad._core.tensor import Tensor
 from minigrad.data._chance import Chance
 from minigrad.data._collate import default_collate, snapshot
 from minigrad.data._datasets import IterableDataset, Sample, sliced, source_of
 from minigrad.data._epoch import Epoch
 from minigrad.data._prefetch import Prefetcher, wait_for_readers
 from minigrad.data._transforms import takes_batches
-from minigrad.nn._arguments import as_count
 
 
 class DataLoader(Generic[Sample]):
@@ -178,6 +178,6 @@ def _listed(indices: Any) -> list[Any]:
 def _as_tensors(tree: Any, device: DeviceLike = None) -> Any:
     def convert(x: Any) -> Any:
         numeric = (is_array(x) or isinstance(x, np.generic)) and x.dtype.kind in "biufc"
-        return ops.asarray(x, device=device) if numeric or isinstance(x, Tensor) else x
+        return _ops.asarray(x, device=device) if numeric or isinstance(x, Tensor) else x
 
     return map_tree(convert, tree)

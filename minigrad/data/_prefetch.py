@@ -10,11 +10,11 @@ import weakref
 from collections.abc import Callable
 from typing import Any
 
-from minigrad.core.devices import share_streams
-from minigrad.core.modes import recording
-from minigrad.core.operands import tensors_in
-from minigrad.core.tensor import Tensor
-from minigrad.core.trees import map_tree
+from minigrad._base.devices import share_streams
+from minigrad._base.trees import map_tree
+from minigrad._core.modes import recording
+from minigrad._core.operands import tensors_in
+from minigrad._core.tensor import Tensor
 from minigrad.data._epoch import Epoch
 
 

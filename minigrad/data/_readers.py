@@ -8,9 +8,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from minigrad.core.dtypes import Array, Shape
+from minigrad._base.atomic_files import Path
+from minigrad._base.dtypes import Array, Shape
 from minigrad.data._streams import CHUNK, MAX_BYTES, read_up_to, require_within, unpacked
-from minigrad.serialization._atomic import Path
 
 _DEPTHS = ("", "*/", "*/*/")
 _CIFAR_TRAIN, _CIFAR_TEST = [f"data_batch_{n}.bin" for n in range(1, 6)], ["test_batch.bin"]

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
-from minigrad.serialization._atomic import Path
+from minigrad._base.atomic_files import Path
 
 MAX_BYTES = 2**30
 CHUNK = 2**20

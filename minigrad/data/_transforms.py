@@ -7,18 +7,20 @@ from typing import Any
 
 import numpy as np
 
-from minigrad import ops, random
-from minigrad.core.dtypes import accumulator, widen
-from minigrad.core.operands import as_tensor
-from minigrad.core.tensor import ArrayLike, Tensor
-from minigrad.nn._arguments import Size, as_batch, as_float, as_probability, per_axis
-from minigrad.nn._module import Module
+from minigrad import _ops, random
+from minigrad._base.arguments import Size, as_probability, per_axis
+from minigrad._base.casting import widen
+from minigrad._base.dtypes import accumulator
+from minigrad._core.operands import as_tensor
+from minigrad._core.tensor import ArrayLike, Tensor
+from minigrad.nn._arguments import as_batch, as_float
+from minigrad.nn._module.module import Module
 
 _PADDING_MODES = ("constant", "edge", "reflect", "symmetric")
 
 
 def _per_channel(caller: str, name: str, values: Any, x: Tensor, dtype: Any) -> Tensor:
-    column = ops.tensor(values, dtype, device=x.device).reshape(-1, 1, 1)
+    column = _ops.tensor(values, dtype, device=x.device).reshape(-1, 1, 1)
     if len(column) not in (1, x.shape[-3]):
         raise RuntimeError(f"{caller}: {name} has {len(column)} channels, but the input has shape {x.shape}")
     return column
@@ -74,9 +76,9 @@ class RandomCrop(Module):
         if not (left or top or right or bottom):
             return x
         if self.padding_mode != "constant":
-            return ops.pad(x, ((0, 0), (0, 0), (top, bottom), (left, right)), self.padding_mode)
+            return _ops.pad(x, ((0, 0), (0, 0), (top, bottom), (left, right)), self.padding_mode)
         count, channels, height, width = x.shape
-        padded = ops.empty(
+        padded = _ops.empty(
             (count, channels, top + height + bottom, left + width + right), x.dtype, device=x.device
         )
         padded[...] = _per_channel("RandomCrop", "fill", self.fill, x, x.dtype)
@@ -96,8 +98,8 @@ class RandomCrop(Module):
             )
         top, left = random._noise().integers((height - h + 1, width - w + 1), size=(count, 2)).T
         # One gather for the batch: where each window starts in the flat data, plus the offsets within one.
-        starts = ops.asarray((np.arange(count) * channels * height + top) * width + left, device=x.device)
-        window = ops.arange(channels * height * width, device=x.device).reshape(x.shape[1:])[:, :h, :w]
+        starts = _ops.asarray((np.arange(count) * channels * height + top) * width + left, device=x.device)
+        window = _ops.arange(channels * height * width, device=x.device).reshape(x.shape[1:])[:, :h, :w]
         crops = x.reshape(-1)[starts[:, None, None, None] + window]
         return crops if given.ndim == 4 else crops[0]
 
@@ -114,7 +116,7 @@ class RandomHorizontalFlip(Module):
         x = as_tensor(img, "RandomHorizontalFlip")
         as_batch("RandomHorizontalFlip", x, 2)
         flipped = random._noise().random((*x.shape[:-3], 1, 1, 1)) < self.p
-        return as_tensor(ops.where(ops.asarray(flipped, device=x.device), x[..., ::-1], x))
+        return as_tensor(_ops.where(_ops.asarray(flipped, device=x.device), x[..., ::-1], x))
 
 
 class Normalize(Module):
@@ -123,7 +125,7 @@ class Normalize(Module):
     _shown = ("mean", "std")
 
     def __init__(self, mean: ArrayLike, std: ArrayLike, inplace: bool = False) -> None:
-        self.mean, self.std = (ops.asarray(values).reshape(-1).tolist() for values in (mean, std))
+        self.mean, self.std = (_ops.asarray(values).reshape(-1).tolist() for values in (mean, std))
         if 0 in self.std:
             raise ValueError(f"Normalize: cannot divide by a std of 0, got {self.std}")
         self.inplace = inplace
@@ -133,7 +135,7 @@ class Normalize(Module):
         as_batch("Normalize", x, 2)
         mean = _per_channel("Normalize", "mean", self.mean, x, accumulator(x.dtype))
         std = _per_channel("Normalize", "std", self.std, x, accumulator(x.dtype))
-        result: Tensor = ops.asarray((widen(x) - mean) / std, x.dtype)
+        result: Tensor = _ops.asarray((widen(x) - mean) / std, x.dtype)
         if self.inplace:
             x[...] = result
         return x if self.inplace else result

@@ -8,14 +8,14 @@ from typing import Any
 
 import numpy as np
 
-from minigrad import ops
-from minigrad.core.dtypes import Array
-from minigrad.core.tensor import Tensor, wrap
+from minigrad import _ops
+from minigrad._base.atomic_files import Path
+from minigrad._base.dtypes import Array
+from minigrad._core.tensor import Tensor, wrap
 from minigrad.data._datasets import Dataset
 from minigrad.data._download import fetch
 from minigrad.data._readers import Split, find_idx, read_cifar_splits, read_idx_pair
 from minigrad.data._transforms import takes_batches
-from minigrad.serialization._atomic import Path
 
 
 class _Images(Dataset[tuple[Any, Any]]):
@@ -58,7 +58,7 @@ class _Images(Dataset[tuple[Any, Any]]):
         return len(self.data)
 
     def _images(self, index: Any) -> Any:
-        images = ops.asarray(self._channels_first(ops.asarray(self.data)[index]), np.float32, "C") / 255
+        images = _ops.asarray(self._channels_first(_ops.asarray(self.data)[index]), np.float32, "C") / 255
         return images if self.transform is None else self.transform(images)
 
     def __getitem__(self, index: int) -> tuple[Any, Any]:
@@ -68,7 +68,7 @@ class _Images(Dataset[tuple[Any, Any]]):
     def _slice(self, indices: Array) -> Any:
         if self.target_transform is not None or not takes_batches(self.transform):
             return None
-        return [self._images(indices), ops.asarray(self.targets)[indices]]
+        return [self._images(indices), _ops.asarray(self.targets)[indices]]
 
 
 class MNIST(_Images):
@@ -151,4 +151,4 @@ class CIFAR10(_Images):
         return Split(images.transpose(0, 2, 3, 1), labels)  # torchvision's `data` is channels-last
 
     def _channels_first(self, images: Tensor) -> Tensor:
-        return ops.moveaxis(images, -1, -3)
+        return _ops.moveaxis(images, -1, -3)

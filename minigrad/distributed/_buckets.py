@@ -7,9 +7,10 @@ from collections.abc import Iterable, Iterator, Mapping
 
 import numpy as np
 
-from minigrad.core.devices import CPU, Device, activate, move, namespace
-from minigrad.core.dtypes import Array, DType, cast
-from minigrad.core.tensor import Tensor, wrap
+from minigrad._base.casting import cast
+from minigrad._base.devices import CPU, Device, activate, move, namespace
+from minigrad._base.dtypes import Array, DType
+from minigrad._core.tensor import Tensor, wrap
 from minigrad.distributed._collectives import as_reals, summed_as
 from minigrad.distributed._group import Transfer
 from minigrad.distributed._job import group
@@ -46,7 +47,7 @@ class Bucket:
 
     def start(self, grads: Mapping[Tensor, Tensor | None]) -> None:
         """Start adding up `grads`. A rank that has none for a parameter adds zero."""
-        own = {p: grad._data for p in self.parameters if (grad := grads.get(p)) is not None}
+        own = {p: grad._array for p in self.parameters if (grad := grads.get(p)) is not None}
         kinds = [_kind(grads.get(p)) for p in self.parameters]
         size = sum(p.nbytes for p in self.parameters)
         group().meet(f"backward() through {self.name}, of {len(kinds)} parameters in {size} bytes")
@@ -66,7 +67,7 @@ class Bucket:
     ) -> Array:
         size, buffer = sum(p.size for p in parameters), self._buffers.get((device, dtype))
         if buffer is None or buffer.size < size:
-            buffer = self._buffers[device, dtype] = namespace(parameters[0]._data).empty(size, dtype)
+            buffer = self._buffers[device, dtype] = namespace(parameters[0]._array).empty(size, dtype)
         start = 0
         for parameter in parameters:
             place = self._places[parameter] = buffer[start : start + parameter.size].reshape(parameter.shape)
@@ -83,7 +84,7 @@ class Bucket:
             old = spare.get(parameter)
             with activate(parameter.device), np.errstate(all="ignore"):
                 reusable = old is not None and old.stype == "dense" and old.dtype == parameter.dtype
-                average = old._data if old is not None and reusable else np.empty_like(parameter._data)
+                average = old._array if old is not None and reusable else np.empty_like(parameter._array)
                 np.divide(total, group().size, out=average, casting="unsafe")
             yield parameter, wrap(average)
 

@@ -8,13 +8,13 @@ from typing import Any
 
 import numpy as np
 
-from minigrad.core.devices import activate, device_of, move
-from minigrad.core.dtypes import COMPLEXES, DIFFERENTIABLE, Array, DType, accumulator
-from minigrad.core.modes import GradMode
-from minigrad.core.mutation import begin_write, end_write
-from minigrad.core.tensor import Tensor, describe
+from minigrad._base.arguments import as_count
+from minigrad._base.devices import activate, device_of, move
+from minigrad._base.dtypes import COMPLEXES, DIFFERENTIABLE, Array, DType, accumulator
+from minigrad._core.modes import GradMode
+from minigrad._core.mutation import begin_write, end_write
+from minigrad._core.tensor import Tensor, describe
 from minigrad.distributed._job import group
-from minigrad.nn._arguments import as_count
 
 
 class ReduceOp(enum.Enum):
@@ -75,7 +75,7 @@ def scatter(tensor: Tensor, scatter_list: Sequence[Tensor] | None = None, src: i
 def all_gather(tensor_list: Sequence[Tensor], tensor: Tensor) -> None:
     """Fill `tensor_list`, which has a tensor like `tensor` for each rank, with every rank's `tensor`."""
     _check_list("all_gather", "tensor_list", tensor_list, tensor)
-    rows = _gathered("all_gather", tensor._data)
+    rows = _gathered("all_gather", tensor._array)
     for position, target in enumerate(tensor_list):
         write("all_gather", target, rows[position, ...])
 
@@ -127,7 +127,7 @@ def broadcast_object_list(object_list: list[Any], src: int = 0) -> None:
 def write(caller: str, tensor: Tensor, values: Array) -> None:
     with GradMode(False), activate(tensor.device):
         begin_write(caller, tensor)
-        tensor._data[...] = move(values, tensor.device)
+        tensor._array[...] = move(values, tensor.device)
         end_write(tensor)
 
 
@@ -194,7 +194,7 @@ def _array(caller: str, tensor: Any) -> Array:
         )
     if tensor.stype != "dense":
         raise TypeError(f'{caller}: expected a dense tensor, got a {tensor.stype} one; use tostype("dense")')
-    return tensor._data
+    return tensor._array
 
 
 def _as_rank(caller: str, name: str, value: Any) -> int:
@@ -229,4 +229,4 @@ def _check_list(caller: str, name: str, tensors: Any, like: Tensor) -> None:
 def _stacked(caller: str, name: str, tensors: Any, like: Tensor) -> Array:
     _check_list(caller, name, tensors, like)
     with activate(like.device):
-        return np.stack([move(tensor._data, like.device) for tensor in tensors])
+        return np.stack([move(tensor._array, like.device) for tensor in tensors])

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from minigrad.core.dtypes import Array
+from minigrad._base.dtypes import Array
 
 
 class Transfer:

@@ -12,12 +12,12 @@ import time
 from typing import Any
 
 from minigrad import cuda
-from minigrad.core.devices import DeviceLike, as_device
-from minigrad.core.interrupts import import_module
+from minigrad._base.devices import DeviceLike, as_device
+from minigrad._base.interrupts import import_module
+from minigrad._kernels.cpu.runtime import quota
+from minigrad._kernels.cpu.runtime.threads import get_num_threads, set_num_threads
 from minigrad.distributed._group import Group
 from minigrad.distributed._mpi import MpiGroup
-from minigrad.kernels.cpu.runtime import quota
-from minigrad.kernels.cpu.runtime.threads import get_num_threads, set_num_threads
 from minigrad.random._streams import set_rank
 
 # Where launchers say how many processes they started: MPICH and Intel MPI, Open MPI, MVAPICH, and srun.

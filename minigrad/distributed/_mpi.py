@@ -15,8 +15,8 @@ from typing import Any
 
 import numpy as np
 
-from minigrad.core.devices import activate, device_of, is_gpu_array, move, to_host
-from minigrad.core.dtypes import Array
+from minigrad._base.devices import activate, device_of, is_gpu_array, move, to_host
+from minigrad._base.dtypes import Array
 from minigrad.distributed._group import Group, Transfer
 from minigrad.distributed._nccl import Nccl, connect
 

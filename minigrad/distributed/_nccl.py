@@ -9,8 +9,8 @@ from typing import Any
 
 import numpy as np
 
-from minigrad.core.devices import Device, activate, cupy, device_of, move
-from minigrad.core.dtypes import Array
+from minigrad._base.devices import Device, activate, cupy, device_of, move
+from minigrad._base.dtypes import Array
 from minigrad.distributed._group import Group, Transfer
 
 

@@ -5,10 +5,10 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from minigrad.core.devices import DeviceLike, as_device
-from minigrad.core.interrupts import contextmanager
-from minigrad.core.modes import recording
-from minigrad.core.operands import tensors_in
+from minigrad._base.devices import DeviceLike, as_device
+from minigrad._base.interrupts import contextmanager
+from minigrad._core.modes import recording
+from minigrad._core.operands import tensors_in
 from minigrad.distributed._job import group
 from minigrad.distributed._replicas import Replica
 from minigrad.nn import Module

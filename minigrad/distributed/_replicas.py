@@ -9,11 +9,11 @@ from collections.abc import Iterable, Iterator
 
 import numpy as np
 
+from minigrad._base.devices import activate
+from minigrad._core.backward import Pass, leaf_tensor
+from minigrad._core.storage import Storage
+from minigrad._core.tensor import Tensor, describe
 from minigrad.autograd import _gradients
-from minigrad.core.backward import Pass, leaf_tensor
-from minigrad.core.devices import activate
-from minigrad.core.storage import Storage
-from minigrad.core.tensor import Tensor, describe
 from minigrad.distributed._buckets import Bucket, in_buckets
 from minigrad.distributed._collectives import as_bytes, write
 from minigrad.distributed._job import group
@@ -96,7 +96,7 @@ def _version(buffer: Tensor) -> tuple[Storage, int]:
 def _broadcast(tensors: list[Tensor]) -> None:
     """Rank 0's values of tensors on one device, in one message."""
     with activate(tensors[0].device):
-        group().broadcast(data := np.concatenate([as_bytes(x._data) for x in tensors]), 0)
+        group().broadcast(data := np.concatenate([as_bytes(x._array) for x in tensors]), 0)
         start = 0
         for tensor in tensors if group().rank else ():
             values = data[start : start + tensor.nbytes].copy()  # which aligns it

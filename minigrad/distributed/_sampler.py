@@ -6,8 +6,8 @@ from collections.abc import Iterator, Sized
 
 import numpy as np
 
+from minigrad._base.arguments import as_count
 from minigrad.distributed._job import group
-from minigrad.nn._arguments import as_count
 
 
 class DistributedSampler:

@@ -2,6 +2,9 @@
 
 from numpy.linalg import LinAlgError
 
+from minigrad._ops._matmul import matmul
+from minigrad._ops._products import tensordot, vecdot
+from minigrad._ops._shape import matrix_transpose
 from minigrad.linalg._determinants import det, slogdet
 from minigrad.linalg._eigen import eig, eigh, eigvals, eigvalsh
 from minigrad.linalg._factors import cholesky, qr
@@ -10,9 +13,6 @@ from minigrad.linalg._norms import cond, matrix_norm, norm, vector_norm
 from minigrad.linalg._products import cross, diagonal, matrix_power, multi_dot, outer, trace
 from minigrad.linalg._solving import inv, solve, tensorinv, tensorsolve
 from minigrad.linalg._svd import svd, svdvals
-from minigrad.ops._matmul import matmul
-from minigrad.ops._products import tensordot, vecdot
-from minigrad.ops._shape import matrix_transpose
 
 __all__ = [
     "LinAlgError", "cholesky", "cond", "cross", "det", "diagonal", "eig", "eigh", "eigvals", "eigvalsh",

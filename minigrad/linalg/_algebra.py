@@ -8,12 +8,12 @@ from __future__ import annotations
 
 import numpy as np
 
-from minigrad.core.accumulate import Selected, select
-from minigrad.core.backward import conjugate
-from minigrad.core.devices import namespace
-from minigrad.core.dtypes import Array
-from minigrad.core.op import op
-from minigrad.core.tensor import raw
+from minigrad._base.devices import namespace
+from minigrad._base.dtypes import Array
+from minigrad._core.accumulate import Selected, select
+from minigrad._core.backward import conjugate
+from minigrad._core.op import op
+from minigrad._core.tensor import raw
 
 
 def transposed(x: Array) -> Array:

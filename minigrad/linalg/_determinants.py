@@ -7,15 +7,16 @@ from typing import NamedTuple
 
 import numpy as np
 
-from minigrad.core.backward import conjugate
-from minigrad.core.devices import namespace
-from minigrad.core.dtypes import COMPLEXES, Array, cast
-from minigrad.core.op import op
-from minigrad.core.tensor import ArrayLike, Tensor, raw
+from minigrad._base.casting import cast
+from minigrad._base.devices import namespace
+from minigrad._base.dtypes import COMPLEXES, Array
+from minigrad._core.backward import conjugate
+from minigrad._core.op import op
+from minigrad._core.tensor import ArrayLike, Tensor, raw
+from minigrad._ops._cumulative import products_before, widest
 from minigrad.linalg._algebra import epsilon, transposed
 from minigrad.linalg._lapack import as_matrices, factorisation, lapack
 from minigrad.linalg._solving import inverse_or_nan
-from minigrad.ops._cumulative import products_before, widest
 
 
 class SlogdetResult(NamedTuple):

@@ -6,12 +6,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from minigrad.core.accumulate import Selected
-from minigrad.core.backward import conjugate
-from minigrad.core.dtypes import Array
-from minigrad.core.op import op
-from minigrad.core.operands import is_tracked
-from minigrad.core.tensor import ArrayLike, Tensor
+from minigrad._base.dtypes import Array
+from minigrad._core.accumulate import Selected
+from minigrad._core.backward import conjugate
+from minigrad._core.op import op
+from minigrad._core.operands import is_tracked
+from minigrad._core.tensor import ArrayLike, Tensor
 from minigrad.linalg._algebra import (
     adjoint,
     diagonal_mask,

@@ -8,14 +8,15 @@ from typing import Any
 import numpy as np
 from numpy.linalg import LinAlgError
 
-from minigrad.core.autocast import Function, amp_class
-from minigrad.core.devices import is_gpu_array, to_host
-from minigrad.core.dtypes import DIFFERENTIABLE, FLOAT32, FLOAT64, HALVES, Array, cast, widen
-from minigrad.core.op import Op
-from minigrad.core.operands import as_tensor
-from minigrad.core.tensor import ArrayLike, Tensor, describe
-from minigrad.core.trees import map_tree
-from minigrad.ops._conversion import beside
+from minigrad._base.casting import cast, widen
+from minigrad._base.devices import is_gpu_array, to_host
+from minigrad._base.dtypes import DIFFERENTIABLE, FLOAT32, FLOAT64, HALVES, Array
+from minigrad._base.trees import map_tree
+from minigrad._core.autocast import Function, amp_class
+from minigrad._core.op import Op
+from minigrad._core.operands import as_tensor
+from minigrad._core.tensor import ArrayLike, Tensor, describe
+from minigrad._ops._conversion import beside
 
 _SINGULAR = "lstsq and pinv take matrices that have no inverse"
 _ADVICE = {

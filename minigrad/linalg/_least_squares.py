@@ -8,17 +8,18 @@ from typing import Any
 import numpy as np
 from numpy.linalg import LinAlgError
 
-from minigrad.core.backward import conjugate
-from minigrad.core.devices import is_gpu_array
-from minigrad.core.dtypes import Array, cast
-from minigrad.core.op import op
-from minigrad.core.operands import as_tensor, as_tensors, is_tracked
-from minigrad.core.tensor import ArrayLike, Tensor
+from minigrad._base.casting import cast
+from minigrad._base.devices import is_gpu_array
+from minigrad._base.dtypes import Array
+from minigrad._core.backward import conjugate
+from minigrad._core.op import op
+from minigrad._core.operands import as_tensor, as_tensors, is_tracked
+from minigrad._core.tensor import ArrayLike, Tensor
+from minigrad._ops._cumulative import widest
+from minigrad._ops._indexing import where
 from minigrad.linalg._algebra import adjoint, epsilon
 from minigrad.linalg._lapack import factorisation, inexact, lapack, untracked
 from minigrad.linalg._svd import prepare, svd, svdvals
-from minigrad.ops._cumulative import widest
-from minigrad.ops._indexing import where
 
 # `rtol=None` asks for the array API's cutoff, which is not NumPy's default.
 _UNSET: Any = object()
@@ -109,7 +110,7 @@ def lstsq(a: ArrayLike, b: ArrayLike, rcond: float | None = None) -> tuple[Tenso
             "lstsq: needs one matrix, and a vector or matrix with as many rows, "
             f"got shapes {matrix.shape} and {right.shape}; for stacks write pinv(a) @ b"
         )
-    if not is_tracked((matrix, right)) and not is_gpu_array(matrix._data):
+    if not is_tracked((matrix, right)) and not is_gpu_array(matrix._array):
         return untracked.apply_many(matrix, right, routine="lstsq", rcond=rcond)
     # As LAPACK is called by NumPy: in double precision, with its own cutoff for one that is out of range.
     dtype, (rows, columns) = np.promote_types(matrix.dtype, right.dtype), matrix.shape

@@ -10,22 +10,23 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
 from numpy.linalg import LinAlgError
 
-from minigrad.core.autocast import amp_class
-from minigrad.core.backward import conjugate
-from minigrad.core.devices import is_gpu_array
-from minigrad.core.dtypes import COMPLEXES, HALVES, Array, Shape, cast
-from minigrad.core.op import op
-from minigrad.core.operands import as_tensor
-from minigrad.core.summation import add_up, dots
-from minigrad.core.tensor import ArrayLike, Tensor, raw
+from minigrad._base.casting import cast
+from minigrad._base.devices import is_gpu_array
+from minigrad._base.dtypes import COMPLEXES, HALVES, Array, Shape
+from minigrad._base.summation import add_up, dots
+from minigrad._core.autocast import amp_class
+from minigrad._core.backward import conjugate
+from minigrad._core.op import op
+from minigrad._core.operands import as_tensor
+from minigrad._core.tensor import ArrayLike, Tensor, raw
+from minigrad._ops._arithmetic import cone, ratio
+from minigrad._ops._indexing import where
+from minigrad._ops._range import scale_of
+from minigrad._ops._reductions import kept_shape, reduced_shape
+from minigrad._ops._shape import Axes, moveaxis
 from minigrad.linalg._lapack import as_matrices, factorisation, inexact
 from minigrad.linalg._solving import inverse_or_nan
 from minigrad.linalg._svd import svdvals
-from minigrad.ops._arithmetic import cone, ratio
-from minigrad.ops._indexing import where
-from minigrad.ops._range import scale_of
-from minigrad.ops._reductions import kept_shape, reduced_shape
-from minigrad.ops._shape import Axes, moveaxis
 
 
 def _sum_of_powers(a: Array, axis: Shape, p: float) -> Array:

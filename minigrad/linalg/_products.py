@@ -9,25 +9,26 @@ from typing import Any
 from numpy.lib.array_utils import normalize_axis_index
 from numpy.linalg import LinAlgError
 
-from minigrad import ops
-from minigrad.core.autocast import amp_class
-from minigrad.core.dtypes import HALVES, DTypeLike, cast, widen
-from minigrad.core.operands import as_tensor, as_tensors, is_tracked
-from minigrad.core.tensor import ArrayLike, Tensor
+from minigrad import _ops
+from minigrad._base.casting import cast, widen
+from minigrad._base.dtypes import HALVES, DTypeLike
+from minigrad._core.autocast import amp_class
+from minigrad._core.operands import as_tensor, as_tensors, is_tracked
+from minigrad._core.tensor import ArrayLike, Tensor
+from minigrad._ops._assignment import deliver
+from minigrad._ops._einsum import common_dtype
 from minigrad.linalg._lapack import require_matrices
 from minigrad.linalg._solving import inv
-from minigrad.ops._assignment import deliver
-from minigrad.ops._einsum import common_dtype
 
 
 def diagonal(x: ArrayLike, /, *, offset: int = 0) -> Tensor:
     """A read-only view of a diagonal of each matrix in the last two axes."""
-    return ops.diagonal(x, offset, -2, -1)
+    return _ops.diagonal(x, offset, -2, -1)
 
 
 def trace(x: ArrayLike, /, *, offset: int = 0, dtype: DTypeLike = None) -> Tensor:
     """The sum of a diagonal of each matrix in the last two axes."""
-    return ops.trace(x, offset, -2, -1, dtype)
+    return _ops.trace(x, offset, -2, -1, dtype)
 
 
 def outer(x1: ArrayLike, x2: ArrayLike, /) -> Tensor:
@@ -35,7 +36,7 @@ def outer(x1: ArrayLike, x2: ArrayLike, /) -> Tensor:
     a, b = as_tensors("outer", x1, x2)
     if a.ndim != 1 or b.ndim != 1:
         raise ValueError(f"outer: needs two vectors, got shapes {a.shape} and {b.shape}; mg.outer flattens")
-    return ops.outer(a, b)
+    return _ops.outer(a, b)
 
 
 def cross(x1: ArrayLike, x2: ArrayLike, /, *, axis: int = -1) -> Tensor:
@@ -43,7 +44,7 @@ def cross(x1: ArrayLike, x2: ArrayLike, /, *, axis: int = -1) -> Tensor:
     a, b = as_tensors("cross", x1, x2)
     if any(x.shape[normalize_axis_index(axis, x.ndim, "cross")] != 3 for x in (a, b)):
         raise ValueError(f"cross: needs vectors of 3 elements, got axis {axis} of {a.shape} and {b.shape}")
-    return ops.cross(a, b, axis=axis)
+    return _ops.cross(a, b, axis=axis)
 
 
 @amp_class("full")
@@ -55,8 +56,8 @@ def matrix_power(a: ArrayLike, n: int) -> Tensor:
         raise TypeError(f"matrix_power: n must be an integer, got {n!r}")
     n = operator.index(n)
     if n == 0:
-        identity = ops.broadcast_to(ops.eye(x.shape[-1], dtype=x.dtype, device=x.device), x.shape)
-        return as_tensor(ops.where(True, identity, x)) if is_tracked(x) else identity.copy()
+        identity = _ops.broadcast_to(_ops.eye(x.shape[-1], dtype=x.dtype, device=x.device), x.shape)
+        return as_tensor(_ops.where(True, identity, x)) if is_tracked(x) else identity.copy()
     base: Tensor = inv(widen(x)) if n < 0 else widen(x)
     result = base
     for bit in f"{abs(n):b}"[1:]:
@@ -83,7 +84,7 @@ def multi_dot(arrays: Sequence[ArrayLike], *, out: Any = None) -> Tensor:
     if len(chain) < 2:
         raise ValueError(f"multi_dot: needs at least two arrays, got {len(chain)}")
     if len(chain) == 2:
-        return ops.dot(chain[0], chain[1], out)
+        return _ops.dot(chain[0], chain[1], out)
     first, *middle, last = chain
     if any(x.ndim != 2 for x in middle) or not {first.ndim, last.ndim} <= {1, 2}:
         raise LinAlgError(
@@ -94,7 +95,7 @@ def multi_dot(arrays: Sequence[ArrayLike], *, out: Any = None) -> Tensor:
 
     def multiply(i: int, j: int) -> Any:
         return (
-            widen(chain[i]) if j == i + 1 else ops.dot(multiply(i, splits[i, j]), multiply(splits[i, j], j))
+            widen(chain[i]) if j == i + 1 else _ops.dot(multiply(i, splits[i, j]), multiply(splits[i, j], j))
         )
 
     return deliver("multi_dot", cast(multiply(0, len(chain)), common_dtype(*chain)), out)

@@ -8,14 +8,15 @@ from collections.abc import Sequence
 import numpy as np
 from numpy.linalg import LinAlgError
 
-from minigrad.core.devices import is_gpu_array
-from minigrad.core.dtypes import Array, cast
-from minigrad.core.op import op
-from minigrad.core.operands import as_tensor, as_tensors
-from minigrad.core.tensor import ArrayLike, Tensor
+from minigrad._base.casting import cast
+from minigrad._base.devices import is_gpu_array
+from minigrad._base.dtypes import Array
+from minigrad._core.op import op
+from minigrad._core.operands import as_tensor, as_tensors
+from minigrad._core.tensor import ArrayLike, Tensor
+from minigrad._ops._shape import moveaxis
 from minigrad.linalg._algebra import diagonal_mask, spoil, transposed
 from minigrad.linalg._lapack import as_matrices, factorisation, inexact, lapack
-from minigrad.ops._shape import moveaxis
 
 
 @op(amp="full")

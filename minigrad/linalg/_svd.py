@@ -4,12 +4,12 @@ from __future__ import annotations
 
 from typing import Any, NamedTuple
 
-from minigrad.core.backward import conjugate
-from minigrad.core.devices import namespace
-from minigrad.core.dtypes import COMPLEXES, Array
-from minigrad.core.op import op
-from minigrad.core.operands import is_tracked
-from minigrad.core.tensor import ArrayLike, Tensor, raw
+from minigrad._base.devices import namespace
+from minigrad._base.dtypes import COMPLEXES, Array
+from minigrad._core.backward import conjugate
+from minigrad._core.op import op
+from minigrad._core.operands import is_tracked
+from minigrad._core.tensor import ArrayLike, Tensor, raw
 from minigrad.linalg._algebra import adjoint, diagonal_mask, embed, hermitian_from_lower, skew
 from minigrad.linalg._lapack import as_matrices, factorisation, lapack, untracked
 from minigrad.linalg._ties import (

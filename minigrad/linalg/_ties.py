@@ -21,10 +21,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from minigrad.core.backward import conjugate
-from minigrad.core.dtypes import Array, Shape
-from minigrad.core.op import op
-from minigrad.core.tensor import Tensor, raw
+from minigrad._base.dtypes import Array, Shape
+from minigrad._core.backward import conjugate
+from minigrad._core.op import op
+from minigrad._core.tensor import Tensor, raw
 from minigrad.linalg._algebra import adjoint, epsilon, largest, skew, spoil, transposed
 
 MARKERS = ("value_marker", "vector_marker")

@@ -1,8 +1,7 @@
 """Layers and losses, with PyTorch's names, arguments, defaults and state-dict keys."""
 
 from minigrad.nn import functional, init, utils
-from minigrad.nn._activation import LogSoftmax, ReLU, Softmax, Softmin
-from minigrad.nn._activation_modules import (
+from minigrad.nn._activation.modules import (
     CELU,
     ELU,
     GELU,
@@ -27,61 +26,12 @@ from minigrad.nn._activation_modules import (
     Tanhshrink,
     Threshold,
 )
-from minigrad.nn._adaptive_pooling import (
-    AdaptiveAvgPool1d,
-    AdaptiveAvgPool2d,
-    AdaptiveAvgPool3d,
-    AdaptiveMaxPool1d,
-    AdaptiveMaxPool2d,
-    AdaptiveMaxPool3d,
-)
-from minigrad.nn._attention import SlidingWindowAttention
-from minigrad.nn._batch_norm import (
-    BatchNorm1d,
-    BatchNorm2d,
-    BatchNorm3d,
-    InstanceNorm1d,
-    InstanceNorm2d,
-    InstanceNorm3d,
-)
-from minigrad.nn._containers import ModuleDict, ModuleList, ParameterDict, ParameterList, Sequential
-from minigrad.nn._convolution import Conv1d, Conv2d, Conv3d
-from minigrad.nn._correlation import Correlation
-from minigrad.nn._cross_entropy import CrossEntropyLoss, NLLLoss, ProbabilityCrossEntropyLoss
-from minigrad.nn._ctc import CTCLoss
-from minigrad.nn._distance import (
-    CosineEmbeddingLoss,
-    CosineSimilarity,
-    MarginRankingLoss,
-    PairwiseDistance,
-    TripletMarginLoss,
-)
-from minigrad.nn._dropout import AlphaDropout, Dropout, Dropout1d, Dropout2d, Dropout3d
-from minigrad.nn._elementwise_losses import (
-    BCELoss,
-    BCEWithLogitsLoss,
-    HuberLoss,
-    KLDivLoss,
-    L1Loss,
-    MSELoss,
-    SmoothL1Loss,
-)
-from minigrad.nn._embedding import Embedding
-from minigrad.nn._grid_sample import AffineGrid, GridSample, SpatialTransformer
-from minigrad.nn._interpolate import Upsample
-from minigrad.nn._l2_normalization import L2Normalization
-from minigrad.nn._linear import Flatten, Identity, Linear, Unflatten
-from minigrad.nn._module import Module
-from minigrad.nn._multihead import MultiheadAttention
-from minigrad.nn._normalization import GroupNorm, LayerNorm, LocalResponseNorm, RMSNorm
-from minigrad.nn._outputs import (
-    LinearRegressionOutput,
-    LogisticRegressionOutput,
-    MAERegressionOutput,
-    SoftmaxOutput,
-    SVMOutput,
-)
-from minigrad.nn._padding import (
+from minigrad.nn._activation.relu_softmax import LogSoftmax, ReLU, Softmax, Softmin
+from minigrad.nn._attention.functions import SlidingWindowAttention
+from minigrad.nn._attention.multihead import MultiheadAttention
+from minigrad.nn._attention.transformer import TransformerEncoder, TransformerEncoderLayer
+from minigrad.nn._convolution.convolution import Conv1d, Conv2d, Conv3d
+from minigrad.nn._convolution.padding import (
     CircularPad1d,
     CircularPad2d,
     CircularPad3d,
@@ -98,12 +48,62 @@ from minigrad.nn._padding import (
     ZeroPad2d,
     ZeroPad3d,
 )
-from minigrad.nn._parameter import Parameter
-from minigrad.nn._pooling import AvgPool1d, AvgPool2d, AvgPool3d, MaxPool1d, MaxPool2d, MaxPool3d
-from minigrad.nn._recurrent_layers import GRU, LSTM, RNN, GRUCell, LSTMCell, RNNCell
-from minigrad.nn._transformer import TransformerEncoder, TransformerEncoderLayer
-from minigrad.nn._transposed_convolution import ConvTranspose1d, ConvTranspose2d, ConvTranspose3d
-from minigrad.nn._unfolding import Col2Im, Fold, Im2Col, Unfold
+from minigrad.nn._convolution.transposed import ConvTranspose1d, ConvTranspose2d, ConvTranspose3d
+from minigrad.nn._convolution.unfolding import Col2Im, Fold, Im2Col, Unfold
+from minigrad.nn._dropout import AlphaDropout, Dropout, Dropout1d, Dropout2d, Dropout3d
+from minigrad.nn._linear.embedding import Embedding
+from minigrad.nn._linear.linear import Flatten, Identity, Linear, Unflatten
+from minigrad.nn._loss.cross_entropy import CrossEntropyLoss, NLLLoss, ProbabilityCrossEntropyLoss
+from minigrad.nn._loss.ctc import CTCLoss
+from minigrad.nn._loss.distance import (
+    CosineEmbeddingLoss,
+    CosineSimilarity,
+    MarginRankingLoss,
+    PairwiseDistance,
+    TripletMarginLoss,
+)
+from minigrad.nn._loss.elementwise import (
+    BCELoss,
+    BCEWithLogitsLoss,
+    HuberLoss,
+    KLDivLoss,
+    L1Loss,
+    MSELoss,
+    SmoothL1Loss,
+)
+from minigrad.nn._loss.output_layers import (
+    LinearRegressionOutput,
+    LogisticRegressionOutput,
+    MAERegressionOutput,
+    SoftmaxOutput,
+    SVMOutput,
+)
+from minigrad.nn._module.containers import ModuleDict, ModuleList, ParameterDict, ParameterList, Sequential
+from minigrad.nn._module.module import Module
+from minigrad.nn._module.parameter import Parameter
+from minigrad.nn._normalization.batch_norm import (
+    BatchNorm1d,
+    BatchNorm2d,
+    BatchNorm3d,
+    InstanceNorm1d,
+    InstanceNorm2d,
+    InstanceNorm3d,
+)
+from minigrad.nn._normalization.l2_normalization import L2Normalization
+from minigrad.nn._normalization.per_sample import GroupNorm, LayerNorm, LocalResponseNorm, RMSNorm
+from minigrad.nn._pooling.adaptive import (
+    AdaptiveAvgPool1d,
+    AdaptiveAvgPool2d,
+    AdaptiveAvgPool3d,
+    AdaptiveMaxPool1d,
+    AdaptiveMaxPool2d,
+    AdaptiveMaxPool3d,
+)
+from minigrad.nn._pooling.pooling import AvgPool1d, AvgPool2d, AvgPool3d, MaxPool1d, MaxPool2d, MaxPool3d
+from minigrad.nn._recurrent.modules import GRU, LSTM, RNN, GRUCell, LSTMCell, RNNCell
+from minigrad.nn._resampling.correlation import Correlation
+from minigrad.nn._resampling.grid_sample import AffineGrid, GridSample, SpatialTransformer
+from minigrad.nn._resampling.interpolate import Upsample
 
 __all__ = [
     "CELU",

@@ -6,18 +6,20 @@ import math
 
 import numpy as np
 
-from minigrad.core.accumulate import Selected
-from minigrad.core.devices import activate, namespace
-from minigrad.core.dispatch import overridable
-from minigrad.core.dtypes import Array, Shape, cast, widen
-from minigrad.core.op import op
-from minigrad.core.operands import as_tensor
-from minigrad.core.tensor import ArrayLike, Tensor, wrap
-from minigrad.core.watching import whole
-from minigrad.nn._arguments import as_float, as_probability
-from minigrad.nn._module import Module
-from minigrad.nn._pointwise import SELU_ALPHA, SELU_SCALE
-from minigrad.ops._assignment import deliver
+from minigrad._base.arguments import as_probability
+from minigrad._base.casting import cast, widen
+from minigrad._base.devices import activate, namespace
+from minigrad._base.dispatch import overridable
+from minigrad._base.dtypes import Array, Shape
+from minigrad._core.accumulate import Selected
+from minigrad._core.op import op
+from minigrad._core.operands import as_tensor
+from minigrad._core.tensor import ArrayLike, Tensor, wrap
+from minigrad._core.watching import trace_as_one_step
+from minigrad._ops._assignment import deliver
+from minigrad.nn._activation.pointwise import SELU_ALPHA, SELU_SCALE
+from minigrad.nn._arguments import as_float
+from minigrad.nn._module.module import Module
 from minigrad.random._streams import _noise
 
 _FLOOR = -SELU_ALPHA * SELU_SCALE  # where selu levels off
@@ -63,12 +65,12 @@ def _draw_kept(like: Array, *, shape: Shape, seed: int, limit: int) -> Array:
     return ((z ^ z >> u(31)).view(np.uint32)[:size] > np.uint32(limit)).reshape(shape)
 
 
-@whole
+@trace_as_one_step
 def _kept(x: Tensor, shape: Shape, p: float) -> Tensor:
     """A mask that is false with probability `p`, which is above 0."""
     seed = int(_noise().integers(2**63))
     with activate(x.device):
-        return wrap(_draw_kept(x._data, shape=shape, seed=seed, limit=math.ceil(p * 2**32) - 1))
+        return wrap(_draw_kept(x._array, shape=shape, seed=seed, limit=math.ceil(p * 2**32) - 1))
 
 
 def _drop(caller: str, x: Tensor, shared: int, p: float, training: bool, inplace: bool) -> Tensor:
@@ -79,10 +81,10 @@ def _drop(caller: str, x: Tensor, shared: int, p: float, training: bool, inplace
     return deliver(caller, _dropped(as_float(caller, x), shared, p), x if inplace else None)
 
 
-@whole
+@trace_as_one_step
 def _dropped(x: Tensor, shared: int, p: float) -> Tensor:
     kept = _kept(x, x.shape[: x.ndim - shared] + (1,) * shared, p)
-    return _dropout.apply(x, kept=kept._data, scale=1 / (1 - p) if p < 1 else 0.0)
+    return _dropout.apply(x, kept=kept._array, scale=1 / (1 - p) if p < 1 else 0.0)
 
 
 def dropout(input: ArrayLike, p: float = 0.5, training: bool = True, inplace: bool = False) -> Tensor:
@@ -125,10 +127,10 @@ def alpha_dropout(input: ArrayLike, p: float = 0.5, training: bool = False, inpl
     return deliver("alpha_dropout", _alpha_dropped(as_float("alpha_dropout", x), p), x if inplace else None)
 
 
-@whole
+@trace_as_one_step
 def _alpha_dropped(x: Tensor, p: float) -> Tensor:
     scale = 1 / math.sqrt((1 - p) * (1 + p * _FLOOR**2)) if p < 1 else 0.0
-    return _alpha_dropout.apply(x, kept=_kept(x, x.shape, p)._data, scale=scale, centre=p * _FLOOR)
+    return _alpha_dropout.apply(x, kept=_kept(x, x.shape, p)._array, scale=scale, centre=p * _FLOOR)
 
 
 class _Dropout(Module):

@@ -8,12 +8,13 @@ from typing import Any
 
 import numpy as np
 
-from minigrad.core.devices import activate, device_of, namespace
-from minigrad.core.dispatch import multi_tensor
-from minigrad.core.dtypes import FLOAT64, Array, accumulator, cast, widen
-from minigrad.core.formats import SparseArray
-from minigrad.core.mutation import begin_write, end_write
-from minigrad.core.tensor import Tensor, wrap_result
+from minigrad._base.casting import cast, widen
+from minigrad._base.devices import activate, device_of, namespace
+from minigrad._base.dispatch import multi_tensor
+from minigrad._base.dtypes import FLOAT64, Array, accumulator
+from minigrad._base.sparse_formats import SparseArray
+from minigrad._core.mutation import begin_write, end_write
+from minigrad._core.tensor import Tensor, wrap_result
 from minigrad.linalg import vector_norm
 
 
@@ -21,12 +22,12 @@ def alike(grads: Iterable[Tensor]) -> list[list[Tensor]]:
     """The gradients in groups of one device and dtype."""
     groups: dict[tuple[Any, ...], list[Tensor]] = {}
     for grad in grads:
-        groups.setdefault((device_of(grad._data).index, grad._data.dtype), []).append(grad)
+        groups.setdefault((device_of(grad._array).index, grad._array.dtype), []).append(grad)
     return list(groups.values())
 
 
 def stored_values(grad: Tensor) -> Array:
-    return grad._data.values if isinstance(grad._data, SparseArray) else grad._data
+    return grad._array.values if isinstance(grad._array, SparseArray) else grad._array
 
 
 @contextmanager
@@ -34,8 +35,8 @@ def rewriting(caller: str, grads: list[Tensor]) -> Iterator[list[Array]]:
     """The stored values of one group of `alike`, to change in place, with their device current."""
     with activate(grads[0].device):
         for grad in grads:
-            if isinstance(grad._data, SparseArray):  # whose buffers other tensors may share
-                grad._data = grad._data.with_values(grad._data.values.copy())
+            if isinstance(grad._array, SparseArray):  # whose buffers other tensors may share
+                grad._array = grad._array.with_values(grad._array.values.copy())
             else:
                 begin_write(caller, grad)
         yield [stored_values(grad) for grad in grads]
@@ -46,7 +47,7 @@ def rewriting(caller: str, grads: list[Tensor]) -> Iterator[list[Array]]:
 def _norm(array: Array, order: float) -> Array:
     """In float64, which holds any narrower gradient's norm."""
     wide = np.promote_types(accumulator(array.dtype), FLOAT64)
-    return vector_norm(wrap_result(cast(widen(array), wide)), ord=order)._data
+    return vector_norm(wrap_result(cast(widen(array), wide)), ord=order)._array
 
 
 @multi_tensor
@@ -55,7 +56,7 @@ def grad_norm(grads: list[Array], *, order: float) -> Array:
     norms = [_norm(grad, order) for grad in grads if grad.size]
     if not norms:
         return namespace(grads[0]).zeros((), FLOAT64)
-    return vector_norm(wrap_result(np.stack(norms)), ord=order)._data
+    return vector_norm(wrap_result(np.stack(norms)), ord=order)._array
 
 
 @multi_tensor

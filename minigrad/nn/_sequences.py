@@ -6,12 +6,12 @@ from typing import Any
 
 import numpy as np
 
-from minigrad.core.autocast import will_cast
-from minigrad.core.devices import BAD_INDEX, activate, flag_fault, is_gpu_array, move, namespace, to_host
-from minigrad.core.dtypes import FLOATS
-from minigrad.core.operands import as_tensor, as_tensors
-from minigrad.core.tensor import ArrayLike, Tensor, describe, wrap
-from minigrad.core.watching import whole
+from minigrad._base.devices import BAD_INDEX, activate, flag_fault, is_gpu_array, move, namespace, to_host
+from minigrad._base.dtypes import FLOATS
+from minigrad._core.autocast import will_cast
+from minigrad._core.operands import as_tensor, as_tensors
+from minigrad._core.tensor import ArrayLike, Tensor, describe, wrap
+from minigrad._core.watching import trace_as_one_step
 from minigrad.nn._arguments import affine_operands
 
 
@@ -32,17 +32,17 @@ def float_operands(caller: str, input: ArrayLike, weight: ArrayLike, *rest: Arra
     return [x, next(promoted), *(None if value is None else next(promoted) for value in rest)]
 
 
-@whole
+@trace_as_one_step
 def valid_steps(caller: str, lengths: ArrayLike, batch: int, steps: int, like: Tensor) -> Tensor:
     """Which of (batch, steps) are not padding, on `like`'s device. The lengths may live anywhere."""
-    counts = as_tensor(lengths, caller)._data
+    counts = as_tensor(lengths, caller)._array
     if counts.dtype.kind not in "iu" and counts.size:
         raise TypeError(f"{caller}: lengths must be integers, got {describe(counts)}")
     if counts.ndim > 1 or counts.size != batch:
         raise RuntimeError(
             f"{caller}: expected one length for each of {batch} sequences, got shape {counts.shape}"
         )
-    on_gpu = is_gpu_array(counts) and is_gpu_array(like._data)
+    on_gpu = is_gpu_array(counts) and is_gpu_array(like._array)
     if not on_gpu:
         counts = to_host(counts)
         if (wrong := counts[(counts < 0) | (counts > steps)]).size:

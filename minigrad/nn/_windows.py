@@ -12,8 +12,8 @@ from typing import Any
 
 import numpy as np
 
-from minigrad.core.dtypes import Array, Shape
-from minigrad.ops._conversion import beside
+from minigrad._base.dtypes import Array, Shape
+from minigrad._ops._conversion import beside
 
 Index = tuple[Any, ...]
 # Along one axis: a place in the window, the outputs that use it, and the inputs that they find there.

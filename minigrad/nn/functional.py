@@ -1,53 +1,6 @@
 """The layers and losses as functions."""
 
-from minigrad.nn._activation import log_softmax, relu, softmax, softmin
-from minigrad.nn._adaptive_pooling import (
-    adaptive_avg_pool1d,
-    adaptive_avg_pool2d,
-    adaptive_avg_pool3d,
-    adaptive_max_pool1d,
-    adaptive_max_pool2d,
-    adaptive_max_pool3d,
-)
-from minigrad.nn._attention import scaled_dot_product_attention, sliding_window_attention
-from minigrad.nn._batch_norm import batch_norm, instance_norm
-from minigrad.nn._convolution import conv1d, conv2d, conv3d
-from minigrad.nn._correlation import correlation
-from minigrad.nn._cross_entropy import cross_entropy, nll_loss, probability_cross_entropy
-from minigrad.nn._ctc import ctc_loss
-from minigrad.nn._distance import (
-    cosine_embedding_loss,
-    cosine_similarity,
-    margin_ranking_loss,
-    pairwise_distance,
-    triplet_margin_loss,
-)
-from minigrad.nn._dropout import alpha_dropout, dropout, dropout1d, dropout2d, dropout3d
-from minigrad.nn._elementwise_losses import (
-    binary_cross_entropy,
-    binary_cross_entropy_with_logits,
-    huber_loss,
-    kl_div,
-    l1_loss,
-    mse_loss,
-    smooth_l1_loss,
-)
-from minigrad.nn._embedding import embedding, one_hot
-from minigrad.nn._grid_sample import affine_grid, grid_sample, spatial_transformer
-from minigrad.nn._interpolate import interpolate
-from minigrad.nn._l2_normalization import l2_normalization
-from minigrad.nn._linear import linear
-from minigrad.nn._multihead import multi_head_attention_forward
-from minigrad.nn._normalization import group_norm, layer_norm, local_response_norm, normalize, rms_norm
-from minigrad.nn._outputs import (
-    linear_regression_output,
-    logistic_regression_output,
-    mae_regression_output,
-    softmax_output,
-    svm_output,
-)
-from minigrad.nn._padding import pad
-from minigrad.nn._piecewise import (
+from minigrad.nn._activation.piecewise import (
     hardshrink,
     hardsigmoid,
     hardswish,
@@ -59,9 +12,8 @@ from minigrad.nn._piecewise import (
     softshrink,
     threshold,
 )
-from minigrad.nn._pooling import avg_pool1d, avg_pool2d, avg_pool3d, max_pool1d, max_pool2d, max_pool3d
-from minigrad.nn._recurrent import gru, gru_cell, lstm, lstm_cell, rnn, rnn_cell
-from minigrad.nn._smooth import (
+from minigrad.nn._activation.relu_softmax import log_softmax, relu, softmax, softmin
+from minigrad.nn._activation.smooth import (
     celu,
     elu,
     gelu,
@@ -76,8 +28,69 @@ from minigrad.nn._smooth import (
     tanh,
     tanhshrink,
 )
-from minigrad.nn._transposed_convolution import conv_transpose1d, conv_transpose2d, conv_transpose3d
-from minigrad.nn._unfolding import col2im, fold, im2col, unfold
+from minigrad.nn._attention.functions import scaled_dot_product_attention, sliding_window_attention
+from minigrad.nn._attention.multihead import multi_head_attention_forward
+from minigrad.nn._convolution.convolution import conv1d, conv2d, conv3d
+from minigrad.nn._convolution.padding import pad
+from minigrad.nn._convolution.transposed import conv_transpose1d, conv_transpose2d, conv_transpose3d
+from minigrad.nn._convolution.unfolding import col2im, fold, im2col, unfold
+from minigrad.nn._dropout import alpha_dropout, dropout, dropout1d, dropout2d, dropout3d
+from minigrad.nn._linear.embedding import embedding, one_hot
+from minigrad.nn._linear.linear import linear
+from minigrad.nn._loss.cross_entropy import cross_entropy, nll_loss, probability_cross_entropy
+from minigrad.nn._loss.ctc import ctc_loss
+from minigrad.nn._loss.distance import (
+    cosine_embedding_loss,
+    cosine_similarity,
+    margin_ranking_loss,
+    pairwise_distance,
+    triplet_margin_loss,
+)
+from minigrad.nn._loss.elementwise import (
+    binary_cross_entropy,
+    binary_cross_entropy_with_logits,
+    huber_loss,
+    kl_div,
+    l1_loss,
+    mse_loss,
+    smooth_l1_loss,
+)
+from minigrad.nn._loss.output_layers import (
+    linear_regression_output,
+    logistic_regression_output,
+    mae_regression_output,
+    softmax_output,
+    svm_output,
+)
+from minigrad.nn._normalization.batch_norm import batch_norm, instance_norm
+from minigrad.nn._normalization.l2_normalization import l2_normalization
+from minigrad.nn._normalization.per_sample import (
+    group_norm,
+    layer_norm,
+    local_response_norm,
+    normalize,
+    rms_norm,
+)
+from minigrad.nn._pooling.adaptive import (
+    adaptive_avg_pool1d,
+    adaptive_avg_pool2d,
+    adaptive_avg_pool3d,
+    adaptive_max_pool1d,
+    adaptive_max_pool2d,
+    adaptive_max_pool3d,
+)
+from minigrad.nn._pooling.pooling import (
+    avg_pool1d,
+    avg_pool2d,
+    avg_pool3d,
+    max_pool1d,
+    max_pool2d,
+    max_pool3d,
+)
+from minigrad.nn._recurrent.functions import gru, gru_cell, lstm, lstm_cell, rnn, rnn_cell
+from minigrad.nn._resampling.correlation import correlation
+from minigrad.nn._resampling.grid_sample import affine_grid, grid_sample, spatial_transformer
+from minigrad.nn._resampling.interpolate import interpolate
 
 __all__ = [
     "adaptive_avg_pool1d", "adaptive_avg_pool2d", "adaptive_avg_pool3d", "adaptive_max_pool1d",

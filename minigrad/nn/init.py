@@ -12,12 +12,12 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from minigrad import ops, random
-from minigrad.core.dtypes import COMPLEXES, DIFFERENTIABLE, Array
-from minigrad.core.interrupts import uninterrupted
-from minigrad.core.modes import GradMode
-from minigrad.core.tensor import ArrayLike, Tensor, describe
-from minigrad.nn._arguments import as_count
+from minigrad import _ops, random
+from minigrad._base.arguments import as_count
+from minigrad._base.dtypes import COMPLEXES, DIFFERENTIABLE, Array
+from minigrad._base.interrupts import uninterrupted
+from minigrad._core.modes import GradMode
+from minigrad._core.tensor import ArrayLike, Tensor, describe
 
 __all__ = [
     "calculate_gain", "constant_", "dirac_", "eye_", "kaiming_normal_", "kaiming_uniform_", "normal_",
@@ -71,7 +71,7 @@ def _stream(caller: str, tensor: Tensor, generator: _Generator) -> Any:
 
 def _fill(tensor: _T, values: ArrayLike) -> _T:
     with GradMode(False):
-        tensor[...] = ops.asarray(values, tensor.dtype, device=tensor.device)
+        tensor[...] = _ops.asarray(values, tensor.dtype, device=tensor.device)
     return tensor
 
 

@@ -8,13 +8,14 @@ from collections.abc import Iterable, Iterator
 
 import numpy as np
 
-from minigrad import ops
-from minigrad.core.devices import CPU, activate
-from minigrad.core.dtypes import COMPLEXES, FLOAT32, accumulator, widen
-from minigrad.core.modes import no_grad
-from minigrad.core.tensor import Tensor, describe, wrap_result
+from minigrad import _ops
+from minigrad._base.arguments import as_real
+from minigrad._base.casting import widen
+from minigrad._base.devices import CPU, activate
+from minigrad._base.dtypes import COMPLEXES, FLOAT32, accumulator
+from minigrad._core.modes import no_grad
+from minigrad._core.tensor import Tensor, describe, wrap_result
 from minigrad.linalg import vector_norm
-from minigrad.nn._arguments import as_real
 from minigrad.nn._gradients import alike, grad_norm, rescale_grads, rewriting, stored_values
 
 __all__ = ["clip_grad_norm_", "clip_grad_value_"]
@@ -43,10 +44,10 @@ def _total_norm(groups: list[list[Tensor]], order: float) -> Tensor:
             norms.append(wrap_result(grad_norm(arrays, order=order)).to(home))
         # The zeros that are not stored decide a norm of negative order.
         if order < 0 and any(array.size < grad.size for array, grad in zip(arrays, grads, strict=True)):
-            norms[-1] = ops.zeros_like(norms[-1])
+            norms[-1] = _ops.zeros_like(norms[-1])
     if len(norms) == 1:
         return norms[0]
-    return vector_norm(ops.stack(norms), ord=order or 1)  # order 0 gives counts, which add up
+    return vector_norm(_ops.stack(norms), ord=order or 1)  # order 0 gives counts, which add up
 
 
 @no_grad
@@ -62,17 +63,17 @@ def clip_grad_norm_(
     if not max_norm >= 0:
         raise ValueError(f"clip_grad_norm_: max_norm must be at least 0, got {max_norm}")
     if not (grads := _gradients("clip_grad_norm_", parameters)):
-        return ops.zeros((), FLOAT32)
+        return _ops.zeros((), FLOAT32)
     groups = alike(grads)
     total = _total_norm(groups, order)
-    if error_if_nonfinite and not ops.isfinite(total):
+    if error_if_nonfinite and not _ops.isfinite(total):
         raise RuntimeError(f"clip_grad_norm_: the gradients' norm of order {order} is {total.item()}")
     with np.errstate(all="ignore"):
-        factor = ops.minimum(max_norm / (total + 1e-6), 1.0)
+        factor = _ops.minimum(max_norm / (total + 1e-6), 1.0)
         if max_norm < math.inf and not (factor.device == CPU and factor.item() == 1):
             for group in groups:
                 with rewriting("clip_grad_norm_", group) as arrays:
-                    rescale_grads(arrays, None, factor.to(group[0].device)._data)
+                    rescale_grads(arrays, None, factor.to(group[0].device)._array)
         dtypes = {accumulator(stored_values(group[0]).real.dtype) for group in groups}
         return total.astype(np.result_type(*dtypes))
 

@@ -8,9 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from minigrad._tracing import Step
-from minigrad.core.dtypes import FLOAT32, FLOAT64, HALVES, Array, DType, Shape
-from minigrad.core.trees import leaves
+from minigrad._base.dtypes import FLOAT32, FLOAT64, HALVES, Array, DType, Shape
+from minigrad._base.trees import leaves
+from minigrad._graph import Step
 from minigrad.onnx._errors import Unsupported
 
 BOOL, INT64 = np.dtype(bool), np.dtype(np.int64)

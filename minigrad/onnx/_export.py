@@ -12,20 +12,20 @@ from typing import Any, BinaryIO, TypeAlias
 
 import numpy as np
 
-from minigrad import ops
-from minigrad._tracing import Step, Value
-from minigrad.core.devices import is_gpu_array
-from minigrad.core.interrupts import import_module
-from minigrad.core.modes import GradMode
-from minigrad.core.tensor import Tensor
-from minigrad.core.trees import leaves, map_tree
+from minigrad import _ops
+from minigrad._base.atomic_files import Path, replacing
+from minigrad._base.devices import is_gpu_array
+from minigrad._base.interrupts import import_module
+from minigrad._base.trees import leaves, map_tree
+from minigrad._core.modes import GradMode
+from minigrad._core.tensor import Tensor
+from minigrad._graph import Step, Value
 from minigrad.onnx._builder import Builder, Node
 from minigrad.onnx._errors import ExportError
 from minigrad.onnx._lowering import Lowering, needed_steps
 from minigrad.onnx._probing import Sizes, probe
 from minigrad.onnx._recording import Recording, record
 from minigrad.onnx._sizes import Merger, size_error
-from minigrad.serialization._atomic import Path, replacing
 
 DynamicAxes: TypeAlias = Mapping[str, Mapping[int, str] | Sequence[int]]
 
@@ -112,7 +112,7 @@ def _load_writer() -> Any:
 
 
 def _as_input(x: Any) -> Any:
-    return ops.tensor(x) if isinstance(x, np.ndarray) or is_gpu_array(x) else x
+    return _ops.tensor(x) if isinstance(x, np.ndarray) or is_gpu_array(x) else x
 
 
 def _names(kind: str, given: Sequence[str] | None, count: int) -> list[str]:
@@ -163,8 +163,8 @@ def _resized(x: Tensor, axes: dict[int, str], sizes: Sizes) -> Tensor:
     """A copy, cut or repeated to length, so that ids stay valid and the model cannot change the original."""
     with GradMode(False):
         for axis, name in axes.items():
-            x = ops.take(x, np.arange(sizes[name]) % x.shape[axis], axis)
-        return ops.copy(x, "C")
+            x = _ops.take(x, np.arange(sizes[name]) % x.shape[axis], axis)
+        return _ops.copy(x, "C")
 
 
 def _output_count(recordings: Sequence[Recording]) -> int:

@@ -10,10 +10,10 @@ from typing import Any
 
 import numpy as np
 
-from minigrad._tracing import Step, Value
-from minigrad.core.devices import to_host
-from minigrad.core.dtypes import FLOAT16, HALVES
-from minigrad.core.trees import map_tree
+from minigrad._base.devices import to_host
+from minigrad._base.dtypes import FLOAT16, HALVES
+from minigrad._base.trees import map_tree
+from minigrad._graph import Step, Value
 from minigrad.onnx._builder import Builder, Symbol, wide
 from minigrad.onnx._errors import ExportError, Unsupported
 from minigrad.onnx._recording import Recording
@@ -73,7 +73,7 @@ class Lowering:
         if value.step is None:
             tensor = graph.captured[value] if value in graph.captured else graph.constants[value]
             name = self.recording.names.get(id(tensor))
-            self.symbols[value] = self.builder.constant(to_host(tensor._data), name=name)
+            self.symbols[value] = self.builder.constant(to_host(tensor._array), name=name)
         elif self.recording.owners[value] is value:
             raise Unsupported(f"it needs a by-product of {value.step.name}, such as the indices of maxima")
         else:

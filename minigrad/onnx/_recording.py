@@ -10,16 +10,16 @@ from typing import Any
 
 import numpy as np
 
-from minigrad._tracing import Step, Tracer, Value, reasons
-from minigrad.core import dispatch
-from minigrad.core.autocast import Autocast
-from minigrad.core.journal import Journal
-from minigrad.core.modes import GradMode
-from minigrad.core.storage import Storage
-from minigrad.core.tensor import Tensor
-from minigrad.core.watching import Event, watching
+from minigrad._base import dispatch
+from minigrad._core.autocast import Autocast
+from minigrad._core.journal import Journal
+from minigrad._core.modes import GradMode
+from minigrad._core.storage import Storage
+from minigrad._core.tensor import Tensor
+from minigrad._core.watching import Event, watching
+from minigrad._graph import Step, Tracer, Value, reasons
 from minigrad.nn import Module
-from minigrad.nn._scopes import Scopes
+from minigrad.nn._module.scopes import Scopes
 from minigrad.onnx._errors import ExportError
 
 
@@ -87,7 +87,7 @@ class Recording(Tracer):
             if self._first.get(detail._storage) in self.graph.captured:
                 name = self.names.get(id(detail._root()), "a tensor that outlives the call")
                 self.give_up(f"it writes to {name}, and ONNX keeps no state")
-            elif detail._storage.mirrors:
+            elif detail._storage.linked_copies:
                 self.give_up("it writes to a reshaped tensor whose layout forced a copy")
         super().on_event(event, detail)
         if event != "write":

@@ -14,7 +14,7 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from minigrad.core.dtypes import FLOAT64, Array
+from minigrad._base.dtypes import FLOAT64, Array
 from minigrad.onnx._builder import END, INT64, Builder, Node, Symbol, wide
 from minigrad.onnx._errors import ExportError, Unsupported
 

@@ -9,8 +9,8 @@ import numpy as np
 import onnx
 from onnx import helper, numpy_helper
 
-from minigrad.core.dtypes import DType
-from minigrad.core.tables import byte_size
+from minigrad._base.dtypes import DType
+from minigrad._base.tables import byte_size
 from minigrad.onnx._builder import Node
 from minigrad.onnx._errors import ExportError
 

@@ -12,11 +12,11 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
+from minigrad._base.atomic_files import replacing
 from minigrad._catalogue.benchmarks import benchmarks
 from minigrad.opperf._report import Report
 from minigrad.opperf._run import run_performance_test
 from minigrad.opperf._selection import select
-from minigrad.serialization._atomic import replacing
 
 _FORMATS: dict[str, Callable[[Report], str]] = {
     "table": repr,

@@ -11,13 +11,13 @@ from typing import Any
 
 import numpy as np
 
+from minigrad._base.dtypes import Array, is_bfloat16
+from minigrad._base.trees import leaves, map_tree
 from minigrad._catalogue.benchmarks import Benchmark
 from minigrad._catalogue.benchmarks.cases import Case
 from minigrad._catalogue.row import Call, Draw, Fixed
+from minigrad._core.tensor import Tensor
 from minigrad.autograd import Function
-from minigrad.core.dtypes import Array, is_bfloat16
-from minigrad.core.tensor import Tensor
-from minigrad.core.trees import leaves, map_tree
 from minigrad.nn import Module
 from minigrad.opperf._records import Settings
 

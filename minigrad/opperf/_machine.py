@@ -11,8 +11,8 @@ from typing import Any
 import numpy as np
 
 import minigrad as mg
-from minigrad.core.tensor import raw
-from minigrad.kernels.cpu.runtime import threads
+from minigrad._core.tensor import raw
+from minigrad._kernels.cpu.runtime import threads
 from minigrad.opperf._records import Settings
 from minigrad.opperf._timing import Passes, sample, settle
 from minigrad.opperf._trial import waiter

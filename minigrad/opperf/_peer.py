@@ -13,7 +13,7 @@ from typing import Any
 
 import numpy as np
 
-from minigrad.kernels.cpu.runtime import threads
+from minigrad._kernels.cpu.runtime import threads
 from minigrad.opperf._records import Settings
 
 _START = "import sys; sys.path[:] = sys.argv[1:]; from minigrad.opperf._torch import serve; serve()"

@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
-from minigrad.core.tables import Table, byte_size, duration
+from minigrad._base.tables import Table, byte_size, duration
 from minigrad.opperf._records import ABSENT, FORMAT, PHASES, VERSION, Result, Settings
 
 

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
-from minigrad.core.dtypes import Array, Shape
+from minigrad._base.dtypes import Array, Shape
 
 Samples: TypeAlias = list[tuple[float, float]]  # the seconds of each run's forward and backward pass
 

@@ -8,9 +8,9 @@ import pickle
 import warnings
 from typing import Any
 
+from minigrad._base.dtypes import Array
+from minigrad._base.trees import leaves
 from minigrad._catalogue.row import Call
-from minigrad.core.dtypes import Array
-from minigrad.core.trees import leaves
 from minigrad.opperf._inputs import in_dtype, is_float, map_arrays
 from minigrad.opperf._records import Settings
 from minigrad.opperf._timing import Passes, Samples, fingerprint, noise, sample, settle

@@ -10,13 +10,13 @@ from typing import Any
 import numpy as np
 
 import minigrad as mg
+from minigrad._base import dispatch
+from minigrad._base.dtypes import Array
 from minigrad._catalogue.benchmarks import Benchmark, work
 from minigrad._catalogue.row import Call
-from minigrad.core import dispatch
-from minigrad.core.dtypes import Array
-from minigrad.core.operands import tensors_in
-from minigrad.core.tensor import Tensor, raw, wrap
-from minigrad.kernels.cpu.runtime import memory
+from minigrad._core.operands import tensors_in
+from minigrad._core.tensor import Tensor, raw, wrap
+from minigrad._kernels.cpu.runtime import memory
 from minigrad.opperf._inputs import in_dtype, is_float, map_arrays, parameters
 from minigrad.opperf._records import Settings
 from minigrad.opperf._timing import Passes, fingerprint, noise, sample

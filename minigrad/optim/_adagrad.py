@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import numpy as np
 
-from minigrad.core.dispatch import multi_tensor
-from minigrad.core.dtypes import COMPLEXES
+from minigrad._base.dispatch import multi_tensor
+from minigrad._base.dtypes import COMPLEXES
 from minigrad.optim._batches import Batch
 from minigrad.optim._moments import Arrays, each_real_part, squarable
 from minigrad.optim._optimizer import Group, Optimizer, Parameters

@@ -7,14 +7,14 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from minigrad.core import fallback
-from minigrad.core.cuts import check_unreached
-from minigrad.core.devices import device_of
-from minigrad.core.dtypes import HALVES, Array, accumulator
-from minigrad.core.formats import RowSparse, SparseArray, convert
-from minigrad.core.mutation import begin_write, end_write
-from minigrad.core.tensor import Tensor, wrap
-from minigrad.ops._stypes import replace_contents
+from minigrad._base.devices import device_of
+from minigrad._base.dtypes import HALVES, Array, accumulator
+from minigrad._base.sparse_formats import RowSparse, SparseArray, convert
+from minigrad._core import sparse_fallback
+from minigrad._core.cuts import check_unreached
+from minigrad._core.mutation import begin_write, end_write
+from minigrad._core.tensor import Tensor, wrap
+from minigrad._ops._stypes import replace_contents
 
 MASTER = "master_weight"
 
@@ -30,14 +30,15 @@ def admit(caller: str, parameters: list[Tensor], takes_rows: bool) -> list[Membe
         if parameter._grad is None:
             check_unreached(caller, parameter._node)
             continue
-        weights, grad = parameter._data, parameter._grad._data
+        weights, grad = parameter._array, parameter._grad._array
         sparse_weights = isinstance(weights, SparseArray)
         if not sparse_weights:
             begin_write(caller, parameter)
         if sparse_weights or (isinstance(grad, SparseArray) and not (takes_rows and type(grad) is RowSparse)):
-            fallback.report(caller, (weights, grad))
+            sparse_fallback.report(caller, (weights, grad))
             weights, grad = (
-                fallback.dense_array(caller, x) if isinstance(x, SparseArray) else x for x in (weights, grad)
+                sparse_fallback.dense_array(caller, x) if isinstance(x, SparseArray) else x
+                for x in (weights, grad)
             )
         members.append((parameter, weights, grad))
     return members
@@ -74,7 +75,7 @@ class Batch:
 
     def finish(self) -> None:
         for parameter, weights in zip(self.parameters, self.weights, strict=True):
-            if weights is parameter._data:
+            if weights is parameter._array:
                 end_write(parameter)
             else:
                 replace_contents(parameter, wrap(convert(weights, parameter.stype)))
@@ -93,17 +94,17 @@ class Batch:
             state = self.states[parameter]
             if (held := state.get(name)) is None:
                 held = state[name] = wrap(create(weights))
-            elif held._data.shape != weights.shape:
+            elif held._array.shape != weights.shape:
                 raise RuntimeError(
                     f"{self.caller}: {name} has shape {held.shape}, but its parameter now has "
                     f"{weights.shape}; forget the old state with `del optimizer.state[parameter]`"
                 )
-            elif held._data.dtype != dtype or device_of(held._data).index != gpu:
+            elif held._array.dtype != dtype or device_of(held._array).index != gpu:
                 held = state[name] = held.to(dtype=dtype, device=self.device)
-            if held._storage.guarded or held._storage.mirrors:  # otherwise nothing is watching it
+            if held._storage.guarded or held._storage.linked_copies:  # otherwise nothing is watching it
                 begin_write(self.caller, held)
                 end_write(held)
-            arrays.append(held._data)
+            arrays.append(held._array)
         return arrays
 
 

@@ -6,8 +6,8 @@ import math
 
 import numpy as np
 
-from minigrad.core.dispatch import multi_tensor
-from minigrad.core.tensor import wrap_result
+from minigrad._base.dispatch import multi_tensor
+from minigrad._core.tensor import wrap_result
 from minigrad.linalg import vector_norm
 from minigrad.optim._batches import Batch
 from minigrad.optim._moments import Arrays, blend, blend_squares, each_parameter, real_parts, squarable
@@ -120,7 +120,7 @@ def _lamb_step(
             out[...] = mean / (np.sqrt(square) + eps) * correction
         if decay:
             direction += decay * weights
-        size, length = (vector_norm(wrap_result(x))._data for x in (weights, direction))
+        size, length = (vector_norm(wrap_result(x))._array for x in (weights, direction))
         size = np.minimum(np.maximum(size, lower), upper)
         unscaled = (size == 0) | (length == 0)
         # Dividing first keeps a huge norm over a tiny one in range.

@@ -10,8 +10,9 @@ from typing import TypeAlias
 
 import numpy as np
 
-from minigrad.core.devices import is_gpu_array
-from minigrad.core.dtypes import COMPLEXES, Array, widen
+from minigrad._base.casting import widen
+from minigrad._base.devices import is_gpu_array
+from minigrad._base.dtypes import COMPLEXES, Array
 
 Arrays: TypeAlias = list[Array]
 

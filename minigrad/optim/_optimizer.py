@@ -9,12 +9,12 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any, ClassVar, TypeAlias
 
-from minigrad.core.devices import activate
-from minigrad.core.interrupts import atomic, uninterrupted
-from minigrad.core.modes import GradMode
-from minigrad.core.tensor import Tensor
-from minigrad.core.watching import reported
-from minigrad.nn._arguments import as_real
+from minigrad._base.arguments import as_real
+from minigrad._base.devices import activate
+from minigrad._base.interrupts import atomic, uninterrupted
+from minigrad._core.modes import GradMode
+from minigrad._core.tensor import Tensor
+from minigrad._core.watching import reported
 from minigrad.optim import _states
 from minigrad.optim._batches import Batch, admit, batches
 from minigrad.optim._resumption import Resumption

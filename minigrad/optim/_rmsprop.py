@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import numpy as np
 
-from minigrad.core.dispatch import multi_tensor
-from minigrad.nn._arguments import as_real
+from minigrad._base.arguments import as_real
+from minigrad._base.dispatch import multi_tensor
 from minigrad.optim._batches import Batch
 from minigrad.optim._moments import Arrays, blend, blend_squares, each_real_part, squarable
 from minigrad.optim._optimizer import Group, Optimizer, Parameters

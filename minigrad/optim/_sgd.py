@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from minigrad.core.dispatch import multi_tensor
-from minigrad.core.tensor import Tensor
+from minigrad._base.dispatch import multi_tensor
+from minigrad._core.tensor import Tensor
 from minigrad.optim._batches import Batch
 from minigrad.optim._moments import Arrays, each_parameter
 from minigrad.optim._optimizer import Group, Optimizer, Parameters

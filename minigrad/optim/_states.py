@@ -8,11 +8,11 @@ from typing import Any
 
 import numpy as np
 
-from minigrad import ops
-from minigrad.core.devices import CPU, Device
-from minigrad.core.dtypes import DTypeLike, accumulator, bfloat16
-from minigrad.core.tensor import Tensor
-from minigrad.core.trees import leaves, map_tree
+from minigrad import _ops
+from minigrad._base.devices import CPU, Device
+from minigrad._base.dtypes import DTypeLike, accumulator, bfloat16
+from minigrad._base.trees import leaves, map_tree
+from minigrad._core.tensor import Tensor
 from minigrad.optim._batches import MASTER
 
 # The state of the built-in optimizers, which has its parameter's shape and at least its precision.
@@ -118,13 +118,13 @@ def _tensor(value: Any, device: Device, parameter: Tensor | None, dtype: DTypeLi
     value = value.detach() if _is_tensor(value) else value
     if str(getattr(value, "dtype", "")) == "torch.bfloat16":  # which PyTorch does not hand to NumPy
         value, dtype = value.float(), bfloat16() if dtype is None else dtype
-    tensor = ops.tensor(value, dtype, device=device)
+    tensor = _ops.tensor(value, dtype, device=device)
     if (
         parameter is not None
         and tensor.shape == parameter.shape
         and tensor.stype == parameter.stype == "dense"
     ):
         # In the layout of fresh state, so that a resumed run adds in the same order.
-        values, tensor = tensor, ops.empty_like(parameter.detach(), tensor.dtype)
+        values, tensor = tensor, _ops.empty_like(parameter.detach(), tensor.dtype)
         tensor[...] = values
     return tensor.requires_grad_(tracked)

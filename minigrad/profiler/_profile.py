@@ -11,12 +11,12 @@ from contextlib import AbstractContextManager, ExitStack
 from dataclasses import dataclass, field
 from typing import Any, Self
 
-from minigrad.core import dispatch
-from minigrad.core.interrupts import guarded_exit
-from minigrad.core.tables import Table, byte_size, duration
-from minigrad.core.watching import watching
+from minigrad._base import dispatch
+from minigrad._base.atomic_files import Path, replacing
+from minigrad._base.interrupts import guarded_exit
+from minigrad._base.tables import Table, byte_size, duration
+from minigrad._core.watching import watching
 from minigrad.profiler._recorder import Event, Recorder
-from minigrad.serialization._atomic import Path, replacing
 
 _OUTSIDE = "(no module)"
 

@@ -10,13 +10,13 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Any
 
-from minigrad.core import dispatch
-from minigrad.core.devices import CPU, Device, activate, cupy, device_of
-from minigrad.core.operands import tensors_in
-from minigrad.core.tape import maker
-from minigrad.core.tensor import Tensor, describe, raw
-from minigrad.core.watching import Watcher
-from minigrad.nn._scopes import Scope, Scopes
+from minigrad._base import dispatch
+from minigrad._base.devices import CPU, Device, activate, cupy, device_of
+from minigrad._core.operands import tensors_in
+from minigrad._core.tape import maker
+from minigrad._core.tensor import Tensor, describe, raw
+from minigrad._core.watching import Watcher
+from minigrad.nn._module.scopes import Scope, Scopes
 
 
 @dataclass(slots=True)

@@ -7,9 +7,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from minigrad import ops
-from minigrad.core.devices import CPU, Device, DeviceLike, as_device, is_gpu_array, to_host
-from minigrad.core.dtypes import (
+from minigrad import _ops
+from minigrad._base.devices import CPU, Device, DeviceLike, as_device, is_gpu_array, to_host
+from minigrad._base.dtypes import (
     FLOAT64,
     FLOATS,
     HALVES,
@@ -21,12 +21,12 @@ from minigrad.core.dtypes import (
     as_dtype,
     is_bfloat16,
 )
-from minigrad.core.op import explain
-from minigrad.core.operands import SCALARS, as_tensor, common_device, is_tracked
-from minigrad.core.tensor import Tensor, raw, wrap
-from minigrad.core.watching import whole
-from minigrad.ops._creation import create
-from minigrad.ops._shape import as_shape
+from minigrad._core.op import explain
+from minigrad._core.operands import SCALARS, as_tensor, common_device, is_tracked
+from minigrad._core.tensor import Tensor, raw, wrap
+from minigrad._core.watching import trace_as_one_step
+from minigrad._ops._creation import create
+from minigrad._ops._shape import as_shape
 from minigrad.random._streams import Stream
 
 
@@ -59,7 +59,7 @@ _FAMILIES = {
         ("low", "high"), "random", lambda u, low, high: (low / 2 + (high / 2 - low / 2) * u) * 2
     ),
     "lognormal": Family(
-        ("mean", "sigma"), "standard_normal", lambda z, mean, sigma: ops.exp(mean + sigma * z)
+        ("mean", "sigma"), "standard_normal", lambda z, mean, sigma: _ops.exp(mean + sigma * z)
     ),
 }
 _ON_GPU = {"random", "standard_normal"}
@@ -79,7 +79,7 @@ def on_host(caller: str, name: str, value: Any) -> Any:
             f"{caller}: draws have no gradient with respect to {name}, so this would cut the graph; "
             f"pass {name}.detach()"
         )
-    array = to_host(as_tensor(value, caller)._data)
+    array = to_host(as_tensor(value, caller)._array)
     return array.astype(np.float32) if is_bfloat16(array.dtype) else array
 
 
@@ -122,9 +122,9 @@ def _plain(
         if name in _TAKE_DTYPE:
             options["dtype"] = accumulator(dtype)
         made = wrap(np.asarray(call(stream, name, size=size, **options), options.get("dtype")))
-    result = ops.asarray(made, dtype, device=device)
+    result = _ops.asarray(made, dtype, device=device)
     if name == "random" and dtype in HALVES:  # rounding to 16 bits can reach 1
-        return ops.minimum(result, np.nextafter(dtype.type(1), dtype.type(0)))
+        return _ops.minimum(result, np.nextafter(dtype.type(1), dtype.type(0)))
     return result
 
 
@@ -161,13 +161,13 @@ def _shifted(
     parameters = [
         float(arguments[key])
         if isinstance(arguments[key], SCALARS)
-        else ops.asarray(value, wide, device=device)
+        else _ops.asarray(value, wide, device=device)
         for key, value in given.items()
     ]
-    return ops.asarray(family.shift(noise, *parameters), dtype)
+    return _ops.asarray(family.shift(noise, *parameters), dtype)
 
 
-@whole
+@trace_as_one_step
 def sample(
     stream: Stream, name: str, arguments: dict[str, Any], size: Any, dtype: DTypeLike, device: DeviceLike
 ) -> Tensor:
@@ -181,7 +181,7 @@ def sample(
     )
 
 
-@whole
+@trace_as_one_step
 def integers(
     stream: Stream, low: Any, high: Any, size: Any, dtype: DTypeLike, endpoint: bool, device: DeviceLike
 ) -> Tensor:
@@ -189,7 +189,7 @@ def integers(
     drawn = np.int64 if as_dtype(dtype) in FLOATS else dtype
     bounds = {"low": on_host("integers", "low", low), "high": on_host("integers", "high", high)}
     values = call(stream, "integers", **bounds, size=size, dtype=drawn, endpoint=endpoint)
-    return ops.asarray(wrap(np.asarray(values, drawn)), dtype, device=where)
+    return _ops.asarray(wrap(np.asarray(values, drawn)), dtype, device=where)
 
 
 def correlated(
@@ -212,5 +212,5 @@ def correlated(
     else:
         shape = (() if size is None else as_shape(size)) + center.shape
         noise = _plain(stream, "standard_normal", {}, shape, FLOAT64, CPU).to(device)
-        deviations = noise @ np.linalg.cholesky(ops.asarray(spread, FLOAT64, device=device)).T
-    return ops.asarray(center, FLOAT64, device=device) + deviations
+        deviations = noise @ np.linalg.cholesky(_ops.asarray(spread, FLOAT64, device=device)).T
+    return _ops.asarray(center, FLOAT64, device=device) + deviations

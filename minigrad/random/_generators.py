@@ -9,12 +9,12 @@ from typing import Any
 
 import numpy as np
 
-from minigrad import ops
-from minigrad.core.devices import DeviceLike, is_array
-from minigrad.core.dtypes import DTypeLike
-from minigrad.core.operands import as_tensor, common_device
-from minigrad.core.tensor import ArrayLike, Tensor, wrap
-from minigrad.ops._assignment import as_destination, deliver
+from minigrad import _ops
+from minigrad._base.devices import DeviceLike, is_array
+from minigrad._base.dtypes import DTypeLike
+from minigrad._core.operands import as_tensor, common_device
+from minigrad._core.tensor import ArrayLike, Tensor, wrap
+from minigrad._ops._assignment import as_destination, deliver
 from minigrad.random._distributions import (
     call,
     correlated,
@@ -61,7 +61,7 @@ def _method(name: str, parameters: str, doc: str) -> Callable[..., Tensor]:
             size, device = target.shape if size is None else size, device or target.device
             dtype = target.dtype if dtype is None else dtype
         result = deliver(name, sample(self._stream, name, given, size, dtype, device), out, "no")
-        return ops.asarray(result, requires_grad=True) if requires_grad else result
+        return _ops.asarray(result, requires_grad=True) if requires_grad else result
 
     method.__name__, method.__qualname__, method.__doc__ = name, f"Generator.{name}", doc
     vars(method)["__signature__"] = signature
@@ -178,7 +178,7 @@ class Generator:
     ) -> Tensor:
         """Integers from `low` up to `high`, or from 0 up to `low`. `endpoint` includes the upper bound."""
         result = integers(self._stream, low, high, size, dtype, endpoint, device)
-        return ops.asarray(result, requires_grad=True) if requires_grad else result
+        return _ops.asarray(result, requires_grad=True) if requires_grad else result
 
     def multivariate_normal(
         self,
@@ -199,7 +199,7 @@ class Generator:
             destination("multivariate_normal", device, mean, cov),
         )
         options = {"check_valid": check_valid, "tol": tol, "method": method}
-        return ops.asarray(
+        return _ops.asarray(
             correlated(self._stream, mean, cov, size, options, where), dtype, requires_grad=requires_grad
         )
 
@@ -224,7 +224,7 @@ class Generator:
         else:
             x, axis = _population("choice", a, axis)
             result = _take(x, np.asarray(call(self._stream, "choice", a=x.shape[axis], **options)), axis)
-        return ops.asarray(result, dtype, device=where, requires_grad=requires_grad)
+        return _ops.asarray(result, dtype, device=where, requires_grad=requires_grad)
 
     def permutation(
         self,
@@ -241,7 +241,7 @@ class Generator:
         else:
             values, axis = _population("permutation", x, axis)
             result = _take(values, self._stream.permutation(values.shape[axis]), axis)
-        return ops.asarray(
+        return _ops.asarray(
             result, dtype, device=destination("permutation", device, x), requires_grad=requires_grad
         )
 
@@ -259,8 +259,8 @@ class Generator:
         values = as_tensor(x, "permuted", common_device("permuted", (x, out)))
         positions = np.arange(values.size).reshape(values.shape)
         mixed = values.ravel()[call(self._stream, "permuted", x=positions, axis=axis)]
-        result = deliver("permuted", ops.asarray(mixed, dtype, device=device), out, "safe")
-        return ops.asarray(result, requires_grad=True) if requires_grad else result
+        result = deliver("permuted", _ops.asarray(mixed, dtype, device=device), out, "safe")
+        return _ops.asarray(result, requires_grad=True) if requires_grad else result
 
     def shuffle(self, x: Any, axis: int = 0) -> None:
         """Put a tensor, an array or a list in a random order along `axis`, in place."""

@@ -19,9 +19,9 @@ from contextvars import ContextVar
 from dataclasses import dataclass
 from typing import Any, TypeAlias
 
-from minigrad.core import dispatch
-from minigrad.core.interrupts import contextmanager
-from minigrad.core.watching import announce
+from minigrad._base import dispatch
+from minigrad._base.interrupts import contextmanager
+from minigrad._core.watching import announce
 
 State: TypeAlias = dict[str, Any]
 # Something to do with a NumPy generator.

@@ -8,16 +8,16 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from minigrad import ops
-from minigrad.core.accumulate import Key, Outer, Scattered
-from minigrad.core.devices import DeviceLike, activate
-from minigrad.core.dtypes import Array, DTypeLike, Shape
-from minigrad.core.formats import CSR, RowSparse, SparseArray
-from minigrad.core.op import op
-from minigrad.core.operands import as_tensors
-from minigrad.core.tensor import ArrayLike, Tensor, describe, wrap
-from minigrad.ops._shape import as_shape
-from minigrad.ops._stypes import check_indices, check_indptr
+from minigrad import _ops
+from minigrad._base.devices import DeviceLike, activate
+from minigrad._base.dtypes import Array, DTypeLike, Shape
+from minigrad._base.sparse_formats import CSR, RowSparse, SparseArray
+from minigrad._core.accumulate import Key, Outer, Scattered
+from minigrad._core.op import op
+from minigrad._core.operands import as_tensors
+from minigrad._core.tensor import ArrayLike, Tensor, describe, wrap
+from minigrad._ops._shape import as_shape
+from minigrad._ops._stypes import check_indices, check_indptr
 
 
 @op(amp="unchanged", name="sparse_tensor")
@@ -52,7 +52,7 @@ def _arguments(
     device: DeviceLike,
 ) -> tuple[Tensor, list[Array], Shape]:
     if device is not None:
-        values, *structure = (ops.asarray(part, device=device) for part in (values, *structure))
+        values, *structure = (_ops.asarray(part, device=device) for part in (values, *structure))
     stored, *indices = as_tensors(caller, values, *structure)
     for part in indices:
         if part.ndim != 1 or (part.size and part.dtype.kind not in "iu"):
@@ -61,7 +61,7 @@ def _arguments(
             )
     if min(shape := as_shape(shape), default=-1) < 0 or math.prod(shape) >= 2**63:
         raise ValueError(f"{caller}: shape needs sizes of at least 0, and under 2**63 elements, got {shape}")
-    return ops.asarray(stored, dtype), [part.astype(np.int64)._data for part in indices], shape
+    return _ops.asarray(stored, dtype), [part.astype(np.int64)._array for part in indices], shape
 
 
 def _finish(values: Tensor, pattern: SparseArray, requires_grad: bool) -> Tensor:
@@ -131,14 +131,14 @@ def parts(x: Tensor) -> Parts:
     if not isinstance(x, Tensor) or x.stype == "dense":
         raise TypeError(f"parts: needs a sparse tensor, got a dense {describe(x)}; use x.tostype(...) first")
     with activate(x.device):
-        values = _values.apply(x, key=Key(x._data.index(), repeats=False))
-        return Parts(values, *(wrap(part.copy()) for part in x._data.structure))
+        values = _values.apply(x, key=Key(x._array.index(), repeats=False))
+        return Parts(values, *(wrap(part.copy()) for part in x._array.structure))
 
 
 def _matrix(x: Tensor, device: DeviceLike) -> Any:
-    matrix = ops.asarray(x).detach().tostype("csr").to(device=device)
+    matrix = _ops.asarray(x).detach().tostype("csr").to(device=device)
     with activate(matrix.device):
-        return matrix._data.matrix.copy()
+        return matrix._array.matrix.copy()
 
 
 def to_scipy(x: Tensor) -> Any:

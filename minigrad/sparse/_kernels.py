@@ -11,20 +11,21 @@ from typing import Any
 
 import numpy as np
 
-from minigrad.core.accumulate import Key, Outer, Selected, add_at, select
-from minigrad.core.devices import activate, is_array, is_gpu_array, move, namespace, to_host
-from minigrad.core.dtypes import DIFFERENTIABLE, Array, DTypeLike, accumulator, cast, widen
-from minigrad.core.fallback import dense_array, is_sparse, report
-from minigrad.core.formats import CSR, SparseArray
-from minigrad.core.op import Op, op
-from minigrad.core.operands import SCALARS, as_tensor, common_device
-from minigrad.core.sparse_views import linked_view
-from minigrad.core.tape import Deferred, Saved
-from minigrad.core.tensor import ArrayLike, Tensor, raw
-from minigrad.core.watching import watched
-from minigrad.ops._indexing import _getitem
-from minigrad.ops._reductions import _sum, as_axes, reduced_shape
-from minigrad.ops._shape import _transpose
+from minigrad._base.casting import cast, widen
+from minigrad._base.devices import activate, is_array, is_gpu_array, move, namespace, to_host
+from minigrad._base.dtypes import DIFFERENTIABLE, Array, DTypeLike, accumulator
+from minigrad._base.sparse_formats import CSR, SparseArray
+from minigrad._core.accumulate import Key, Outer, Selected, add_at, select
+from minigrad._core.op import Op, op
+from minigrad._core.operands import SCALARS, as_tensor, common_device
+from minigrad._core.sparse_fallback import dense_array, is_sparse, report
+from minigrad._core.sparse_views import linked_view
+from minigrad._core.tape import Deferred, Saved
+from minigrad._core.tensor import ArrayLike, Tensor, raw
+from minigrad._core.watching import watched
+from minigrad._ops._indexing import _getitem
+from minigrad._ops._reductions import _sum, as_axes, reduced_shape
+from minigrad._ops._shape import _transpose
 
 
 def _run(definition: Op, forward: Callable[..., Array], *inputs: Any, **options: Any) -> Tensor:
@@ -82,10 +83,10 @@ def elementwise(definition: Op, *operands: Any) -> Tensor | None:
 
     def at_stored(x: Any) -> Any:
         if is_array(x):
-            return x if x.ndim == 0 else np.broadcast_to(x, first.shape)[first._data.index()]
+            return x if x.ndim == 0 else np.broadcast_to(x, first.shape)[first._array.index()]
         return getattr(x, "values", x)
 
-    return _run(definition, lambda *xs: first._data.with_values(function(*map(at_stored, xs))), *operands)
+    return _run(definition, lambda *xs: first._array.with_values(function(*map(at_stored, xs))), *operands)
 
 
 def _scales(definition: Op, sparse: Tensor, dense: Tensor) -> bool:
@@ -93,12 +94,6 @@ def _scales(definition: Op, sparse: Tensor, dense: Tensor) -> bool:
     trailing = zip(reversed(dense.shape), reversed(sparse.shape), strict=False)
     fits = dense.ndim <= sparse.ndim and all(n in (1, m) for n, m in trailing)
     return definition.name == "multiply" and fits and bool(np.isfinite(dense).all())
-
-
-def relu(input: Tensor, inplace: bool = False) -> Tensor | None:
-    from minigrad.nn._activation import _relu
-
-    return None if inplace or input.dtype.kind == "c" else elementwise(_relu, input)
 
 
 def sum(
@@ -216,7 +211,7 @@ def _times_dense(matrix: Tensor, dense: Tensor, transposed: bool) -> Tensor | No
         or 0 in (dense.size, matrix.size)
     ):
         return None
-    if is_gpu_array(dense._data) and matrix.dtype not in DIFFERENTIABLE:
+    if is_gpu_array(dense._array) and matrix.dtype not in DIFFERENTIABLE:
         return None  # cuSPARSE has no integers
     return _csr_product.apply(matrix, dense, transposed=transposed)
 

@@ -12,13 +12,13 @@ from typing import Any
 
 import numpy as np
 
-from minigrad import autograd, ops
-from minigrad.core.devices import is_array, to_host
-from minigrad.core.dtypes import COMPLEXES, DIFFERENTIABLE, Array, Shape, as_dtype
-from minigrad.core.modes import GradMode
-from minigrad.core.operands import tensors_in
-from minigrad.core.tensor import Tensor, describe
-from minigrad.core.trees import leaves, rebuild
+from minigrad import _ops, autograd
+from minigrad._base.devices import is_array, to_host
+from minigrad._base.dtypes import COMPLEXES, DIFFERENTIABLE, Array, Shape, as_dtype
+from minigrad._base.trees import leaves, rebuild
+from minigrad._core.modes import GradMode
+from minigrad._core.operands import tensors_in
+from minigrad._core.tensor import Tensor, describe
 
 
 class GradcheckError(AssertionError):
@@ -49,7 +49,7 @@ def _prepare(
     arguments = leaves(given)
     checked = [i for i, x in enumerate(arguments) if isinstance(x, Tensor) and x.requires_grad]
     if not checked:
-        arguments = [ops.asarray(x) if is_array(x) else x for x in arguments]
+        arguments = [_ops.asarray(x) if is_array(x) else x for x in arguments]
         checked = [i for i, x in enumerate(arguments) if isinstance(x, Tensor) and x.dtype in DIFFERENTIABLE]
     if not checked:
         raise ValueError(f"{caller}: no input is a float or complex tensor, so there is nothing to check")
@@ -86,7 +86,7 @@ def _pull_back(
     if pairs:
         outputs, seeds = zip(*pairs, strict=True)
         found = autograd.grad(outputs, inputs, seeds, create_graph, retain_graph=True, allow_unused=True)
-    return [ops.zeros_like(x) if g is None else g for x, g in zip(inputs, found, strict=True)]
+    return [_ops.zeros_like(x) if g is None else g for x, g in zip(inputs, found, strict=True)]
 
 
 class _Check:
@@ -108,9 +108,9 @@ class _Check:
         """The central difference of the weighted results, as one input moves along `direction`."""
         x, sides = self.arguments[position], []
         for step in (self.eps, -self.eps):
-            moved = ops.tensor(to_host(x._data) + step * direction, device=x.device, requires_grad=True)
+            moved = _ops.tensor(to_host(x._array) + step * direction, device=x.device, requires_grad=True)
             arguments = [*self.arguments[:position], moved, *self.arguments[position + 1 :]]
-            sides.append([to_host(y._data) for y in _results(self.caller, self.function, arguments)])
+            sides.append([to_host(y._array) for y in _results(self.caller, self.function, arguments)])
         with np.errstate(invalid="ignore"):
             changes = [np.where(up == down, 0, up - down) for up, down in zip(*sides, strict=True)]
         total = sum(np.vdot(v, change).real for v, change in zip(self.cotangents, changes, strict=True))
@@ -119,7 +119,7 @@ class _Check:
     def elements(self, position: int) -> Iterator[tuple[Shape, complex]]:
         """The numerical gradient of one input, an element at a time."""
         x = self.arguments[position]
-        values = to_host(x._data)
+        values = to_host(x._array)
         for index in np.ndindex(x.shape):
             direction, size = np.zeros(x.shape, x.dtype), max(1.0, abs(values[index]))
             direction[index] = size
@@ -130,9 +130,9 @@ class _Check:
 
     def run(self, names: dict[int, str], atol: float, rtol: float, fast: bool) -> None:
         inputs = [self.arguments[position] for position in names]
-        seeds = [ops.tensor(v, device=y.device) for v, y in zip(self.cotangents, self.results, strict=True)]
+        seeds = [_ops.tensor(v, device=y.device) for v, y in zip(self.cotangents, self.results, strict=True)]
         for position, gradient in zip(names, _pull_back(self.results, seeds, inputs, False), strict=True):
-            computed = to_host(gradient._data)
+            computed = to_host(gradient._array)
             if fast:
                 direction = _noise(self.rng, computed.shape, computed.dtype)
                 expected = self.slope(position, direction) if computed.size else 0.0
@@ -140,7 +140,7 @@ class _Check:
                     continue
             for index, numerical in self.elements(position):
                 if not abs(computed[index] - numerical) <= atol + rtol * abs(numerical):
-                    value = to_host(self.arguments[position]._data)[index]
+                    value = to_host(self.arguments[position]._array)[index]
                     raise GradcheckError(
                         f"{self.caller}: {names[position]}, element {list(index)} (value {value:.6g}): "
                         f"backward gives {computed[index]:.9g} but finite differences give {numerical:.9g} "
@@ -191,7 +191,7 @@ def gradgradcheck(
         list(names),
     )
     pairs = zip(first.cotangents, first.results, strict=True)
-    seeds = [ops.tensor(v, device=y.device, requires_grad=True) for v, y in pairs]
+    seeds = [_ops.tensor(v, device=y.device, requires_grad=True) for v, y in pairs]
 
     def gradient(*values: Any) -> list[Tensor]:
         results = _results("gradgradcheck", function, values[:count])
@@ -201,7 +201,7 @@ def gradgradcheck(
     second = _Check("gradgradcheck", gradient, [*arguments, *seeds], eps, seed)
     plain = _pull_back(first.results, seeds, [arguments[i] for i in checked], create_graph=False)
     for position, with_graph, without in zip(checked, second.results, plain, strict=True):
-        got, expected = to_host(with_graph._data), to_host(without._data)
+        got, expected = to_host(with_graph._array), to_host(without._array)
         for index in map(tuple, np.argwhere(~np.isclose(got, expected, rtol, atol, equal_nan=True))):
             raise GradcheckError(
                 f"gradgradcheck: {names[position]}, element {list(map(int, index))}: backward gives "

@@ -8,10 +8,10 @@ from typing import Any
 
 import numpy as np
 
+from minigrad._base.devices import DeviceLike, to_host
+from minigrad._core.operands import tensors_in
+from minigrad._core.tensor import Tensor
 from minigrad.autograd import Function
-from minigrad.core.devices import DeviceLike, to_host
-from minigrad.core.operands import tensors_in
-from minigrad.core.tensor import Tensor
 from minigrad.testing._gradcheck import gradcheck, gradgradcheck
 
 
@@ -57,11 +57,11 @@ def check_function(
     @hypothesis.given(inputs=drawn)
     def holds(inputs: tuple[Any, ...]) -> None:
         inputs = tuple(_placed(x, device) for x in inputs)
-        before = [to_host(x._data).copy() if isinstance(x, Tensor) else x for x in inputs]
+        before = [to_host(x._array).copy() if isinstance(x, Tensor) else x for x in inputs]
         results = list(tensors_in(call(*inputs)))
         for position, (x, old) in enumerate(zip(inputs, before, strict=True)):
             if isinstance(x, Tensor):
-                np.testing.assert_array_equal(to_host(x._data), old, f"input {position} was changed")
+                np.testing.assert_array_equal(to_host(x._array), old, f"input {position} was changed")
         if reference is not None:
             _compare(results, reference(*before))
         gradcheck(call, inputs, fast=True)
@@ -91,7 +91,7 @@ def _compare(results: list[Tensor], expected: Any) -> None:
     for position, (result, values) in enumerate(zip(results, expected, strict=True)):
         tolerance = {2: 2e-2, 4: 1e-4}.get(result.real.itemsize, 1e-9)
         message = f"result {position} differs from the reference"
-        got, values = to_host(result._data), np.asarray(values)
+        got, values = to_host(result._array), np.asarray(values)
         if (got.shape, got.dtype) != (values.shape, values.dtype):
             raise AssertionError(f"{message}: {got.dtype}{got.shape} against {values.dtype}{values.shape}")
         np.testing.assert_allclose(

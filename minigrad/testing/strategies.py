@@ -8,10 +8,10 @@ from typing import Any
 
 import numpy as np
 
-from minigrad import ops
-from minigrad.core.devices import DeviceLike
-from minigrad.core.dtypes import COMPLEXES, DIFFERENTIABLE, Array, DTypeLike, Shape, as_dtype
-from minigrad.core.tensor import Tensor
+from minigrad import _ops
+from minigrad._base.devices import DeviceLike
+from minigrad._base.dtypes import COMPLEXES, DIFFERENTIABLE, Array, DTypeLike, Shape, as_dtype
+from minigrad._core.tensor import Tensor
 
 try:
     import hypothesis as hypothesis
@@ -111,12 +111,12 @@ def _values(rng: Any, shape: Shape, dtype: DTypeLike, low: float, high: float) -
 def _laid_out(values: Array, layout: str, device: DeviceLike) -> Tensor:
     """A tensor of `values` whose memory is arranged in one of `_LAYOUTS`."""
     if layout == "transposed":
-        return ops.tensor(values.T.copy(), device=device).T
+        return _ops.tensor(values.T.copy(), device=device).T
     if layout == "strided":
-        return ops.tensor(np.stack([np.zeros_like(values), values], axis=-1), device=device)[..., 1]
+        return _ops.tensor(np.stack([np.zeros_like(values), values], axis=-1), device=device)[..., 1]
     if layout == "reversed" and values.ndim:
-        return ops.tensor(values[..., ::-1].copy(), device=device)[..., ::-1]
-    return ops.tensor(values, device=device)
+        return _ops.tensor(values[..., ::-1].copy(), device=device)[..., ::-1]
+    return _ops.tensor(values, device=device)
 
 
 @st.composite

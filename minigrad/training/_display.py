@@ -11,7 +11,7 @@ from typing import Any
 
 from tqdm import tqdm
 
-from minigrad.core.tables import printable
+from minigrad._base.tables import printable
 from minigrad.training._history import History
 from minigrad.training._measuring import Tally
 

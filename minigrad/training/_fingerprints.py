@@ -10,9 +10,9 @@ from typing import Any
 
 import numpy as np
 
-from minigrad.core.devices import is_array, to_host
-from minigrad.core.tensor import Tensor, raw
-from minigrad.core.trees import leaves
+from minigrad._base.devices import is_array, to_host
+from minigrad._base.trees import leaves
+from minigrad._core.tensor import Tensor, raw
 from minigrad.data import DataLoader, Subset, TensorDataset
 from minigrad.data._vision import _Images
 
@@ -28,7 +28,7 @@ def fingerprint(tree: Any) -> Fingerprint:
     crc, projection = 0, 0.0
     for number, leaf in enumerate(leaves(tree), 1):
         if isinstance(leaf, Tensor):
-            leaf = raw(leaf) if leaf.stype == "dense" else leaf._data.values
+            leaf = raw(leaf) if leaf.stype == "dense" else leaf._array.values
         elif isinstance(leaf, float | np.generic):
             leaf = np.asarray(leaf)
         if isinstance(leaf, int | str | bytes):

@@ -7,10 +7,10 @@ import os
 from collections.abc import Iterable
 from typing import Any, Literal
 
+from minigrad._base.arguments import as_count
+from minigrad._core.tensor import describe
 from minigrad.amp import GradScaler
-from minigrad.core.tensor import describe
 from minigrad.nn import Module
-from minigrad.nn._arguments import as_count
 from minigrad.optim import Optimizer
 from minigrad.optim.lr_scheduler import LRScheduler, OneCycleLR, ReduceLROnPlateau
 from minigrad.training._display import Display

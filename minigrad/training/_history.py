@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from minigrad.core.tables import Table
+from minigrad._base.tables import Table
 
 _MOST_ROWS, _MOST_POINTS = 30, 500
 

@@ -10,12 +10,12 @@ from contextlib import nullcontext
 from dataclasses import dataclass, field
 from typing import Any
 
+from minigrad._base.atomic_files import Path
+from minigrad._core.modes import GradMode
 from minigrad.amp import GradScaler
-from minigrad.core.modes import GradMode
 from minigrad.nn.utils import clip_grad_norm_
 from minigrad.optim import Optimizer
 from minigrad.optim.lr_scheduler import LRScheduler, ReduceLROnPlateau
-from minigrad.serialization._atomic import Path
 from minigrad.training._display import Display
 from minigrad.training._history import History
 from minigrad.training._interrupts import Interrupts

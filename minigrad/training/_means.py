@@ -5,13 +5,13 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
-from minigrad import ops
-from minigrad.core.devices import is_gpu_array
-from minigrad.core.tensor import Tensor, raw
-from minigrad.core.watching import Watcher
-from minigrad.nn._cross_entropy import _charge_all
-from minigrad.nn._loss import _average
-from minigrad.nn._penalties import _total_penalty
+from minigrad import _ops
+from minigrad._base.devices import is_gpu_array
+from minigrad._core.tensor import Tensor, raw
+from minigrad._core.watching import Watcher
+from minigrad.nn._loss.base import _average
+from minigrad.nn._loss.cross_entropy import _charge_all
+from minigrad.nn._loss.elementwise_ops import _total_penalty
 
 
 class _Reduction(NamedTuple):
@@ -79,4 +79,4 @@ def _length(x: Any) -> int | None:
 def _sum(counts: Any) -> float | Tensor:
     """A number if that needs no wait, since a number is cheaper to keep."""
     values = raw(counts)
-    return ops.asarray(counts).sum() if is_gpu_array(values) else float(values.sum())
+    return _ops.asarray(counts).sum() if is_gpu_array(values) else float(values.sum())

@@ -5,12 +5,12 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, TypeAlias
 
-from minigrad import ops
-from minigrad.core.interrupts import contextmanager
-from minigrad.core.modes import GradMode
-from minigrad.core.tensor import Tensor, describe
-from minigrad.core.trees import leaves, map_tree
-from minigrad.core.watching import watching
+from minigrad import _ops
+from minigrad._base.interrupts import contextmanager
+from minigrad._base.trees import leaves, map_tree
+from minigrad._core.modes import GradMode
+from minigrad._core.tensor import Tensor, describe
+from minigrad._core.watching import watching
 from minigrad.data import Dataset, DistributedSampler, IterableDataset
 from minigrad.data._loader import _as_tensors
 from minigrad.nn import Module
@@ -40,7 +40,7 @@ class Tally:
         """Every batch so far, as [loss, *metrics, *their weights], for one transfer."""
         if self._unread:
             tensors = [x for row in self._unread for x in row if isinstance(x, Tensor)]
-            read = iter(ops.stack([x.to("float64", device=tensors[0].device) for x in tensors]).tolist())
+            read = iter(_ops.stack([x.to("float64", device=tensors[0].device) for x in tensors]).tolist())
             self.rows += [[next(read) if isinstance(x, Tensor) else x for x in row] for row in self._unread]
             self._unread = []
         return self.rows
@@ -118,7 +118,7 @@ class Judge:
         """What `f` gives, and its weight."""
         with watching(denominators := Denominators(samples)):
             value = f(output, target)
-        number = None if value is None else ops.asarray(value)
+        number = None if value is None else _ops.asarray(value)
         if number is None or number.size != 1:
             raise ValueError(
                 f"{self.caller}: {name} must return one number, the batch's mean, got {describe(value)}"

@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from minigrad import ops
-from minigrad.core.dtypes import FLOAT64
-from minigrad.core.tensor import ArrayLike, Tensor
-from minigrad.core.watching import watching
-from minigrad.nn._arguments import as_count
-from minigrad.nn._loss import reduce
+from minigrad import _ops
+from minigrad._base.arguments import as_count
+from minigrad._base.dtypes import FLOAT64
+from minigrad._core.tensor import ArrayLike, Tensor
+from minigrad._core.watching import watching
+from minigrad.nn._loss.base import reduce
 from minigrad.training._means import Denominators
 
 
@@ -32,24 +32,24 @@ def _hits(
 ) -> tuple[Tensor, Tensor]:
     scores, labels = _scores_and_labels(caller, input, target)
     classes, counted = scores.shape[-1], labels != ignore_index
-    labels = ops.where(counted, labels, 0)
+    labels = _ops.where(counted, labels, 0)
     if labels.device.type == "cpu" and (bad := (labels < 0) | (labels >= classes)).any():
         raise IndexError(
             f"{caller}: labels must be from 0 to {classes - 1}, got {labels[bad][0].item()}; "
             "to skip that label, pass it as ignore_index"
         )
     # On a GPU the lookup reports a bad label, once a negative one cannot count from the end.
-    labels = ops.where(labels < 0, classes, labels)[..., None]
-    own = ops.take_along_axis(scores, labels, -1)
+    labels = _ops.where(labels < 0, classes, labels)[..., None]
+    own = _ops.take_along_axis(scores, labels, -1)
     # Ties go to the lower class, as in argmax, so that a constant model does not score 100%.
-    ahead = ops.where(ops.arange(classes, device=scores.device) < labels, scores >= own, scores > own)
-    return (ahead.sum(-1) < k) & counted & ~ops.isnan(scores).any(-1), counted
+    ahead = _ops.where(_ops.arange(classes, device=scores.device) < labels, scores >= own, scores > own)
+    return (ahead.sum(-1) < k) & counted & ~_ops.isnan(scores).any(-1), counted
 
 
 def _scores_and_labels(caller: str, input: ArrayLike, target: ArrayLike) -> tuple[Tensor, Tensor]:
     """Scores with the classes last, and int64 labels."""
-    scores = ops.asarray(input).detach()
-    labels = target.detach() if isinstance(target, Tensor) else ops.asarray(target, device=scores.device)
+    scores = _ops.asarray(input).detach()
+    labels = target.detach() if isinstance(target, Tensor) else _ops.asarray(target, device=scores.device)
     axis, shape = int(scores.ndim > 1), scores.shape
     if scores.ndim == 0 or shape[axis] < 2 or (scores.ndim == 1 and labels.ndim):
         raise ValueError(
@@ -58,7 +58,7 @@ def _scores_and_labels(caller: str, input: ArrayLike, target: ArrayLike) -> tupl
         )
     if labels.shape == shape:  # probabilities, or one-hot
         labels = labels.argmax(axis)
-    scores = ops.moveaxis(scores, axis, -1)
+    scores = _ops.moveaxis(scores, axis, -1)
     if labels.shape != scores.shape[:-1]:
         raise ValueError(
             f"{caller}: scores of shape {shape} need labels of shape {scores.shape[:-1]}, got {labels.shape}"

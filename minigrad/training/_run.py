@@ -9,10 +9,10 @@ from typing import Any
 
 import numpy as np
 
-from minigrad.core.devices import to_host
-from minigrad.core.tensor import Tensor, raw
-from minigrad.serialization import load, save
-from minigrad.serialization._atomic import Path
+from minigrad._base.atomic_files import Path
+from minigrad._base.devices import to_host
+from minigrad._core.tensor import Tensor, raw
+from minigrad._serialization import load, save
 from minigrad.training import _settings
 from minigrad.training._feed import Feed
 from minigrad.training._history import History
@@ -166,7 +166,7 @@ class Run:
 
 
 def _is_finite(x: Tensor) -> bool:
-    return bool(np.isfinite(to_host(raw(x) if x.stype == "dense" else x._data.values)).all())
+    return bool(np.isfinite(to_host(raw(x) if x.stype == "dense" else x._array.values)).all())
 
 
 def _saved_settings(state: dict[str, Any]) -> Settings:

@@ -6,9 +6,9 @@ import zlib
 import numpy as np
 
 import minigrad as mg
+from minigrad._base.dtypes import FLOATS
 from minigrad._catalogue.row import Draw, Fixed
-from minigrad.core.dtypes import FLOATS
-from minigrad.core.operands import tensors_in
+from minigrad._core.operands import tensors_in
 from minigrad.testing.strategies import _values
 from tests.catalogue.test_rows import flatten
 

@@ -12,9 +12,9 @@ import pytest
 import minigrad as mg
 import minigrad.nn.functional as F
 from minigrad import amp, nn, optim
-from minigrad.core import autocast as engine
-from minigrad.core import dispatch
-from minigrad.core.watching import Watcher, watchers, watching
+from minigrad._base import dispatch
+from minigrad._core import autocast as engine
+from minigrad._core.watching import Watcher, watchers, watching
 
 F16, BF16, F32 = np.dtype(np.float16), np.dtype(mg.bfloat16), np.dtype(np.float32)
 

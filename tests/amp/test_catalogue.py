@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 
 import minigrad as mg
+from minigrad._base import dispatch
 from minigrad._catalogue.row import Call, Fixed
-from minigrad.core import dispatch
 from tests.amp.rows import SeededDraw, run
 from tests.catalogue.test_rows import ROWS, quiet
 

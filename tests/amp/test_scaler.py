@@ -2,9 +2,9 @@ import numpy as np
 import pytest
 
 import minigrad as mg
+from minigrad._base import devices, dispatch
+from minigrad._base.trees import map_tree
 from minigrad.amp._scaler import GradScaler
-from minigrad.core import devices, dispatch
-from minigrad.core.trees import map_tree
 from tests import emulator
 from tests.helpers import assert_close, leaf
 from tests.optim.signatures import arguments
@@ -92,7 +92,7 @@ def test_one_wait_serves_all_unscaled_optimizers_and_reports_faults(cuda, monkey
                 action(optimizer)
         scaler.update()
         assert (scaler.get_scale(), emulator.counts["sync"] - before) == (4, 1)
-        devices.flag_fault(params[0]._data == 0, devices.BAD_LABEL)
+        devices.flag_fault(params[0]._array == 0, devices.BAD_LABEL)
         with pytest.raises(IndexError, match="label"):
             scaler.step(optimizers[0])
 

@@ -69,7 +69,7 @@ def test_intermediates_are_freed_without_the_collector_and_recomputed_once():
     def segment(x):
         hidden = mg.sin(x) * 2
         hidden += 1
-        buffers.append(weakref.ref(hidden._data))
+        buffers.append(weakref.ref(hidden._array))
         return mg.sin(hidden)
 
     gc.disable()

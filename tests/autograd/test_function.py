@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 import minigrad as mg
-from minigrad.core.devices import is_array
+from minigrad._base.devices import is_array
 from minigrad.testing import gradcheck, gradgradcheck
 from tests.helpers import leaf
 

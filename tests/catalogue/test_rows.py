@@ -12,10 +12,10 @@ from hypothesis import strategies as st
 
 import minigrad as mg
 from minigrad import _catalogue
+from minigrad._base import dispatch
 from minigrad._catalogue.drawing import SCENARIOS, HypothesisDraw
 from minigrad._catalogue.row import Call, Fixed
-from minigrad.core import dispatch
-from minigrad.core.operands import tensors_in
+from minigrad._core.operands import tensors_in
 from minigrad.testing import GradcheckError, gradcheck, gradgradcheck
 from minigrad.testing.strategies import _laid_out
 
@@ -27,7 +27,7 @@ NOT_OPS = {
     *("enable_grad", "is_grad_enabled", "manual_seed", "no_grad", "from_dlpack", "load", "save"),
     *("checkpoint", "compile", "grad", "hessian", "hvp", "jacobian", "jvp", "value_and_grad", "vjp"),
     *("get_num_threads", "set_num_threads"),
-    *mg.ops._types.__all__,
+    *mg._ops._types.__all__,
 }
 
 

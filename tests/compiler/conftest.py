@@ -1,6 +1,6 @@
 import pytest
 
-from minigrad.core import dispatch
+from minigrad._base import dispatch
 
 
 @pytest.fixture

@@ -9,10 +9,10 @@ from hypothesis import strategies as st
 
 import minigrad as mg
 from minigrad import _catalogue
+from minigrad._base import dispatch
 from minigrad._catalogue.drawing import HypothesisDraw
 from minigrad._catalogue.row import Fixed
-from minigrad.core import dispatch
-from minigrad.core.operands import tensors_in
+from minigrad._core.operands import tensors_in
 from tests.catalogue.test_rows import flatten, place, quiet
 from tests.compiler.programs import assert_same
 

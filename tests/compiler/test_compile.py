@@ -11,10 +11,10 @@ import pytest
 import minigrad as mg
 import minigrad.nn.functional as F
 from minigrad import nn
+from minigrad._base import dispatch
 from minigrad._compiler.cache import MOST_TRACES
+from minigrad._core.watching import Watcher, watching
 from minigrad.amp import autocast
-from minigrad.core import dispatch
-from minigrad.core.watching import Watcher, watching
 from tests.compiler.programs import assert_same
 from tests.helpers import leaf
 
@@ -318,7 +318,7 @@ def test_an_error_leaves_no_trace():
     with pytest.raises(ValueError, match="shapes must broadcast"):
         compiled(mg.ones(2), mg.ones(3))
     assert traces(compiled) == 0
-    assert not isinstance(vars(mg.Tensor)["_data"], property)
+    assert not isinstance(vars(mg.Tensor)["_array"], property)
 
 
 def test_other_watchers_see_every_op():

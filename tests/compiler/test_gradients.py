@@ -7,7 +7,7 @@ import pytest
 
 import minigrad as mg
 import minigrad.nn.functional as F
-from minigrad.core.tape import history
+from minigrad._core.tape import history
 from tests.compiler.programs import assert_same
 from tests.helpers import leaf
 
@@ -162,7 +162,7 @@ def test_streamed_updates_and_checkpoint():
 def test_backward_frees_what_was_saved():
     x, w = operands()
     h = x * 2
-    array = weakref.ref(h._data)
+    array = weakref.ref(h._array)
     compiled = mg.compile(layer)
     compiled(h, w)
     y = compiled(h, w)

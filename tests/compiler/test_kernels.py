@@ -8,10 +8,10 @@ import pytest
 from scipy import special
 
 import minigrad as mg
+from minigrad._base import dispatch
+from minigrad._base.devices import as_device, move, to_host
 from minigrad._compiler import symbols
 from minigrad._compiler.loops import Loop
-from minigrad.core import dispatch
-from minigrad.core.devices import as_device, move, to_host
 from tests.compiler.programs import assert_same
 from tests.helpers import leaf
 from tests.kernels.cuda.test_real_cupy import has_nvrtc
@@ -90,7 +90,7 @@ import sys, cupy, numpy as np
 from cupy_backends.cuda.libs import nvrtc
 from minigrad._compiler import cuda, symbols
 from minigrad._compiler.loops import Nest
-from minigrad.core.dtypes import bfloat16
+from minigrad._base.dtypes import bfloat16
 
 builder, results = symbols.Builder(), []
 keep = builder.input("keep", symbols.BOOL)

@@ -2,7 +2,7 @@
 
 from hypothesis import Phase, given, settings
 
-from minigrad.core import dispatch
+from minigrad._base import dispatch
 from tests.compiler.programs import check, programs
 
 EXAMPLES = settings().max_examples

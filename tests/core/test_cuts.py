@@ -11,7 +11,7 @@ import pytest
 
 import minigrad as mg
 from minigrad import nn, optim
-from minigrad.core import cuts
+from minigrad._core import cuts
 from tests.helpers import leaf
 
 refused = pytest.raises(RuntimeError, match="before the loss was finished")
@@ -159,7 +159,7 @@ def test_remembering_keeps_nothing_alive():
         float(y.sum())
         with mg.no_grad():
             x *= 1
-    array = weakref.ref(y._data)
+    array = weakref.ref(y._array)
     del y
     assert array() is None
     assert sum(isinstance(found, cuts.Cut) for found in gc.get_referents(x._node.cuts)) < 5

@@ -9,8 +9,8 @@ import pytest
 
 import minigrad as mg
 from minigrad import nn
-from minigrad.core import dispatch
-from minigrad.core.tape import Node
+from minigrad._base import dispatch
+from minigrad._core.tape import Node
 from tests.helpers import leaf
 
 
@@ -49,7 +49,7 @@ def test_a_long_chain_of_views_takes_a_write():
 
 def test_backward_frees_saved_arrays_while_the_loss_lives():
     hidden = leaf(np.ones(3)) + 1
-    buffer, loss = weakref.ref(hidden._data), mg.sin(hidden).sum()
+    buffer, loss = weakref.ref(hidden._array), mg.sin(hidden).sum()
     del hidden
     loss.backward(retain_graph=True)
     assert buffer() is not None

@@ -8,7 +8,8 @@ import numpy as np
 import pytest
 
 import minigrad as mg
-from minigrad.core import copy_on_write, dispatch
+from minigrad._base import dispatch
+from minigrad._core import copy_on_write
 from minigrad.testing import gradcheck, gradgradcheck
 from tests.helpers import leaf
 
@@ -224,7 +225,7 @@ def test_writes_do_not_depend_on_the_layout_that_a_kernel_chose(program):
         layer = mg.nn.Conv2d(3, 4, 3, dtype=mg.float64)
         with dispatch.settings(kernels=kernels, any_size=True):
             y = layer(mg.arange(96.0).reshape(2, 3, 4, 4) / 96)
-        assert y._data.flags.c_contiguous is not kernels
+        assert y._array.flags.c_contiguous is not kernels
         result = program(y)
         result.sum().backward()
         return np.append(result.numpy(), layer.weight.grad.numpy())

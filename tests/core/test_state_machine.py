@@ -178,13 +178,13 @@ def explore(device, **options):
 
 @pytest.mark.parametrize("small", [0, 4096], ids=["large", "small"])
 def test_no_gradient_is_silently_wrong(small, device, monkeypatch):
-    monkeypatch.setattr("minigrad.core.copy_on_write._SMALL", small)
+    monkeypatch.setattr("minigrad._core.copy_on_write._SMALL", small)
     outcomes = explore(device)
     assert min(outcomes["written"], outcomes["write refused"], outcomes["backward refused"]) > 0
     assert outcomes["checked"] > 2 * outcomes["backward refused"]
 
 
 def test_the_machine_notices_an_engine_that_does_not_copy_on_write(monkeypatch):
-    monkeypatch.setattr("minigrad.core.mutation.copy_saved", lambda *_: None)
+    monkeypatch.setattr("minigrad._core.mutation.copy_saved", lambda *_: None)
     with pytest.raises(AssertionError):
         explore("cpu", phases=[Phase.generate])

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import minigrad as mg
-from minigrad.core.trees import map_tree
+from minigrad._base.trees import map_tree
 from minigrad.data import DataLoader, Dataset, Subset, TensorDataset, default_collate, random_split
 from tests.optim.signatures import arguments
 

@@ -9,7 +9,7 @@ import threadpoolctl
 
 import minigrad as mg
 from minigrad import distributed as dist
-from minigrad.core import dispatch
+from minigrad._base import dispatch
 from tests import emulator
 from tests.distributed import chance, collectives, training
 from tests.emulator import nccl

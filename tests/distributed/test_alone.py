@@ -7,7 +7,7 @@ import pytest
 
 import minigrad as mg
 from minigrad import distributed as dist
-from minigrad.core import dispatch
+from minigrad._base import dispatch
 from minigrad.distributed import _group, _job, _nccl
 from tests import emulator
 from tests.distributed import chance, collectives, training

@@ -12,7 +12,7 @@ import minigrad as mg
 import minigrad.nn.functional as F
 from minigrad import data, nn, optim
 from minigrad import distributed as dist
-from minigrad.core import dispatch
+from minigrad._base import dispatch
 from minigrad.distributed import DistributedDataParallel, _job
 from tests.helpers import assert_close
 

@@ -12,7 +12,7 @@ import sys
 from unittest import SkipTest, mock
 
 from minigrad import backends
-from minigrad.core import devices
+from minigrad._base import devices
 from tests.emulator.standin.device import counts
 from tests.emulator.standin.modules import MODULES
 
@@ -68,7 +68,7 @@ def emulating():
 def _own_caches():
     """What minigrad keeps for each GPU must not pass between a real one and a pretend one."""
     from minigrad._compiler import cuda as fused
-    from minigrad.kernels.cuda import batched, launch
+    from minigrad._kernels.cuda import batched, launch
 
     with contextlib.ExitStack() as stack:
         stack.enter_context(mock.patch.object(devices, "_fault_words", {}))

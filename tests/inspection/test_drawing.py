@@ -10,8 +10,8 @@ import pytest
 import minigrad as mg
 from examples.resnet import ResNet18
 from minigrad import nn
-from minigrad.core import dispatch
-from minigrad.core.tape import module_call
+from minigrad._base import dispatch
+from minigrad._core.tape import module_call
 from tests.helpers import leaf
 
 

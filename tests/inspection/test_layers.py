@@ -25,7 +25,7 @@ def test_figures_worked_by_hand(device):
 
 def test_resnet_on_one_image():
     model = ResNet18()
-    with mg.core.dispatch.settings(kernels=False):
+    with mg._base.dispatch.settings(kernels=False):
         table = mg.summary(model, np.zeros((1, 3, 32, 32), np.float32), depth=1)
     assert table.parameters == 11_689_512  # torchvision's figure
     assert column(table, "layer")[1:] == ["conv1", "bn1", "maxpool", *(f"layer{i}" for i in "1234"), "fc"]

@@ -5,8 +5,8 @@ import functools
 import numpy as np
 
 import minigrad.nn  # noqa: F401  (defines the references)
-from minigrad.core import dispatch
-from minigrad.core.dtypes import accumulator, finfo
+from minigrad._base import dispatch
+from minigrad._base.dtypes import accumulator, finfo
 
 PLAIN = "relu hardsigmoid hardswish sigmoid gelu gelu_tanh silu logsigmoid mish softsign tanhshrink"
 WITH_OPTIONS = [

@@ -1,9 +1,9 @@
 import pytest
 
 import minigrad as mg
-from minigrad.core import devices
-from minigrad.kernels.cudnn import guarded, library
-from minigrad.kernels.cudnn.binding import Binding
+from minigrad._base import devices
+from minigrad._kernels.cudnn import guarded, library
+from minigrad._kernels.cudnn.binding import Binding
 from tests import emulator
 from tests.emulator.cudnn import StandIn
 

@@ -5,7 +5,7 @@
 
 import numpy as np
 
-from minigrad.core.dtypes import accumulator
+from minigrad._base.dtypes import accumulator
 
 ERROR = {"float64": 1e-13, "float32": 4e-6, "float16": 1e-3, "bfloat16": 8e-3}
 KINDS = ("batch", "instance", "group", "layer", "rms")

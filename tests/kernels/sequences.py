@@ -3,7 +3,7 @@
 import numpy as np
 
 import minigrad.nn  # noqa: F401  (defines the references)
-from minigrad.core import dispatch
+from minigrad._base import dispatch
 
 GATES = {"RNN_TANH": 1, "RNN_RELU": 1, "GRU": 3, "LSTM": 4}
 TOLERANCE = {"float64": 1e-12, "float32": 1e-5, "float16": 2e-3, "bfloat16": 1.6e-2}

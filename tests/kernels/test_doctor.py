@@ -6,8 +6,8 @@ import pytest
 
 import minigrad as mg
 from minigrad.__main__ import main
+from minigrad._base import devices, dispatch
 from minigrad._doctor import checks, probes
-from minigrad.core import devices, dispatch
 from tests.helpers import run_python
 
 DTYPES = [mg.float32, mg.float16]
@@ -17,7 +17,9 @@ DTYPES = [mg.float32, mg.float16]
 def imitations(monkeypatch):
     """The CPU's kernels replaced by their references, which saves compiling. Faults go in the result."""
     load, faults = dispatch._load, {}
-    names = {entry.target: entry.name for entry in checks.offered("cpu") if entry.family.startswith("cpu.")}
+    names = {
+        entry.target: entry.name for entry in checks.registered("cpu") if entry.family.startswith("cpu.")
+    }
 
     def imitate(target):
         if target not in names or ".widened:" in target:
@@ -43,7 +45,7 @@ def only(monkeypatch):
 def assert_all_well(device):
     findings = checks.check(device, DTYPES)
     assert (findings.failed, findings.errors, findings.warnings) == ({}, [], [])
-    assert set(checks.offered(device)) - findings.ran == set()
+    assert set(checks.registered(device)) - findings.ran == set()
 
 
 def test_every_cpu_and_sparse_kernel_is_reached(imitations):
@@ -88,7 +90,7 @@ def test_faults_are_named_and_hide_nothing_after_them(imitations, only, capsys):
 
 @pytest.mark.parametrize("fault", ["lies", "crashes"])
 def test_a_faulty_gpu_kernel_is_named_on_each_gpu(emulated, only, monkeypatch, capsys, fault):
-    from minigrad.kernels.cuda import softmax
+    from minigrad._kernels.cuda import softmax
 
     monkeypatch.setattr(softmax, "_forward", lambda *_: crash(_) if fault == "crashes" else None)
     only("softmax")

@@ -6,8 +6,8 @@ import numpy as np
 
 import minigrad.nn
 import minigrad.optim  # noqa: F401  (with nn, defines the references)
-from minigrad.core import devices, dispatch
-from minigrad.core.dtypes import HALVES, accumulator
+from minigrad._base import devices, dispatch
+from minigrad._base.dtypes import HALVES, accumulator
 from tests.kernels.cpu.harness import fenced
 
 _COMMON = {"maximize": True, "decay": 0.1, "lr": 0.3}
@@ -86,7 +86,7 @@ def check(name, lists, device, *arrays, mixed=False, **options):
     function = dispatch.multi_tensor(dispatch.references[name])
     with dispatch.settings(kernels=True, check=False, any_size=True, log=log):
         got = function(*placed, *(place(x, device) for x in arrays), **options)
-    assert log[0].kernel.startswith(f"minigrad.kernels.{device}."), log
+    assert log[0].kernel.startswith(f"minigrad._kernels.{device}."), log
     with dispatch.settings(kernels=False), np.errstate(all="ignore"):
         expected = function(*lists, *arrays, **options)
     pairs = [] if expected is None else [(got, expected)]

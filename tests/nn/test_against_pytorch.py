@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import minigrad as mg
-from minigrad.core import dispatch
+from minigrad._base import dispatch
 from tests.helpers import assert_close
 
 

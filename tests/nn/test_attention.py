@@ -10,8 +10,8 @@ from hypothesis import strategies as st
 import minigrad as mg
 import minigrad.nn.functional as F
 from minigrad import nn
+from minigrad._base import dispatch
 from minigrad._catalogue.sequences import windowed_by_loops
-from minigrad.core import dispatch
 from minigrad.testing import gradcheck, gradgradcheck
 from tests.helpers import assert_close, leaf
 from tests.nn.twins import assert_twins, module_pair

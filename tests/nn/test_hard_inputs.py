@@ -7,7 +7,7 @@ import pytest
 
 import minigrad as mg
 import minigrad.nn.functional as F
-from minigrad.core import dispatch
+from minigrad._base import dispatch
 from tests.helpers import assert_close, gradient, leaf
 
 

@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 
 import minigrad as mg
 from minigrad import nn
-from minigrad.core import dispatch
+from minigrad._base import dispatch
 from minigrad.nn import functional as F
 from tests.helpers import assert_close, gradient, leaf
 from tests.nn.test_against_pytorch import assert_same_values_and_gradients

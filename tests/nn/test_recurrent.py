@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 import minigrad as mg
 import minigrad.nn.functional as F
 from minigrad import nn
-from minigrad.core.tape import history
+from minigrad._core.tape import history
 from minigrad.testing import gradgradcheck
 from tests.helpers import assert_close, leaf
 from tests.nn.twins import assert_twins, flat, module_pair

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 import minigrad as mg
 import minigrad.nn.functional as F
 from minigrad import nn
-from minigrad.core import dispatch
+from minigrad._base import dispatch
 from tests.helpers import assert_close, leaf
 from tests.nn.test_against_pytorch import assert_same_values_and_gradients
 

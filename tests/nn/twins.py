@@ -3,7 +3,7 @@
 import numpy as np
 
 import minigrad as mg
-from minigrad.core.trees import map_tree
+from minigrad._base.trees import map_tree
 from tests.helpers import assert_close
 
 

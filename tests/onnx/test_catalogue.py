@@ -9,10 +9,10 @@ from hypothesis import HealthCheck, Phase, given, settings
 from hypothesis import strategies as st
 
 import minigrad as mg
+from minigrad._base import dispatch
 from minigrad._catalogue import rows
 from minigrad._catalogue.drawing import HypothesisDraw
 from minigrad._catalogue.row import Fixed
-from minigrad.core import dispatch
 from tests.onnx.engine import Exported, tensors
 
 # Set this for a deeper search, which also meets the awkward scenarios.
@@ -25,7 +25,7 @@ def outcome(row, call):
 
     def model(*given):
         remaining = iter(given)
-        args, kwargs = mg.core.trees.map_tree(
+        args, kwargs = mg._base.trees.map_tree(
             lambda x: next(remaining) if isinstance(x, mg.Tensor) else x, (call.args, call.kwargs)
         )
         return row.ours(*args, **kwargs)

@@ -9,7 +9,7 @@ import minigrad as mg
 import minigrad.nn.functional as F
 from benchmarks.networks import NETWORKS, Framework
 from minigrad import nn
-from minigrad.core import dispatch
+from minigrad._base import dispatch
 from tests.onnx.engine import Exported
 
 

@@ -1,7 +1,7 @@
 import pytest
 
 import minigrad as mg
-from minigrad.core import dispatch
+from minigrad._base import dispatch
 from minigrad.opperf import _machine, _run
 
 

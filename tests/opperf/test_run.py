@@ -10,10 +10,10 @@ import pytest
 import minigrad as mg
 import minigrad.nn.functional as F
 from minigrad import _catalogue
+from minigrad._base import dispatch
 from minigrad._catalogue.benchmarks import benchmarks
 from minigrad._catalogue.row import Draw
-from minigrad.core import dispatch
-from minigrad.kernels.cpu.runtime import memory
+from minigrad._kernels.cpu.runtime import memory
 from minigrad.opperf import _inputs, _machine, categories, run_performance_test
 from minigrad.opperf._records import Settings
 from minigrad.opperf._selection import select

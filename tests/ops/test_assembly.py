@@ -7,7 +7,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import minigrad as mg
-from minigrad.core import accumulate
+from minigrad._core import accumulate
 
 HALVES = [mg.float16, mg.bfloat16]
 COPYING_MODES = ["edge", "reflect", "symmetric", "wrap"]

@@ -180,7 +180,7 @@ def test_out_receives_the_values_and_the_gradient(device):
 
 
 def test_a_gpu_that_is_not_current_works(cuda):
-    if mg.core.devices.cupy().cuda.runtime.getDeviceCount() < 2:
+    if mg._base.devices.cupy().cuda.runtime.getDeviceCount() < 2:
         pytest.skip("needs two GPUs")
     x = mg.tensor([[3.0, 1.0], [2.0, 4.0]], device="cuda:1", requires_grad=True)
     y = mg.sort(x) + mg.take(x.detach(), mg.argsort(x) + 4, mode="wrap") + mg.topk(x.detach(), 1).values

@@ -8,7 +8,7 @@ import pytest
 import minigrad as mg
 from minigrad._catalogue import calculus, statistics
 from minigrad._catalogue.row import Draw, Fixed
-from minigrad.core.operands import tensors_in
+from minigrad._core.operands import tensors_in
 
 rows = pytest.mark.parametrize("row", statistics.ROWS + calculus.ROWS, ids=lambda row: row.name)
 pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")

@@ -6,12 +6,12 @@ import numpy as np
 import pytest
 
 import minigrad as mg
+from minigrad._base import dispatch
+from minigrad._base.devices import to_host
+from minigrad._base.dtypes import FLOAT32
+from minigrad._kernels import tables
+from minigrad._kernels.cpu.runtime import threads
 from minigrad.amp._scaler import GradScaler
-from minigrad.core import dispatch
-from minigrad.core.devices import to_host
-from minigrad.core.dtypes import FLOAT32
-from minigrad.kernels import tables
-from minigrad.kernels.cpu.runtime import threads
 from tests import emulator
 from tests.helpers import leaf, run_python
 from tests.kernels import updates
@@ -122,7 +122,7 @@ def test_check_compares_what_kernels_change_in_place(device, monkeypatch):
     optimizer, p.grad = mg.optim.SGD([p], 0.25, momentum=0.5), mg.ones_like(p)
     with dispatch.settings(kernels=True, check=True, any_size=True):
         optimizer.step()
-        assert to_host(p._data).tolist() == [0.75] * 5
+        assert to_host(p._array).tolist() == [0.75] * 5
         monkeypatch.setitem(dispatch.table, "sgd_step", [])
         dispatch.register("sgd_step", device, f"{__name__}:does_nothing", dtypes={FLOAT32})
         with pytest.raises(RuntimeError, match="does_nothing disagrees"):

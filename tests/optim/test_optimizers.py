@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 import minigrad as mg
-from minigrad.core.trees import map_tree
+from minigrad._base.trees import map_tree
 from tests import emulator
 from tests.helpers import assert_close, leaf
 from tests.optim.signatures import arguments

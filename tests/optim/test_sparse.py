@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import minigrad as mg
-from minigrad.core import fallback
+from minigrad._core import sparse_fallback
 from minigrad.nn.utils import clip_grad_norm_, clip_grad_value_
 from tests.helpers import assert_close, leaf
 from tests.optim.signatures import arguments
@@ -98,16 +98,18 @@ def test_a_step_allocates_nothing_the_size_of_the_table(name, options):
     ],
 )
 def test_everything_else_falls_back_with_a_warning(name, stypes, device, monkeypatch):
-    monkeypatch.setattr(fallback, "_warned", set())
+    monkeypatch.setattr(sparse_fallback, "_warned", set())
     start, grad = (mg.tensor(x, device=device) for x in (START.clip(0), (START < 0) * 1.0))
     dense, p = leaf(start, device), start.tostype(stypes[0]).copy().requires_grad_()
     dense.grad, p._grad = grad, grad.tostype(stypes[1])
     optimizer = getattr(mg.optim, name)([{"params": dense}, {"params": p}], 0.1)
-    with warnings.catch_warnings(), pytest.raises(fallback.DenseFallbackWarning):
+    with warnings.catch_warnings(), pytest.raises(sparse_fallback.DenseFallbackWarning):
         warnings.simplefilter("error")
         optimizer.step()
     assert dense.tolist() == start.tolist() and not optimizer.state
-    with pytest.warns(fallback.DenseFallbackWarning, match=rf"{name} .* \({', '.join(stypes)}\)") as caught:
+    with pytest.warns(
+        sparse_fallback.DenseFallbackWarning, match=rf"{name} .* \({', '.join(stypes)}\)"
+    ) as caught:
         optimizer.step()
         optimizer.load_state_dict(optimizer.state_dict())
         optimizer.step()

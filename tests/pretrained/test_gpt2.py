@@ -9,7 +9,7 @@ import pytest
 import minigrad as mg
 from examples import gpt2, pretrained_gpt2
 from examples.pretrained_gpt2 import main, read_text, tokenize, windows
-from minigrad.core import dispatch
+from minigrad._base import dispatch
 from tests.helpers import assert_close
 
 TEXT = "A naïve café — 猫.\n\n  It's  open,\tisn't it? \n"

@@ -10,7 +10,7 @@ pytest.importorskip("tokenizers")
 
 import minigrad as mg
 from examples import gpt2, hub, photos, pretrained_gpt2, pretrained_resnet
-from minigrad.core import dispatch
+from minigrad._base import dispatch
 from tests.pretrained.pictures import stripes
 
 TEXT = (

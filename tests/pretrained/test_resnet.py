@@ -9,7 +9,7 @@ from PIL import Image
 
 from examples import hub, photos, pretrained_resnet
 from examples.resnet import ResNet18
-from minigrad.core import dispatch
+from minigrad._base import dispatch
 from tests.pretrained.pictures import stripes
 
 GREY = np.kron(np.uint8([[0, 60, 120], [180, 220, 255]]), np.ones((8, 8), np.uint8))

@@ -8,9 +8,9 @@ import pytest
 import minigrad as mg
 import minigrad.nn.functional as F
 from minigrad import nn, optim
-from minigrad.core import dispatch
-from minigrad.core.tables import Table
-from minigrad.core.watching import watchers
+from minigrad._base import dispatch
+from minigrad._base.tables import Table
+from minigrad._core.watching import watchers
 from minigrad.profiler import _recorder
 from tests import emulator
 from tests.helpers import assert_close, leaf

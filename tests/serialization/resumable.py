@@ -6,7 +6,7 @@ import sys
 
 import minigrad as mg
 from minigrad import data, nn, optim
-from minigrad.serialization import _container
+from minigrad._serialization import _container
 
 
 def die(*_):

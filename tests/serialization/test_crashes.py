@@ -8,7 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 import minigrad as mg
-from minigrad.serialization._atomic import replacing
+from minigrad._base.atomic_files import replacing
 from tests.helpers import ROOT
 from tests.serialization.resumable import train
 

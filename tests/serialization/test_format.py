@@ -12,7 +12,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import minigrad as mg
-from minigrad.serialization import _container
+from minigrad._serialization import _container
 from tests.helpers import ROOT
 
 DTYPES = [*"?bBhHiIlLqefdFD", mg.bfloat16]

@@ -10,11 +10,12 @@ from hypothesis import strategies as st
 
 import minigrad as mg
 import minigrad.nn.functional as F
+from minigrad._base import dispatch
+from minigrad._base.sparse_formats import SparseArray
 from minigrad._catalogue.drawing import HypothesisDraw
 from minigrad._catalogue.row import Fixed
-from minigrad.core import dispatch, fallback
-from minigrad.core.formats import SparseArray
-from minigrad.core.operands import tensors_in
+from minigrad._core import sparse_fallback
+from minigrad._core.operands import tensors_in
 from minigrad.sparse import DenseFallbackWarning
 from minigrad.testing import gradcheck
 from tests.catalogue.test_rows import ROWS, quiet
@@ -23,7 +24,7 @@ from tests.helpers import assert_close, leaf
 
 @pytest.fixture(autouse=True)
 def nothing_warned_yet(monkeypatch):
-    monkeypatch.setattr(fallback, "_warned", set())
+    monkeypatch.setattr(sparse_fallback, "_warned", set())
 
 
 def outcome(row, call, stype, device):

@@ -9,7 +9,7 @@ import scipy.sparse
 import minigrad as mg
 import minigrad.nn.functional as F
 from minigrad import nn, sparse
-from minigrad.core import dispatch
+from minigrad._base import dispatch
 from minigrad.testing import gradcheck, gradgradcheck
 from tests.helpers import assert_close, leaf
 

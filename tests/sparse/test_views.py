@@ -145,7 +145,7 @@ def test_links_make_no_cycles():
     try:
         x = mg.tensor(A).tostype("csr")
         views = [x[0], x[1:], x.T, x.reshape(-1)]
-        arrays = [weakref.ref(y._data) for y in (x, *views)]
+        arrays = [weakref.ref(y._array) for y in (x, *views)]
         del views
         assert [array() is None for array in arrays] == [False, True, True, False, True]  # x.T is cached
         del x

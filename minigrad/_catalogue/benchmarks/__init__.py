@@ -9,10 +9,10 @@ from typing import Any, NamedTuple
 
 import minigrad
 from minigrad import _catalogue, optim
+from minigrad._base.dtypes import Shape
 from minigrad._catalogue.benchmarks import arrays, layers
 from minigrad._catalogue.benchmarks.categories import category_of
 from minigrad._catalogue.row import Call, Draw, Row
-from minigrad.core.dtypes import Shape
 
 # These change their first argument, so they are timed as their rows run them: on a copy.
 _IN_PLACE = ("put", "put_along_axis", "putmask", "place", "copyto", "fill_diagonal", "at")

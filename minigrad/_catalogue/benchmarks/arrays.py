@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import numpy as np
 
+from minigrad._base.dtypes import Array
 from minigrad._catalogue.benchmarks.cases import Case, Drawn, case, floats, labels, size, sized
 from minigrad._catalogue.row import Draw
-from minigrad.core.dtypes import Array
 
 
 def _symmetric(d: Draw) -> Array:

@@ -8,9 +8,9 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
+from minigrad._base.dtypes import Array, Shape
+from minigrad._base.trees import map_tree
 from minigrad._catalogue.row import Call, Draw, Fixed
-from minigrad.core.dtypes import Array, Shape
-from minigrad.core.trees import map_tree
 
 Case: TypeAlias = Callable[[Draw], Call]
 

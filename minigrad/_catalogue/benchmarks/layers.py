@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from minigrad._base.dtypes import Shape
 from minigrad._catalogue.benchmarks.cases import (
     Case,
     Drawn,
@@ -24,7 +25,6 @@ from minigrad._catalogue.benchmarks.cases import (
     weights,
 )
 from minigrad._catalogue.row import Call, Draw, Fixed
-from minigrad.core.dtypes import Shape
 
 EARLY, LATE = (8, 64, 56, 56), (32, 256, 14, 14)  # ResNet's first and third stages, on ImageNet
 TOKENS = (8, 128, 768)  # BERT-base

@@ -7,7 +7,7 @@ import re
 from typing import Any
 
 from minigrad._catalogue.row import Call
-from minigrad.core.operands import tensors_in
+from minigrad._core.operands import tensors_in
 
 # These read no more of their inputs than they return.
 _GATHERS = (

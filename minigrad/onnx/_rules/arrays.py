@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from minigrad.core.dtypes import DType, Shape
+from minigrad._base.dtypes import DType, Shape
 from minigrad.onnx._builder import INT64, Builder, Symbol, wide
 from minigrad.onnx._errors import Unsupported
 from minigrad.onnx._rules.table import rule

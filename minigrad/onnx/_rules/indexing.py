@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from minigrad.core.devices import is_gpu_array, to_host
-from minigrad.core.trees import leaves
+from minigrad._base.devices import is_gpu_array, to_host
+from minigrad._base.trees import leaves
 from minigrad.onnx._builder import END, INT64, Builder, Symbol
 from minigrad.onnx._errors import Unsupported
 from minigrad.onnx._rules.table import rule

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from minigrad.core.dtypes import Shape
+from minigrad._base.dtypes import Shape
 from minigrad.onnx._builder import Builder, Symbol, wide
 from minigrad.onnx._errors import Unsupported
 from minigrad.onnx._rules.table import rule

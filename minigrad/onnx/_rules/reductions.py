@@ -7,7 +7,7 @@ import string
 from collections.abc import Callable
 from typing import Any
 
-from minigrad.core.dtypes import FLOAT16, DType, Shape
+from minigrad._base.dtypes import FLOAT16, DType, Shape
 from minigrad.onnx._builder import BOOL, INT64, Builder, Symbol, wide
 from minigrad.onnx._errors import Unsupported
 from minigrad.onnx._rules.table import rule

@@ -7,9 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from minigrad._tracing import Step
-from minigrad.core.dtypes import Array, Shape
-from minigrad.nn._pooling_ops import _divisors
+from minigrad._base.dtypes import Array, Shape
+from minigrad._graph import Step
+from minigrad.nn._pooling.ops import _divisors
 from minigrad.nn._windows import adaptive_spans
 from minigrad.onnx._builder import INT64, Builder, Symbol
 from minigrad.onnx._errors import Unsupported

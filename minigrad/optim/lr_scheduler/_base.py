@@ -8,8 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from minigrad.core.interrupts import atomic
-from minigrad.nn._arguments import as_real
+from minigrad._base.arguments import as_real
+from minigrad._base.interrupts import atomic
 from minigrad.optim._optimizer import Optimizer
 from minigrad.optim._resumption import Resumption
 

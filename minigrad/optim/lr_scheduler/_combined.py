@@ -6,7 +6,7 @@ from bisect import bisect_right
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from minigrad.core.interrupts import atomic
+from minigrad._base.interrupts import atomic
 from minigrad.optim._optimizer import Optimizer
 from minigrad.optim.lr_scheduler._base import LRScheduler
 from minigrad.optim.lr_scheduler._plateau import ReduceLROnPlateau

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from itertools import pairwise
 from typing import Any
 
-from minigrad.core.interrupts import atomic
+from minigrad._base.interrupts import atomic
 from minigrad.optim._optimizer import Optimizer
 from minigrad.optim.lr_scheduler._base import ChainableLR, LRScheduler
 

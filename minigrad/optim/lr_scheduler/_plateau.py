@@ -6,8 +6,8 @@ import math
 from collections.abc import Sequence
 from typing import SupportsFloat
 
-from minigrad.core.interrupts import atomic
-from minigrad.core.tensor import Tensor
+from minigrad._base.interrupts import atomic
+from minigrad._core.tensor import Tensor
 from minigrad.optim._optimizer import Optimizer
 from minigrad.optim.lr_scheduler._base import LRScheduler
 

@@ -10,7 +10,7 @@ from types import SimpleNamespace
 
 import numpy as np
 
-from minigrad.kernels.cudnn import api
+from minigrad._kernels.cudnn import api
 from tests.emulator.cudnn import convolution, norms, recurrent
 from tests.emulator.cudnn.memory import DTYPES, EXECUTION_FAILED, Refused, ints
 from tests.emulator.standin.device import current

@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from minigrad.core import dispatch
-from minigrad.nn._recurrence import CELLS, _recurrence_backward, recurrence
+from minigrad._base import dispatch
+from minigrad.nn._recurrent.ops import CELLS, _recurrence_backward, recurrence
 from tests.emulator.cudnn.memory import DTYPES, at, ints, view
 
 _MODES = ("RNN_RELU", "RNN_TANH", "LSTM", "GRU")

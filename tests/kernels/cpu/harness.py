@@ -9,8 +9,8 @@ from unittest import mock
 import numpy as np
 
 import minigrad.nn  # noqa: F401  (defines the references)
-from minigrad.core import dispatch
-from minigrad.kernels.cpu.runtime import memory, threads
+from minigrad._base import dispatch
+from minigrad._kernels.cpu.runtime import memory, threads
 
 BAND, MARK = 256, 0xFF  # all bits set is NaN in every float dtype, so an unwritten result shows too
 LAYOUTS = ("dense", "channels_last", "fortran", "reversed", "gaps", "unaligned")
@@ -101,7 +101,7 @@ def run(name, *arrays, **options):
         mock.patch.multiple(threads, SMALLEST_PIECE=1, PIECES_PER_THREAD=2, _chosen=3),
     ):
         result, call = route(name, *arrays, **options)
-    assert call.kernel is not None and call.kernel.startswith("minigrad.kernels.cpu."), call
+    assert call.kernel is not None and call.kernel.startswith("minigrad._kernels.cpu."), call
     assert all((buffer[:BAND] == MARK).all() and (buffer[-BAND:] == MARK).all() for buffer in buffers)
     assert [x.tobytes() for x in inputs] == before
     for output in [x for x in result if x is not None] if isinstance(result, tuple) else (result,):

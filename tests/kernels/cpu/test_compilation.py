@@ -10,13 +10,13 @@ from pathlib import Path
 import pytest
 
 import minigrad
-from minigrad.kernels.cpu.runtime import cache
-from minigrad.kernels.cpu.runtime.target import REGISTERS, Registers, detect
+from minigrad._kernels.cpu.runtime import cache
+from minigrad._kernels.cpu.runtime.target import REGISTERS, Registers, detect
 
 ROOT = Path(__file__).parents[3]
 RELU = """
 import numpy as np
-from minigrad.kernels.cpu.pointwise import relu
+from minigrad._kernels.cpu.pointwise import relu
 assert relu.relu(np.array([-1.0, 2.0])).tolist() == [0, 2]
 (compiled,) = relu.relu_backward.kernel.compiled.values()
 print("cached" if compiled.dispatcher.stats.cache_hits else "compiled")
@@ -29,7 +29,7 @@ test_conv.test_drawn_winograd_convolutions(seeds=[1, 2])
 test_conv.test_drawn_convolutions(np.float32, hard=False)
 test_pool.test_drawn_max_pools(np.float32)
 test_cross_entropy.test_drawn_losses(np.float32, hard=(-np.inf,))
-from minigrad.kernels.cpu.products import product
+from minigrad._kernels.cpu.products import product
 print(product.VECTOR_BYTES, product.TILE_ROWS)
 """
 
@@ -76,7 +76,9 @@ def test_another_vector_width():
         avx2 = {"NUMBA_CPU_NAME": "haswell", "NUMBA_CPU_FEATURES": "+avx,+avx2,+fma,-avx512f"}
         assert python(DRAWN_CASES, **avx2) == "64 6"
     else:
-        wider = "from minigrad.kernels.cpu.runtime import target\ntarget.REGISTERS = target.Registers(64, 32)"
+        wider = (
+            "from minigrad._kernels.cpu.runtime import target\ntarget.REGISTERS = target.Registers(64, 32)"
+        )
         assert python(wider + DRAWN_CASES) == "128 8"
 
 
@@ -143,7 +145,7 @@ import threading
 from concurrent.futures import ThreadPoolExecutor
 import numpy as np, minigrad as mg
 from minigrad import nn
-from minigrad.core import dispatch
+from minigrad._base import dispatch
 
 def chain(x):
     for _ in range(15):

@@ -4,7 +4,7 @@ from unittest import mock
 import numpy as np
 import pytest
 
-from minigrad.kernels.cpu.products import conv
+from minigrad._kernels.cpu.products import conv
 from tests.kernels.cpu.harness import (
     WIDE,
     assert_close,

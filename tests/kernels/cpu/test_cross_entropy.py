@@ -3,8 +3,8 @@ import pytest
 
 import minigrad as mg
 from minigrad import bfloat16
-from minigrad.core import dispatch
-from minigrad.core.dtypes import accumulator
+from minigrad._base import dispatch
+from minigrad._base.dtypes import accumulator
 from tests.kernels.cpu.harness import WIDE, assert_close, normal, reference, refusal, run, scramble, sprinkle
 
 PLAIN = {"ignore_index": -100, "smoothing": 0.0}

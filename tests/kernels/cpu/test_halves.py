@@ -5,9 +5,9 @@ import pytest
 
 import minigrad as mg
 import minigrad.nn.functional as F
-from minigrad.core import dispatch
-from minigrad.core.dtypes import FLOAT32
-from minigrad.kernels.cpu.runtime.convert import astype
+from minigrad._base import dispatch
+from minigrad._base.dtypes import FLOAT32
+from minigrad._kernels.cpu.runtime.convert import astype
 from tests.helpers import run_python
 
 HALVES = pytest.mark.parametrize("half", [np.dtype(np.float16), np.dtype(mg.bfloat16)], ids=str)

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from minigrad.kernels.cpu.losses.penalties import KINDS
+from minigrad._kernels.cpu.losses.penalties import KINDS
 from tests.kernels.cpu.harness import (
     WIDE,
     assert_close,

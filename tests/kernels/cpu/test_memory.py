@@ -5,8 +5,8 @@ import tracemalloc
 import numpy as np
 import pytest
 
-from minigrad.core.dtypes import FLOAT32
-from minigrad.kernels.cpu.runtime import memory
+from minigrad._base.dtypes import FLOAT32
+from minigrad._kernels.cpu.runtime import memory
 from tests.kernels.cpu.harness import route
 
 BIG = (memory.SMALLEST_RECYCLED,)

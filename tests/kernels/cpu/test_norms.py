@@ -3,7 +3,7 @@ from unittest import mock
 import numpy as np
 import pytest
 
-from minigrad.kernels.cpu.runtime import threads
+from minigrad._kernels.cpu.runtime import threads
 from tests.kernels import norms
 from tests.kernels.cpu.harness import LAYOUTS, WIDE, lay_out, refusal, route, run
 
@@ -52,7 +52,7 @@ def test_hard_values(kind, dtype):
 @pytest.mark.parametrize("kind", ["batch", "layer"])
 def test_a_large_mean_needs_no_help_from_the_reference(kind):
     x = norms.normal((40, 3, 50), np.float32) + np.float32(1e6)
-    with mock.patch("minigrad.kernels.cpu.normalization.norms.dispatch", None):
+    with mock.patch("minigrad._kernels.cpu.normalization.norms.dispatch", None):
         norms.check_norm(run, kind, x)
         norms.check_norm(run, kind, norms.channels_last(x, kind))
 

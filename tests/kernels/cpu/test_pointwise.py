@@ -5,8 +5,8 @@ import numpy as np
 import pytest
 
 import minigrad as mg
-from minigrad.core import dispatch
-from minigrad.core.large import LARGE
+from minigrad._base import dispatch
+from minigrad._base.large_arrays import LARGE
 from minigrad.nn import functional as F
 from tests.kernels import activations
 from tests.kernels.cpu.harness import (

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from minigrad import bfloat16
-from minigrad.kernels.cpu.pooling import pool
+from minigrad._kernels.cpu.pooling import pool
 from tests.kernels.cpu.harness import (
     WIDE,
     assert_close,

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 import minigrad as mg
-from minigrad.core import dispatch
+from minigrad._base import dispatch
 from tests.kernels.cpu.harness import WIDE, assert_close, normal, refusal, run, sprinkle
 
 
@@ -29,7 +29,7 @@ def test_only_a_models_products_leave_blas():
         with mg.no_grad():
             mg.matmul(x, x)
         (mg.tensor(x, requires_grad=True) @ x).backward(mg.tensor(x))
-    assert [call.kernel for call in log] == ["minigrad.kernels.cpu.products.product:matmul"] * 3
+    assert [call.kernel for call in log] == ["minigrad._kernels.cpu.products.product:matmul"] * 3
 
 
 def test_refusals():

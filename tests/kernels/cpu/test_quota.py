@@ -2,7 +2,7 @@
 
 import pytest
 
-from minigrad.kernels.cpu.runtime import quota
+from minigrad._kernels.cpu.runtime import quota
 
 
 def cpus(folder, version, own, limits, top="/"):

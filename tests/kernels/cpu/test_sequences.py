@@ -9,9 +9,9 @@ import pytest
 import minigrad as mg
 import minigrad.nn.functional as F
 from minigrad import nn
-from minigrad.core import dispatch
-from minigrad.core.dtypes import FLOAT16, FLOAT32, bfloat16
-from minigrad.kernels.cpu.runtime import threads
+from minigrad._base import dispatch
+from minigrad._base.dtypes import FLOAT16, FLOAT32, bfloat16
+from minigrad._kernels.cpu.runtime import threads
 from tests.kernels.cpu import harness
 from tests.kernels.sequences import GATES, check, check_attention, check_recurrence
 

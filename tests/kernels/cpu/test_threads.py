@@ -11,10 +11,10 @@ import numpy as np
 import pytest
 
 import minigrad as mg
-from minigrad.core import dispatch
-from minigrad.kernels.cpu.runtime import quota, threads
-from minigrad.kernels.cpu.runtime.jit import kernel
-from minigrad.kernels.cpu.runtime.simd import scratch
+from minigrad._base import dispatch
+from minigrad._kernels.cpu.runtime import quota, threads
+from minigrad._kernels.cpu.runtime.jit import kernel
+from minigrad._kernels.cpu.runtime.simd import scratch
 from tests.kernels.cpu.harness import route
 
 COSTLY = 10**12

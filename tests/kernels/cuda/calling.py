@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from minigrad.core import devices
-from minigrad.kernels.cpu.runtime.strides import memory_order
-from minigrad.kernels.cuda import norms, softmax
+from minigrad._base import devices
+from minigrad._kernels.cuda import norms, softmax
+from minigrad._kernels.strides import memory_order
 
 
 def upload(x, placement):

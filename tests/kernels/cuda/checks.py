@@ -5,9 +5,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from minigrad.core import devices
-from minigrad.core.dtypes import FLOAT16, FLOAT32, FLOAT64, accumulator, bfloat16
-from minigrad.kernels.cuda import cross_entropy, pooling
+from minigrad._base import devices
+from minigrad._base.dtypes import FLOAT16, FLOAT32, FLOAT64, accumulator, bfloat16
+from minigrad._kernels.cuda import cross_entropy, pooling
 
 DTYPES = [FLOAT16, bfloat16(), FLOAT32, FLOAT64]
 IGNORED = -100

@@ -1,6 +1,6 @@
 import pytest
 
-from minigrad.core import devices
+from minigrad._base import devices
 from tests import emulator
 
 

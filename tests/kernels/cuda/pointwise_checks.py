@@ -7,8 +7,8 @@ from contextlib import contextmanager
 
 import numpy as np
 
-from minigrad.core import devices, dispatch
-from minigrad.kernels.cuda import activations, dropout, embedding, unfolding
+from minigrad._base import devices, dispatch
+from minigrad._kernels.cuda import activations, dropout, embedding, unfolding
 from tests.emulator.cuda_c import build
 from tests.emulator.standin.array import ndarray as emulated_array
 from tests.kernels import activations as cases

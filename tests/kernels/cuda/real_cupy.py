@@ -13,8 +13,8 @@ from pathlib import Path
 
 import cupy
 
-import minigrad.kernels.cuda
-from minigrad.kernels.cuda import launch
+import minigrad._kernels.cuda
+from minigrad._kernels.cuda import launch
 from tests.emulator.standin import ufuncs
 from tests.emulator.standin.modules import MODULES
 
@@ -127,7 +127,7 @@ def minigrad_names():
 
 def compile_kernels(architecture):
     """Every instantiation of every kernel compiles, in one program per file, and spills no registers."""
-    for file in sorted(Path(minigrad.kernels.cuda.__file__).parent.glob("*.cu")):
+    for file in sorted(Path(minigrad._kernels.cuda.__file__).parent.glob("*.cu")):
         instances = []
         for name in re.findall(r"__global__ void (\w+)", file.read_text()):
             choices = (TEMPLATE_ARGUMENTS[t] for t in launch.Kernel(file.name, name).type_names)

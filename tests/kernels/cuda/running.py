@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from minigrad.core import devices, dispatch
+from minigrad._base import devices, dispatch
 from tests.kernels.cuda.checks import upload
 
 
@@ -15,7 +15,7 @@ LAYOUTS = {"dense": upload, "strided": lambda x: upload(x, strided=True), "misal
 
 
 def run(name, *arrays, layout="dense", **options):
-    """Our own kernel, even where a library's is offered before it."""
-    (target,) = (offer.target for offer in dispatch.table[name] if ".kernels.cuda." in offer.target)
+    """Our own kernel, even where a library's is registered before it."""
+    (target,) = (entry.target for entry in dispatch.table[name] if "._kernels.cuda." in entry.target)
     result = dispatch._load(target)(*(x if x is None else LAYOUTS[layout](x) for x in arrays), **options)
     return tuple(x if x is None else x.get() for x in result) if isinstance(result, tuple) else result.get()

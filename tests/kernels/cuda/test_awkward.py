@@ -5,8 +5,8 @@ import pytest
 
 import minigrad as mg
 import minigrad.nn.functional as F
-from minigrad.core import dispatch
-from minigrad.core.tensor import wrap
+from minigrad._base import dispatch
+from minigrad._core.tensor import wrap
 from tests.kernels.cuda.checks import normal
 from tests.kernels.cuda.running import LAYOUTS
 

@@ -1,8 +1,8 @@
 import numpy as np
 import pytest
 
-from minigrad.core import devices
-from minigrad.kernels.cuda import cross_entropy, launch
+from minigrad._base import devices
+from minigrad._kernels.cuda import cross_entropy, launch
 from tests.kernels.cuda.checks import (
     DTYPES,
     IGNORED,

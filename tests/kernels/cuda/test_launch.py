@@ -5,8 +5,8 @@ import sys
 import numpy as np
 import pytest
 
-from minigrad.core import dispatch
-from minigrad.kernels.cuda import cross_entropy, launch, pooling, windows
+from minigrad._base import dispatch
+from minigrad._kernels.cuda import cross_entropy, launch, pooling, windows
 from tests import emulator
 from tests.kernels.cuda.checks import normal, upload
 
@@ -97,6 +97,6 @@ def test_every_registered_kernel_exists():
 
 def test_registering_imports_neither_cupy_nor_the_kernels():
     code = (
-        "import sys, minigrad.kernels.cuda; print([m for m in sys.modules if 'cupy' in m or '.cuda.' in m])"
+        "import sys, minigrad._kernels.cuda; print([m for m in sys.modules if 'cupy' in m or '.cuda.' in m])"
     )
     assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "[]"

@@ -6,7 +6,7 @@ from importlib import import_module, resources
 
 import pytest
 
-from minigrad.kernels.cuda import launch
+from minigrad._kernels.cuda import launch
 from tests.emulator.cuda_c import build
 from tests.emulator.cuda_c.raw import KernelFault
 from tests.kernels.cuda import mutants

@@ -3,8 +3,8 @@ import functools
 import numpy as np
 import pytest
 
-from minigrad.core.dtypes import FLOAT32, FLOAT64, accumulator
-from minigrad.kernels.cuda import launch, softmax
+from minigrad._base.dtypes import FLOAT32, FLOAT64, accumulator
+from minigrad._kernels.cuda import launch, softmax
 from tests.kernels import norms
 from tests.kernels.cuda.calling import run
 from tests.kernels.cuda.checks import DTYPES

@@ -3,9 +3,9 @@ import pytest
 
 import minigrad as mg
 from minigrad import nn
-from minigrad.core import dispatch
-from minigrad.core.dtypes import FLOAT32
-from minigrad.kernels.cuda import activations, dropout, launch
+from minigrad._base import dispatch
+from minigrad._base.dtypes import FLOAT32
+from minigrad._kernels.cuda import activations, dropout, launch
 from tests import emulator
 from tests.kernels.cuda import pointwise_checks as checks
 from tests.kernels.cuda.checks import DTYPES, Window, normal, upload

@@ -2,7 +2,7 @@ import cupy
 import numpy as np
 import pytest
 
-from minigrad.kernels.cuda import launch, pooling
+from minigrad._kernels.cuda import launch, pooling
 from tests.kernels.cuda.checks import (
     DTYPES,
     Adaptive,

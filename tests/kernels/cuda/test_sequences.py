@@ -7,9 +7,9 @@ import pytest
 
 import minigrad as mg
 from minigrad import nn
-from minigrad.core import dispatch
-from minigrad.core.dtypes import FLOAT16, FLOAT32, bfloat16
-from minigrad.kernels.cuda import batched, launch
+from minigrad._base import dispatch
+from minigrad._base.dtypes import FLOAT16, FLOAT32, bfloat16
+from minigrad._kernels.cuda import batched, launch
 from tests import emulator
 from tests.kernels.cuda import running
 from tests.kernels.cuda.checks import DTYPES, assert_close, normal, upload

@@ -9,7 +9,7 @@ import pytest
 
 import minigrad as mg
 from benchmarks.networks import NETWORKS, Framework
-from minigrad.core import dispatch
+from minigrad._base import dispatch
 from tests import emulator
 
 MODELS = ("cnn", "resnet", "lstm", "gpt")

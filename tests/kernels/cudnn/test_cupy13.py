@@ -13,7 +13,7 @@ from pathlib import Path
 
 import pytest
 
-from minigrad.kernels.cudnn import api
+from minigrad._kernels.cudnn import api
 from tests import emulator
 from tests.helpers import run_python
 
@@ -25,7 +25,7 @@ import ctypes, json, sys
 sys.path.insert(0, {folder!r})
 ctypes.CDLL({empty_library!r})
 import cupy
-from minigrad.kernels.cudnn import api, library
+from minigrad._kernels.cudnn import api, library
 
 found = library.find()
 calls = {{}}

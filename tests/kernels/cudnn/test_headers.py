@@ -8,9 +8,9 @@ import numpy as np
 import pytest
 
 import minigrad as mg
-from minigrad.core.dtypes import FLOAT32
-from minigrad.kernels.cudnn import api, descriptors, layout, library
-from minigrad.kernels.cudnn.binding import Binding
+from minigrad._base.dtypes import FLOAT32
+from minigrad._kernels.cudnn import api, descriptors, layout, library
+from minigrad._kernels.cudnn.binding import Binding
 
 pytestmark = pytest.mark.cuda
 
@@ -124,7 +124,7 @@ def test_the_real_library_agrees_on_a_convolutions_shape(real, x, weight, window
     size, strides, scalars = (np.zeros(len(x), np.int32) for _ in range(3))
     convolution = descriptors.convolution(cudnn, dtype, window, False)
     read("cudnnGetConvolutionNdForwardOutputDim", convolution, image, filters, len(x), size)
-    with mg.core.dispatch.settings(kernels=False):
+    with mg._base.dispatch.settings(kernels=False):
         function = mg.nn.functional.conv2d if len(x) == 4 else mg.nn.functional.conv3d
         assert tuple(size) == function(mg.zeros(x), mg.zeros(weight), None, *window).shape
 

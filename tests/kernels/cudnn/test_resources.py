@@ -11,7 +11,7 @@ import pytest
 import minigrad as mg
 import minigrad.nn.functional as F
 from minigrad import nn, optim
-from minigrad.kernels.cudnn import api
+from minigrad._kernels.cudnn import api
 from tests.emulator import counts
 from tests.kernels.cudnn.running import FAMILIES, check, check_family, normal
 

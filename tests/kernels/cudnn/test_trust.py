@@ -8,7 +8,7 @@ import pytest
 
 import minigrad as mg
 import minigrad.nn.functional as F
-from minigrad.kernels.cudnn import api, library
+from minigrad._kernels.cudnn import api, library
 from tests.emulator.cudnn.memory import read
 from tests.kernels.cudnn.running import FAMILIES, check, check_family, normal
 
@@ -131,7 +131,7 @@ def test_a_warning_that_is_an_error_leaves_the_process_usable(standin):
 
 def test_a_missing_library(standin, monkeypatch):
     monkeypatch.undo()
-    monkeypatch.setattr("minigrad.kernels.cudnn.guarded._warned", set())
+    monkeypatch.setattr("minigrad._kernels.cudnn.guarded._warned", set())
     monkeypatch.setattr(library, "_search", library._search.__wrapped__)
     monkeypatch.setattr(library, "_FILE", "libcudnn-that-is-not-installed.so")
     monkeypatch.setattr(library, "_wheel_files", lambda distribution: [])

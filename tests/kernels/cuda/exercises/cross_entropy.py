@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from minigrad.core.dtypes import FLOAT32
+from minigrad._base.dtypes import FLOAT32
 from tests.kernels.cuda import checks
 
 

@@ -1,6 +1,6 @@
 """A small run that reaches every check in embedding.cu."""
 
-from minigrad.core.dtypes import FLOAT32
+from minigrad._base.dtypes import FLOAT32
 from tests.kernels.cuda import pointwise_checks
 
 

@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from minigrad.kernels.cuda.launch import per_row
-from minigrad.kernels.cudnn import batch_norm
+from minigrad._kernels.cuda.launch import per_row
+from minigrad._kernels.cudnn import batch_norm
 from tests.kernels.cuda.checks import upload
 
 UNTOUCHED = 99.0

@@ -1,0 +1,32 @@
+"""Changing an array's dtype."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from minigrad._base.dispatch import overridable
+from minigrad._base.dtypes import FLOAT32, HALVES, Array, DType
+
+LARGE_CAST = 16384  # elements
+
+
+@overridable
+def _astype(x: Array, *, dtype: DType) -> Array:
+    return x.astype(dtype)
+
+
+def convert(x: Array, dtype: DType) -> Array:
+    """`x.astype(dtype)`. NumPy converts 16-bit floats one by one, so many of them go to a kernel."""
+    if type(x) is np.ndarray and x.size >= LARGE_CAST and (x.dtype in HALVES or dtype in HALVES):
+        return _astype(x, dtype=dtype)
+    return x.astype(dtype)
+
+
+def widen(x: Array) -> Array:
+    """`x` in its accumulator dtype."""
+    return convert(x, FLOAT32) if x.dtype in HALVES else x
+
+
+def cast(x: Array, dtype: DType) -> Array:
+    """`x` as `dtype`, copied only if that changes it."""
+    return x if x.dtype == dtype else convert(x, dtype)

@@ -1,0 +1,268 @@
+"""One table of fast kernels. Each overrides a plain reference, which runs whenever no kernel applies.
+
+`MINIGRAD_KERNELS=0` turns the overrides off. `MINIGRAD_CHECK=1` runs both and compares them.
+"""
+
+from __future__ import annotations
+
+import functools
+import importlib
+import logging  # noqa: F401  (Numba logs as it loads, so a fork must take `loading` before the logging lock)
+import os
+import threading
+import warnings
+from collections.abc import Callable, Collection
+from contextvars import ContextVar
+from typing import Any, NamedTuple, TypeVar, cast
+
+import numpy as np
+
+from minigrad._base.devices import is_gpu_array, to_host
+from minigrad._base.dtypes import Array, DType
+from minigrad._base.interrupts import setting, uninterrupted
+
+Reference = TypeVar("Reference", bound=Callable[..., Any])
+
+_KERNELS = "minigrad._kernels."
+# Allowed difference from the reference, relative to the largest finite value in the result.
+CHECK_TOLERANCE = {"float64": 1e-10, "float32": 2e-4, "float16": 4e-3, "bfloat16": 3e-2}
+
+
+class Call(NamedTuple):
+    """One trip through the table: the kernel that ran (None for the reference) and why others did not."""
+
+    name: str
+    kernel: str | None
+    refusals: tuple[str, ...]
+
+    def explain(self) -> str:
+        # That one kernel is for other dtypes is no news when another had a reason of its own.
+        reasons = [reason for reason in self.refusals if not reason.startswith("no kernel for")]
+        reasons = reasons if reasons or self.kernel else list(self.refusals)
+        ran = "reference" if self.kernel is None else self.kernel.partition(":")[0].removeprefix(_KERNELS)
+        return f"{self.name}: {ran}" + (f" ({', '.join(dict.fromkeys(reasons))})" if reasons else "")
+
+
+class Settings(NamedTuple):
+    kernels: bool
+    check: bool
+    any_size: bool = False  # ignore `min_size`, so that small tests reach the kernels
+    log: list[Call] | None = None
+
+
+class Override(NamedTuple):
+    device: str
+    target: str
+    dtypes: Collection[DType]
+    min_size: int
+    refuses: Callable[..., str | None] | None
+
+
+def _switch(variable: str, default: bool) -> bool:
+    value = os.environ.get(variable, "").strip().lower()
+    if value not in ("", "0", "1", "false", "true", "off", "on"):
+        raise ValueError(f"{variable} must be 0 or 1, got {value!r}")
+    return value in ("1", "true", "on") if value else default
+
+
+_FROM_ENVIRONMENT = Settings(_switch("MINIGRAD_KERNELS", True), _switch("MINIGRAD_CHECK", False))
+_settings = ContextVar("minigrad.dispatch", default=_FROM_ENVIRONMENT)
+table: dict[str, list[Override]] = {}
+references: dict[str, Callable[..., Any]] = {}
+
+
+def settings(**changes: Any) -> setting:
+    """Change fields of `Settings` for this thread or task."""
+    return setting(_settings, _settings.get()._replace(**changes))
+
+
+current = _settings.get
+
+
+def register(
+    name: str,
+    device: str,
+    target: str,
+    *,
+    dtypes: Collection[DType],
+    min_size: int = 0,
+    refuses: Callable[..., str | None] | None = None,
+) -> None:
+    """Offer `target` ("module:function", imported on first use) in place of the reference `name`.
+
+    It applies when the first argument is on a `device` of this type, has one of `dtypes`, and the largest
+    argument has `min_size` elements. `refuses` sees the call's arguments and may give a reason to decline.
+    """
+    table.setdefault(name, []).append(Override(device, target, dtypes, min_size, refuses))
+
+
+def overridable(reference: Reference) -> Reference:
+    """Route calls through the table under the function's name: arrays by position, options by keyword.
+
+    Tensors always get the reference, which is how a fused gradient is differentiated again.
+    """
+    name = reference.__name__.lstrip("_")
+    references[name] = reference
+
+    @functools.wraps(reference)
+    def dispatch(*arrays: Any, **options: Any) -> Any:
+        if name not in table or not (isinstance(arrays[0], np.ndarray) or is_gpu_array(arrays[0])):
+            return reference(*arrays, **options)
+        current, size = _settings.get(), 0
+        for array in arrays:
+            if array is not None and array.size > size:
+                size = array.size
+        if (chosen := _choose(name, arrays, arrays[0], size, options, current)) is None:
+            return reference(*arrays, **options)
+        result = chosen[1](*arrays, **options)
+        if current.check:
+            compare(Call(name, chosen[0], ()), result, _plainly(reference, arrays, options))
+        return result
+
+    return cast(Reference, dispatch)
+
+
+def multi_tensor(reference: Reference) -> Reference:
+    """`overridable` for a function of lists of arrays, which it may change in place.
+
+    The lists are equally long, and each has one dtype and device. The first is not empty, and its total size
+    is what `min_size` sees. The other positional arguments may also be None, or single arrays that are read.
+    """
+    name = reference.__name__.lstrip("_")
+    references[name] = reference
+
+    @functools.wraps(reference)
+    def dispatch(*lists: Any, **options: Any) -> Any:
+        current, size = _settings.get(), sum([array.size for array in lists[0]])
+        if name not in table or (chosen := _choose(name, lists, lists[0][0], size, options, current)) is None:
+            return reference(*lists, **options)
+        if not current.check:
+            return chosen[1](*lists, **options)
+        copies = tuple(
+            [x.copy(order="K") for x in each] if isinstance(each, list) else each for each in lists
+        )
+        result, call = chosen[1](*lists, **options), Call(name, chosen[0], ())
+        if (expected := _plainly(reference, copies, options)) is not None:
+            compare(call, result, expected)
+        for changed, copied in zip(lists, copies, strict=True):
+            if isinstance(changed, list):
+                compare(call, tuple(changed), tuple(copied))
+        return result
+
+    return cast(Reference, dispatch)
+
+
+def _plainly(reference: Callable[..., Any], arrays: tuple[Any, ...], options: dict[str, Any]) -> Any:
+    with settings(kernels=False, log=None), np.errstate(all="ignore"):
+        return reference(*arrays, **options)
+
+
+def note(call: Call) -> None:
+    if (log := _settings.get().log) is not None:
+        log.append(call)
+
+
+def sparse_kernel(name: str) -> tuple[Call, Callable[..., Any], bool] | None:
+    """The kernel for sparse operands of `name`, if one is on, and whether to check it."""
+    current = _settings.get()
+    for override in table.get(name, ()) if current.kernels else ():
+        if override.device == "sparse" and (kernel := _load(override.target)) is not None:
+            return Call(name, override.target, ()), kernel, current.check
+    return None
+
+
+def _choose(
+    name: str, arrays: tuple[Any, ...], first: Array, size: int, options: dict[str, Any], current: Settings
+) -> tuple[str, Callable[..., Any]] | None:
+    """The first kernel that takes this call, and its name. Reasons are put into words only for a log."""
+    log, device = current.log, "cpu" if isinstance(first, np.ndarray) else "cuda"
+    refusals: tuple[str, ...] = () if current.kernels else ("kernels are turned off",)
+    for override in table[name] if current.kernels else ():
+        if override.device != device:
+            continue
+        if first.dtype not in override.dtypes:
+            refusals += () if log is None else (f"no kernel for {first.dtype}",)
+        elif size < override.min_size and not current.any_size:
+            refusals += () if log is None else (f"fewer than {override.min_size} elements",)
+        elif override.refuses and (reason := override.refuses(*arrays, **options)):
+            refusals += (reason,)
+        elif (kernel := _load(override.target)) is None:
+            refusals += (f"{override.target} did not import",)
+        else:
+            if log is not None:
+                note(Call(name, override.target, refusals))
+            return override.target, kernel
+    if log is not None:
+        note(Call(name, None, refusals or (f"no kernel for {device}",)))
+    return None
+
+
+class _Loading:
+    """Held while a kernel is imported or compiled.
+
+    A child forked midway would wait forever for that to finish, and Ctrl-C would leave Numba half set up.
+    """
+
+    def __init__(self) -> None:
+        self._lock = lock = threading.RLock()
+        self._blocks: list[uninterrupted] = []
+        if hasattr(os, "register_at_fork"):
+            os.register_at_fork(
+                before=lock.acquire, after_in_parent=lock.release, after_in_child=lock.release
+            )
+
+    def __enter__(self) -> None:
+        block = uninterrupted()
+        block.__enter__()
+        self._lock.acquire()
+        self._blocks.append(block)
+
+    def __exit__(self, *exception: object) -> None:
+        block = self._blocks.pop()
+        self._lock.release()
+        block.__exit__()
+
+
+loading = _Loading()
+
+
+@functools.cache
+def _load(target: str) -> Callable[..., Any] | None:
+    module, function = target.split(":")
+    try:
+        with loading:
+            return cast(Callable[..., Any], getattr(importlib.import_module(module), function))
+    except ImportError as error:
+        _warn_once(f"minigrad is using its slower reference code, because a kernel did not import: {error}")
+        return None
+
+
+@functools.cache
+def _warn_once(message: str) -> None:
+    warnings.warn(message, RuntimeWarning, stacklevel=2)
+
+
+def is_left_out(fast: Array, plain: Array) -> bool:
+    """Whether this is a gradient that nobody wants, or a residual that the kernel does not keep."""
+    return fast is None if plain is None else bool(fast.shape == (0,) and plain.ndim > 1)
+
+
+def compare(call: Call, fast: Array, plain: Array) -> None:
+    if isinstance(plain, tuple):
+        for pair in zip(fast, plain, strict=True):
+            if not is_left_out(*pair):
+                compare(call, *pair)
+        return
+    problem = f"MINIGRAD_CHECK: {call.kernel} disagrees with the reference for {call.name}"
+    if (fast.shape, fast.dtype) != (plain.shape, plain.dtype):
+        raise RuntimeError(f"{problem}: {fast.dtype}{fast.shape} against {plain.dtype}{plain.shape}")
+    got, expected = (np.asarray(to_host(x), complex if x.dtype.kind == "c" else float) for x in (fast, plain))
+    tolerance = CHECK_TOLERANCE.get(plain.real.dtype.name, 0.0)
+    scale = np.abs(expected[np.isfinite(expected)]).max(initial=0.0)
+    # The floor covers results that cancel to rounding noise.
+    wrong = ~np.isclose(got, expected, rtol=0, atol=tolerance * max(scale, 1e-2), equal_nan=True)
+    if wrong.any():
+        at = tuple(map(int, np.argwhere(wrong)[0]))
+        raise RuntimeError(
+            f"{problem}: {got[at]} against {expected[at]} at {at}. Set MINIGRAD_KERNELS=0 to avoid it."
+        )

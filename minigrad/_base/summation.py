@@ -1,0 +1,132 @@
+"""Sums whose error does not grow with their length.
+
+NumPy adds pairwise only along the axis that is innermost in memory. Along the others it keeps one running
+total, which in float32 drifts after some thousands of terms and stalls at 2**24 of them.
+"""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+import numpy as np
+from numpy.lib.array_utils import normalize_axis_tuple
+
+from minigrad._base.devices import is_gpu_array
+from minigrad._base.dtypes import FLOAT64, Array, DType, DTypeLike, Shape, accumulator
+
+# Running totals of up to this many terms are left as NumPy has them. Longer ones are cut into blocks.
+LONGEST, BLOCK = 1024, 256
+# The same for products and scattered sums, which cost more to cut up.
+STRETCH = 4096
+SINGLES = frozenset(map(np.dtype, (np.float32, np.complex64)))
+
+
+def double(dtype: DType) -> DType:
+    return np.promote_types(dtype, FLOAT64)
+
+
+def _split_axes(x: Array, axes: Shape) -> tuple[list[int], list[int]]:
+    """Those of `axes` that NumPy adds pairwise, and those that it steps along, innermost first."""
+    order = sorted((i for i in range(x.ndim) if x.shape[i] > 1), key=lambda i: abs(x.strides[i]))
+    run: list[int] = []
+    # NumPy is free to place a broadcast axis anywhere.
+    for i in order if len(order) == 1 or all(x.strides[i] for i in order) else ():
+        if i not in axes or (run and x.strides[i] != x.strides[run[-1]] * x.shape[run[-1]]):
+            break
+        run.append(i)
+    return run, [i for i in order if i in axes and i not in run]
+
+
+def is_long(x: Array, axes: Shape) -> bool:
+    """Whether a sum along `axes` has enough terms in single precision to drift, in some layout."""
+    return (
+        x.size > LONGEST
+        and accumulator(x.dtype) in SINGLES
+        and math.prod([x.shape[i] for i in axes]) > LONGEST
+    )
+
+
+def drifts(x: Array, axes: Shape) -> bool:
+    """Whether NumPy's own sum of the raw array `x` would keep a long running total in single precision."""
+    return is_long(x, axes) and math.prod([x.shape[i] for i in _split_axes(x, axes)[1]]) > LONGEST
+
+
+def add_up(x: Array, axis: int | Shape | None, keepdims: bool = False, dtype: DTypeLike = None) -> Array:
+    """`x.sum`, for raw arrays and Tensors."""
+    if x.size <= LONGEST or not (type(x) is np.ndarray or is_gpu_array(x)):
+        return x.sum(axis=axis, dtype=dtype, keepdims=keepdims)
+    axes = tuple(range(x.ndim)) if axis is None else normalize_axis_tuple(axis, x.ndim)
+    if (own := x.dtype if dtype is None else dtype) not in SINGLES or not drifts(x, axes):
+        return x.sum(axis=axis, dtype=dtype, keepdims=keepdims)
+    total = _in_blocks(x, axes, own).astype(own)
+    return total if keepdims else total.squeeze(axes)
+
+
+def _in_blocks(x: Array, axes: Shape, dtype: DType) -> Array:
+    """Short sums in `dtype`, which are as fast as NumPy's, added up in double precision."""
+    inner, outer = _split_axes(x, axes)
+    size = BLOCK
+    for cut in outer:
+        if x.shape[cut] > size:
+            break
+        inner.append(cut)
+        size //= x.shape[cut]
+    blocks, before = x.shape[cut] // size, (slice(None),) * cut
+    head, tail = x[(*before, slice(blocks * size))], x[(*before, slice(blocks * size, None))]
+    head = head.reshape((*x.shape[:cut], blocks, size, *x.shape[cut + 1 :]))
+    within = (cut + 1, *(i + (i > cut) for i in inner))
+    parts = [head.sum(axis=within, dtype=dtype, keepdims=True).squeeze(cut + 1)]
+    if tail.size:
+        parts.append(tail.sum(axis=(cut, *inner), dtype=dtype, keepdims=True))
+    first, *rest = (part.sum(axis=axes, dtype=double(dtype), keepdims=True) for part in parts)
+    return sum(rest, first)
+
+
+def running_sum(x: Array, axis: int, dtype: DTypeLike = None) -> Array:
+    """`x.cumsum`, for raw arrays and Tensors."""
+    own = x.dtype if dtype is None else dtype
+    if x.shape[axis] <= LONGEST or own not in SINGLES or not (type(x) is np.ndarray or is_gpu_array(x)):
+        return x.cumsum(axis=axis, dtype=dtype)
+    return x.cumsum(axis=axis, dtype=double(own)).astype(own)
+
+
+def dots(x1: Array, x2: Array) -> Array:
+    """`np.vecdot` of NumPy arrays. BLAS too keeps running totals, though several."""
+    if not (x1.ndim and x1.shape[-1:] == x2.shape[-1:] and _long_product(x1, x2)):
+        return np.vecdot(x1, x2)
+    (a, rest_a), (b, rest_b) = _stretches(x1), _stretches(x2)
+    parts = np.vecdot(a, b)
+    return (parts.sum(-1, double(parts.dtype)) + np.vecdot(rest_a, rest_b)).astype(parts.dtype)
+
+
+def matrix_product(x1: Array, x2: Array) -> Array:
+    """`x1 @ x2`. BLAS works in blocks by itself, except where one operand is a single row or column."""
+    if not (_long_product(x1, x2) and x1.ndim <= 2 and x2.ndim <= 2 and len(x2) in (x1.size, x2.size)):
+        return x1 @ x2
+    (a, rest_a), (b, rest_b) = _stretches(np.atleast_2d(x1)), _stretches(np.atleast_2d(x2.T))
+    parts = a.transpose(1, 0, 2) @ b.transpose(1, 2, 0)
+    total = parts.sum(0, double(parts.dtype)) + rest_a @ rest_b.T
+    return total.astype(parts.dtype).reshape(x1.shape[:-1] + x2.shape[1:])
+
+
+def _long_product(x1: Array, x2: Array) -> bool:
+    return x1.shape[-1] > 4 * STRETCH and type(x1) is np.ndarray and np.result_type(x1, x2) in SINGLES
+
+
+def _stretches(x: Array) -> tuple[Array, Array]:
+    """The last axis cut into two, and what is left over."""
+    count = x.shape[-1] // STRETCH
+    return x[..., : count * STRETCH].reshape(*x.shape[:-1], count, STRETCH), x[..., count * STRETCH :]
+
+
+def crowded(key: tuple[Any, ...]) -> bool:
+    """Whether an index may name one element so often that its total would drift."""
+    indices = [index for index in key if getattr(index, "ndim", 0) and index.dtype != bool]
+    if math.prod([index.size for index in indices]) <= STRETCH:
+        return False
+    count = math.prod(np.broadcast_shapes(*(index.shape for index in indices)))
+    if any(map(is_gpu_array, indices)):  # counting would wait for the GPU
+        return count > 16 * STRETCH
+    # Indices that agree in their low 16 bits are counted together, which errs on the safe side.
+    return all(np.bincount(i.astype(np.uint16).ravel()).max() * (count // i.size) > STRETCH for i in indices)

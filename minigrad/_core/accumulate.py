@@ -1,0 +1,230 @@
+"""Adding up the gradients that reach one node.
+
+An element that `where` or indexing did not select must contribute exactly zero, even through a slope that
+is infinite or NaN there. So a gradient can carry a mask of the selected elements, which follows it through
+elementwise ops and ops that only move values. Graphs that select nothing never make one.
+"""
+
+from __future__ import annotations
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from minigrad._base.casting import cast, widen
+from minigrad._base.devices import CPU, is_gpu_array, namespace
+from minigrad._base.dtypes import COMPLEXES, HALVES, Array, DType, Shape, accumulator
+from minigrad._base.large_arrays import LARGE, call_large, selected
+from minigrad._base.sparse_formats import RowSparse, dense_zeros
+from minigrad._base.summation import SINGLES, add_up, crowded, double
+from minigrad._core.op import op
+from minigrad._core.tape import Node, Part
+from minigrad._core.tensor import Step, Tensor, raw, replay
+
+
+class Key(NamedTuple):
+    """An index, and whether it has integer arrays and so may name an element twice."""
+
+    items: tuple[Any, ...]
+    repeats: bool
+
+
+class Selected(NamedTuple):
+    """A rule's result that is zero by construction wherever `mask` is false."""
+
+    values: Array
+    mask: Array
+
+
+class Scattered(NamedTuple):
+    """A rule's result that is zero except at `key`. Left unexpanded, n slices cost O(n) and not O(n²)."""
+
+    values: Array
+    key: Key
+
+
+class Outer(NamedTuple):
+    """The gradient `left @ right.T` of a sparse matrix, which may be far too large to form."""
+
+    left: Array
+    right: Array
+
+    def at(self, rows: Array, columns: Array) -> Array:
+        step = max(1, 2**22 // max(self.left.shape[1], 1))  # bounds the gathered rows' memory
+        parts = (slice(start, start + step) for start in range(0, max(len(rows), 1), step))
+        sums = [(widen(self.left[rows[p]]) * widen(self.right[columns[p]])).sum(axis=1) for p in parts]
+        return np.concatenate(sums)
+
+    def expand(self) -> Array:
+        shape = (len(self.left), len(self.right))
+        # Only to refuse what cannot fit.
+        dense_zeros("the gradient of a sparse matrix", shape, raw(self.left))
+        return widen(self.left) @ widen(self.right).T
+
+
+def select(mask: Array, values: Array) -> Selected:
+    if type(values) is type(mask) is np.ndarray and values.size >= LARGE:
+        return Selected(selected(values, mask), mask)
+    return Selected(np.where(mask, values, values.dtype.type(0)), mask)
+
+
+def add_at(total: Array, key: Key, values: Array) -> None:
+    """`total[key] += values`, counting every repeat."""
+    if not key.repeats:
+        total[key.items] += values
+    elif total.dtype in SINGLES and crowded(key.items):
+        sums = np.zeros_like(total, double(total.dtype))
+        add_at(sums, key, values.astype(sums.dtype))
+        total += sums
+    elif is_gpu_array(total) and total.dtype in COMPLEXES:  # CuPy has no complex atomics
+        for part, unit in ((values.real, 1), (values.imag, 1j)):
+            sums = np.zeros_like(total.real)
+            namespace(total).add.at(sums, key.items, part)
+            total += unit * sums
+    else:
+        namespace(total).add.at(total, key.items, values)
+
+
+@op(amp="widest")
+def scatter_add(*pieces: Array, keys: tuple[Key, ...], shape: Shape) -> Array:
+    """Zeros of `shape`, plus each piece at its key."""
+    total = namespace(pieces[0]).zeros(shape, accumulator(pieces[0].dtype))
+    for key, piece in zip(keys, pieces, strict=True):
+        add_at(total, key, widen(piece))
+    return cast(total, pieces[0].dtype)
+
+
+@scatter_add.gradient("pieces")
+def _(g: Array, position: int, keys: tuple[Key, ...]) -> Array:
+    return g[keys[position].items]
+
+
+def _select_at(selected: Array, key: Key, mask: Array) -> None:
+    """`selected[key] |= mask`, counting every repeat."""
+    if mask is None:
+        selected[key.items] = True
+    elif not key.repeats:
+        selected[key.items] |= mask
+    elif is_gpu_array(selected):  # CuPy has no atomics for booleans
+        selected |= scatter_add(mask.astype(np.int32), keys=(key,), shape=selected.shape) > 0
+    elif mask.all():
+        selected[key.items] = True
+    else:
+        np.logical_or.at(selected, key.items, mask)
+
+
+def _broadcast_axes(broadcast: Shape, shape: Shape) -> tuple[int, ...]:
+    extra = len(broadcast) - len(shape)
+    return (*range(extra), *(extra + i for i, n in enumerate(shape) if n != broadcast[extra + i]))
+
+
+def _convert(grad: Array, dtype: DType) -> Array:
+    return cast(grad.real if grad.dtype in COMPLEXES and dtype not in COMPLEXES else grad, dtype)
+
+
+class Sum:
+    """The gradient of one node so far, kept in float32 for 16-bit nodes."""
+
+    __slots__ = ("device", "dtype", "mask", "masked", "node", "owned", "pieces", "rows", "total")
+
+    def __init__(self, node: Node) -> None:
+        self.node = node
+        self.device = CPU
+        self.dtype = accumulator(node.dtype)
+        self.total: Array = None
+        self.owned = False  # nothing else holds `total`, so it can be added to in place
+        self.pieces: list[Scattered] = []  # Tensors, scattered at the end by one recorded op
+        self.rows: RowSparse | None = None  # row-sparse gradients, which stay so if nothing else arrives
+        self.masked = node.op.pattern is not None  # until a gradient arrives that selects everything
+        self.mask: Array = None
+
+    def add(self, grad: Array, mask: Array = None, fresh: bool = False) -> None:
+        """Add `grad`, undoing any broadcast and cast. `fresh` says that nothing else holds it."""
+        if mask is None:
+            self.masked = False
+        elif self.masked:
+            self._add_mask(mask, grad.shape)
+        shape = self.node.shape
+        if grad.shape != shape:
+            grad, fresh = add_up(widen(grad), _broadcast_axes(grad.shape, shape)).reshape(shape), True
+        if grad.dtype != self.dtype and not (self.total is None and grad.dtype == self.node.dtype):
+            grad, fresh = _convert(grad, self.dtype), fresh and grad.dtype not in COMPLEXES
+        if self.total is None:
+            self.total, self.owned = grad, fresh
+        elif self.owned and self.total.dtype not in HALVES and not isinstance(grad, Tensor):
+            self.total += grad
+        elif grad.size >= LARGE:
+            self.total, self.owned = call_large(np.add, self.total, grad), True
+        else:
+            self.total, self.owned = widen(self.total) + grad, True
+
+    def add_small(self, grad: Array) -> bool:
+        """`add`, for a NumPy array like the node, if that takes nothing more than `+=`."""
+        if self.owned and not self.masked and self.total.dtype is self.dtype and grad.size < 4096:
+            self.total += grad
+            return True
+        return False
+
+    def adopt(self, grad: Array, mask: Array) -> None:
+        """Start from buffers that nothing else holds."""
+        self.total, self.mask, self.owned = grad, mask, True
+
+    def _add_mask(self, mask: Array, grad_shape: Shape) -> None:
+        shape = self.node.shape
+        mask = np.broadcast_to(mask, grad_shape)
+        if grad_shape != shape:
+            mask = mask.any(_broadcast_axes(grad_shape, shape)).reshape(shape)
+        if self.mask is None:
+            self.mask = namespace(mask).zeros(shape, bool)
+        self.mask |= mask
+
+    def scatter(self, piece: Scattered, mask: Array = None, view: Step | None = None) -> None:
+        """Add `piece` to the total, or to a `view` of it."""
+        values, key = piece
+        xp = namespace(raw(values))
+        if self.masked:
+            if self.mask is None:
+                self.mask = xp.zeros(self.node.shape, bool)
+            if view is not None:
+                self.mask = xp.ascontiguousarray(self.mask)
+            _select_at(replay(view, self.mask), key, mask)
+        if isinstance(values, Tensor):
+            self.pieces.append(piece)
+            return
+        if self.total is None:
+            self.total = xp.zeros(self.node.shape, self.dtype if key.repeats else self.node.dtype)
+        elif not self.owned or self.total.dtype in HALVES or isinstance(self.total, np.generic):
+            self.total = xp.array(self.total, self.dtype)
+        self.owned = True
+        if view is not None:
+            self.total = xp.ascontiguousarray(self.total)
+        add_at(replay(view, self.total), key, cast(values, self.total.dtype))
+
+    def add_rows(self, rows: RowSparse) -> None:
+        if self.node.edges:  # only a leaf keeps the format
+            self.scatter(Scattered(rows.values, Key(rows.index(), repeats=False)))
+        else:
+            self.rows = rows if self.rows is None else self.rows.astype(self.dtype).combine(rows, np.add)
+
+    def finish(self) -> tuple[Array, Array]:
+        """The gradient, and the mask of its selected elements or None for all."""
+        if self.rows is not None:
+            if self.total is None:
+                return cast(self.rows, self.node.dtype), None
+            self.scatter(Scattered(self.rows.values, Key(self.rows.index(), repeats=False)))
+        mask = self.mask if self.masked else None
+        if self.pieces:
+            values, keys = zip(*self.pieces, strict=True)
+            self.add(scatter_add(*values, keys=keys, shape=self.node.shape), fresh=True)
+        return self.total if self.node.op.splits else cast(self.total, self.node.dtype), mask
+
+
+class Bundle:
+    """The gradients of an op's several results, with None for those that got none."""
+
+    def __init__(self, node: Node) -> None:
+        self.parts: list[Array] = [None] * len(node.op.outputs)
+
+    def add(self, part: Part) -> None:
+        before = self.parts[part.position]
+        self.parts[part.position] = part.values if before is None else before + part.values

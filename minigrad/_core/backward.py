@@ -1,0 +1,346 @@
+"""The backward pass: walking the tape from the outputs, newest node first.
+
+Inside a pass, complex gradients are the conjugates of what users see. That spares every holomorphic rule
+a conjugate, and leaves just the seeds and the results to convert.
+"""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Collection, Iterable, Sequence
+from typing import Any
+
+import numpy as np
+from numpy import ndarray  # looked up once: NumPy has a module __getattr__, which is slow
+
+from minigrad._base.casting import cast
+from minigrad._base.devices import activate, device_of
+from minigrad._base.dtypes import COMPLEXES, DIFFERENTIABLE, Array, accumulator
+from minigrad._base.large_arrays import LARGE
+from minigrad._base.sparse_formats import RowSparse
+from minigrad._core.accumulate import Bundle, Outer, Scattered, Selected, Sum, select
+from minigrad._core.hooks import Retainer
+from minigrad._core.modes import GradMode
+from minigrad._core.operands import as_tensor, common_device
+from minigrad._core.overflow import guard_overflows
+from minigrad._core.storage import owner
+from minigrad._core.tape import Deferred, Edge, Leaf, Node, Operation, Part, Rule, Saved, history, output_node
+from minigrad._core.tensor import Step, Tensor, describe, raw, wrap
+from minigrad._core.watching import watched
+
+
+def conjugate(g: Array) -> Array:
+    """Convert a gradient between the pass's convention and the user's."""
+    if g.dtype not in COMPLEXES:
+        return g
+    return g.with_values(np.conjugate(g.values)) if isinstance(g, RowSparse) else np.conjugate(g)
+
+
+# Stands for a gradient that its one rule has used up, so that a view of it counts as fresh memory.
+_SPENT = np.empty(0)
+
+
+class Pass:
+    """One backward pass. `run` takes `order`, whole or in stretches, and fills `results`.
+
+    Gradients are raw arrays, or Tensors under `create_graph`; the same rules serve both. With no `targets`,
+    every leaf is one.
+    """
+
+    def __init__(
+        self,
+        seeds: Sequence[tuple[Node, Tensor]],
+        targets: Collection[Node] | None,
+        *,
+        retain_graph: bool,
+        create_graph: bool,
+    ) -> None:
+        self.retain_graph, self.create_graph = retain_graph, create_graph
+        self.results: dict[Node, Tensor] = {}
+        self.pending: dict[Node, Any] = {}
+        self.targets = set(targets or ())
+        self._find_order(seeds, targets is None)
+        if create_graph and sum(node.op.unfold(node) for node in self.order if node.op.composite):
+            self._find_order(seeds, targets is None)
+        guard_overflows(self.order)
+        with GradMode(create_graph):
+            for node, seed in seeds:
+                with activate(seed.device):
+                    self._deposit(node, conjugate(seed if create_graph else seed._array))
+
+    def _find_order(self, seeds: Sequence[tuple[Node, Tensor]], everything: bool) -> None:
+        since = min((target.time for target in self.targets), default=0)
+        self.order = history((node for node, _ in seeds), since)
+        self.needed = None if everything else self._leading_to_targets()
+        if self.needed is not None:
+            self.order = [node for node in self.order if node in self.needed]
+
+    def _leading_to_targets(self) -> set[Node]:
+        needed = set(self.targets)
+        for node in reversed(self.order):
+            for parent, _, _ in node.edges:
+                if parent in needed:
+                    needed.add(node)
+                    break
+        return needed
+
+    def run(self, nodes: Iterable[Node]) -> None:
+        visit = watched("on_rule", Pass._visit)
+        # Slopes at elements that were not selected may be infinite or NaN, and are discarded.
+        with GradMode(self.create_graph), np.errstate(all="ignore"):
+            for node in nodes:
+                g = self.pending.pop(node, None)
+                if type(g) is ndarray:
+                    visit(self, node, g, None, False)
+                elif g is not None:
+                    self._finish_and_visit(visit, node, g)
+
+    def _finish_and_visit(self, visit: Callable[..., None], node: Node, g: Any) -> None:
+        if isinstance(g, Bundle):
+            with activate(device_of(raw(next(part for part in g.parts if part is not None)))):
+                visit(self, node, tuple(g.parts), None, False)
+        else:
+            with activate(g.device):
+                total, mask = g.finish()
+                visit(self, node, total, mask, g.owned)
+
+    def _visit(self, node: Node, g: Any, mask: Array, owned: bool) -> None:
+        edges, needed = node.edges, self.needed
+        if node.hooks:
+            g, owned = self._run_hooks(node, g), False
+            mask = None if mask is None else mask | (raw(g) != 0)
+        if not edges or node in self.targets:
+            self.results[node] = self._export(
+                cast(g, node.dtype) if node.op.splits else g, owned and not edges
+            )
+        if needed is not None:
+            edges = tuple([edge for edge in edges if edge[0] in needed])
+        if not edges:
+            return
+        saved, storages, joint = node.saved, node.storages, node.op.joint
+        if not isinstance(saved, dict):
+            saved = _recover(node)
+        if node.op.composite:
+            node.op.send_back(self, node, edges, saved, g, mask)
+            return
+        if self.create_graph:
+            saved = _lift(node, saved)
+        elif owned and node.shape and (parts := node.op.split_in_place(g, mask)):
+            self._hand_over(edges, parts)
+            return
+        if mask is not None and node.op.pattern == "product":
+            saved, mask = _drop_unselected_rows(node.op, saved, mask)
+        incoming = _SPENT if owned and node.op.view else g
+        if joint:
+            g = node.op.gradients(g, saved)
+        pending = self.pending
+        for parent, rule, name in edges:
+            grad = rule(g, saved)
+            if mask is not None and node.op.pattern == "product":
+                self._deposit(parent, grad, mask if name == node.op.inputs[0] else None)  # type: ignore[attr-defined]
+                continue
+            if mask is not None:
+                self._deposit(parent, *carry_mask(node.op, rule, saved, grad, mask))
+                continue
+            # Small ops spend most of their time in bookkeeping, so the usual cases skip `_deposit`.
+            if type(grad) is ndarray and grad.dtype is parent.dtype and grad.shape == parent.shape:
+                total = pending.get(parent)
+                # Who owns a large gradient is worth knowing behind a view, since that can spare a copy.
+                if total is None and parent.edges and not (parent.op.view and grad.size >= LARGE):
+                    pending[parent] = grad
+                    continue
+                if type(total) is Sum and total.add_small(grad):
+                    continue
+            if grad is not None:
+                self._deposit(parent, grad, None, None if joint and _is_shared(grad, g) else incoming)
+        if (storages or joint) and not self.retain_graph:
+            node.saved, node.storages = None, {}
+
+    def _hand_over(self, edges: tuple[Edge, ...], parts: dict[str, tuple[Array, Array]]) -> None:
+        for parent, _, name in edges:
+            grad, mask = parts[name]
+            if (
+                parent in self.pending
+                or grad.shape != parent.shape
+                or grad.dtype not in (parent.dtype, accumulator(parent.dtype))
+                or not grad.shape
+            ):
+                self._deposit(parent, grad, mask)
+            else:
+                total = self.pending[parent] = Sum(parent)
+                total.device = device_of(grad)
+                total.adopt(grad, mask)
+
+    def _deposit(self, node: Node, grad: Any, mask: Array = None, made_from: Array = None) -> None:
+        """Add to `node`'s gradient. A rule's result is fresh unless it shares memory with `made_from`."""
+        if isinstance(grad, Outer):
+            with activate(device_of(raw(grad.left))):
+                if node.op.samples and not node.hooks and node not in self.targets:
+                    node, grad = node.edges[0][0], node.edges[0][1](grad, _recover(node))
+                else:
+                    grad = grad.expand()
+        view = None
+        if node.op.view and isinstance(grad, Scattered) and not self.create_graph:
+            node, view = self._behind_views(node)
+        total = self.pending.get(node)
+        if isinstance(grad, Part):
+            self.pending.setdefault(node, Bundle(node)).add(grad)
+            return
+        if type(total) is not Sum:
+            earlier, total = total, Sum(node)
+            self.pending[node] = total
+            if earlier is not None:
+                total.add(earlier)
+        if type(grad) is ndarray:
+            total.add(grad, mask, total.total is None and _is_fresh(grad, made_from))
+            return
+        total.device = device_of(raw(grad.values if isinstance(grad, Selected | Scattered) else grad))
+        with activate(total.device):
+            if isinstance(grad, Scattered):
+                total.scatter(grad, mask, view)
+            elif isinstance(grad, RowSparse):
+                total.add_rows(grad)
+            elif isinstance(grad, Selected):
+                total.add(grad.values, raw(grad.mask), _is_fresh(grad.values, made_from))
+            else:
+                total.add(grad, mask, _is_fresh(grad, made_from))
+
+    def _behind_views(self, node: Node) -> tuple[Node, Step | None]:
+        """The base of a large view and the way from it, so that a loop over `y[0][i]` stays linear."""
+        base = node
+        for _ in range(8):  # following a long chain for every piece would be quadratic in its turn
+            if (step := getattr(base, "step", None)) is None or base.hooks or base in self.targets:
+                break
+            base = base.edges[0][0]
+            if step.previous is None:
+                return base, node.step
+        return node, None
+
+    def _export(self, g: Array, owned: bool) -> Tensor:
+        """`g` as users see it, in a buffer of its own."""
+        g = conjugate(g)
+        if isinstance(g, np.generic):
+            return wrap(np.asarray(g))
+        g = g if owned else g.copy()
+        return g if isinstance(g, Tensor) else wrap(g)
+
+    def _run_hooks(self, node: Node, g: Array) -> Array:
+        grad = self._export(cast(g, node.dtype), owned=False)
+        # A retained gradient is the one that the other hooks have had their say on.
+        for hook in sorted((node.hooks or {}).values(), key=lambda hook: isinstance(hook, Retainer)):
+            if (returned := hook(grad)) is not None:
+                device = common_device("a gradient hook", (grad, returned))
+                stays_sparse = grad.stype == getattr(returned, "stype", None)
+                grad = returned if stays_sparse else as_tensor(returned, "a gradient hook", device)
+                if grad.shape != node.shape:
+                    raise RuntimeError(
+                        f"a gradient hook must return None or shape {node.shape}, got {grad.shape}"
+                    )
+        return cast(conjugate(grad if self.create_graph else grad._array), node.dtype)
+
+
+def _is_shared(grad: Any, gradients: Sequence[Any]) -> bool:
+    """Whether another of a joint rule's results uses the same memory."""
+    memory = owner(raw(grad))
+    return sum(owner(raw(other)) is memory for other in gradients) > 1
+
+
+def _is_fresh(grad: Array, made_from: Array) -> bool:
+    if made_from is None or isinstance(made_from, tuple):
+        return False
+    array = raw(grad)
+    if isinstance(array, np.ndarray) and not array.flags.writeable:
+        return False
+    # A broadcast of fresh memory is no place to add, and CuPy does not mark it read-only.
+    return owner(array) is not owner(raw(made_from)) and 0 not in array.strides
+
+
+def carry_mask(op: Operation, rule: Rule, saved: Saved, grad: Any, mask: Array) -> tuple[Any, Array]:
+    """An input's gradient and mask, given the mask of the elements selected from the output."""
+    if op.pattern == "elementwise":
+        if isinstance(grad, Selected):
+            grad, mask = grad.values, mask & raw(grad.mask)
+        # A rule that reads nothing has a constant slope, which keeps zeros at zero.
+        return select(mask, grad) if saved else (grad, mask)
+    if op.pattern == "rows":
+        return _carry_rows(saved, grad, mask)
+    moved = rule(mask, saved)
+    moved = raw(moved.values if isinstance(moved, Selected | Scattered) else moved)
+    return grad.values if isinstance(grad, Selected) else grad, moved
+
+
+def _carry_rows(saved: Saved, grad: Any, mask: Array) -> tuple[Any, Array]:
+    """A row, along the op's `axis` or else the last, is selected if any of its results is."""
+    grad, own = (grad.values, raw(grad.mask)) if isinstance(grad, Selected) else (grad, None)
+    axis = saved.get("axis", grad.ndim - 1)
+    axes = axis if isinstance(axis, tuple) else (axis,)
+    if mask.shape == grad.shape:
+        mask = mask.any(axes, keepdims=True)
+    else:
+        mask = mask.reshape([1 if i in axes else n for i, n in enumerate(grad.shape)])
+    if isinstance(mask, ndarray | np.generic) and mask.all():
+        return grad, own
+    mask = mask if own is None else mask & own
+    # The rule of a sum reads only a shape, and keeps zeros at zero.
+    return (grad, mask) if "a_shape" in saved else select(mask, grad)
+
+
+def _drop_unselected_rows(op: Any, saved: Saved, mask: Array) -> tuple[Saved, Array]:
+    """Zero the rows of a product's first input that no selected result used, and give the others' mask."""
+
+    def is_vector(name: str) -> bool:
+        return len(saved[name].shape if name in saved else saved.get(f"{name}_shape", ())) == 1
+
+    first, second = op.inputs[:2]
+    rows = mask[..., None] if is_vector(second) else mask.any(-1, keepdims=True)
+    if is_vector(first) or (isinstance(rows, ndarray) and rows.all()):
+        return saved, None
+    return ({**saved, first: select(rows, saved[first]).values} if first in saved else saved), rows
+
+
+def _recover(node: Node) -> Saved:
+    while isinstance(node.saved, Deferred):
+        node.saved = node.saved.compute()
+    if node.saved is None:
+        raise RuntimeError(
+            f"backward: the values that {node.op.name} saved were freed by an earlier backward pass. "
+            "Pass retain_graph=True to that pass, or detach() what you carry from one step to the next."
+        )
+    return node.saved
+
+
+def _lift(node: Node, saved: Saved) -> Saved:
+    """The saved arrays as Tensors, joined to the tape where they came from."""
+    sources: dict[Any, Node] = {name: parent for parent, _, name in node.edges}
+    outputs = node.op.outputs
+    for position, name in enumerate(outputs):
+        if name in node.storages and saved[name].dtype in DIFFERENTIABLE:
+            sources[name] = node if len(outputs) == 1 else output_node(node, position, saved[name])
+    lifted = {name: wrap(saved[name], sources.get(name), storage) for name, storage in node.storages.items()}
+    if "curvature" in saved:
+        return saved | lifted | {"curvature": functools.partial(_curvature, node)}
+    return saved | lifted
+
+
+def _curvature(node: Node, g: Tensor) -> Tensor | None:
+    """How `g`, the gradient of `node`'s result, changes with that result; None if it does not."""
+    if (source := g._current_node()) is None:
+        return None
+    with GradMode(False):
+        ones = np.ones_like(g)
+    walk = Pass([(source, ones)], [node], retain_graph=True, create_graph=False)  # type: ignore[list-item]
+    walk.run(walk.order)
+    return walk.results.get(node)
+
+
+def leaf_tensor(node: Node) -> Tensor | None:
+    """The tensor that a leaf's gradient belongs to, if it is alive and still wants one."""
+    tensor: Tensor | None = node.tensor() if isinstance(node, Leaf) else None
+    if tensor is None or not isinstance(tensor._node, Leaf):
+        return None
+    if tensor._node is not node:
+        raise RuntimeError(
+            f"backward: a leaf was {describe(node)} in the forward pass, and has since become "
+            f"{describe(tensor)} on {tensor.device}. Convert or move a model before the forward pass."
+        )
+    return tensor

@@ -1,0 +1,300 @@
+"""Defining an op: a forward function, and a gradient rule for each input.
+
+    @op(amp="widest")
+    def _multiply(x1, x2):
+        return x1 * x2
+
+    @_multiply.gradient("x1")
+    def _(g, x2):
+        return g * x2
+
+Both are plain NumPy code, which reaches CuPy arrays and Tensors through NumPy's dispatch protocols. Array
+inputs are positional and options are keyword-only. After `g`, a rule's parameters name what it reads, and
+only that is saved: an input, `out`, a residual, an option, all the `options`, `<input>_shape`, or the
+`position` of one of `*inputs`. Where the inputs' gradients share their work, one `joint_gradient` gives them
+all, and may read which inputs are `tracked`. A magnitude may read `curvature`: see `_ops._arithmetic.cone`.
+
+A rule multiplies by the plain derivative, without conjugates, and may leave its result broadcast or in
+another dtype. It must not write to its arguments or return a saved array.
+"""
+
+from __future__ import annotations
+
+import inspect
+import operator
+from collections.abc import Callable, Sequence
+from typing import Any, Literal, NamedTuple, TypeAlias, TypeVar
+
+import numpy as np
+
+from minigrad._base.devices import CPU, activate, device_of
+from minigrad._base.dtypes import COMPLEXES, DIFFERENTIABLE, Array
+from minigrad._core.modes import recording
+from minigrad._core.operands import as_operands
+from minigrad._core.storage import Storage, keep, owner
+from minigrad._core.tape import Edge, Node, Operation, Pattern, Rule, Saved, output_node, pick
+from minigrad._core.tensor import Step, Tensor, View, describe, raw, wrap, wrap_result
+from minigrad._core.watching import watched, watchers
+
+# Under mixed precision an op runs in 16 bits, in float32, in its widest input's dtype, or as it is.
+AmpClass: TypeAlias = Literal["low", "full", "widest", "unchanged"]
+Function = TypeVar("Function", bound=Callable[..., Any])
+# Options that hold no float.
+_STRUCTURAL = ("axis", "keepdims", "dtype", "order")
+
+
+class _Source(NamedTuple):
+    """Where a value that a rule reads comes from, worked out once. An option has no position."""
+
+    name: str
+    of_shape: bool
+    is_result: bool
+    position: int | None
+
+
+class Op(Operation):
+    """A differentiable primitive. Given tensors it records; given only raw arrays it just computes.
+
+    `forward` returns its `outputs` and then its `residuals`, which rules may read but which carry no
+    gradient. It returns fresh memory, unless `view` says that it may share its one input's. Sparse
+    operands are made dense for it, unless it takes them as they are: `sparse`. Autocast leaves the
+    inputs named in `uncast` alone.
+    """
+
+    def __init__(
+        self,
+        forward: Callable[..., Any],
+        *,
+        amp: AmpClass,
+        name: str | None = None,
+        inputs: Sequence[str] | None = None,
+        pattern: Pattern = None,
+        view: bool = False,
+        sparse: bool = False,
+        uncast: tuple[str, ...] = (),
+        outputs: tuple[str, ...] = ("out",),
+        residuals: tuple[str, ...] = (),
+    ) -> None:
+        super().__init__(name or forward.__name__.lstrip("_"))
+        self.forward, self.amp, self.pattern, self.view = forward, amp, pattern, view
+        self.outputs, self.residuals = outputs, residuals
+        self.variadic, self.sparse, self.uncast = False, sparse, uncast
+        self.float_options = True
+        if inputs is None:
+            parameters = inspect.signature(forward).parameters.values()
+            inputs = [p.name for p in parameters if p.kind != p.KEYWORD_ONLY]
+            self.variadic = any(p.kind == p.VAR_POSITIONAL for p in parameters)
+            self.float_options = any(p.name not in (*inputs, *_STRUCTURAL) for p in parameters)
+        self.inputs = tuple(inputs)
+        self.rules: dict[str, Rule] = {}
+        self.reads: dict[str, tuple[str, ...]] = {}
+        self._sources: dict[str, tuple[_Source, ...]] = {}
+
+    def gradient(self, *names: str) -> Callable[[Function], Function]:
+        """Register the rule for the named inputs. An input without a rule has no gradient."""
+
+        def register(rule: Function) -> Function:
+            reads = tuple(inspect.signature(rule).parameters)[1:]
+            for name in names:
+                if name not in self.inputs:
+                    raise ValueError(f"{self.name} has no input {name!r}, only {self.inputs}")
+                self.reads[name], self.rules[name] = reads, _bind(rule, reads)
+                self._sources[name] = tuple(map(self._source, reads))
+            return rule
+
+        return register
+
+    def _source(self, read: str) -> _Source:
+        for name in (read, read.removesuffix("_shape")):
+            for is_result, names in enumerate((self.inputs, self.outputs + self.residuals)):
+                if name in names:
+                    return _Source(read, name != read, bool(is_result), names.index(name))
+        return _Source(read, False, False, None)
+
+    def joint_gradient(self, *names: str) -> Callable[[Function], Function]:
+        """Register the op's only rule, which returns the named inputs' gradients in that order."""
+
+        def register(rule: Function) -> Function:
+            self.gradient(*names)(rule)
+            self.joint, self._joint_rule = True, self.rules[names[0]]
+            self.rules = {name: pick(position) for position, name in enumerate(names)}
+            return rule
+
+        return register
+
+    def gradients(self, g: Any, saved: Saved) -> Any:
+        return self._joint_rule(g, saved)
+
+    def takes_constants(self, node: Node) -> bool:
+        if self.view or self.variadic or self.float_options:
+            return not self.view
+        saved = node.saved if isinstance(node.saved, dict) else {}
+        constants = set(self.inputs).difference(name for _, _, name in node.edges)
+        return not all(isinstance(saved.get(name), int) for name in constants)
+
+    def __call__(self, *inputs: Any, **options: Any) -> Any:
+        for x in inputs:
+            if isinstance(x, Tensor):
+                results = self.apply_many(*inputs, **options)
+                return results if len(results) > 1 else results[0]
+        return self.forward(*inputs, **options)
+
+    def apply(self, *inputs: Any, **options: Any) -> Tensor:
+        """Run on anything array-like, and return the first result."""
+        if watchers.get():
+            return self.apply_many(*inputs, **options)[0]
+        return self._place(inputs, options)[0]
+
+    def apply_many(self, *inputs: Any, **options: Any) -> tuple[Tensor, ...]:
+        if watchers.get():
+            return watched("on_op", Op._place)(self, inputs, options)  # type: ignore[no-any-return]
+        return self._place(inputs, options)
+
+    def _place(self, inputs: Sequence[Any], options: dict[str, Any]) -> tuple[Tensor, ...]:
+        """Run on the inputs' device."""
+        arrays = []
+        for x in inputs:
+            if x is not None and not (isinstance(x, Tensor) and type(x := x._array) is np.ndarray):
+                break
+            arrays.append(x)
+        else:
+            return self.execute(inputs, arrays, options, self.forward)
+        inputs = inputs if self.sparse else as_operands(self.name, *inputs)
+        with activate(next((device_of(x._array) for x in inputs if isinstance(x, Tensor)), CPU)):
+            return self.execute(inputs, list(map(raw, inputs)), options, self.forward)
+
+    def execute(
+        self, inputs: Sequence[Any], arrays: list[Array], options: dict[str, Any], forward: Callable[..., Any]
+    ) -> tuple[Tensor, ...]:
+        try:
+            result = forward(*arrays, **options)
+        except (ValueError, TypeError, IndexError) as error:
+            raise explain(error, self.name, arrays) from None
+        if type(result) is np.ndarray and result.shape:
+            results: tuple[Tensor, ...] = (wrap(result),)
+        else:
+            results = tuple(map(wrap_result, result if isinstance(result, tuple) else (result,)))
+            for tensor in results:
+                if not tensor._array.shape:  # CuPy has no scalars, so go by what NumPy's would be
+                    tensor._storage.scalar = self.pattern != "moves" or self.view or _is_scalar(inputs[0])
+        if self.rules and recording.get() and (edges := self._edges(inputs)):
+            self._record(edges, inputs, results, options)
+        if self.view:
+            self._link_view(results[0], inputs[0], options)
+        return results
+
+    def _edges(self, inputs: Sequence[Any]) -> tuple[Edge, ...]:
+        edges: list[Edge] = []
+        for position, x in enumerate(inputs):
+            if isinstance(x, Tensor) and (node := x._node if x._view is None else x._current_node()):
+                name = self.inputs[-1 if self.variadic else position]
+                if rule := self.rules.get(name):
+                    edges.append((node, rule_at(rule, position) if self.variadic else rule, name))
+        return tuple(edges)
+
+    def _record(
+        self,
+        edges: tuple[Edge, ...],
+        inputs: Sequence[Any],
+        results: tuple[Tensor, ...],
+        options: dict[str, Any],
+    ) -> None:
+        out = results[0]._array
+        if out.dtype.kind != "f" and len(self.outputs) == 1 and out.dtype not in DIFFERENTIABLE:
+            return
+        saved: Saved = {}
+        storages: dict[str, Storage] = {}
+        for _, _, input_name in edges:
+            for name, of_shape, is_result, position in self._sources[input_name]:
+                if name in saved:
+                    continue
+                if position is None:
+                    saved[name] = options[name] if name in options else _special(name, options, edges)
+                    continue
+                value = results[position] if is_result else inputs[position]
+                if of_shape:
+                    saved[name] = getattr(value, "shape", ())
+                elif isinstance(value, Tensor):
+                    saved[name], storages[name] = self._save(value, out)
+                else:
+                    saved[name] = value
+        node = Node(self, edges, saved, storages, out.shape, out.dtype)
+        if len(self.outputs) == 1:
+            results[0]._node = node
+            return
+        for position, result in enumerate(results[: len(self.outputs)]):
+            if result.dtype in DIFFERENTIABLE:
+                result._node = output_node(node, position, result._array)
+
+    def _save(self, x: Tensor, out: Array) -> tuple[Array, Storage]:
+        # A derivative is computed in the dtype that the value was: uint8 exponents would wrap, for one.
+        if (
+            self.pattern == "elementwise"
+            and x.dtype != out.dtype
+            and (x.dtype not in COMPLEXES or out.dtype in COMPLEXES)
+        ):
+            return x._array.astype(out.dtype), Storage()
+        return keep(x._array, x._storage)
+
+    def _link_view(self, result: Tensor, source: Any, options: dict[str, Any]) -> None:
+        if not isinstance(source, Tensor) or owner(result._array) is not owner(source._array):
+            return
+        base = source._root()
+        before = None if base is source else source._view
+        recorded = (recording.get() or base._node is None) and (before is None or before.recorded)
+        step = Step(before and before.last_step, self, options)
+        result._view, result._storage = View(base, step, base._node, recorded), source._storage
+        node, array = result._node, result._array
+        if node and array.size >= 1024 and self.pattern == "moves" and base._array.flags.c_contiguous:
+            writable = array.flags.writeable if type(array) is np.ndarray else 0 not in array.strides
+            node.step = step if writable else None
+
+
+def op(*, amp: AmpClass, **traits: Any) -> Callable[[Callable[..., Any]], Op]:
+    """Make an `Op` of a forward function."""
+    return lambda forward: Op(forward, amp=amp, **traits)
+
+
+def _special(name: str, options: dict[str, Any], edges: tuple[Edge, ...]) -> Any:
+    if name == "tracked":
+        return frozenset(input_name for _, _, input_name in edges)
+    return options if name == "options" else None
+
+
+def _is_scalar(x: Any) -> bool:
+    return isinstance(x, Tensor) and x._storage.scalar
+
+
+def _bind(rule: Callable[..., Any], reads: tuple[str, ...]) -> Rule:
+    if not reads:
+        return lambda g, saved: rule(g)
+    if len(reads) == 1:
+        (name,) = reads
+        return lambda g, saved: rule(g, saved[name])
+    fetch = operator.itemgetter(*reads)
+    return lambda g, saved: rule(g, *fetch(saved))
+
+
+def rule_at(rule: Rule, position: int) -> Rule:
+    return lambda g, saved: rule(g, {**saved, "position": position})
+
+
+def explain(error: Exception, name: str, operands: Sequence[Any]) -> Exception:
+    """`error`, in its own type, with the op and what it received."""
+    message = str(error).strip()
+    if message.startswith(f"{name}:"):
+        return error
+    received = ", ".join(map(describe, operands[:4])) + (", ..." if len(operands) > 4 else "")
+    if type(error) not in (ValueError, TypeError, IndexError):
+        error.add_note(f"in {name}({received})")
+        return error
+    if "could not be broadcast" in message:
+        message = (
+            "shapes must broadcast: counting from the last axis, sizes are equal or one of them is 1. "
+            f"Got {' and '.join(str(getattr(x, 'shape', ())) for x in operands)}; "
+            "reshape an operand, or add an axis with x[..., None]"
+        )
+        return type(error)(f"{name}: {message}").with_traceback(error.__traceback__)
+    return type(error)(f"{name}: {message}" + (received and f" (got {received})")).with_traceback(
+        error.__traceback__
+    )

@@ -1,0 +1,94 @@
+"""Gradients through a value that overflows inside a finite result, as in `1 / (1 + exp(-x))` at -100.
+
+The division sends back 0, and `exp` multiplies that by its infinite slope. So the ops between one that can
+overflow and one that flattens infinity again get guarded rules, for which that product is 0. Which ops those
+are follows from the graph alone, so other graphs pay nothing and a GPU is never asked.
+
+An infinity that can also reach the result, as in `log(1 + exp(x))`, or that comes from a pole, as in
+`1 / (1 / x)`, may hide a slope of any size, and keeps its NaN.
+"""
+
+from __future__ import annotations
+
+import functools
+import operator
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+
+from minigrad._base.dtypes import Array
+from minigrad._core.tape import Node, Rule, Saved
+from minigrad._core.tensor import raw
+
+_POWERS = frozenset({"power", "float_power"})
+_OVERFLOWING = _POWERS | {"exp", "exp2", "expm1", "sinh", "cosh", "square", "gamma"}
+# Their slopes can be infinite where an operand has overflowed, and they have no poles away from 0.
+_STEEP = _OVERFLOWING | {"multiply", "divide", "hypot"}
+# They take an infinite operand to a finite result.
+_FLATTENING = frozenset({
+    "reciprocal", "exp", "exp2", "expm1", "tanh", "arctan", "arctan2", "sigmoid", "expit", "log_expit", "erf",
+    "erfc", "ndtr", "logaddexp", "logaddexp2", "relu", "softmax", "logsumexp",
+})  # fmt: skip
+_name = operator.attrgetter("op.name")
+
+
+def _flattens(node: Node, operand: str) -> bool:
+    name = node.op.name
+    if name in _POWERS and operand == "x1":
+        exponent = node.saved.get("x2") if isinstance(node.saved, dict) else None
+        return not isinstance(exponent, int | float | np.floating | np.integer) or bool(exponent < 0)
+    return name in _FLATTENING or (operand == "x2" and (name == "divide" or name in _POWERS))
+
+
+def needing_guards(order: Sequence[Node]) -> Iterator[Node]:
+    """The steep nodes, of those in `order`, whose overflow is flattened on every way to the result."""
+    if _OVERFLOWING.isdisjoint(map(_name, order)):
+        return
+    unbounded: set[Node] = set()
+    touched: dict[Node, None] = {}  # those, and the nodes that read them
+    for node in reversed(order):
+        if node.op.name in _OVERFLOWING:
+            unbounded.add(node)
+            touched[node] = None
+        for parent, _, operand in node.edges:
+            if parent in unbounded:
+                touched[node] = None
+                if node.op.pattern and not _flattens(node, operand):
+                    unbounded.add(node)
+    flattened: dict[Node, bool] = {}
+    for node in reversed(touched):
+        hidden = flattened.get(node, False)
+        if hidden and node.op.name in _STEEP:
+            yield node
+        for parent, _, operand in node.edges:
+            if parent in unbounded:
+                flattened[parent] = flattened.get(parent, True) and (hidden or _flattens(node, operand))
+
+
+def _guard(rule: Rule, g: Array, saved: Saved) -> Array:
+    grad = rule(g, saved)
+    lost = raw(grad) != raw(grad)
+    if type(grad) is np.ndarray and not lost.any():
+        return grad
+    lost = lost & (raw(g) == 0)
+    for value in saved.values():
+        if hasattr(value, "dtype"):
+            lost = lost & (raw(value) != 0)
+    return np.where(lost, grad.dtype.type(0), grad)
+
+
+@functools.cache
+def guarded(op: Any) -> Any:
+    """`op`, with guarded rules."""
+    twin = object.__new__(type(op))
+    vars(twin).update(vars(op), rules={name: functools.partial(_guard, r) for name, r in op.rules.items()})
+    return twin
+
+
+def guard_overflows(order: Sequence[Node]) -> None:
+    """Give guarded rules to the nodes of a backward pass that need them."""
+    for node in needing_guards(order):
+        rules = getattr(node.op, "rules", None) and guarded(node.op).rules
+        if rules:  # a user's `Function` may have any name
+            node.edges = tuple([(parent, rules[name], name) for parent, _, name in node.edges])

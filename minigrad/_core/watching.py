@@ -1,0 +1,112 @@
+"""Stepping in around ops, gradient rules and modules, as autocast, tracing and profiling do.
+
+Watchers are a context variable, so with none at work an op pays for one lookup.
+"""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Sequence
+from contextvars import ContextVar
+from typing import Any, ClassVar, Literal, TypeAlias, TypeVar, cast
+
+from minigrad._base.interrupts import setting
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+# A tensor was written to, random numbers were drawn, or something happened that a trace cannot repeat.
+Event: TypeAlias = Literal["write", "draw", "untraceable"]
+
+
+class Watcher:
+    """Each method is given `proceed`, which takes the remaining arguments and does the work."""
+
+    # Lower ranks run further out, so that a tracer sees what autocast made of an op.
+    rank: ClassVar[int] = 0
+
+    def on_op(
+        self, proceed: Callable[..., Any], op: Any, inputs: Sequence[Any], options: dict[str, Any]
+    ) -> Any:
+        """An op on tensors. It gives a tuple of tensors: the outputs, then the residuals."""
+        return proceed(op, inputs, options)
+
+    def on_method(
+        self, proceed: Callable[..., Any], name: str, args: tuple[Any, ...], kwargs: dict[str, Any]
+    ) -> Any:
+        """Work on raw arrays that users know by `name`: a `Function`, or an optimizer's step."""
+        return proceed(name, args, kwargs)
+
+    def on_rule(self, proceed: Callable[..., Any], walk: Any, node: Any, g: Any, *state: Any) -> None:
+        """The backward pass `walk` at `node`, whose result has the gradient `g`."""
+        proceed(walk, node, g, *state)
+
+    def on_module(
+        self, proceed: Callable[..., Any], module: Any, args: tuple[Any, ...], kwargs: dict[str, Any]
+    ) -> Any:
+        """A call of a module, with its hooks."""
+        return proceed(module, args, kwargs)
+
+    def on_call(
+        self, proceed: Callable[..., Any], function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]
+    ) -> Any:
+        """A call of a function marked `trace_as_one_step`."""
+        return proceed(function, args, kwargs)
+
+    def on_event(self, event: Event, detail: Any) -> None:
+        """What `announce` was told."""
+
+
+watchers: ContextVar[tuple[Watcher, ...]] = ContextVar("minigrad.watchers", default=())
+
+
+def watching(*added: Watcher, without: type[Watcher] | tuple[type[Watcher], ...] = ()) -> setting:
+    """Put watchers to work in this thread or task, in place of any of the classes `without`."""
+    kept = (watcher for watcher in watchers.get() if not isinstance(watcher, without))
+    return setting(watchers, tuple(sorted((*kept, *added), key=lambda watcher: watcher.rank)))
+
+
+def reported(suffix: str = "") -> Callable[[Function], Function]:
+    """Show a method to watchers, under the name of its class and `suffix`."""
+
+    def decorate(method: Function) -> Function:
+        @functools.wraps(method)
+        def call(owner: Any, /, *args: Any, **kwargs: Any) -> Any:
+            if not watchers.get():
+                return method(owner, *args, **kwargs)
+            name = (owner if isinstance(owner, type) else type(owner)).__name__ + suffix
+            return watched("on_method", lambda _, a, k: method(owner, *a, **k))(name, args, kwargs)
+
+        return cast(Function, call)
+
+    return decorate
+
+
+def watched(event: str, work: Callable[..., Any]) -> Callable[..., Any]:
+    """`work`, inside the method `event` of every watcher."""
+    for watcher in reversed(watchers.get()):
+        work = functools.partial(getattr(watcher, event), work)
+    return work
+
+
+def announce(event: Event, detail: Any = None) -> None:
+    for watcher in watchers.get():
+        watcher.on_event(event, detail)
+
+
+def trace_as_one_step(function: Function) -> Function:
+    """Mark a function of tensors that works on their raw arrays, to check, draw or write.
+
+    A trace cannot see into it, so it keeps the call and makes it again. Apart from the values in the tensors
+    that it returns, nothing in its result may depend on its arguments' values.
+    """
+
+    @functools.wraps(function)
+    def call(*args: Any, **kwargs: Any) -> Any:
+        if watchers.get():
+            return watched("on_call", _invoke)(function, args, kwargs)
+        return function(*args, **kwargs)
+
+    return cast(Function, call)
+
+
+def _invoke(function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    return function(*args, **kwargs)

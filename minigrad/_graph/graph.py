@@ -1,0 +1,109 @@
+"""What a trace holds: values, and the steps that made them, in the order that they ran."""
+
+from __future__ import annotations
+
+import copy
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any
+
+from minigrad._base.trees import leaves
+from minigrad._core.autocast import Autocast
+from minigrad._core.op import Op
+from minigrad._core.tensor import Tensor
+
+
+class Value:
+    """One tensor of the traced run. A write changes it for the steps that come later, as it did then."""
+
+    __slots__ = ("base", "device", "dtype", "scalar", "shape", "step", "strides")
+
+    def __init__(self, tensor: Tensor, step: Step | None = None, base: Value | None = None) -> None:
+        self.shape, self.dtype, self.device = tensor.shape, tensor.dtype, tensor.device
+        self.strides = tensor.strides if tensor.stype == "dense" else ()
+        self.scalar = tensor._storage.scalar
+        self.step = step  # None for an input, a captured tensor or a constant
+        self.base = base  # the value whose memory this one may share, if it is a view or an alias
+
+    def like(self, step: Step) -> Value:
+        """A value of the same form, as the one result of `step`."""
+        value = copy.copy(self)
+        value.step, step.results = step, (value,)
+        return value
+
+    @property
+    def root(self) -> Value:
+        return self.base or self
+
+    def __repr__(self) -> str:
+        return f"{self.dtype}{list(self.shape)}"
+
+
+@dataclass(eq=False, slots=True)
+class Step:
+    """`results = function(*args, **options)`, with a `Value` wherever there was a tensor.
+
+    For an `Op`, each of `args` is a value, a number or None, the options hold no values, and the results are
+    its outputs and then its residuals. Any other function is one that `trace_as_one_step` marks, such as
+    `assign` or `_gather`. Its arguments may be nested, and its results are the tensors that it returned.
+    """
+
+    function: Op | Callable[..., Any]
+    args: tuple[Any, ...]
+    options: dict[str, Any]
+    # The grad mode, and the arguments that required gradients in it.
+    recording: bool
+    tracked: frozenset[Value]
+    results: tuple[Value, ...] = ()
+    # The roots of the values that it wrote to.
+    writes: tuple[Value, ...] = ()
+    draws: bool = False
+    # What the ops inside an opaque call ran under. For an op, the casts are steps of their own.
+    autocast: Autocast | None = None
+
+    @property
+    def name(self) -> str:
+        return self.function.name if isinstance(self.function, Op) else self.function.__name__.lstrip("_")
+
+    @property
+    def operands(self) -> list[Value]:
+        if isinstance(self.function, Op):
+            return [x for x in self.args if type(x) is Value]
+        return values_in((self.args, self.options))
+
+    @property
+    def pure(self) -> bool:
+        """Whether it only computes its results. An opaque call may also check, draw or write."""
+        return isinstance(self.function, Op) and not self.draws
+
+
+@dataclass(eq=False)
+class Graph:
+    # The distinct tensors among the arguments, in the order of `_base.trees.leaves((args, kwargs))`.
+    inputs: list[Value] = field(default_factory=list)
+    # Tensors that existed before the call and were not arguments: parameters, buffers and globals.
+    captured: dict[Value, Tensor] = field(default_factory=dict)
+    # Tensors that the function made from nothing traced, as they were when first used.
+    constants: dict[Value, Tensor] = field(default_factory=dict)
+    steps: list[Step] = field(default_factory=list)
+    # What the function returned, with values for its tensors.
+    result: Any = None
+    # Why running the steps again would not be the same as calling the function. They then stop short.
+    problem: str | None = None
+
+    @property
+    def outputs(self) -> list[Value]:
+        return values_in(self.result)
+
+    def live_steps(self) -> list[Step]:
+        """The steps, without the pure ones whose results nothing uses."""
+        used, live = set(self.outputs), []
+        for step in reversed(self.steps):
+            if not step.pure or not used.isdisjoint(step.results):
+                used.update(step.operands)
+                live.append(step)
+        return live[::-1]
+
+
+def values_in(tree: Any) -> list[Value]:
+    return [leaf for leaf in leaves(tree) if type(leaf) is Value]

@@ -1,0 +1,245 @@
+"""Running a function for real, and writing down what it does to tensors."""
+
+from __future__ import annotations
+
+import dataclasses
+import gc
+import weakref
+from collections.abc import Callable, Sequence
+from types import FrameType
+from typing import Any
+
+import numpy as np
+
+from minigrad._base.devices import activate, to_host
+from minigrad._base.trees import containers, leaves, map_tree
+from minigrad._core import autocast
+from minigrad._core.modes import recording
+from minigrad._core.op import Op
+from minigrad._core.operands import SCALARS, as_operands, tensors_in
+from minigrad._core.storage import Storage
+from minigrad._core.tensor import Tensor, describe, wrap
+from minigrad._core.watching import Event, Watcher, watching
+from minigrad._graph import raw_reads, reasons
+from minigrad._graph.graph import Graph, Step, Value
+
+
+class Tracer(Watcher):
+    """Records one call. After `give_up` it stands aside, and the call goes on eagerly."""
+
+    def __init__(self) -> None:
+        self.graph = Graph()
+        self.inside = False
+        # The problem may be a cache that was being filled, and so not come up again.
+        self.worth_retrying = False
+        self.step: Step | None = None
+        # By id. An id is only reused by a new tensor, and `made` hears of those.
+        self.values: dict[int, Value] = {}
+        self.new: dict[int, weakref.ref[Tensor]] = {}
+        self.new_elsewhere: set[int] = set()
+        self.roots: dict[Storage, Value] = {}
+        # The roots that are the same in every call, whose values may therefore be read.
+        self.fixed: set[Value] = set()
+        # Constants in memory that NumPy arrays share, as they are now.
+        self.shared: dict[Value, Tensor] = {}
+
+    def run(self, function: Callable[..., Any], args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+        for tensor in tensors_in((args, kwargs)):
+            if id(tensor) not in self.values:
+                self.graph.inputs.append(self._add(tensor))
+        before = reasons.foreign_random_state()
+        with raw_reads.reporting_to(self), watching(self):
+            result = function(*args, **kwargs)
+        if reasons.foreign_random_state() != before:
+            self.give_up(reasons.FOREIGN_DRAW)
+        if self.graph.problem is None:
+            self._finish(result)
+        return result
+
+    def give_up(self, reason: str, *, retry: bool = False) -> None:
+        if self.graph.problem is None:
+            self.graph.problem, self.worth_retrying = reason + reasons.place(), retry
+        self.inside = True
+
+    # What `raw_reads` reports
+
+    def made(self, tensor: Tensor, here: bool) -> None:
+        key = id(tensor)
+        self.values.pop(key, None)
+        if not here:
+            self.new.pop(key, None)
+            self.new_elsewhere.add(key)
+        elif self.graph.problem is None:
+            self.new_elsewhere.discard(key)
+            self.new[key] = weakref.ref(tensor)
+
+    def read(self, tensor: Tensor, frame: FrameType) -> None:
+        value = self.values.get(id(tensor))
+        if value is None and id(tensor) in self.new and tensor._storage not in self.roots:
+            return  # a constant that no step has used yet
+        if value is None or value.root not in self.fixed or frame.f_code.co_name in ("numpy", "to_dlpack"):
+            self.give_up(reasons.of_read(frame))
+
+    # What a watcher sees
+
+    def on_op(
+        self, proceed: Callable[..., Any], op: Op, inputs: Sequence[Any], options: dict[str, Any]
+    ) -> Any:
+        if not self.inside:
+            if not all(x is None or isinstance(x, (Tensor, *SCALARS)) for x in inputs):
+                inputs = as_operands(op.name, *inputs)
+            if reasons.data_decides_form(op, options):
+                self.give_up(f"the shape or dtype that {op.name} gives depends on the data")
+            elif options and next(tensors_in(options), None) is not None:
+                self.give_up(f"{op.name} was given a tensor where it takes a plain value")
+        return self._record(proceed, op, inputs, options)
+
+    def on_call(
+        self, proceed: Callable[..., Any], function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]
+    ) -> Any:
+        return self._record(proceed, function, args, kwargs)
+
+    def on_rule(self, proceed: Callable[..., Any], walk: Any, node: Any, g: Any, *state: Any) -> None:
+        self.give_up("it runs a backward pass")
+        proceed(walk, node, g, *state)
+
+    def on_module(
+        self, proceed: Callable[..., Any], module: Any, args: tuple[Any, ...], kwargs: dict[str, Any]
+    ) -> Any:
+        if module._call_hooks is not None and any(module._call_hooks.slots):
+            self.give_up(f"{type(module).__name__} has hooks")
+        return proceed(module, args, kwargs)
+
+    def on_event(self, event: Event, detail: Any) -> None:
+        step = self.step
+        if event == "untraceable":
+            self.give_up(detail)
+        elif step is None:
+            self.give_up(f"it makes a {'random draw' if event == 'draw' else event} that cannot be repeated")
+        elif event == "draw":
+            step.draws = True
+        elif (root := self.roots.get(detail._storage)) is not None:
+            step.writes = (*step.writes, root)
+            self.fixed.discard(root)
+
+    # Keeping the books
+
+    def _record(
+        self, proceed: Callable[..., Any], function: Any, args: Sequence[Any], options: dict[str, Any]
+    ) -> Any:
+        if self.inside:
+            return proceed(function, args, options)
+        self.inside = True
+        try:
+            step = self.step = self._begin(function, args, options)
+            result = proceed(function, args, options)
+            if self.graph.problem is None:
+                self._end(step, result)
+            return result
+        except Exception as error:  # if the function catches it, that is a branch on the data
+            self.give_up(f"it catches an error, {type(error).__name__}")
+            raise
+        finally:
+            self.step, self.inside = None, self.graph.problem is not None
+
+    def _begin(self, function: Any, args: Sequence[Any], options: dict[str, Any]) -> Step:
+        tracked, records = set(), recording.get()
+
+        def convert(x: Any) -> Any:
+            if not isinstance(x, Tensor):
+                return x
+            value = self._value(x)
+            if records and x.requires_grad:
+                tracked.add(value)
+            return value
+
+        if "raise" in np.geterr().values():
+            self.give_up("np.errstate is set to raise")
+        if isinstance(function, Op):
+            return Step(function, tuple(map(convert, args)), options, records, frozenset(tracked))
+        args, options = map_tree(convert, (tuple(args), options))
+        if any(isinstance(x, slice) and _has_tensor_bound(x) for x in leaves((args, options))):
+            self.give_up("the shape of a slice depends on the data")
+        state = (found := autocast.current()) and dataclasses.replace(found, cache=None)
+        return Step(function, tuple(args), options, records, frozenset(tracked), autocast=state)
+
+    def _end(self, step: Step, result: Any) -> None:
+        operands = step.operands
+        base = operands[0].root if operands and getattr(step.function, "view", False) else None
+        step.results = tuple(self._add(tensor, step, base) for tensor in tensors_in(result))
+        if not step.draws and all(x.root in self.fixed for x in operands):
+            self.fixed.update(x for x in step.results if x.base is None)
+        self.graph.steps.append(step)
+
+    def _add(self, tensor: Tensor, step: Step | None = None, base: Value | None = None) -> Value:
+        if tensor.stype != "dense":
+            self.give_up("it uses a sparse tensor")
+        value = self.values[id(tensor)] = Value(tensor, step, self.roots.get(tensor._storage, base))
+        self.roots.setdefault(tensor._storage, value.root)
+        return value
+
+    def _value(self, tensor: Tensor) -> Value:
+        if (value := self.values.get(id(tensor))) is not None:
+            return value
+        value = self._add(tensor)
+        if id(tensor) in self.new_elsewhere:
+            self.give_up("it uses a tensor that another thread has just made", retry=True)
+        elif id(tensor) not in self.new:
+            self.graph.captured[value] = tensor
+        elif value.base is not None or tensor._node is not None:
+            self.give_up(f"it uses a {describe(tensor)} that was made out of the tracer's sight")
+        elif self.graph.problem is None:
+            with activate(tensor.device):
+                constant = self.graph.constants[value] = wrap(tensor._array.copy(order="K"))
+            constant._storage.scalar = value.scalar
+            self.fixed.add(value)
+            if tensor._storage.exposed:
+                self.shared[value] = wrap(tensor._array, None, tensor._storage)
+        return value
+
+    def _finish(self, result: Any) -> None:
+        def convert(x: Any) -> Any:
+            if not isinstance(x, (Tensor, *reasons.PLAIN)):
+                self.give_up(f"it returns a {type(x).__name__}, and not tensors in tuples, lists and dicts")
+            return self._value(x) if isinstance(x, Tensor) else x
+
+        for container in filter(reasons.has_attributes, containers(result)):
+            return self.give_up(f"it returns a {type(container).__name__}, which has attributes of its own")
+        graph = self.graph
+        graph.result = map_tree(convert, result)
+        escaped = {x.root for x in graph.outputs} | {x for step in graph.steps for x in step.writes}
+        for value, now in self.shared.items():
+            if value in escaped or _bytes(now) != _bytes(graph.constants[value]):
+                self.give_up("it changes or returns the memory of a NumPy array")
+            graph.constants[value] = now
+        if self._kept(result):
+            gc.collect()
+            if self._kept(result):
+                self.give_up("it keeps a tensor for later", retry=True)
+
+    def _kept(self, result: Any) -> bool:
+        """Whether the function stored a tensor that it made, which running the steps again would not do."""
+        held = [*tensors_in(result), *self.graph.constants.values()]
+        expected = {id(x) for x in held} | {id(x._view.base) for x in held if x._view is not None}
+        alive = (tensor for ref in self.new.values() if (tensor := ref()) is not None)
+        return any(id(tensor) not in expected for tensor in alive)
+
+
+def _has_tensor_bound(item: slice) -> bool:
+    return any(isinstance(bound, Tensor) for bound in (item.start, item.stop, item.step))
+
+
+def _bytes(tensor: Tensor) -> bytes:
+    return bytes(to_host(tensor._array).tobytes())
+
+
+def active_tracer() -> Tracer | None:
+    """The tracer at work in this thread or task."""
+    tracer: Tracer | None = raw_reads.listener.get()
+    return tracer
+
+
+def trace(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> tuple[Any, Graph]:
+    """`function(*args, **kwargs)` and its graph. Only the tensors among the arguments become inputs."""
+    tracer = Tracer()
+    return tracer.run(function, args, kwargs), tracer.graph

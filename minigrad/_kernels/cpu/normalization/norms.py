@@ -1,0 +1,143 @@
+"""Batch, layer, RMS, group and instance norm. A result has its input's layout."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from minigrad._base import dispatch
+from minigrad._base.casting import cast
+from minigrad._base.dtypes import FLOAT64, Array, DType, Shape
+from minigrad._kernels import groups
+from minigrad._kernels.cpu.normalization import norm_columns, norm_planes
+from minigrad._kernels.cpu.runtime import memory
+from minigrad._kernels.cpu.runtime.jit import ceil_div
+from minigrad._kernels.cpu.runtime.layout import dense
+from minigrad._kernels.groups import Groups
+
+# The kernels square spreads and their inverses. Beyond this, or its inverse, the reference takes over.
+WIDEST_SPREAD = 2.0**40
+
+
+def _in_range(moments: Array, eps: float) -> bool:
+    std = moments[2]
+    return bool(std.max() < WIDEST_SPREAD and (eps > WIDEST_SPREAD**-2 or std.min() > 1 / WIDEST_SPREAD))
+
+
+def _arranged(x: Array, layout: Groups) -> Array:
+    """`x` as the kernels for its layout take it."""
+    if not layout.channels_last:
+        return dense(x).reshape(-1, layout.length)
+    return dense(x.transpose(layout.order)).reshape(1 if layout.pooled else len(x), -1, layout.channels)
+
+
+def _flat(parameter: Array | None, default: int, size: int, dtype: DType) -> Array:
+    return np.full(size, default, dtype) if parameter is None else dense(cast(parameter, dtype)).ravel()
+
+
+def _pieces(layout: Groups) -> tuple[int, int, bool]:
+    pieces, gap = (layout.samples, layout.channels) if layout.pooled else (layout.span, 1)
+    return pieces, gap, layout.by_position
+
+
+def _bands(x: Array) -> tuple[int, int]:
+    """The rows in a band, few enough to stay in the cache and to sum in float32; and the number of bands."""
+    band = min(max(16384 // x.shape[2], 64), 256)
+    return band, ceil_div(x.shape[1], band)
+
+
+def _sum_bands(x: Array, g: Array, means: Array) -> Array:
+    band, bands = _bands(x)
+    sums = np.empty((len(x), bands, 3, x.shape[2]), x.dtype)
+    norm_columns.sum_bands.run(sums, x, g, means, band, count=len(x) * bands, cost=x.size // 2)
+    return sums
+
+
+def _evaluate(x: Array, g: Array, terms: Array, by_row: bool = False) -> Array:
+    out, band = memory.empty(x.shape, x.dtype), ceil_div(4096, x.shape[2])
+    count = len(x) * ceil_div(x.shape[1], band)
+    norm_columns.evaluate.run(out, x, g, terms, band, by_row, count=count, cost=x.size // 2)
+    return out
+
+
+def standardize(
+    x: Array, weight: Array | None, bias: Array | None, *, axes: Shape, eps: float, center: bool
+) -> tuple[Array, Array]:
+    layout = groups.of(x, axes, groups.affine_shape(weight, bias))
+    data, moments, options = _arranged(x, layout), np.empty((3, layout.number), x.dtype), (float(eps), center)
+    affine = _flat(weight, 1, layout.weights, x.dtype), _flat(bias, 0, layout.weights, x.dtype)
+    if layout.channels_last:
+        sums, terms = _sum_bands(data, data[:0], moments), np.empty((5, len(data), layout.channels), x.dtype)
+        sizes = data.shape[1], _bands(data)[0], layout.span
+        norm_columns.combine.run(
+            terms, moments, sums, *affine, *sizes, *options, count=layout.number, cost=2 * sums.size
+        )
+        y = _evaluate(data, data[:0], terms)
+    else:
+        y, cost = memory.empty(data.shape, x.dtype), x.size + 40 * len(data)
+        norm_planes.forward.run(
+            y, moments, data, *affine, *_pieces(layout), *options, count=layout.number, cost=cost
+        )
+    if not _in_range(moments, eps):
+        reference = dispatch.references["standardize"]
+        return reference(x, weight, bias, axes=axes, eps=eps, center=center)  # type: ignore[no-any-return]
+    return layout.restore(y, x.shape), moments.reshape(groups.moments_shape(x.shape, axes))
+
+
+def _columns_backward(
+    g: Array, x: Array, weight: Array, moments: Array, layout: Groups, *options: Any
+) -> tuple[Array, Array]:
+    sums = _sum_bands(x, g, moments[0].repeat(layout.span).reshape(len(x), -1))
+    terms, parts = (np.empty((count, len(x), layout.channels), x.dtype) for count in (5, 2))
+    arguments = terms, parts, sums, weight, moments, x.shape[1], layout.span, *options
+    norm_columns.combine_backward.run(*arguments, count=layout.number, cost=sums.size)
+    return _evaluate(x, g, terms), parts
+
+
+def _planes_backward(
+    g: Array, x: Array, weight: Array, moments: Array, layout: Groups, *options: Any
+) -> tuple[Array, Array]:
+    run = min(ceil_div(layout.number, 8), 64) if layout.by_position else 1
+    items = ceil_div(layout.number, run)
+    parts = np.zeros((2, items if layout.by_position else layout.samples, layout.weights), x.dtype)
+    dx = memory.empty(x.shape, x.dtype)
+    arguments = dx, parts, g, x, weight, moments, *_pieces(layout), *options, run
+    norm_planes.backward.run(*arguments, count=items, cost=x.size + 40 * len(x))
+    return dx, parts
+
+
+def standardize_backward(
+    g: Array, x: Array, weight: Array | None, moments: Array, *, affine: Shape, **options: Any
+) -> tuple[Array, ...]:
+    if not _in_range(moments, options["eps"]):
+        reference = dispatch.references["standardize_backward"]
+        return tuple(reference(g, x, weight, moments, affine=affine, **options))
+    layout = groups.of(x, options["axes"], affine)
+    dx, parts = (_columns_backward if layout.channels_last else _planes_backward)(
+        _arranged(cast(g, x.dtype), layout),
+        _arranged(x, layout),
+        _flat(weight, 1, layout.weights, x.dtype),
+        dense(moments).reshape(3, -1),
+        layout,
+        float(options["eps"]),
+        options["center"],
+    )
+    if not affine:
+        return (layout.restore(dx, x.shape),)
+    totals = parts if parts.shape[1] == 1 else cast(parts.sum(axis=1, dtype=FLOAT64), x.dtype)
+    return layout.restore(dx, x.shape), totals[0].reshape(affine), totals[1].reshape(affine)
+
+
+def standardize_by(
+    x: Array, mean: Array, var: Array, weight: Array | None, bias: Array | None, *, eps: float
+) -> Array:
+    layout = groups.of_channels(x)
+    terms = np.zeros((5, 1, layout.channels), x.dtype)
+    terms[norm_columns.MEAN] = mean.ravel()
+    terms[norm_columns.SCALE] = ((1 if weight is None else weight) / np.sqrt(var + eps)).ravel()
+    if bias is not None:
+        terms[norm_columns.SHIFT] = bias.ravel()
+    data = _arranged(x, layout)
+    data = data if layout.channels_last else data.reshape(len(x), layout.channels, -1)
+    return layout.restore(_evaluate(data, data[:0], terms, by_row=not layout.channels_last), x.shape)

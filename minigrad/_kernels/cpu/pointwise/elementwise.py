@@ -1,0 +1,103 @@
+"""Makes a threaded kernel of a formula on vectors. It works in whatever order the data lies in memory."""
+
+from __future__ import annotations
+
+import inspect
+import math
+from collections.abc import Callable
+from types import FunctionType
+
+import numpy as np
+
+from minigrad._base.dtypes import Array
+from minigrad._kernels.cpu.runtime import memory
+from minigrad._kernels.cpu.runtime.jit import Kernel, ceil_div, inline
+from minigrad._kernels.cpu.runtime.layout import dense
+from minigrad._kernels.cpu.runtime.simd import Vector, address, advance, full, lanes, load, store
+from minigrad._kernels.strides import memory_order
+
+BLOCK = 4096  # elements in an item, so that threads part on cache lines
+SHORTEST_ROW = 128  # on shorter ones, the loop spends its time starting and stopping
+SLOTS = 3  # for arrays, and again for options
+
+# Each copy of `_map` has its own values of these, which Numba takes as constants.
+FORMULA: Callable[..., Vector]
+ARRAYS: int
+OPTIONS: int
+
+
+def _map(
+    start: int, stop: int, out: Array, p: Array, q: Array, r: Array, a: float, b: float, c: float
+) -> None:
+    """The arrays are matrices with dense rows. Loads that the formula does not use are compiled away."""
+    zero, length = full(out, 0), out.shape[1]
+    blocks = ceil_div(length, BLOCK)
+    for item in range(start, stop):
+        at = item // blocks, item % blocks * BLOCK
+        to, first, second, third = address(out, at), address(p, at), address(q, at), address(r, at)
+        count = min(BLOCK, length - at[1])
+        for i in range(0, count, lanes(out)):
+            vectors = (
+                load(advance(first, i), count - i, zero),
+                load(advance(second, i), count - i, zero),
+                load(advance(third, i), count - i, zero),
+            )
+            store(advance(to, i), count - i, FORMULA(*(vectors[:ARRAYS] + (a, b, c)[:OPTIONS])))  # noqa: F821
+
+
+class Elementwise:
+    """A formula's `Vector` parameters are arrays, and the rest options. The result is laid out like `x`."""
+
+    def __init__(self, formula: Callable[..., Vector]) -> None:
+        parameters = inspect.signature(formula).parameters
+        arrays = [name for name, parameter in parameters.items() if parameter.annotation == "Vector"]
+        self.like, self.options = arrays.index("x"), list(parameters)[len(arrays) :]
+        self.__name__ = formula.__name__
+        constants = {"FORMULA": inline(formula), "ARRAYS": len(arrays), "OPTIONS": len(self.options)}
+        # The name tells one formula's cached code from another's.
+        code = _map.__code__.replace(co_name=self.__name__, co_qualname=self.__name__)
+        self.kernel = Kernel(FunctionType(code, globals() | constants), outputs=1)
+
+    def __call__(self, *arrays: Array, **options: float) -> Array:
+        like = arrays[self.like]
+        out = memory.empty((like.size,), like.dtype)
+        if all(x.flags.c_contiguous and x.flags.aligned and x.shape == like.shape for x in arrays):
+            matrices, result = [x.reshape(1, -1) for x in arrays], out.reshape(like.shape)
+        else:
+            order = memory_order(like)
+            moved = [np.broadcast_to(x, like.shape).transpose(order) for x in arrays]
+            matrices, result = _as_matrices(moved), out.reshape(moved[0].shape).transpose(np.argsort(order))
+        self.fill(out.reshape(matrices[0].shape), *matrices, **options)
+        return result
+
+    def fill(self, out: Array, *matrices: Array, **options: float) -> None:
+        """Write to `out`. It and the inputs are aligned matrices of one shape, with dense rows."""
+        rows, length = out.shape
+        self.kernel.run(
+            out,
+            *(matrices * SLOTS)[:SLOTS],
+            *[float(options[name]) for name in self.options],
+            *[0.0] * (SLOTS - len(self.options)),
+            count=rows * ceil_div(length, BLOCK),
+            cost=out.size,
+        )
+
+
+def _as_matrices(arrays: list[Array]) -> list[Array]:
+    """Arrays of one shape as matrices with dense rows. Slices and repeats of whole rows need no copy."""
+    shape, split = arrays[0].shape, 0
+    if not all(x.flags.c_contiguous for x in arrays):
+        while split + 1 < len(shape) and math.prod(shape[split + 1 :]) >= SHORTEST_ROW:
+            split += 1
+    for x in arrays:
+        repeats = next((axis for axis in range(x.ndim) if x.strides[axis] and shape[axis] > 1), x.ndim)
+        if math.prod(shape[:repeats]) > 1:
+            split = min(split, repeats)
+    return [_as_matrix(x, split) for x in arrays]
+
+
+def _as_matrix(x: Array, split: int) -> Array:
+    first = x[(0,) * split + (...,)]
+    if not any(x.strides[:split]):
+        return np.broadcast_to(dense(first).reshape(-1), (x.size // first.size, first.size))
+    return (x if first.flags.c_contiguous and x.flags.aligned else dense(x)).reshape(-1, first.size)

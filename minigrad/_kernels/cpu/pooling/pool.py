@@ -1,0 +1,153 @@
+"""Max and average pooling over any number of spatial axes."""
+
+from __future__ import annotations
+
+import math
+
+import numpy as np
+
+from minigrad._base.casting import cast, widen
+from minigrad._base.dtypes import FLOAT64, Array, Shape
+from minigrad._kernels.cpu.pooling import links
+from minigrad._kernels.cpu.pooling.gathers import SLOTS, find_maxima, sum_links, sum_wins
+from minigrad._kernels.cpu.pooling.links import Axis
+from minigrad._kernels.cpu.pooling.means import means, spread
+from minigrad._kernels.cpu.runtime import memory
+from minigrad._kernels.cpu.runtime.jit import ceil_div
+from minigrad._kernels.cpu.runtime.layout import channels_first, channels_last, dense
+from minigrad._kernels.cpu.runtime.simd import (
+    VECTOR_BYTES,
+)
+
+FEW_CHANNELS = 8  # these cannot fill a vector, so the batch joins them
+# Past these sizes float32 would miscount the taps of a window, or drift in a running sum.
+MOST_TAPS, LONGEST_SUM = 2**24, 512
+# Scaling by a power of two is exact, and by this one keeps any window's sum in range.
+SHRINK = 2.0**-64
+
+
+def _as_rows(x: Array) -> Array:
+    """(N, C, ..., W) as a dense (N, rows, W, C), or if the channels are few, (1, rows, W, N * C)."""
+    if x.shape[1] <= FEW_CHANNELS:
+        x = (x if x.strides[0] == x.shape[1] * x.strides[1] else dense(x)).reshape(1, -1, *x.shape[2:])
+    return channels_last(x).reshape(len(x), -1, x.shape[-1], x.shape[1])
+
+
+def _from_rows(x: Array, shape: Shape) -> Array:
+    """The view that undoes `_as_rows`."""
+    return channels_first(x.reshape(len(x), *shape[2:], -1)).reshape(shape)
+
+
+def _result(rows: Array, like: Array, size: Shape) -> Array:
+    """Other kernels expect one of the two usual layouts."""
+    x = _from_rows(rows, like.shape[:2] + size)
+    return cast(x if len(x) == len(rows) else dense(x), like.dtype)
+
+
+def _prepare(x: Array, size: Shape, in_float64: bool) -> tuple[Array, Array]:
+    """`x` as the kernels read it, and an array of the given spatial size for them to fill."""
+    x = _as_rows(cast(x, FLOAT64) if in_float64 else widen(x))
+    return x, memory.empty((len(x), math.prod(size[:-1]), size[-1], x.shape[3]), x.dtype)
+
+
+def _tables(axes: tuple[Axis, ...], *, back: bool) -> tuple[Array, ...]:
+    return *links.rows(axes, back), links.columns(axes[-1], back)
+
+
+def _work(out: Array, pooled: Array, axes: tuple[Axis, ...]) -> dict[str, int]:
+    """An item is one row of one group of vectors."""
+    vectors = len(out) * ceil_div(out.shape[3] * out.itemsize, VECTOR_BYTES)
+    reads = pooled.size * math.prod(axis.longest() for axis in axes)
+    return {"count": ceil_div(vectors, SLOTS) * out.shape[1], "cost": out.size + reads // 2}
+
+
+def _is_global(size: Shape, out_size: Shape, kernel: Shape, padding: Shape) -> bool:
+    return kernel == size and not any(padding) and math.prod(out_size) == 1
+
+
+def _spreads(g: Array, size: Shape, kernel: Shape, padding: Shape) -> bool:
+    fits = g.shape[1] > FEW_CHANNELS and math.prod(size) <= MOST_TAPS
+    return fits and _is_global(size, g.shape[2:], kernel, padding)
+
+
+def max_pool(
+    x: Array, *, kernel: Shape, stride: Shape, padding: Shape, dilation: Shape, out_size: Shape
+) -> tuple[Array, Array]:
+    axes = tuple(map(Axis, x.shape[2:], out_size, kernel, stride, padding, dilation))
+    source, y = _prepare(x, out_size, math.prod(kernel) > MOST_TAPS)
+    winners = memory.empty(y.shape, np.dtype(np.uint8 if math.prod(kernel) <= 256 else np.int32))
+    find_maxima.run(y, winners, source, *_tables(axes, back=False), **_work(y, y, axes))
+    return _result(y, x, out_size), _from_rows(winners, x.shape[:2] + out_size)
+
+
+def max_pool_backward(
+    g: Array,
+    winners: Array,
+    *,
+    input_size: Shape,
+    kernel: Shape,
+    stride: Shape,
+    padding: Shape,
+    dilation: Shape,
+) -> Array:
+    if _spreads(g, input_size, kernel, padding) and max(dilation) == 1:
+        return cast(spread(widen(g), winners, input_size), g.dtype)
+    axes = tuple(map(Axis, input_size, g.shape[2:], kernel, stride, padding, dilation))
+    source, dx = _prepare(g, input_size, math.prod(kernel) > MOST_TAPS)
+    sum_wins.run(dx, source, _as_rows(winners), *_tables(axes, back=True), **_work(dx, g, axes))
+    return _result(dx, g, input_size)
+
+
+def _average(
+    x: Array, axes: tuple[Axis, ...], with_padding: bool, divisor: int | None, *, back: bool
+) -> tuple[Array, bool]:
+    """The result as rows, and whether it is finite."""
+    size = tuple(axis.cells if back else axis.windows for axis in axes)
+    *others, last = (axis.longest() for axis in axes)
+    source, out = _prepare(x, size, not back and max(math.prod(others), last) > LONGEST_SUM)
+    work = _work(out, x if back else out, axes)
+    flaws, factors = (
+        np.empty(work["count"], out.dtype),
+        links.factors(axes, with_padding, divisor, back, out.dtype),
+    )
+    sum_links.run(out, flaws, source, *_tables(axes, back=back), factors, back, **work)
+    return out, not flaws.any()
+
+
+def avg_pool(
+    x: Array,
+    *,
+    kernel: Shape,
+    stride: Shape,
+    padding: Shape,
+    out_size: Shape,
+    count_include_pad: bool,
+    divisor: int | None,
+) -> Array:
+    if _is_global(x.shape[2:], out_size, kernel, padding):
+        y = means(widen(x), divisor or math.prod(kernel)).reshape(x.shape[:2] + out_size)
+        if np.isfinite(y).all():
+            return cast(y, x.dtype)
+    axes = tuple(map(Axis, x.shape[2:], out_size, kernel, stride, padding))
+    y, finite = _average(x, axes, count_include_pad, divisor, back=False)
+    if not finite:  # a sum can overflow where the average does not
+        with np.errstate(over="ignore", under="ignore"):
+            shrunk, _ = _average(widen(x) * SHRINK, axes, count_include_pad, divisor, back=False)
+            np.divide(shrunk, SHRINK, out=y, where=~np.isfinite(y))
+    return _result(y, x, out_size)
+
+
+def avg_pool_backward(
+    g: Array,
+    *,
+    input_size: Shape,
+    kernel: Shape,
+    stride: Shape,
+    padding: Shape,
+    count_include_pad: bool,
+    divisor: int | None,
+) -> Array:
+    if _spreads(g, input_size, kernel, padding):
+        return cast(spread(widen(g) / (divisor or math.prod(kernel)), None, input_size), g.dtype)
+    axes = tuple(map(Axis, input_size, g.shape[2:], kernel, stride, padding))
+    return _result(_average(g, axes, count_include_pad, divisor, back=True)[0], g, input_size)

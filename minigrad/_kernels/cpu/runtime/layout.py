@@ -1,0 +1,124 @@
+"""Moves data between memory layouts. Shapes stay logical: only the order in memory changes."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from minigrad._base.dtypes import FLOAT32, FLOAT64, Array, Shape
+from minigrad._kernels.cpu.runtime import memory
+from minigrad._kernels.cpu.runtime.jit import ceil_div, inline, kernel, subroutine
+from minigrad._kernels.cpu.runtime.simd import (
+    Pointer,
+    address,
+    advance,
+    copy,
+    itemsize,
+    length,
+    load,
+    register,
+    scratch,
+    store,
+    transpose_square,
+)
+from minigrad._kernels.strides import as_transposed_matrices
+
+BLOCK = 64  # rows in a band: few enough for the lines being written to stay in the nearest cache
+_MOST_LANES = 16
+
+
+@inline
+def _transpose_part(out: Pointer, out_step: int, x: Pointer, x_step: int, rows: int, columns: int) -> None:
+    zero = register(x)
+    square = scratch(zero, _MOST_LANES)
+    for i in range(length(zero)):
+        square[i] = load(advance(x, min(i, rows - 1) * x_step), columns, zero)
+    transpose_square(square)
+    for j in range(columns):
+        store(advance(out, j * out_step), rows, square[j])
+
+
+@subroutine
+def transpose_block(out: Pointer, out_step: int, x: Pointer, x_step: int, rows: int, columns: int) -> None:
+    """`out[j * out_step + i] = x[i * x_step + j]`, a square of registers at a time."""
+    side = length(register(x))
+    for i in range(0, rows, side):
+        for j in range(0, columns, side):
+            target, source = advance(out, j * out_step + i), advance(x, i * x_step + j)
+            if i + side <= rows and j + side <= columns:
+                _transpose_part(target, out_step, source, x_step, side, side)
+            else:
+                _transpose_part(target, out_step, source, x_step, rows - i, min(side, columns - j))
+
+
+@kernel(outputs=1)
+def _transpose(start: int, stop: int, out: Array, x: Array) -> None:
+    """Copy a stack of matrices whose columns are dense. An item is a band of rows."""
+    _, rows, columns = x.shape
+    bands, step = ceil_div(rows, BLOCK), x.strides[2] // itemsize(x)
+    for item in range(start, stop):
+        corner = (item // bands, item % bands * BLOCK)
+        height = min(BLOCK, rows - corner[1])
+        transpose_block(address(out, corner), columns, address(x, corner), step, columns, height)
+
+
+def contiguous(x: Array) -> Array:
+    """A C-ordered copy."""
+    out = memory.empty(x.shape, x.dtype)
+    matrices = as_transposed_matrices(x)
+    if matrices is not None and x.dtype in (FLOAT32, FLOAT64):
+        count, rows, _ = matrices.shape
+        _transpose.run(
+            out.reshape(matrices.shape), matrices, count=count * ceil_div(rows, BLOCK), cost=x.size
+        )
+    else:
+        np.copyto(out, x)
+    return out
+
+
+def dense(x: Array) -> Array:
+    """`x`, C-ordered and aligned, copied only if it is not."""
+    return x if x.flags.c_contiguous and x.flags.aligned else contiguous(x)
+
+
+def aligned(x: Array) -> Array:
+    """`x`, copied only if its elements do not lie at multiples of their size."""
+    return x if x.flags.aligned else x.copy()
+
+
+def channels_last(x: Array) -> Array:
+    """An (N, C, ...) array as a dense (N, ..., C) one."""
+    return dense(x.transpose(0, *range(2, x.ndim), 1))
+
+
+def channels_first(x: Array) -> Array:
+    """The (N, C, ...) view of an (N, ..., C) array."""
+    return x.transpose(0, -1, *range(1, x.ndim - 1))
+
+
+@kernel(outputs=1)
+def _pad(start: int, stop: int, out: Array, x: Array, front: int, top: int, left: int) -> None:
+    """For dense arrays of (images, planes, rows, elements). An item is a row."""
+    _, planes, rows, size = out.shape
+    for item in range(start, stop):
+        n, i, j = item // (planes * rows), item // rows % planes, item % rows
+        row, begin, end = address(out, (n, i, j)), size, size
+        if 0 <= i - front < x.shape[1] and 0 <= j - top < x.shape[2]:
+            begin, end = left, left + x.shape[3]
+            copy(advance(row, left), address(x, (n, i - front, j - top)), x.shape[3])
+        for k in range(begin):
+            row[k] = 0
+        for k in range(end, size):
+            row[k] = 0
+
+
+def pad(x: Array, before: Shape, after: Shape) -> Array:
+    """A dense (N, ..., C) array with zeros around its one to three spatial axes."""
+    if not any(before + after):
+        return x
+    size = map(sum, zip(before, x.shape[1:-1], after, strict=True))
+    out = memory.empty((len(x), *size, x.shape[-1]), x.dtype)
+    target, source = (each.reshape(len(x), *(1, 1, *each.shape[1:-2])[-2:], -1) for each in (out, x))
+    front, top, left = map(int, (0, 0, *before)[-3:])
+    rows = out.size // target.shape[3]
+    _pad.run(target, source, front, top, left * x.shape[-1], count=rows, cost=out.size // 4)
+    return out

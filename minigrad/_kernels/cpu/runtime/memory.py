@@ -1,0 +1,109 @@
+"""Aligned buffers for results. Big ones are recycled, because fresh pages cost more than most kernels do."""
+
+from __future__ import annotations
+
+import math
+import os
+import threading
+import weakref
+from collections import deque
+
+import numpy as np
+
+from minigrad._base.dtypes import Array, DType, Shape
+
+CACHE_LINE = 64
+SMALLEST_RECYCLED = 128 << 10  # malloc already reuses smaller blocks
+# Blocks in use and idle together stay within this much of the most that were ever in use at once.
+SLACK, SMALLEST_SLACK = 0.125, 128 << 20
+
+
+def _eighth_of_memory() -> int:
+    try:
+        return os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES") // 8
+    except (AttributeError, ValueError, OSError):
+        return 0
+
+
+MOST_RECYCLED = max(512 << 20, _eighth_of_memory())  # in use and idle together
+
+
+class _Shelves:
+    """Blocks by size. Each step takes constant time, however many a long tape holds."""
+
+    def __init__(self) -> None:
+        self.lock = threading.Lock()
+        # Every view keeps the array that a block was lent as alive. When that dies its reference lands in
+        # `returned`, without any Python code running.
+        self.lent: dict[int, tuple[weakref.ref[Array], memoryview]] = {}
+        self.returned: deque[weakref.ref[Array]] = deque()
+        self.idle: dict[int, deque[memoryview]] = {}  # sizes and blocks alike have the latest last
+        self.held = self.in_use = self.peak = 0
+
+    def borrow(self, size: int) -> Array:
+        if self.lock.locked():  # perhaps by this very thread, under a signal handler or a finalizer
+            return allocate(size)
+        step = 1 << (size.bit_length() - 4)  # so that nearly equal sizes share their blocks
+        rounded = -(-size // step) * step
+        with self.lock:
+            self._take_back()
+            if rounded in self.idle:
+                block = self._unshelve(rounded, newest=True)  # the likeliest to be in the CPU's cache
+            elif self._make_room(rounded):
+                block = memoryview(allocate(rounded))
+                self.held += rounded
+            else:
+                return allocate(size)
+            array = np.frombuffer(block, np.uint8, size)
+            reference = weakref.ref(array, self.returned.append)
+            self.lent[id(reference)] = reference, block
+            self.in_use += rounded
+            return array
+
+    def _take_back(self) -> None:
+        while self.returned:
+            if (loan := self.lent.pop(id(self.returned.popleft()), None)) is not None:
+                size = len(loan[1])
+                shelf = self.idle.pop(size, None) or deque()
+                shelf.append(loan[1])
+                self.idle[size] = shelf
+                self.in_use -= size
+
+    def _unshelve(self, size: int, newest: bool) -> memoryview:
+        shelf = self.idle.pop(size) if len(self.idle[size]) == 1 else self.idle[size]
+        return shelf.pop() if newest else shelf.popleft()
+
+    def _make_room(self, size: int) -> bool:
+        """Free idle blocks, oldest first, until `size` more bytes fit. Say whether they do."""
+        self.peak = max(self.peak, self.in_use + size)
+        limit = min(MOST_RECYCLED, self.peak + max(self.peak * SLACK, SMALLEST_SLACK))
+        while self.held + size > limit and self.idle:
+            self.held -= len(self._unshelve(next(iter(self.idle)), newest=False))
+        return self.held + size <= limit
+
+
+_shelves = _Shelves()
+
+
+def empty(shape: Shape, dtype: DType) -> Array:
+    """An uninitialised C-ordered array that starts on a cache line and shares memory with no other."""
+    size = math.prod(shape) * dtype.itemsize
+    raw = _shelves.borrow(size) if size >= SMALLEST_RECYCLED else allocate(size)
+    return raw.view(dtype).reshape(shape)
+
+
+def release() -> None:
+    """Free the idle blocks now, and the others as their arrays die."""
+    global _shelves
+    _shelves = _Shelves()
+
+
+def allocate(size: int) -> Array:
+    """Fresh bytes that start on a cache line."""
+    raw = np.empty(size + CACHE_LINE, np.uint8)
+    start = -raw.__array_interface__["data"][0] % CACHE_LINE
+    return raw[start : start + size]
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=release)

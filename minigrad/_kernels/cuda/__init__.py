@@ -1,0 +1,1 @@
+"""CuPy RawKernels, which `_kernels.registry` lists. CuPy loads, and a kernel compiles, on first use."""

@@ -1,0 +1,67 @@
+"""Copies, norms and scaling of many arrays in one launch. The kernels are in gradients.cu."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Collection, Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import numpy as np
+
+from minigrad._base.devices import cupy
+from minigrad._base.dtypes import FLOAT64, Array, DType
+from minigrad._kernels.cuda.launch import BLOCK, Grid, Kernel
+from minigrad._kernels.tables import Lists, Table, address_table, flat_table
+
+CHUNK = 16 * BLOCK  # elements for a block: enough to repay finding its row, and a multiple of any pack
+
+_copy_strided, _chunk_norms, _finish_norms, _rescale = (
+    Kernel("gradients.cu", name) for name in ("copy_strided", "chunk_norms", "finish_norms", "rescale")
+)
+
+
+def _launcher(table: Table, dtype: DType) -> Callable[..., None]:
+    """Runs kernels with a block for each chunk. CuPy uploads the table without waiting for the GPU."""
+    shared = cupy().empty(0, dtype), cupy().asarray(table.rows), (*table.rows.shape, CHUNK)
+    return lambda kernel, *arguments: kernel(Grid(table.chunks, (BLOCK,)), *shared, *arguments)
+
+
+def _copy(targets: list[Array], sources: list[Array]) -> None:
+    for dtype in dict.fromkeys(x.dtype for x in targets):
+        pairs = [pair for pair in zip(targets, sources, strict=True) if pair[0].dtype == dtype]
+        table, axes = (
+            address_table(list(map(list, zip(*pairs, strict=True))), CHUNK),
+            max(x.ndim for x, _ in pairs),
+        )
+        steps = np.ones((len(pairs), axes, 3), np.int64)
+        for own, (target, source) in zip(steps, pairs, strict=True):
+            own[: target.ndim] = list(zip(target.shape, target.strides, source.strides, strict=True))[::-1]
+        rows = np.hstack([table.rows, steps.reshape(len(pairs), -1).view(np.uint64)])
+        _launcher(table._replace(rows=rows), dtype)(_copy_strided, axes)
+
+
+@contextmanager
+def over(lists: Lists, *, read_only: Collection[int]) -> Iterator[tuple[Table, Callable[..., None]]]:
+    """The table of `lists`, and a function that launches a kernel on it with further arguments."""
+    assert lists[0] is not None
+    with flat_table(lists, CHUNK, _copy, read_only=read_only) as table:
+        yield table, _launcher(table, lists[0][0].dtype)
+
+
+def finish_norms(totals: Array, bounds: list[int], dtype: DType) -> Array:
+    """A norm for each run of the chunks' running `totals`, which came from arrays of `dtype`."""
+    norms, like = cupy().empty(len(bounds) - 1, FLOAT64), cupy().empty(0, dtype)
+    _finish_norms(Grid(len(norms), (BLOCK,)), like, totals, cupy().asarray(np.array(bounds, np.int64)), norms)
+    return norms
+
+
+def grad_norm(grads: list[Array], **_: Any) -> Array:
+    with over([grads], read_only={0}) as (table, launch):
+        launch(_chunk_norms, totals := cupy().empty(table.chunks, FLOAT64))
+    return finish_norms(totals, [0, table.chunks], grads[0].dtype).reshape(())
+
+
+def rescale_grads(grads: list[Array], widened: list[Array] | None, factor: Array) -> Array:
+    with over([grads, widened], read_only={0} if widened else ()) as (_, launch):
+        launch(_rescale, factor, overflowed := cupy().zeros(1, np.int32))
+    return overflowed

@@ -1,0 +1,13 @@
+"""The host's side of packs.cuh."""
+
+from __future__ import annotations
+
+from minigrad._base.dtypes import Array
+
+WIDE = 4
+
+
+def widest_pack(length: int, *arrays: Array | None) -> int:
+    """How many elements can move at once, along rows of `length` in these dense arrays or in fresh ones."""
+    aligned = all(x is None or x.data.ptr % min(WIDE * x.itemsize, 16) == 0 for x in arrays)
+    return WIDE if aligned and length % WIDE == 0 else 1

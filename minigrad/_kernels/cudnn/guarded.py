@@ -1,0 +1,80 @@
+"""The only way into cuDNN. A kind of call has to pass a trial first, and a call that fails is made elsewhere.
+
+A family is a module with a `TITLE`, its `KERNELS`, which are named after the references they replace, a
+`kind_of(name, settings, *arrays, **options)` and a `verify(trial, kind)`.
+"""
+
+from __future__ import annotations
+
+import warnings
+from collections.abc import Hashable
+from typing import Any
+
+from minigrad._base import dispatch
+from minigrad._base.dtypes import Array
+from minigrad._kernels.cudnn import batch_norm, convolution, local_response, recurrence, settings
+from minigrad._kernels.cudnn.library import Failure, Library, find
+from minigrad._kernels.cudnn.trial import Trial
+
+FAMILIES = {
+    name: family
+    for family in (convolution, batch_norm, local_response, recurrence)
+    for name in family.KERNELS
+}
+_warned: set[str] = set()
+
+
+def _warn_once(subject: str, reason: str) -> None:
+    if subject not in _warned:
+        _warned.add(subject)
+        message = (
+            f"minigrad is running {subject} without cuDNN: {reason}. Results are right, but may come more "
+            "slowly. To do without cuDNN and this warning, set mg.backends.cudnn.enabled = False."
+        )
+        warnings.warn(message, RuntimeWarning, stacklevel=2)
+
+
+def _classify(name: str, arrays: tuple[Array, ...], options: dict[str, Any]) -> tuple[int, str, Any]:
+    family = FAMILIES[name]
+    return arrays[0].device.id, family.TITLE, family.kind_of(name, settings.current(), *arrays, **options)
+
+
+def _exact_call(name: str, key: Hashable, arrays: tuple[Array, ...], options: dict[str, Any]) -> Hashable:
+    shapes = tuple(None if x is None else x.shape for x in arrays)
+    return name, key, shapes, tuple(sorted(options.items())), settings.current().workspace_limit
+
+
+def refusal(name: str, arrays: tuple[Array, ...], options: dict[str, Any]) -> str | None:
+    """Why cuDNN must not take this call. The first of each kind on a device waits for its trial."""
+    if isinstance(library := find(), str):
+        _warn_once("on the GPU", library)
+        return library
+    _, title, kind = key = _classify(name, arrays, options)
+    if key not in library.verdicts:
+        library.verdicts[key] = reason = _verdict(library, name, kind)
+        if reason:
+            _warn_once(f"some {title}", reason)
+    if library.failures and (reason := library.failures.get(_exact_call(name, key, arrays, options))):
+        return reason
+    return library.verdicts[key]
+
+
+def _verdict(library: Library, name: str, kind: Any) -> str | None:
+    try:
+        FAMILIES[name].verify(Trial(library, FAMILIES[name], kind), kind)
+    except Failure as failure:
+        return str(failure)
+    return None
+
+
+def run(name: str, *arrays: Array, **options: Any) -> Any:
+    library = find()
+    assert isinstance(library, Library)
+    _, title, kind = key = _classify(name, arrays, options)
+    try:
+        return getattr(FAMILIES[name], name)(library, kind, *arrays, **options)
+    except Failure as failure:
+        library.failures[_exact_call(name, key, arrays, options)] = reason = str(failure)
+    _warn_once(f"some {title}", reason)
+    # The table now finds this call refused, and goes on to the next kernel or to the reference.
+    return dispatch.overridable(dispatch.references[name])(*arrays, **options)

@@ -1,0 +1,34 @@
+"""Which calls each kernel takes, a file per family. Nothing here loads Numba, CuPy or cuDNN.
+
+The first entry that applies wins, so cuDNN comes before our own kernels.
+"""
+
+from minigrad._kernels.registry import (
+    cudnn,
+    halves,
+    layers,
+    losses,
+    norms,
+    optimizers,
+    penalties,
+    pointwise,
+    pooling,
+    products,
+    sequences,
+    sparse,
+)
+
+__all__ = [
+    "cudnn",
+    "halves",
+    "layers",
+    "losses",
+    "norms",
+    "optimizers",
+    "penalties",
+    "pointwise",
+    "pooling",
+    "products",
+    "sequences",
+    "sparse",
+]

@@ -1,0 +1,186 @@
+"""Writing into a tensor: `x[key] = value`, in-place operators and `out=`.
+
+A recorded write gives the tensor that owns the memory a new node, which splits the gradient between the old
+contents and the new. Its views catch up when they are next used.
+"""
+
+from __future__ import annotations
+
+import functools
+import math
+from typing import Any
+
+import numpy as np
+
+from minigrad._base.devices import activate, is_array, is_gpu_array, namespace
+from minigrad._base.dtypes import Array, Shape
+from minigrad._core.accumulate import Key, Selected, select
+from minigrad._core.copy_on_write import protect, same_values
+from minigrad._core.mutation import begin_write, check_write, end_write, spare_saved
+from minigrad._core.op import explain
+from minigrad._core.operands import SCALARS, as_tensor, common_device, is_tracked, tensors_in
+from minigrad._core.storage import owner
+from minigrad._core.tape import Deferred, Edge, Node, Operation, Saved
+from minigrad._core.tensor import ArrayLike, Step, Tensor, describe, raw, replay
+from minigrad._core.watching import trace_as_one_step
+from minigrad._ops._conversion import asarray, check_cast
+from minigrad._ops._indexing import make_key
+
+
+class _Write(Operation):
+    """`view[key] = value`, seen from the view's base."""
+
+    pattern = "moves"
+    splits = True
+
+    def __init__(self, shape: Shape, last_step: Step | None, key: Key, survivors: Array) -> None:
+        super().__init__("assignment")
+        self.shape, self.last_step, self.key = shape, last_step, key
+        self.survivors = survivors  # which values a repeated index did not overwrite, or None for all
+
+    def _positions(self, xp: Any) -> Array:
+        """The flat index in the base of each element written."""
+        numbered = xp.arange(math.prod(self.shape)).reshape(self.shape)
+        return replay(self.last_step, numbered)[self.key.items]
+
+    def to_old(self, g: Array, saved: Saved) -> Selected:
+        xp = namespace(raw(g))
+        kept = xp.ones(self.shape, bool)
+        if self.last_step is None:
+            kept[self.key.items] = False
+        else:
+            kept.reshape(-1)[self._positions(xp)] = False
+        return select(kept, g)
+
+    def split_in_place(self, g: Array, mask: Array) -> dict[str, tuple[Array, Array]] | None:
+        """Clearing just the written part keeps backward through n writes linear in n."""
+        mask = namespace(g).ones(self.shape, bool) if mask is None else mask
+        regions = [replay(self.last_step, whole) for whole in (g, mask)]
+        if any(owner(a) is not owner(b) for a, b in zip(regions, (g, mask), strict=True)):
+            return None
+        written, selected = (region[self.key.items].copy() for region in regions)
+        if self.survivors is not None:
+            written, selected = select(selected & self.survivors, written)
+        for region in regions:
+            region[self.key.items] = 0
+        return {"value": (written, selected), "old": (g, mask)}
+
+    def to_value(self, g: Array, saved: Saved) -> Array:
+        written = replay(self.last_step, g)[self.key.items]
+        return written if self.survivors is None else select(self.survivors, written)
+
+
+def _last_writes(target: Array, key: Key, value: Array) -> tuple[Array, Array]:
+    """Give every repeat of an index the last of their values, and say which values those were."""
+    xp = namespace(target)
+    last = xp.zeros(target.shape, np.uint64)
+    shape = last[key.items].shape
+    turns = xp.arange(math.prod(shape), dtype=np.uint64).reshape(shape)
+    xp.maximum.at(last, key.items, turns)
+    winners = xp.asarray(last[key.items])
+    return np.broadcast_to(value, shape).reshape(-1)[winners], winners == turns
+
+
+def _as_value(target: Tensor, value: ArrayLike) -> Any:
+    if isinstance(value, SCALARS):
+        return value
+    device = common_device("assignment", (target, value))
+    if isinstance(value, list | tuple) and next(tensors_in(value), None) is None:
+        return asarray(value, target.dtype, device=device)
+    return asarray(as_tensor(value, "assignment", device), target.dtype)
+
+
+@trace_as_one_step
+def assign(target: Tensor, index: Any, value: ArrayLike) -> None:
+    """`target[index] = value`. Where an index repeats, the last value wins and gets the gradient."""
+    target = as_tensor(target, "assignment")
+    value = _as_value(target, value)
+    recorded = check_write("assignment", target, value)
+    key = make_key(target, index, private=recorded, wait=True)
+    array, values, survivors = target._array, raw(value), None
+    tracked = recorded and isinstance(value, Tensor) and value.requires_grad
+    with activate(target.device):
+        try:
+            if is_array(values) and (tracked or is_gpu_array(values)):
+                value = _fit(value, array, key)
+                values = value._array
+                if key.repeats:
+                    values, survivors = _last_writes(array, key, values)
+                elif is_gpu_array(values) and owner(values) is owner(array):
+                    values = values.copy()
+            spare_saved(target, key.items)
+            array[key.items] = values
+        except (ValueError, TypeError, IndexError) as error:
+            raise explain(error, "assignment", (target, value)) from None
+    end_write(target, _record(target, key, value if tracked else None, survivors) if recorded else None)
+
+
+def _fit(value: Tensor, array: Array, key: Key) -> Tensor:
+    """`value` without the spare leading axes of size 1 that NumPy allows."""
+    if value.ndim and value.shape[0] == 1:
+        spare = value.ndim - array[key.items].ndim
+        if spare > 0 and math.prod(value.shape[:spare]) == 1:
+            return value.reshape(value.shape[spare:])
+    return value
+
+
+def _record(target: Tensor, key: Key, value: Tensor | None, survivors: Array) -> Node:
+    root = target._root()
+    last_step = None if root is target or target._view is None else target._view.last_step
+    write = _Write(root.shape, last_step, key, survivors)
+    edges: list[Edge] = []
+    if value is not None and (node := value._current_node()) is not None:
+        edges.append((node, write.to_value, "value"))
+    whole = last_step is None and len(key.items) == 1 and key.items[0] is Ellipsis
+    if root._node is not None and not (whole and edges):
+        edges.append((root._node, write.to_old, "old"))
+    node = Node(write, tuple(edges), {}, {}, root.shape, root.dtype)
+    if root._storage.exposed:
+        written = target._array if any(map(is_array, key.items)) else target._array[(*key.items, None)]
+        watched = protect({"written": written}, {"written": root._storage})
+        node.saved = Deferred(functools.partial(_require_unchanged, watched, written.copy()))
+    return node
+
+
+def _require_unchanged(watched: Saved, values: Array) -> Saved:
+    """Our own later writes copy what is watched first, so only one through NumPy can have changed it."""
+    if not same_values(watched["written"], values):
+        raise RuntimeError(
+            "backward: tracked values were assigned into memory that is shared with a NumPy array, and then "
+            "changed through that array. Make the change through the tensor, or make the tensor with "
+            "mg.tensor, which copies."
+        )
+    return {}
+
+
+def as_destination(caller: str, out: Any, *sources: Any) -> Tensor:
+    """The tensor to write to for an `out=` argument, which may be a raw array if no gradient is at stake."""
+    if isinstance(out, Tensor):
+        return as_tensor(out, caller)
+    if not is_array(out):
+        raise TypeError(f"{caller}: out must be a Tensor or an array, got {describe(out)}")
+    if is_tracked(sources):
+        raise TypeError(
+            f"{caller}: writing into a raw array would cut the graph. Write `a = a + x` for `a += x`, or "
+            "make the destination a tensor, as np.zeros(shape, like=x) and mg.zeros(shape) do."
+        )
+    return as_tensor(out, caller)
+
+
+def only_out(out: Any) -> Any:
+    """NumPy hands a ufunc's `out` over in a tuple."""
+    return out[0] if type(out) is tuple else out
+
+
+def deliver(caller: str, result: Tensor, out: Any, casting: str = "same_kind") -> Tensor:
+    """`result`, written to `out` if there is one."""
+    if out is None:
+        return result
+    target = as_destination(caller, out, result)
+    common_device(caller, (target, result))
+    check_cast(caller, result.dtype, target.dtype, casting)
+    if result.shape != target.shape:
+        raise ValueError(f"{caller}: the result has shape {result.shape}, but the output has {target.shape}")
+    begin_write(caller, target, result)
+    assign(target, ..., result)
+    return out  # type: ignore[no-any-return]

@@ -1,0 +1,96 @@
+"""Joining tensors."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+from numpy.lib.array_utils import normalize_axis_index
+
+from minigrad._base.dtypes import Array, DTypeLike, Shape
+from minigrad._core.op import op
+from minigrad._core.operands import as_tensors
+from minigrad._core.tensor import ArrayLike, Tensor
+from minigrad._ops._assignment import deliver
+from minigrad._ops._conversion import check_cast
+from minigrad._ops._promotion import promoted
+
+__all__ = ["concat", "concatenate", "stack"]
+
+
+@op(amp="widest", pattern="moves")
+def _concatenate(*arrays: Array, axis: int, starts: Shape) -> Array:
+    return np.concatenate(arrays, axis=axis)
+
+
+@_concatenate.gradient("arrays")
+def _(g: Array, position: int, axis: int, starts: Shape) -> Array:
+    return g[(*(slice(None),) * axis, slice(starts[position], starts[position + 1]))]
+
+
+@op(amp="widest", pattern="moves")
+def _stack(*arrays: Array, axis: int) -> Array:
+    return np.stack(arrays, axis=axis)
+
+
+@_stack.gradient("arrays")
+def _(g: Array, position: int, axis: int) -> Array:
+    return g[(*(slice(None),) * axis, position, ...)]
+
+
+def _parts(
+    caller: str, arrays: Iterable[ArrayLike], out: Any, dtype: DTypeLike, casting: str
+) -> list[Tensor]:
+    parts = as_tensors(caller, *arrays)
+    if not parts:
+        raise ValueError(f"{caller}: needs at least one array")
+    if dtype is not None and out is not None:
+        raise TypeError(f"{caller}: give dtype or out, not both")
+    if dtype is not None or casting != "same_kind":
+        dtype = promoted(*{part.dtype for part in parts}) if dtype is None else dtype
+        for part in parts:
+            check_cast(caller, part.dtype, dtype, casting)
+        parts = [part.astype(dtype, copy=False) for part in parts]
+    return parts
+
+
+def concatenate(
+    arrays: Iterable[ArrayLike],
+    /,
+    axis: int | None = 0,
+    out: Any = None,
+    *,
+    dtype: DTypeLike = None,
+    casting: str = "same_kind",
+) -> Tensor:
+    """Join along an existing axis, or flattened if `axis` is None."""
+    parts = _parts("concatenate", arrays, out, dtype, casting)
+    if axis is None:
+        parts, axis = [part.ravel() for part in parts], 0
+    if any(part.ndim == 0 or part.ndim != parts[0].ndim for part in parts):
+        raise ValueError(
+            "concatenate: the arrays must have the same number of dimensions, at least 1, "
+            f"got shapes {[part.shape for part in parts[:8]]}; stack joins along a new axis"
+        )
+    axis = normalize_axis_index(axis, parts[0].ndim, "concatenate")
+    starts = tuple(itertools.accumulate((part.shape[axis] for part in parts), initial=0))
+    return deliver("concatenate", _concatenate.apply(*parts, axis=axis, starts=starts), out, casting)
+
+
+concat = concatenate
+
+
+def stack(
+    arrays: Iterable[ArrayLike],
+    axis: int = 0,
+    out: Any = None,
+    *,
+    dtype: DTypeLike = None,
+    casting: str = "same_kind",
+) -> Tensor:
+    """Join tensors of one shape along a new axis."""
+    parts = _parts("stack", arrays, out, dtype, casting)
+    axis = normalize_axis_index(axis, parts[0].ndim + 1, "stack")
+    return deliver("stack", _stack.apply(*parts, axis=axis), out, casting)

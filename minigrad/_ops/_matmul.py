@@ -1,0 +1,101 @@
+"""The matrix product."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from minigrad._base.casting import cast, widen
+from minigrad._base.devices import is_gpu_array
+from minigrad._base.dispatch import overridable
+from minigrad._base.dtypes import HALVES, Array, DTypeLike, Shape, accumulator
+from minigrad._base.summation import matrix_product
+from minigrad._core.autocast import amp_class
+from minigrad._core.modes import recording
+from minigrad._core.op import Op
+from minigrad._core.operands import as_tensors
+from minigrad._core.sparse_fallback import sparse_aware
+from minigrad._core.tensor import ArrayLike, Tensor
+from minigrad._ops._assignment import deliver
+from minigrad._ops._conversion import check_cast
+
+__all__ = ["matmul"]
+
+
+def _product(x1: Array, x2: Array) -> Array:
+    """`x1 @ x2`. NumPy has no 16-bit BLAS, and CuPy has it only for single matrices."""
+    if x1.dtype not in HALVES and x2.dtype not in HALVES:
+        return matrix_product(x1, x2)
+    if is_gpu_array(x1) and x1.dtype == x2.dtype and x1.ndim == x2.ndim == 2:
+        return x1 @ x2
+    dtype = np.add.resolve_dtypes((x1.dtype, x2.dtype, None))[-1]
+    return cast(matrix_product(*(cast(widen(x), accumulator(dtype)) for x in (x1, x2))), dtype)
+
+
+class _Matmul(Op):
+    """Plain array code on the host keeps NumPy's own BLAS: it gets NumPy's bits, and nothing is compiled.
+
+    A model's products, tracked or under `no_grad`, go through the table. There they share one pool with its
+    other kernels, where BLAS's threads would spin against them.
+    """
+
+    def execute(
+        self, inputs: Sequence[Any], arrays: list[Array], options: dict[str, Any], forward: Callable[..., Any]
+    ) -> tuple[Tensor, ...]:
+        on_host = forward is self.forward and type(arrays[0]) is np.ndarray
+        if on_host and recording.get() and not any(getattr(x, "requires_grad", False) for x in inputs):
+            forward = _product
+        return super().execute(inputs, arrays, options, forward)
+
+
+product = _Matmul(overridable(_product), amp="low", name="matmul", pattern="product")
+
+
+def as_rows(x: Array) -> Array:
+    """`x` as one matrix, with all its leading axes merged."""
+    return x.reshape((math.prod(x.shape[:-1]), x.shape[-1]))
+
+
+@product.gradient("x1")
+def _(g: Array, x1_shape: Shape, x2: Array) -> Array:
+    if x2.ndim == 1:
+        return g[..., None] * x2
+    if len(x1_shape) == 1:
+        return product(x2, g[..., None])[..., 0]
+    return product(g, x2.swapaxes(-1, -2))
+
+
+@product.gradient("x2")
+def _(g: Array, x1: Array, x2_shape: Shape) -> Array:
+    if x1.ndim == 1:
+        return g * x1 if len(x2_shape) == 1 else x1[:, None] * g[..., None, :]
+    if len(x2_shape) == 1:
+        return product(g.reshape(-1), as_rows(x1))
+    if len(x2_shape) == 2:  # one product for the whole batch, not a matrix for each sample and then a sum
+        return product(as_rows(x1).T, as_rows(g))
+    return product(x1.swapaxes(-1, -2), g)
+
+
+@sparse_aware
+@amp_class("low")
+def matmul(
+    x1: ArrayLike, x2: ArrayLike, /, out: Any = None, *, dtype: DTypeLike = None, casting: str = "same_kind"
+) -> Tensor:
+    """The matrix product `x1 @ x2`, broadcast over leading axes. A vector acts as a row or a column."""
+    a, b = as_tensors("matmul", x1, x2)
+    if a.ndim == 0 or b.ndim == 0:
+        raise ValueError(f"matmul: needs at least vectors, got shapes {a.shape} and {b.shape}; scale with *")
+    inner = b.shape[-2 if b.ndim > 1 else 0]
+    if a.shape[-1] != inner:
+        raise ValueError(
+            f"matmul: the inner sizes must agree, got {a.shape} @ {b.shape} ({a.shape[-1]} against {inner}); "
+            "transpose an operand with .T or .mT if its axes are the other way round"
+        )
+    if dtype is not None:
+        for operand in (a, b):
+            check_cast("matmul", operand.dtype, dtype, casting)
+        a, b = a.astype(dtype, copy=False), b.astype(dtype, copy=False)
+    return deliver("matmul", product.apply(a, b), out[0] if type(out) is tuple else out, casting)

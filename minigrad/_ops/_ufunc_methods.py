@@ -1,0 +1,217 @@
+"""`reduce`, `accumulate`, `reduceat`, `outer` and `at`, for every ufunc.
+
+NumPy does the work where no gradient and no GPU is involved. Otherwise they are built from the ufunc itself.
+"""
+
+from __future__ import annotations
+
+import functools
+import math
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
+
+from minigrad._base.devices import CPU, to_host
+from minigrad._base.dtypes import DIFFERENTIABLE, HALVES, Array, DTypeLike
+from minigrad._base.summation import SINGLES, crowded
+from minigrad._core.accumulate import Key, scatter_add
+from minigrad._core.mutation import begin_write, end_write
+from minigrad._core.op import Op
+from minigrad._core.operands import as_operands, as_tensor, as_tensors, is_tracked
+from minigrad._core.tensor import ArrayLike, Tensor, raw, wrap
+from minigrad._ops._assignment import as_destination, deliver, only_out
+from minigrad._ops._conversion import beside
+from minigrad._ops._creation import arange, full
+from minigrad._ops._indexing import make_key
+from minigrad._ops._indexing import where as choose
+from minigrad._ops._joining import concatenate, stack
+from minigrad._ops._shape import Axes, broadcast_to, moveaxis
+
+_REDUCTIONS = {"add": "sum", "multiply": "prod", "maximum": "max", "minimum": "min"}
+_RUNNING = {"add": "cumsum", "multiply": "cumprod"}
+# These can combine their elements in any grouping, and so in log(n) steps.
+_ASSOCIATIVE = {
+    *_REDUCTIONS, "bitwise_and", "bitwise_or", "bitwise_xor", "fmax", "fmin", "gcd", "hypot", "logaddexp",
+    "logaddexp2", "logical_and", "logical_or", "logical_xor",
+}  # fmt: skip
+
+# Pairwise steps would share a tie unequally, or round between steps.
+AT_ONCE: dict[str, Callable[[Tensor], Tensor]] = {
+    "fmax": lambda rows: choose(np.isnan(rows).all(0), rows[0], choose(rows == rows, rows, -np.inf).max(0)),
+    "fmin": lambda rows: choose(np.isnan(rows).all(0), rows[0], choose(rows == rows, rows, np.inf).min(0)),
+}
+
+
+def _plain(x: Tensor, *others: Any) -> bool:
+    return x.device is CPU and x.dtype not in HALVES and not is_tracked((x, *others))
+
+
+class UfuncMethods(Op):
+    """The methods of a ufunc. `forward` is NumPy's ufunc of the same name."""
+
+    forward: Any
+
+    def _operand(self, method: str, array: ArrayLike, dtype: DTypeLike) -> Tensor:
+        """`array` in the dtype that NumPy would combine it in. That also raises what NumPy would."""
+        x = as_tensor(array, f"{self.name}.{method}")
+        with np.errstate(all="ignore"):
+            return x.astype(self.forward.reduce(np.ones(2, x.dtype), dtype=dtype).dtype, copy=False)
+
+    def reduce(
+        self,
+        array: ArrayLike,
+        axis: Axes | None = 0,
+        dtype: DTypeLike = None,
+        out: Any = None,
+        keepdims: bool = False,
+        initial: Any = None,
+        where: ArrayLike = True,
+    ) -> Tensor:
+        """Combine the elements along `axis`."""
+        caller, x = f"{self.name}.reduce", as_tensor(array, f"{self.name}.reduce")
+        if self.name in _REDUCTIONS:
+            reduction = getattr(self._operand("reduce", x, dtype) if dtype else x, _REDUCTIONS[self.name])
+            options = {"dtype": dtype} if self.name in _RUNNING else {}
+            result = reduction(axis, keepdims=keepdims, initial=initial, where=where, **options)
+        elif _plain(x, initial):
+            start = {} if initial is None else {"initial": raw(initial)}
+            mask = where is True or as_tensors(caller, x, where)[1]._array
+            result = wrap(
+                np.array(self.forward.reduce(x._array, axis, dtype, None, keepdims, **start, where=mask))
+            )
+        else:
+            result = self._fold(caller, self._operand("reduce", x, dtype), axis, keepdims, initial, where)
+        return deliver(caller, result, only_out(out), "unsafe")
+
+    def _fold(
+        self, caller: str, x: Tensor, axis: Axes | None, keepdims: bool, initial: Any, where: Any
+    ) -> Tensor:
+        axes = (
+            tuple(range(x.ndim))
+            if axis is None or x.ndim == 0
+            else normalize_axis_tuple(axis, x.ndim, caller)
+        )
+        if len(axes) > 1 and self.name not in _ASSOCIATIVE:
+            raise ValueError(f"{caller}: is not reorderable, so it takes one axis, got {axis}")
+        rest = [n for i, n in enumerate(x.shape) if i not in axes]
+
+        def lined_up(values: Tensor) -> Tensor:
+            return moveaxis(values, axes, range(len(axes))).reshape(
+                math.prod(x.shape[i] for i in axes), *rest
+            )
+
+        rows, start = lined_up(x), self.forward.identity if initial is None else initial
+        if start is None and (len(rows) == 0 or where is not True):
+            raise ValueError(f"{caller}: has no identity, so an empty axis or `where` needs `initial`")
+        total = None if start is None else full(rest, start, device=x.device).astype(x.dtype)
+        if where is not True:
+            for row, mask in zip(
+                rows, lined_up(broadcast_to(as_tensors(caller, x, where)[1], x.shape)), strict=True
+            ):
+                total = choose(mask, self.apply(total, row), total)
+        else:
+            if len(rows) > 1 and is_tracked(rows) and (whole := AT_ONCE.get(self.name)):
+                rows = whole(rows)[None]
+            while self.name in _ASSOCIATIVE and len(rows) > 3:
+                half = len(rows) // 2
+                rows = concatenate([self.apply(rows[:half], rows[half : 2 * half]), rows[2 * half :]])
+            total = functools.reduce(self.apply, [*([] if total is None else [total]), *rows])
+        return (
+            as_tensor(total)
+            .reshape([1 if i in axes else n for i, n in enumerate(x.shape)] if keepdims else rest)
+            .copy()
+        )
+
+    def accumulate(self, array: ArrayLike, axis: int = 0, dtype: DTypeLike = None, out: Any = None) -> Tensor:
+        """The running result along `axis`."""
+        caller, x = f"{self.name}.accumulate", self._operand("accumulate", array, dtype)
+        if x.ndim == 0:
+            raise TypeError(f"{caller}: cannot accumulate on a scalar")
+        axis = normalize_axis_index(axis, x.ndim, caller)
+        if self.name in _RUNNING:
+            result = getattr(x, _RUNNING[self.name])(axis, x.dtype)
+        elif _plain(x):
+            result = wrap(self.forward.accumulate(x._array, axis, x.dtype))
+        else:
+            result = moveaxis(self._scan(moveaxis(x, axis, 0)), 0, axis)
+        return deliver(caller, result, only_out(out), "unsafe")
+
+    def _scan(self, rows: Tensor) -> Tensor:
+        if len(rows) < 2:
+            return rows.copy()
+        if self.name not in _ASSOCIATIVE:
+            totals = [rows[0]]
+            for row in rows[1:]:
+                totals.append(self.apply(totals[-1], row))
+            return stack(totals)
+        for step in (2**i for i in range((len(rows) - 1).bit_length())):
+            rows = concatenate([rows[:step], self.apply(rows[:-step], rows[step:])])
+        return rows
+
+    def reduceat(
+        self, array: ArrayLike, indices: ArrayLike, axis: int = 0, dtype: DTypeLike = None, out: Any = None
+    ) -> Tensor:
+        """`reduce` over the stretches that start at `indices`. Indices on a GPU are waited for."""
+        caller, x = f"{self.name}.reduceat", self._operand("reduceat", array, dtype)
+        axis, starts = normalize_axis_index(axis, x.ndim, caller), as_tensor(indices, caller).tolist()
+        if _plain(x):
+            return deliver(
+                caller, wrap(self.forward.reduceat(x._array, starts, axis, x.dtype)), only_out(out), "unsafe"
+            )
+        rows = moveaxis(x, axis, 0)
+        if any(not 0 <= start < len(rows) for start in starts):
+            raise IndexError(f"{caller}: the indices must be from 0 to {len(rows) - 1}, got {starts}")
+        if self.name == "add" and starts and x.dtype in DIFFERENTIABLE:
+            first = np.array(starts)
+            lengths = np.maximum(np.diff(first, append=len(rows)), 1)
+            owners = np.repeat(np.arange(len(first)), lengths)
+            members = np.arange(len(owners)) + (first + lengths - lengths.cumsum())[owners]
+            key = Key((beside(owners, x),), repeats=True)
+            sums = scatter_add.apply(rows[members], keys=(key,), shape=(len(first), *rows.shape[1:]))
+            return deliver(caller, moveaxis(sums, 0, axis), only_out(out), "unsafe")
+        stretches = [rows[a : max(a + 1, b)] for a, b in zip(starts, [*starts[1:], len(rows)], strict=False)]
+        totals = [part[0] if len(part) == 1 else self.reduce(part, dtype=x.dtype) for part in stretches]
+        return deliver(
+            caller, moveaxis(stack(totals) if totals else rows[:0].copy(), 0, axis), only_out(out), "unsafe"
+        )
+
+    def outer(self, A: ArrayLike, B: ArrayLike, /, **keywords: Any) -> Tensor:
+        """The result for every pair of an element of `A` and one of `B`."""
+        if self.forward.nin != 2:
+            raise ValueError(f"{self.name}.outer: only a function of two operands has one")
+        a, b = as_tensors(f"{self.name}.outer", A, B)
+        return self(a.reshape(a.shape + (1,) * b.ndim), b, **keywords)  # type: ignore[no-any-return]
+
+    def at(self, a: ArrayLike, indices: Any, b: ArrayLike = None, /) -> None:
+        """Apply in place at `indices`, once for each time that an element is named."""
+        caller = f"{self.name}.at"
+        if (b is None) != (self.forward.nin == 1):
+            raise ValueError(f"{caller}: takes {self.forward.nin} operand(s) and the indices")
+        target = as_destination(caller, a, b)
+        _, *others = as_operands(caller, target, *(() if b is None else (b,)))
+        key = make_key(target, indices, private=True, wait=True)
+        drifts = self.name in ("add", "subtract") and target.dtype in SINGLES and crowded(key.items)
+        if not begin_write(caller, target, *others) and _plain(target) and not drifts:
+            self.forward.at(target._array, key.items, *map(raw, others))
+            end_write(target)
+            return
+        positions = arange(target.size, device=target.device).reshape(target.shape)[key.items]
+        spread = [broadcast_to(as_tensor(x, caller, target.device), positions.shape) for x in others]
+        if self.name in ("add", "subtract") and target.dtype.kind not in "biu":
+            dtype = np.add.resolve_dtypes((target.dtype, spread[0].dtype, None))[-1]
+            sums = scatter_add.apply(spread[0].astype(dtype), keys=(key,), shape=target.shape)
+            target[...] = self.apply(target, sums)
+            return
+        places = to_host(positions._array).reshape(-1)
+        for turn in _turns(places):
+            index = np.unravel_index(places[turn], target.shape) if target.ndim else (np.array(True),)
+            target[index] = self.apply(target[index], *(x.ravel()[turn] for x in spread))
+
+
+def _turns(places: Array) -> list[Array]:
+    """Positions in `places`, grouped: every first mention of a value, then every second, and so on."""
+    order = np.argsort(places, kind="stable")
+    ranks = np.arange(len(order)) - np.searchsorted(places[order], places[order])
+    return [order[ranks == rank] for rank in range(ranks.max(initial=-1) + 1)]

@@ -1,1 +1,0 @@
-"""CuPy RawKernels, which `kernels.offers` lists. CuPy loads, and a kernel compiles, on first use."""

@@ -1,0 +1,48 @@
+"""What the elementwise activations have in common."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from minigrad._base.casting import cast, widen
+from minigrad._base.dispatch import overridable
+from minigrad._base.dtypes import Array
+from minigrad._core.op import Op
+from minigrad._core.tensor import ArrayLike, Tensor
+from minigrad._ops._assignment import deliver
+from minigrad.nn._arguments import as_float
+
+SELU_ALPHA, SELU_SCALE = 1.6732632423543772, 1.0507009873554805
+
+
+def _reference(formula: Callable[..., Array]) -> Callable[..., Array]:
+    """`formula` as a reference that kernels may override, computed in at least float32."""
+
+    @functools.wraps(formula)
+    def reference(*arrays: Array, **options: Any) -> Array:
+        with np.errstate(over="ignore", under="ignore", invalid="ignore"):
+            return cast(formula(*map(widen, arrays), **options), arrays[0].dtype)
+
+    return overridable(reference)
+
+
+class Activation(Op):
+    """An elementwise op made from a formula `f(x, **options)`."""
+
+    def __init__(self, formula: Callable[..., Array]) -> None:
+        super().__init__(_reference(formula), amp="unchanged", pattern="elementwise")
+
+    def backward(self, formula: Callable[..., Array]) -> None:
+        """Register the gradient, a formula `f(g, x, **options)`."""
+        reference = _reference(formula)
+        self.gradient("x")(lambda g, x, options: reference(g, x, **options))
+
+    def run(self, input: ArrayLike, inplace: bool = False, **options: float) -> Tensor:
+        x = as_float(self.name, input)
+        # Python's floats, unlike NumPy's, leave the dtype alone.
+        y = self.apply(x, **{name: float(value) for name, value in options.items()})
+        return deliver(self.name, y, x if inplace else None)

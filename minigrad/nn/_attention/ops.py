@@ -1,0 +1,88 @@
+"""Attention as an op, and its weights as another.
+
+The op saves no weights, since they take memory for every pair of positions. Its gradient computes them again.
+`bias` is added to the scores, `allowed` and `causal` rule pairs out, and dropout multiplies the
+weights that are `kept` by `gain`.
+"""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from minigrad._base.casting import cast, widen
+from minigrad._base.devices import namespace
+from minigrad._base.dispatch import overridable
+from minigrad._base.dtypes import Array
+from minigrad._core.op import op
+from minigrad._ops._matmul import product
+
+
+@op(amp="low", uncast=("bias",))
+@overridable
+def attention_weights(
+    q: Array, k: Array, bias: Array, allowed: Array, *, scale: float, causal: bool
+) -> Array:
+    """The softmax of the masked scores, in float32 for 16-bit inputs."""
+    scores = product(widen(q) * scale, widen(k).swapaxes(-1, -2))
+    if causal:
+        queries, keys = map(namespace(q).arange, scores.shape[-2:])
+        earlier = keys <= queries[:, None]
+        allowed = earlier if allowed is None else allowed & earlier
+    with np.errstate(over="ignore", invalid="ignore"):
+        if bias is not None:
+            scores += cast(bias, scores.dtype)
+        if allowed is not None:
+            scores = np.where(allowed, scores, -np.inf)
+        if scores.size:
+            top = scores.max(-1, keepdims=True)
+            scores -= np.where(top == -np.inf, 0, top)
+    weights = np.exp(scores, out=scores)
+    # The largest term is 1, unless the whole row is masked and has to stay 0.
+    weights /= np.maximum(weights.sum(-1, keepdims=True), 1)
+    return weights
+
+
+@attention_weights.joint_gradient("q", "k", "bias")
+def _through_weights(g: Array, q: Array, k: Array, out: Array, scale: float) -> tuple[Array, Array, Array]:
+    # An entry of weight zero has no say, even if its own gradient is infinite, as after a log.
+    weighted = out * np.where((out == 0) & ~np.isfinite(g), 0, g)
+    d_scores = weighted - out * weighted.sum(-1, keepdims=True)
+    return product(d_scores, widen(k) * scale), product(d_scores.swapaxes(-1, -2), widen(q) * scale), d_scores
+
+
+def _dropped(x: Array, kept: Array, gain: float) -> Array:
+    return x if kept is None else x * kept * gain
+
+
+@op(amp="low", uncast=("bias",))
+@overridable
+def attention(
+    q: Array, k: Array, v: Array, bias: Array, allowed: Array, kept: Array,
+    *, scale: float, causal: bool, gain: float,
+) -> Array:  # fmt: skip
+    weights = attention_weights(q, k, bias, allowed, scale=scale, causal=causal)
+    return cast(product(_dropped(weights, kept, gain), widen(v)), q.dtype)
+
+
+@overridable
+def _attention_backward(
+    g: Array, q: Array, k: Array, v: Array, bias: Array, allowed: Array, kept: Array,
+    *, scale: float, causal: bool, gain: float, bias_tracked: bool,
+) -> tuple[Array, ...]:  # fmt: skip
+    """The gradients of `q`, `k`, `v` and, if it is tracked, `bias`. Each has every batch axis in full."""
+    g, weights = widen(g), attention_weights(q, k, bias, allowed, scale=scale, causal=causal)
+    d_weights = _dropped(product(g, widen(v).swapaxes(-1, -2)), kept, gain)
+    dq, dk, d_scores = _through_weights(d_weights, q, k, weights, scale)
+    dv = product(_dropped(weights, kept, gain).swapaxes(-1, -2), g)
+    grads = tuple(cast(grad, q.dtype) for grad in (dq, dk, dv))
+    return (*grads, d_scores) if bias_tracked else grads
+
+
+@attention.joint_gradient("q", "k", "v", "bias")
+def _(
+    g: Array, q: Array, k: Array, v: Array, bias: Array, allowed: Array, kept: Array, options: Any,
+    tracked: frozenset[str],
+) -> tuple[Array, ...]:  # fmt: skip
+    return _attention_backward(g, q, k, v, bias, allowed, kept, **options, bias_tracked="bias" in tracked)

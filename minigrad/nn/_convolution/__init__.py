@@ -1,0 +1,1 @@
+"""Convolution, with its padding and unfolding."""

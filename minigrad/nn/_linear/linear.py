@@ -1,0 +1,152 @@
+"""The fully connected layer, and the layers that only reshape."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+from minigrad._base.arguments import as_axis, as_count
+from minigrad._base.casting import cast, widen
+from minigrad._base.devices import DeviceLike
+from minigrad._base.dispatch import overridable
+from minigrad._base.dtypes import Array, DTypeLike
+from minigrad._base.summation import add_up
+from minigrad._core.op import op
+from minigrad._core.operands import as_tensor
+from minigrad._core.sparse_fallback import sparse_aware
+from minigrad._core.tensor import ArrayLike, Tensor
+from minigrad._ops._matmul import as_rows, product
+from minigrad.nn._arguments import affine_operands
+from minigrad.nn._module.module import Module
+from minigrad.nn._module.parameter import new_parameter, reset_affine
+
+
+@op(amp="low", pattern="product")
+@overridable
+def _linear(x: Array, weight: Array, bias: Array) -> Array:
+    y = product(x, weight.T)
+    if bias is not None:
+        y += bias
+    return y
+
+
+@overridable
+def _linear_input_grad(g: Array, weight: Array) -> Array:
+    return product(g, weight)
+
+
+@overridable
+def _linear_weight_grad(g: Array, x: Array) -> Array:
+    return product(g.T, x)
+
+
+@overridable
+def channel_sum(g: Array) -> Array:
+    """The sum over every axis but the channels', which is the gradient of a bias."""
+    return cast(add_up(widen(g), (0, *range(2, g.ndim))), g.dtype)
+
+
+_linear.gradient("x")(_linear_input_grad)
+_linear.gradient("weight")(_linear_weight_grad)
+_linear.gradient("bias")(channel_sum)
+
+
+@sparse_aware
+def linear(input: ArrayLike, weight: ArrayLike, bias: ArrayLike = None) -> Tensor:
+    """`input @ weight.T + bias`, for input of shape (..., in_features)."""
+    x, w, b = affine_operands("linear", input, weight, bias)
+    if w.ndim not in (1, 2):
+        raise RuntimeError(f"linear: weight must have shape (out_features, in_features), got {w.shape}")
+    if x.shape[-1:] != w.shape[-1:]:
+        raise RuntimeError(
+            f"linear: expected input with {w.shape[-1]} features on its last axis, for weight {w.shape}, "
+            f"got shape {x.shape}. Flatten the input, or change in_features."
+        )
+    if b is not None and b.shape not in (w.shape[:-1], (), (1,)):
+        raise RuntimeError(
+            f"linear: expected bias of shape {w.shape[:-1]}, for weight {w.shape}, got {b.shape}"
+        )
+    if w.ndim == 1 or (b is not None and b.shape != w.shape[:1]):
+        return x @ w.T if b is None else x @ w.T + b
+    if x.ndim == 2:
+        return _linear.apply(x, w, b)
+    return _linear.apply(as_rows(x), w, b).reshape(*x.shape[:-1], w.shape[0])
+
+
+class Linear(Module):
+    """`linear` with a learned weight of shape (out_features, in_features) and a bias."""
+
+    _shown = ("in_features", "out_features", "bias")
+
+    def __init__(
+        self,
+        in_features: int,
+        out_features: int,
+        bias: bool = True,
+        device: DeviceLike = None,
+        dtype: DTypeLike = None,
+    ) -> None:
+        self.in_features = as_count("Linear", "in_features", in_features)
+        self.out_features = as_count("Linear", "out_features", out_features)
+        self.weight = new_parameter((out_features, in_features), device, dtype)
+        self.bias = new_parameter((out_features,), device, dtype) if bias else None
+        self.reset_parameters()
+
+    def reset_parameters(self) -> None:
+        reset_affine(self.weight, self.bias)
+
+    def forward(self, input: ArrayLike) -> Tensor:
+        return linear(input, self.weight, self.bias)
+
+
+class Flatten(Module):
+    """Merges the axes from `start_dim` to `end_dim`: by default all but the batch."""
+
+    _shown = ("start_dim", "end_dim")
+
+    def __init__(self, start_dim: int = 1, end_dim: int = -1) -> None:
+        self.start_dim, self.end_dim = start_dim, end_dim
+
+    def forward(self, input: ArrayLike) -> Tensor:
+        x = as_tensor(input, "Flatten")
+        first = as_axis("Flatten", "start_dim", self.start_dim, max(x.ndim, 1))
+        last = as_axis("Flatten", "end_dim", self.end_dim, max(x.ndim, 1))
+        if first > last:
+            raise RuntimeError(
+                f"Flatten: start_dim {self.start_dim} is after end_dim {self.end_dim} in {x.shape}"
+            )
+        return x.reshape(*x.shape[:first], math.prod(x.shape[first : last + 1]), *x.shape[last + 1 :])
+
+
+class Unflatten(Module):
+    """Splits one axis into several, of which one may have size -1 for what is left."""
+
+    _shown = ("dim", "unflattened_size")
+
+    def __init__(self, dim: int, unflattened_size: Sequence[int]) -> None:
+        if not isinstance(unflattened_size, Sequence) or not unflattened_size:
+            raise TypeError(f"Unflatten: unflattened_size must be a tuple of sizes, got {unflattened_size!r}")
+        self.dim = dim
+        self.unflattened_size = tuple(as_count("Unflatten", "a size", n, -1) for n in unflattened_size)
+
+    def forward(self, input: ArrayLike) -> Tensor:
+        x = as_tensor(input, "Unflatten")
+        axis, sizes = as_axis("Unflatten", "dim", self.dim, x.ndim), list(self.unflattened_size)
+        if sizes.count(-1) == 1 and 0 not in sizes:
+            sizes[sizes.index(-1)] = x.shape[axis] // -math.prod(sizes)
+        if -1 in sizes or math.prod(sizes) != x.shape[axis]:
+            raise RuntimeError(
+                f"Unflatten: sizes {self.unflattened_size} must multiply to dim {self.dim} of {x.shape}"
+            )
+        return x.reshape(*x.shape[:axis], *sizes, *x.shape[axis + 1 :])
+
+
+class Identity(Module):
+    """Returns its input. It takes any arguments, so that it can stand in for any layer."""
+
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        pass
+
+    def forward(self, input: Any) -> Any:
+        return input

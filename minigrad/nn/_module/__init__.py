@@ -1,0 +1,1 @@
+"""`Module`, and what goes with it: parameters, containers, hooks and state dicts."""

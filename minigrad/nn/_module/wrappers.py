@@ -1,0 +1,81 @@
+"""Wrapping a module's call, as `mg.compile` and `mg.checkpoint` do, without hiding the module."""
+
+from __future__ import annotations
+
+import copy
+import functools
+from collections.abc import Callable
+from types import MethodType
+from typing import Any, NamedTuple
+
+from minigrad.nn._module.hooks import Hookable
+
+
+class Wrapping(NamedTuple):
+    module: Any
+    # The public function that made the wrapper, which a copy is made with too.
+    wrap: Callable[[Any], Any]
+    call: Callable[..., Any]
+
+
+class Wrapper:
+    """The first base of a wrapped module's class. The second is the class of the module."""
+
+    __slots__ = ()
+    _wrapping: Wrapping
+
+    def __init_subclass__(cls) -> None:
+        """A user's own, which may fill a registry, must not run."""
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        return self._wrapping.call(*args, **kwargs)
+
+    def __reduce_ex__(self, protocol: Any) -> Any:
+        return self._wrapping.wrap, (self._wrapping.module,)
+
+    def __copy__(self) -> Any:
+        return self._wrapping.wrap(copy.copy(self._wrapping.module))
+
+    def __deepcopy__(self, memo: Any) -> Any:
+        return self._wrapping.wrap(copy.deepcopy(self._wrapping.module, memo))
+
+
+@functools.cache
+def _wrapper_class(base: Any, methods: tuple[str, ...]) -> Any:
+    members = {
+        "__slots__": ("_wrapping",),
+        "__module__": base.__module__,
+        "__new__": lambda cls, *args, **kwargs: base(*args, **kwargs),  # as in `type(model)(...)`
+        **{name: property(lambda self, name=name: getattr(self._wrapping.call, name)) for name in methods},  # type: ignore[misc]
+    }
+    return type(base)(base.__name__, (Wrapper, base), members)
+
+
+def wrapped(wrapping: Wrapping, *methods: str) -> Any:
+    """An instance of the module's class that shares its attributes, and has the call's `methods` too."""
+    inner = wrapping.module
+    while isinstance(inner, Wrapper):
+        inner = inner._wrapping.module
+    wrapper = object.__new__(_wrapper_class(inner.__class__, methods))
+    object.__setattr__(wrapper, "__dict__", vars(inner))
+    object.__setattr__(wrapper, "_wrapping", wrapping)
+    return wrapper
+
+
+def identity(module: Any) -> int:
+    """What a module and its wrappers have in common."""
+    return id(vars(module))
+
+
+def module_behind(function: Any) -> Any:
+    """The module that a `partial` or a decorated function calls, as `mg.no_grad()(module)` does, or None."""
+    decorated = False
+    while not isinstance(function, Hookable | None):
+        if isinstance(function, MethodType):  # on its own it is a callback, and its module is someone else's
+            return function.__self__ if decorated and isinstance(function.__self__, Hookable) else None
+        inner = getattr(function, "__dict__", {}).get("__wrapped__")
+        if inner is function:
+            return None
+        decorated = decorated or inner is not None
+        function = function.func if isinstance(function, functools.partial) else inner
+    return function

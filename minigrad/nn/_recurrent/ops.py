@@ -1,0 +1,217 @@
+"""One direction of one recurrent layer as a single op, with backpropagation through time.
+
+The op's state is `h` and `c` side by side. Only the LSTM has a `c`; for the other cells it has no columns.
+"""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from minigrad._base.casting import cast, widen
+from minigrad._base.dispatch import overridable, settings
+from minigrad._base.dtypes import Array
+from minigrad._base.summation import add_up
+from minigrad._core.op import op
+from minigrad._core.tensor import Tensor
+from minigrad._ops._exponential import sigmoid
+from minigrad._ops._matmul import as_rows
+
+
+def _split(x: Array, parts: int) -> list[Array]:
+    width = x.shape[-1] // parts
+    return [x[..., i * width : (i + 1) * width] for i in range(parts)]
+
+
+def _tanh_slope(x: Array) -> Array:
+    return 4 * sigmoid(2 * x) * sigmoid(-2 * x)  # 1 - tanh(x) ** 2 rounds to 0 for large x
+
+
+class Cell:
+    """One time step, as a function of the `sums` that enter its activations."""
+
+    gates = 1
+
+    def sums(self, from_input: Array, from_hidden: Array) -> Array:
+        return from_input + from_hidden
+
+    def to_input(self, d_sums: Array) -> Array:
+        return d_sums
+
+    def to_hidden(self, d_sums: Array) -> Array:
+        return d_sums
+
+    def step(self, sums: Array, h: Array, c: Array) -> tuple[Array, Array]:
+        """The next `h` and `c`."""
+        raise NotImplementedError
+
+    def step_back(self, dh: Array, dc: Array, sums: Array, h: Array, c: Array) -> tuple[Array, Array, Array]:
+        """The gradients of `step`'s three arguments, with None for an `h` that it does not read."""
+        raise NotImplementedError
+
+
+class _Tanh(Cell):
+    def step(self, sums: Array, h: Array, c: Array) -> tuple[Array, Array]:
+        return np.tanh(sums), c
+
+    def step_back(self, dh: Array, dc: Array, sums: Array, h: Array, c: Array) -> tuple[Array, Array, Array]:
+        return dh * _tanh_slope(sums), None, dc
+
+
+class _ReLU(Cell):
+    def step(self, sums: Array, h: Array, c: Array) -> tuple[Array, Array]:
+        return np.where(sums <= 0, 0, sums), c
+
+    def step_back(self, dh: Array, dc: Array, sums: Array, h: Array, c: Array) -> tuple[Array, Array, Array]:
+        return np.where(sums <= 0, 0, dh), None, dc
+
+
+class _GRU(Cell):
+    """The reset gate scales only the hidden share of the candidate, so its two shares are kept apart."""
+
+    gates = 3
+
+    def sums(self, from_input: Array, from_hidden: Array) -> Array:
+        n = from_input.shape[-1] // 3 * 2
+        both = from_input[..., :n] + from_hidden[..., :n]
+        return np.concatenate([from_input[..., n:], both, from_hidden[..., n:]], -1)
+
+    def to_input(self, d_sums: Array) -> Array:
+        new, reset, update, _ = _split(d_sums, 4)
+        return np.concatenate([reset, update, new], -1)
+
+    def to_hidden(self, d_sums: Array) -> Array:
+        return d_sums[..., d_sums.shape[-1] // 4 :]
+
+    def step(self, sums: Array, h: Array, c: Array) -> tuple[Array, Array]:
+        new, reset, update, recalled = _split(sums, 4)
+        return sigmoid(-update) * np.tanh(new + sigmoid(reset) * recalled) + sigmoid(update) * h, c
+
+    def step_back(self, dh: Array, dc: Array, sums: Array, h: Array, c: Array) -> tuple[Array, Array, Array]:
+        new, reset, update, recalled = _split(sums, 4)
+        r, kept, replaced = sigmoid(reset), sigmoid(update), sigmoid(-update)
+        candidate = new + r * recalled
+        d_new = dh * replaced * _tanh_slope(candidate)
+        d_reset = r * sigmoid(-reset) * recalled * d_new
+        d_update = kept * replaced * (h - np.tanh(candidate)) * dh
+        return np.concatenate([d_new, d_reset, d_update, d_new * r], -1), dh * kept, dc
+
+
+class _LSTM(Cell):
+    gates = 4
+
+    def step(self, sums: Array, h: Array, c: Array) -> tuple[Array, Array]:
+        i, f, _, o = _split(sigmoid(sums), 4)
+        c = f * c + i * np.tanh(_split(sums, 4)[2])
+        return o * np.tanh(c), c
+
+    def step_back(self, dh: Array, dc: Array, sums: Array, h: Array, c: Array) -> tuple[Array, Array, Array]:
+        gates, candidate = sigmoid(sums), _split(sums, 4)[2]
+        (i, f, _, o), g = _split(gates, 4), np.tanh(candidate)
+        i_slope, f_slope, _, o_slope = _split(gates * sigmoid(-sums), 4)
+        next_c = f * c + i * g
+        dc = dc + dh * o * _tanh_slope(next_c)
+        parts = i_slope * g * dc, f_slope * c * dc, _tanh_slope(candidate) * i * dc
+        return np.concatenate([*parts, o_slope * np.tanh(next_c) * dh], -1), None, dc * f
+
+
+CELLS = {"RNN_TANH": _Tanh(), "RNN_RELU": _ReLU(), "GRU": _GRU(), "LSTM": _LSTM()}
+
+
+def _affine(x: Array, transposed: Array, bias: Array) -> Array:
+    return x @ transposed if bias is None else x @ transposed + bias
+
+
+def _where_valid(valid: Array, t: Any, x: Array, otherwise: Array = 0) -> Array:
+    return x if valid is None else np.where(valid[t], x, otherwise)
+
+
+def _widened(*arrays: Array) -> list[Array]:
+    return [None if x is None else widen(x) for x in arrays]
+
+
+@op(amp="low", outputs=("out", "final"), residuals=("sums", "hs", "cs"))
+@overridable
+def recurrence(
+    x: Array, state: Array, w_ih: Array, w_hh: Array, b_ih: Array, b_hh: Array, w_hr: Array, valid: Array,
+    *, mode: str, reverse: bool,
+) -> tuple[Array, ...]:  # fmt: skip
+    """Run over `x` of shape (T, N, features). Steps that `valid` (T, N, 1) rules out pass the state on."""
+    cell, dtype, (steps, batch, _), width = CELLS[mode], x.dtype, x.shape, w_hh.shape[1]
+    x, state, w_ih, w_hh, b_ih, b_hh, w_hr = _widened(x, state, w_ih, w_hh, b_ih, b_hh, w_hr)
+    from_input = _affine(as_rows(_where_valid(valid, ..., x)), w_ih.T, b_ih).reshape(steps, batch, len(w_ih))
+    # BLAS multiplies small matrices faster when neither is transposed.
+    recurrent = w_hh.T.copy() if steps > 1 else w_hh.T
+    h, c, trail = state[:, :width], state[:, width:], []
+    for t in reversed(range(steps)) if reverse else range(steps):
+        sums = cell.sums(from_input[t], _affine(h, recurrent, b_hh))
+        next_h, next_c = cell.step(sums, h, c)
+        next_h = next_h if w_hr is None else next_h @ w_hr.T
+        trail.append((next_h, sums, h, c))
+        h, c = _where_valid(valid, t, next_h, h), _where_valid(valid, t, next_c, c)
+    out, *residuals = (np.stack(column) for column in zip(*(trail[::-1] if reverse else trail), strict=True))
+    return cast(_where_valid(valid, ..., out), dtype), cast(np.concatenate([h, c], 1), dtype), *residuals
+
+
+@overridable
+def _recurrence_backward(
+    d_out: Array, d_final: Array, x: Array, w_ih: Array, w_hh: Array, w_hr: Array, valid: Array,
+    sums: Array, hs: Array, cs: Array, *, mode: str, reverse: bool, tracked: frozenset[str],
+) -> tuple[Array, ...]:  # fmt: skip
+    cell, steps, width = CELLS[mode], len(x), w_hh.shape[1]
+    d_out, d_final, x, w_ih, w_hh, w_hr = _widened(d_out, d_final, x, w_ih, w_hh, w_hr)
+    dh, dc, trail = d_final[:, :width], d_final[:, width:], []
+    for t in range(steps) if reverse else reversed(range(steps)):
+        d_next = _where_valid(valid, t, dh + d_out[t])
+        d_sums, direct, d_cell = cell.step_back(
+            d_next if w_hr is None else d_next @ w_hr, _where_valid(valid, t, dc), sums[t], hs[t], cs[t]
+        )
+        d_hidden = cell.to_hidden(d_sums) @ w_hh
+        dh = _where_valid(valid, t, d_hidden if direct is None else d_hidden + direct, dh)
+        dc = _where_valid(valid, t, d_cell, dc)
+        trail.append((d_sums, d_next))
+
+    # What is left does not depend on the order of the steps, so each product covers all of them.
+    all_sums, all_next = zip(*(trail if reverse else trail[::-1]), strict=True)
+    d_sums = np.concatenate(all_sums)
+    d_input, d_hidden = cell.to_input(d_sums), cell.to_hidden(d_sums)
+    return (
+        (d_input @ w_ih).reshape(x.shape) if "x" in tracked else None,
+        np.concatenate([dh, dc], 1),
+        d_input.T @ as_rows(_where_valid(valid, ..., x)) if "w_ih" in tracked else None,
+        d_hidden.T @ as_rows(hs) if "w_hh" in tracked else None,
+        add_up(d_input, 0) if "b_ih" in tracked else None,
+        add_up(d_hidden, 0) if "b_hh" in tracked else None,
+        np.concatenate(all_next).T @ as_rows(cell.step(sums, hs, cs)[0]) if "w_hr" in tracked else None,
+    )
+
+
+@overridable
+def _recurrence_replay(
+    d_out: Array, d_final: Array, x: Array, state: Array, w_ih: Array, w_hh: Array, b_ih: Array, b_hh: Array,
+    w_hr: Array, valid: Array, *, tracked: frozenset[str], **options: Any,
+) -> tuple[Array, ...]:  # fmt: skip
+    """The backward pass after a kernel that kept no residuals, and so returned empty ones."""
+    with settings(kernels=False):
+        _, _, *residuals = recurrence.forward(x, state, w_ih, w_hh, b_ih, b_hh, w_hr, valid, **options)
+    arrays = d_out, d_final, x, w_ih, w_hh, w_hr, valid, *residuals
+    gradients = _recurrence_backward(*arrays, **options, tracked=tracked)
+    return tuple(None if g is None else cast(g, x.dtype) for g in gradients)
+
+
+@recurrence.joint_gradient("x", "state", "w_ih", "w_hh", "b_ih", "b_hh", "w_hr")
+def _(
+    g: tuple[Array, Array], x: Array, state: Array, w_ih: Array, w_hh: Array, b_ih: Array, b_hh: Array,
+    w_hr: Array, valid: Array, sums: Array, hs: Array, cs: Array, options: Any, tracked: frozenset[str],
+) -> tuple[Array, ...]:  # fmt: skip
+    if isinstance(x, Tensor):
+        # Residuals carry no gradient, so a higher derivative needs them computed again, on the tape.
+        _, _, sums, hs, cs = recurrence.forward(x, state, w_ih, w_hh, b_ih, b_hh, w_hr, valid, **options)
+    d_out = np.zeros_like(x, shape=(*x.shape[:2], w_hh.shape[1])) if g[0] is None else g[0]
+    d_final = np.zeros_like(state) if g[1] is None else g[1]
+    if sums.shape == (0,):
+        inputs = x, state, w_ih, w_hh, b_ih, b_hh, w_hr, valid
+        return _recurrence_replay(d_out, d_final, *inputs, **options, tracked=tracked)
+    arrays = d_out, d_final, x, w_ih, w_hh, w_hr, valid, sums, hs, cs
+    return _recurrence_backward(*arrays, **options, tracked=tracked)

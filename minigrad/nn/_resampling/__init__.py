@@ -1,0 +1,1 @@
+"""Resizing, sampling and matching images."""
