@@ -24,9 +24,9 @@ def convert(x: Array, dtype: DType) -> Array:
 
 def widen(x: Array) -> Array:
     """`x` in its accumulator dtype."""
-    return convert(x, FLOAT32) if x.dtype in HALVES else x
+    return x if (dtype := x.dtype) is FLOAT32 or dtype not in HALVES else convert(x, FLOAT32)
 
 
 def cast(x: Array, dtype: DType) -> Array:
     """`x` as `dtype`, copied only if that changes it."""
-    return x if x.dtype == dtype else convert(x, dtype)
+    return x if x.dtype is dtype or x.dtype == dtype else convert(x, dtype)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import re
 import sys
 from collections.abc import Callable
@@ -9,6 +10,7 @@ from contextlib import AbstractContextManager, nullcontext
 from typing import Any, TypeAlias
 
 import numpy as np
+from numpy import ndarray  # looked up once: NumPy has a module __getattr__, which is slow
 
 from minigrad._base import gpu_memory
 from minigrad._base.dtypes import Array
@@ -49,12 +51,23 @@ class Device:
 
 DeviceLike: TypeAlias = Device | str | None
 CPU = Device("cpu")
+_NO_SWITCH = nullcontext()
+_imported: Any = None
+
+
+@functools.cache
+def gpu(index: int) -> Device:
+    """One object for each GPU, so that `is` settles most comparisons."""
+    return Device("cuda", index)
 
 
 def cupy() -> Any:
     """The `cupy` module, or an error that says what to install."""
+    global _imported
+    if _imported is not None and _imported is sys.modules.get("cupy"):
+        return _imported
     try:
-        return import_module("cupy")
+        return (_imported := import_module("cupy"))
     except ImportError as error:
         raise RuntimeError(f'device="cuda" needs CuPy, which did not import. {_INSTALL_CUPY}') from error
 
@@ -84,7 +97,7 @@ def as_device(device: DeviceLike) -> Device:
     if index >= count:
         raise RuntimeError(f"there is no device cuda:{index}: this machine has {count} GPU(s)")
     gpu_memory.meter(cupy())
-    return Device("cuda", index)
+    return gpu(index)
 
 
 class Compressed:
@@ -104,45 +117,46 @@ def available_devices() -> list[Device]:
         count = _count_gpus()
     except RuntimeError:
         count = 0
-    return [CPU, *(Device("cuda", index) for index in range(count))]
+    return [CPU, *map(gpu, range(count))]
 
 
 def is_gpu_array(x: object) -> bool:
     module = sys.modules.get("cupy")
-    return module is not None and isinstance(x, module.ndarray)
+    return module is not None and issubclass(type(x), module.ndarray)
 
 
 def is_array(x: object) -> bool:
-    return isinstance(x, np.ndarray) or is_gpu_array(x)
+    return issubclass(type(x), ndarray) or is_gpu_array(x)
 
 
 def device_of(x: Array) -> Device:
-    if type(x) is np.ndarray:
+    if type(x) is ndarray:
         return CPU
-    x = x.values if isinstance(x, Compressed) else x
-    return Device("cuda", x.device.id) if is_gpu_array(x) else CPU
+    if (module := sys.modules.get("cupy")) is not None and isinstance(x, module.ndarray):
+        return gpu(x.device.id)
+    return device_of(x.values) if isinstance(x, Compressed) else CPU
 
 
 def namespace(x: Array) -> Any:
     """`numpy` or `cupy`, whichever creates arrays like `x`."""
-    return cupy() if is_gpu_array(x) else np
+    return cupy() if type(x) is not ndarray and is_gpu_array(x) else np
 
 
 def activate(device: Device) -> AbstractContextManager[Any]:
     """Make `device` current: CuPy allocates and launches on the current GPU, not on an array's own."""
-    return nullcontext() if device.index is None else cupy().cuda.Device(device.index)
+    return _NO_SWITCH if device.index is None else cupy().cuda.Device(device.index)
 
 
 def share_streams() -> Callable[[], None]:
     """A function that gives another thread this one's GPU and streams, which CuPy keeps per thread."""
     gpus = available_devices()[1:] if "cupy" in sys.modules else []
-    streams = [(gpu, cupy().cuda.get_current_stream(gpu.index)) for gpu in gpus]
+    streams = [(device, cupy().cuda.get_current_stream(device.index)) for device in gpus]
     current = cupy().cuda.runtime.getDevice() if gpus else 0
 
     def adopt() -> None:
-        for gpu, stream in streams:
+        for device, stream in streams:
             if stream.ptr:
-                with activate(gpu):
+                with activate(device):
                     stream.use()
         if current:
             cupy().cuda.runtime.setDevice(current)
@@ -152,7 +166,7 @@ def share_streams() -> Callable[[], None]:
 
 def move(x: Array, device: Device) -> Array:
     """`x` on `device`, copied only if it lives elsewhere."""
-    if device_of(x) == device:
+    if (source := device_of(x)) is device or source == device:
         return x
     if isinstance(x, Compressed):
         return x.map_buffers(lambda part: move(part, device))

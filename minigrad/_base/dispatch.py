@@ -8,16 +8,20 @@ from __future__ import annotations
 import functools
 import importlib
 import logging  # noqa: F401  (Numba logs as it loads, so a fork must take `loading` before the logging lock)
+import math
+import operator
 import os
 import threading
 import warnings
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Hashable
 from contextvars import ContextVar
 from typing import Any, NamedTuple, TypeVar, cast
 
 import numpy as np
+from numpy import ndarray
 
-from minigrad._base.devices import is_gpu_array, to_host
+from minigrad._base.caches import BoundedCache
+from minigrad._base.devices import is_array, to_host
 from minigrad._base.dtypes import Array, DType
 from minigrad._base.interrupts import setting, uninterrupted
 
@@ -56,6 +60,7 @@ class Override(NamedTuple):
     dtypes: Collection[DType]
     min_size: int
     refuses: Callable[..., str | None] | None
+    reads_values: bool
 
 
 def _switch(variable: str, default: bool) -> bool:
@@ -69,6 +74,12 @@ _FROM_ENVIRONMENT = Settings(_switch("MINIGRAD_KERNELS", True), _switch("MINIGRA
 _settings = ContextVar("minigrad.dispatch", default=_FROM_ENVIRONMENT)
 table: dict[str, list[Override]] = {}
 references: dict[str, Callable[..., Any]] = {}
+# Each gives the state of further switches that a GPU kernel's `refuses` reads.
+gpu_switches: list[Callable[[], Hashable]] = []
+# The target that each signature got, or "" for the reference. Clear it when a kernel is withdrawn.
+choices: BoundedCache[str] = BoundedCache()
+# The least `min_size` of each name's CPU kernels. Smaller calls need no signature.
+_smallest: dict[str, float] = {}
 
 
 def settings(**changes: Any) -> setting:
@@ -87,13 +98,18 @@ def register(
     dtypes: Collection[DType],
     min_size: int = 0,
     refuses: Callable[..., str | None] | None = None,
+    reads_values: bool = False,
 ) -> None:
     """Offer `target` ("module:function", imported on first use) in place of the reference `name`.
 
     It applies when the first argument is on a `device` of this type, has one of `dtypes`, and the largest
     argument has `min_size` elements. `refuses` sees the call's arguments and may give a reason to decline.
+    It is asked once for each signature, or every time if it `reads_values`.
     """
-    table.setdefault(name, []).append(Override(device, target, dtypes, min_size, refuses))
+    table.setdefault(name, []).append(Override(device, target, dtypes, min_size, refuses, reads_values))
+    if device == "cpu":
+        _smallest[name] = min(min_size, _smallest.get(name, math.inf))
+    choices.clear()
 
 
 def overridable(reference: Reference) -> Reference:
@@ -106,17 +122,23 @@ def overridable(reference: Reference) -> Reference:
 
     @functools.wraps(reference)
     def dispatch(*arrays: Any, **options: Any) -> Any:
-        if name not in table or not (isinstance(arrays[0], np.ndarray) or is_gpu_array(arrays[0])):
+        first, current, size = arrays[0], _settings.get(), 0
+        if name not in table or not (type(first) is ndarray or is_array(first)):
             return reference(*arrays, **options)
-        current, size = _settings.get(), 0
         for array in arrays:
             if array is not None and array.size > size:
                 size = array.size
-        if (chosen := _choose(name, arrays, arrays[0], size, options, current)) is None:
+        if current.log is not None:
+            target = _choose(name, arrays, first, size, options, current)
+        elif type(first) is ndarray and size < _smallest.get(name, math.inf) and not current.any_size:
             return reference(*arrays, **options)
-        result = chosen[1](*arrays, **options)
+        else:
+            target = _choose_once(name, arrays, size, options, current)
+        if not target or (kernel := _load(target)) is None:
+            return reference(*arrays, **options)
+        result = kernel(*arrays, **options)
         if current.check:
-            compare(Call(name, chosen[0], ()), result, _plainly(reference, arrays, options))
+            compare(Call(name, target, ()), result, _plainly(reference, arrays, options))
         return result
 
     return cast(Reference, dispatch)
@@ -134,14 +156,15 @@ def multi_tensor(reference: Reference) -> Reference:
     @functools.wraps(reference)
     def dispatch(*lists: Any, **options: Any) -> Any:
         current, size = _settings.get(), sum([array.size for array in lists[0]])
-        if name not in table or (chosen := _choose(name, lists, lists[0][0], size, options, current)) is None:
+        target = name in table and _choose(name, lists, lists[0][0], size, options, current)
+        if not target or (kernel := _load(target)) is None:
             return reference(*lists, **options)
         if not current.check:
-            return chosen[1](*lists, **options)
+            return kernel(*lists, **options)
         copies = tuple(
             [x.copy(order="K") for x in each] if isinstance(each, list) else each for each in lists
         )
-        result, call = chosen[1](*lists, **options), Call(name, chosen[0], ())
+        result, call = kernel(*lists, **options), Call(name, target, ())
         if (expected := _plainly(reference, copies, options)) is not None:
             compare(call, result, expected)
         for changed, copied in zip(lists, copies, strict=True):
@@ -171,10 +194,31 @@ def sparse_kernel(name: str) -> tuple[Call, Callable[..., Any], bool] | None:
     return None
 
 
+def _choose_once(
+    name: str, arrays: tuple[Any, ...], size: int, options: dict[str, Any], current: Settings
+) -> str:
+    """`_choose`, for each signature: the settings, the options, and the arrays without their values."""
+    signature: list[Any] = [name, current, *options.items()]
+    for x in arrays:
+        signature.append(x if x is None else (type(x), x.dtype, x.shape, x.strides))
+    if isinstance(first := arrays[0], ndarray):
+        signature.append(first.flags.aligned)
+    else:
+        signature += first.device.id, *map(operator.call, gpu_switches)
+    try:
+        return choices[key := tuple(signature)]
+    except KeyError:
+        lasting = not any(override.reads_values for override in table[name])
+    except TypeError:  # an option is an array
+        lasting = False
+    target = _choose(name, arrays, first, size, options, current)
+    return choices.add(key, target) if lasting else target
+
+
 def _choose(
     name: str, arrays: tuple[Any, ...], first: Array, size: int, options: dict[str, Any], current: Settings
-) -> tuple[str, Callable[..., Any]] | None:
-    """The first kernel that takes this call, and its name. Reasons are put into words only for a log."""
+) -> str:
+    """The target of the first kernel that takes this call, or "". Reasons are put into words only for a log."""
     log, device = current.log, "cpu" if isinstance(first, np.ndarray) else "cuda"
     refusals: tuple[str, ...] = () if current.kernels else ("kernels are turned off",)
     for override in table[name] if current.kernels else ():
@@ -186,15 +230,15 @@ def _choose(
             refusals += () if log is None else (f"fewer than {override.min_size} elements",)
         elif override.refuses and (reason := override.refuses(*arrays, **options)):
             refusals += (reason,)
-        elif (kernel := _load(override.target)) is None:
+        elif _load(override.target) is None:
             refusals += (f"{override.target} did not import",)
         else:
             if log is not None:
                 note(Call(name, override.target, refusals))
-            return override.target, kernel
+            return override.target
     if log is not None:
         note(Call(name, None, refusals or (f"no kernel for {device}",)))
-    return None
+    return ""
 
 
 class _Loading:

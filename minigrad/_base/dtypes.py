@@ -36,27 +36,30 @@ def as_dtype(dtype: DTypeLike) -> DType:
     return bfloat16() if isinstance(dtype, str) and dtype == "bfloat16" else np.dtype(dtype)
 
 
-class _AndBfloat16(Collection[DType]):
-    """Some dtypes, and bfloat16."""
+def _and_bfloat16(*dtypes: DTypeLike) -> Collection[DType]:
+    """Some dtypes, and bfloat16. Every op asks what is in these, so the answers are cached."""
+    others = frozenset(map(np.dtype, dtypes))
 
-    def __init__(self, *others: DTypeLike) -> None:
-        self.others = frozenset(map(np.dtype, others))
+    class DTypes(Collection[DType]):
+        @staticmethod
+        @functools.lru_cache
+        def __contains__(dtype: object) -> bool:
+            return dtype in others or is_bfloat16(dtype)
 
-    def __contains__(self, dtype: object) -> bool:
-        return dtype in self.others or is_bfloat16(dtype)
+        def __iter__(self) -> Iterator[DType]:
+            return iter((*others, bfloat16()))
 
-    def __iter__(self) -> Iterator[DType]:
-        return iter((*self.others, bfloat16()))
+        def __len__(self) -> int:
+            return len(others) + 1
 
-    def __len__(self) -> int:
-        return len(self.others) + 1
+    return DTypes()
 
 
 FLOAT16, FLOAT32, FLOAT64 = map(np.dtype, (np.float16, np.float32, np.float64))
 COMPLEXES = frozenset(map(np.dtype, (np.complex64, np.complex128, np.clongdouble)))
-HALVES = _AndBfloat16(FLOAT16)
-FLOATS = _AndBfloat16(FLOAT16, FLOAT32, FLOAT64)
-DIFFERENTIABLE = _AndBfloat16(FLOAT16, FLOAT32, FLOAT64, np.longdouble, *COMPLEXES)
+HALVES = _and_bfloat16(FLOAT16)
+FLOATS = _and_bfloat16(FLOAT16, FLOAT32, FLOAT64)
+DIFFERENTIABLE = _and_bfloat16(FLOAT16, FLOAT32, FLOAT64, np.longdouble, *COMPLEXES)
 
 
 def finfo(dtype: DType) -> Any:

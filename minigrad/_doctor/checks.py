@@ -116,7 +116,9 @@ def _without(entries: Iterable[Entry]) -> Iterator[None]:
     before = dict(dispatch.table)
     for name, target in entries:
         dispatch.table[name] = [o for o in dispatch.table[name] if o.target != target]
+    dispatch.choices.clear()
     try:
         yield
     finally:
         dispatch.table.update(before)
+        dispatch.choices.clear()

@@ -41,6 +41,7 @@ def affine_shape(weight: Array | None, bias: Array | None) -> Shape:
     return weight.shape if weight is not None else () if bias is None else bias.shape
 
 
+@functools.lru_cache(maxsize=1024)
 def moments_shape(shape: Shape, axes: Shape) -> Shape:
     return (3, *[1 if axis in axes else size for axis, size in enumerate(shape)])
 

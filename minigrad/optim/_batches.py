@@ -89,7 +89,7 @@ class Batch:
 
     def _held(self, name: str, create: Callable[[Array], Array]) -> list[Array]:
         """State follows its parameter to another device or dtype."""
-        arrays, dtype, gpu = [], accumulator(self.dtype), self.device.index
+        arrays, dtype = [], accumulator(self.dtype)
         for parameter, weights in zip(self.parameters, self.weights, strict=True):
             state = self.states[parameter]
             if (held := state.get(name)) is None:
@@ -99,7 +99,7 @@ class Batch:
                     f"{self.caller}: {name} has shape {held.shape}, but its parameter now has "
                     f"{weights.shape}; forget the old state with `del optimizer.state[parameter]`"
                 )
-            elif held._array.dtype != dtype or device_of(held._array).index != gpu:
+            elif held._array.dtype != dtype or device_of(held._array) is not self.device:
                 held = state[name] = held.to(dtype=dtype, device=self.device)
             if held._storage.guarded or held._storage.linked_copies:  # otherwise nothing is watching it
                 begin_write(self.caller, held)

@@ -5,16 +5,18 @@ Each takes lists of parameters, gradients, float32 masters (None unless the para
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Iterator
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 import numpy as np
 
 from minigrad._base.casting import widen
 from minigrad._base.devices import is_gpu_array
-from minigrad._base.dtypes import COMPLEXES, Array
+from minigrad._base.dtypes import COMPLEXES, Array, DType
 
 Arrays: TypeAlias = list[Array]
+_JOINED = 32768  # elements
 
 
 def each_parameter(
@@ -39,9 +41,23 @@ def real_parts(*arrays: Array) -> list[Arrays]:
     return [[None if x is None else getattr(x, part) for x in arrays] for part in ("real", "imag")]
 
 
-def each_real_part(*lists: Arrays | None, maximize: bool) -> Iterator[Arrays]:
-    for arrays in each_parameter(*lists, maximize=maximize):  # type: ignore[arg-type]
+def each_real_part(*lists: Any, maximize: bool) -> Iterator[Arrays]:
+    """For elementwise updates. Small parameters come joined into one, since a call costs more than a copy."""
+    params = lists[0]
+    joining = len(params) > 2 and type(params[0]) is np.ndarray and sum([x.size for x in params]) < _JOINED
+    joining = joining and len({id(x if x.base is None else x.base) for x in params}) == len(params)
+    joined = [each and [np.concatenate(each, axis=None)] for each in lists] if joining else lists
+    for arrays in each_parameter(*joined, maximize=maximize):
         yield from real_parts(*arrays)
+    for position, each in enumerate(lists if joining else ()):
+        start = 0
+        for x in each if each and position != 1 else ():  # the gradients have not changed
+            x[...] = joined[position][0][start : (start := start + x.size)].reshape(x.shape)
+
+
+@functools.cache
+def _largest_squarable(dtype: DType) -> Any:
+    return np.ldexp(dtype.type(1), np.finfo(dtype).maxexp // 2 - 1)
 
 
 def squarable(grad: Array) -> Array:
@@ -50,8 +66,7 @@ def squarable(grad: Array) -> Array:
     An infinite square would stay in the state and stop its weight for good. These optimizers divide a
     gradient by its own size, so holding it back leaves the step as it should be.
     """
-    one = grad.dtype.type(1)
-    limit = np.ldexp(one, np.finfo(grad.dtype).maxexp // 2 - 1)
+    limit = _largest_squarable(grad.dtype)
     if not is_gpu_array(grad) and -limit <= grad.min(initial=0) and grad.max(initial=0) <= limit:
         return grad
     return np.where(np.isinf(grad), grad, np.clip(grad, -limit, limit))

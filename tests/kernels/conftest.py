@@ -1,7 +1,7 @@
 import pytest
 
 import minigrad as mg
-from minigrad._base import devices
+from minigrad._base import devices, dispatch
 from minigrad._kernels.cudnn import guarded, library
 from minigrad._kernels.cudnn.binding import Binding
 from tests import emulator
@@ -18,6 +18,7 @@ def standin(cuda, monkeypatch):
     monkeypatch.setattr(library, "_search", lambda: found)
     monkeypatch.setattr(guarded, "_warned", set())
     monkeypatch.setattr(devices, "_fault_words", {})
+    monkeypatch.setattr(dispatch, "choices", type(dispatch.choices)())
     with mg.backends.cudnn.flags(enabled=True):
         yield stand_in
     assert not stand_in.misuses, stand_in.misuses[0]

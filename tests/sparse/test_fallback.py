@@ -158,7 +158,7 @@ def test_no_dense_kernel_sees_a_sparse_buffer(monkeypatch, device):
 
     monkeypatch.setattr(dispatch, "_choose", spy)
     x = leaf(np.ones((2, 2, 3, 3)), device).tostype("row_sparse")
-    with dispatch.settings(any_size=True):
+    with dispatch.settings(any_size=True, log=[]):
         F.avg_pool2d(x, 2).sum().backward()
     assert seen and not any(isinstance(array, SparseArray) for array in seen)
 

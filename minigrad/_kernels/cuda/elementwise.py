@@ -20,7 +20,7 @@ def map_elements(kernel: Kernel, like: Array, arrays: Sequence[Array], *values: 
         result = map_elements(kernel, like.transpose(order), moved, *values)
         return result.transpose(np.argsort(order).tolist())
     result = cupy().empty(like.shape, like.dtype)
-    kernel(per_pack(result), result, *(contiguous(_spread(x, like)) for x in arrays), result.size, *values)
+    kernel(per_pack(result), result, *[contiguous(_spread(x, like)) for x in arrays], result.size, *values)
     return result
 
 

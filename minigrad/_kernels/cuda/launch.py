@@ -43,6 +43,7 @@ class Grid(NamedTuple):
     block_shape: tuple[int, ...]
 
 
+@functools.lru_cache(1024)
 def per_item(size: int) -> Grid:
     """A thread for each of `size` items."""
     return Grid(min(-(-size // BLOCK), MAX_BLOCKS), (BLOCK,))
@@ -53,6 +54,7 @@ def per_pack(x: Array) -> Grid:
     return per_item(-(-x.nbytes // PACK_BYTES))
 
 
+@functools.lru_cache(1024)
 def per_row(rows: int, length: int) -> Grid:
     """A team of threads for each row, as rows.cuh expects. Short rows share a warp; long ones get a block."""
     team = 1
@@ -95,6 +97,8 @@ class Kernel:
             raise ValueError(f"{file} has no kernel template named {name}")
         self.type_names = re.findall(r"typename (\w+)", declaration[1])
         self.parameters = [_parameter(text) for text in declaration[2].split(",")]
+        self.deciding = [[p.type for p in self.parameters].index(name) for name in self.type_names]
+        self.instances: dict[tuple[Any, ...], tuple[str, list[DType]]] = {}
         # A struct passed by value must keep its data, all of type Index, in its first line.
         self.dtypes = DTYPES | {
             struct: np.dtype([(field, np.int64) for field in fields.split(", ")])
@@ -105,47 +109,52 @@ class Kernel:
         """Queue the kernel on the current device and stream, without waiting for it."""
         if len(arguments) != len(self.parameters):
             raise TypeError(f"{self.name} takes {len(self.parameters)} arguments, got {len(arguments)}")
-        pairs = list(zip(self.parameters, arguments, strict=True))
-        dtypes = self._deduce(pairs)
-        device = cupy().cuda.runtime.getDevice()
-        values = tuple(self._checked(p, argument, dtypes[p.type], device) for p, argument in pairs)
-        if grid.blocks:  # CuPy would run one block for an empty grid
-            instance = f"{self.name}<{', '.join(C_TYPES[dtypes[name]] for name in self.type_names)}>"
-            _compiled(self.code, instance)((grid.blocks,), grid.block_shape, values)
-
-    def _deduce(self, pairs: list[tuple[Parameter, Any]]) -> dict[str, DType]:
-        dtypes = dict(self.dtypes)
-        for name in self.type_names:
-            parameter, array = next(pair for pair in pairs if pair[0].type == name)
-            if not is_gpu_array(array) or array.dtype not in C_TYPES:
-                raise self._mismatch(
-                    parameter, f"a CuPy array of one of {', '.join(map(str, C_TYPES))}", array
+        xp = cupy()
+        device, values = xp.cuda.runtime.getDevice(), list(arguments)
+        key = tuple([getattr(arguments[position], "dtype", None) for position in self.deciding])
+        instance, dtypes = self.instances.get(key) or self._instantiate(key, arguments)
+        for position, (parameter, x, dtype) in enumerate(
+            zip(self.parameters, arguments, dtypes, strict=True)
+        ):
+            if not parameter.role:
+                values[position] = self._by_value(parameter, x, dtype, xp)
+            elif x is None and parameter.role == "Optional":
+                continue
+            elif not isinstance(x, xp.ndarray) or x.dtype != dtype:
+                raise self._mismatch(parameter, f"a CuPy array of {dtype}", x)
+            elif not x.flags.c_contiguous:
+                raise ValueError(
+                    f"{self.name}: {parameter.name} must be C-contiguous, got strides {x.strides}"
                 )
-            dtypes[name], dtypes[f"Acc<{name}>"] = array.dtype, accumulator(array.dtype)
-        return dtypes
+            elif x.device.id != device:
+                raise ValueError(
+                    f"{self.name}: {parameter.name} is on cuda:{x.device.id}, "
+                    f"but the current device is cuda:{device}"
+                )
+        if grid.blocks:  # CuPy would run one block for an empty grid
+            _compiled(self.code, instance)((grid.blocks,), grid.block_shape, tuple(values))
 
-    def _checked(self, parameter: Parameter, argument: Any, dtype: DType, device: int) -> Any:
-        if not parameter.role:
-            try:
-                return _by_value(argument, dtype)
-            except (TypeError, ValueError, OverflowError) as error:
-                raise self._mismatch(
-                    parameter, f"a host value that fits {parameter.type}", argument
-                ) from error
-        if argument is None and parameter.role == "Optional":
-            return None
-        if not is_gpu_array(argument) or argument.dtype != dtype:
-            raise self._mismatch(parameter, f"a CuPy array of {dtype}", argument)
-        if not argument.flags.c_contiguous:
-            raise ValueError(
-                f"{self.name}: {parameter.name} must be C-contiguous, got strides {argument.strides}"
-            )
-        if argument.device.id != device:
-            raise ValueError(
-                f"{self.name}: {parameter.name} is on cuda:{argument.device.id}, "
-                f"but the current device is cuda:{device}"
-            )
-        return argument
+    def _instantiate(self, key: tuple[Any, ...], arguments: tuple[Any, ...]) -> tuple[str, list[DType]]:
+        """The name of the instance for these arguments, and the dtype of each parameter."""
+        dtypes = dict(self.dtypes)
+        for name, position in zip(self.type_names, self.deciding, strict=True):
+            if not is_gpu_array(array := arguments[position]) or array.dtype not in C_TYPES:
+                expected = f"a CuPy array of one of {', '.join(map(str, C_TYPES))}"
+                raise self._mismatch(self.parameters[position], expected, array)
+            dtypes[name], dtypes[f"Acc<{name}>"] = array.dtype, accumulator(array.dtype)
+        instance = f"{self.name}<{', '.join(C_TYPES[dtype] for dtype in key)}>"
+        return self.instances.setdefault(key, (instance, [dtypes[p.type] for p in self.parameters]))
+
+    def _by_value(self, parameter: Parameter, value: Any, dtype: DType, xp: Any) -> Any:
+        """`value` as the NumPy object whose bytes are the C type's."""
+        try:
+            if isinstance(value, xp.ndarray):
+                raise TypeError("reading a device array here would wait for the GPU")
+            if dtype.names:
+                return np.array([tuple(map(operator.index, value))], dtype)
+            return dtype.type(operator.index(value) if dtype.kind in "iu" else float(value))
+        except (TypeError, ValueError, OverflowError) as error:
+            raise self._mismatch(parameter, f"a host value that fits {parameter.type}", value) from error
 
     def _mismatch(self, parameter: Parameter, expected: str, argument: Any) -> TypeError:
         got = f"a CuPy array of {argument.dtype}" if is_gpu_array(argument) else type(argument).__name__
@@ -156,15 +165,6 @@ def _parameter(text: str) -> Parameter:
     declared, name = text.strip().rsplit(" ", 1)
     array = re.fullmatch(r"(In|Out|Optional)<(.+)>", declared)
     return Parameter(array[1], array[2], name) if array else Parameter("", declared, name)
-
-
-def _by_value(value: Any, dtype: DType) -> Any:
-    """`value` as the NumPy object whose bytes are the C type's."""
-    if is_gpu_array(value):
-        raise TypeError("reading a device array here would wait for the GPU")
-    if dtype.names:
-        return np.array([tuple(map(operator.index, value))], dtype)
-    return dtype.type(operator.index(value) if dtype.kind in "iu" else float(value))
 
 
 @functools.cache

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from typing import NamedTuple
 
 from minigrad._base.casting import cast
@@ -39,6 +40,7 @@ class _Columns(NamedTuple):
         return per_item(self.batch * self.bands * self.columns // width)
 
 
+@functools.lru_cache(1024)
 def _as_columns(layout: Groups) -> _Columns:
     samples, channels, length = layout.samples, layout.channels, layout.length
     if layout.channels_last:

@@ -13,7 +13,7 @@ from typing import Any
 from minigrad._base import dispatch
 from minigrad._base.dtypes import Array
 from minigrad._kernels.cudnn import batch_norm, convolution, local_response, recurrence, settings
-from minigrad._kernels.cudnn.library import Failure, Library, find
+from minigrad._kernels.cudnn.library import Failure, Library, find, found
 from minigrad._kernels.cudnn.trial import Trial
 
 FAMILIES = {
@@ -68,8 +68,7 @@ def _verdict(library: Library, name: str, kind: Any) -> str | None:
 
 
 def run(name: str, *arrays: Array, **options: Any) -> Any:
-    library = find()
-    assert isinstance(library, Library)
+    library = found()
     _, title, kind = key = _classify(name, arrays, options)
     try:
         return getattr(FAMILIES[name], name)(library, kind, *arrays, **options)
@@ -77,4 +76,5 @@ def run(name: str, *arrays: Array, **options: Any) -> Any:
         library.failures[_exact_call(name, key, arrays, options)] = reason = str(failure)
     _warn_once(f"some {title}", reason)
     # The table now finds this call refused, and goes on to the next kernel or to the reference.
+    dispatch.choices.clear()
     return dispatch.overridable(dispatch.references[name])(*arrays, **options)

@@ -67,7 +67,7 @@ class Library:
         if (function := getattr(self.binding, name, None)) is None:
             raise Failure(f"{self.binding_name} has no {name}")
         try:
-            return function(*map(_address, arguments))
+            return function(*[x if type(x) is int else _address(x) for x in arguments])
         except RuntimeError as error:
             raise Failure(f"{name} failed with {error}") from None
 
@@ -136,6 +136,12 @@ def find() -> Library | str:
     """The library, or why there is none."""
     with dispatch.loading:
         return _search()
+
+
+def found() -> Library:
+    """The library that `find` has given before. Nothing is loaded, so this takes no lock."""
+    assert isinstance(library := _search(), Library)
+    return library
 
 
 class Status(NamedTuple):

@@ -106,6 +106,7 @@ def _recurrence(*arrays: Array, **_: Any) -> str | None:
     return _mixed(x, state, w_ih, w_hh, b_ih, b_hh, w_hr)
 
 
+dispatch.gpu_switches.append(settings.current)
 _register("conv", FLOATS, _conv)
 _register("conv_input_grad", FLOATS, _conv_input_grad)
 _register("conv_weight_grad", FLOATS, _conv_weight_grad)

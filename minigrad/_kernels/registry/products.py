@@ -79,4 +79,7 @@ for _name, _target, _min_size, _refuses in (
     ("contiguous", "runtime.layout:contiguous", 65536, _contiguous),
 ):
     _target = f"minigrad._kernels.cpu.{_target}"
-    dispatch.register(_name, "cpu", _target, dtypes=WIDE, min_size=_min_size, refuses=_refuses)
+    dispatch.register(
+        _name, "cpu", _target, dtypes=WIDE, min_size=_min_size, refuses=_refuses,
+        reads_values=_refuses is _conv_input_grad,
+    )  # fmt: skip

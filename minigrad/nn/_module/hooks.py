@@ -238,7 +238,7 @@ class Hookable:
         try:
             if watchers.get():
                 return watched("on_module", _call)(self, args, kwargs)
-            return _call(self, args, kwargs)
+            return self.forward(*args, **kwargs) if self._call_hooks is None else _call(self, args, kwargs)
         finally:
             module_call.reset(token)
 
