@@ -10,16 +10,21 @@ import functools
 import math
 import re
 import statistics
+import sys
 import time
 import warnings
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any
 
 import minigrad as mg
-from minigrad import _catalogue
 from minigrad._base.trees import map_tree
-from minigrad._catalogue.row import Call, Draw, Fixed, Row
 from minigrad._core.tensor import raw
+from minigrad.opperf._draw import Call, Draw, Fixed
+
+sys.path.insert(0, str(Path(__file__).parent.parent))
+from tests import catalogue
+from tests.catalogue.row import Row
 
 LIMIT = 1.2
 # Below this NumPy has made a view or an empty buffer without touching the elements, and a ratio would compare
@@ -60,7 +65,7 @@ def time_row(row: Row, seconds: float, tracked: bool) -> list[float]:
 
 def forward_ops(pattern: str, seconds: float, tracked: bool, verbose: bool) -> None:
     rows = [
-        row for row in _catalogue.rows() if not row.name.startswith("nn.") and re.search(pattern, row.name)
+        row for row in catalogue.rows() if not row.name.startswith("nn.") and re.search(pattern, row.name)
     ]
     with warnings.catch_warnings(action="ignore"):
         times = {row.name: time_row(row, seconds, tracked) for row in rows}

@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import Any
 
 from minigrad._base.atomic_files import replacing
-from minigrad._catalogue.benchmarks import benchmarks
+from minigrad.opperf._benchmarks import benchmarks
 from minigrad.opperf._report import Report
 from minigrad.opperf._run import run_performance_test
 from minigrad.opperf._selection import select

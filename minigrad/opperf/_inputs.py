@@ -13,12 +13,11 @@ import numpy as np
 
 from minigrad._base.dtypes import Array, is_bfloat16
 from minigrad._base.trees import leaves, map_tree
-from minigrad._catalogue.benchmarks import Benchmark
-from minigrad._catalogue.benchmarks.cases import Case
-from minigrad._catalogue.row import Call, Draw, Fixed
 from minigrad._core.tensor import Tensor
 from minigrad.autograd import Function
 from minigrad.nn import Module
+from minigrad.opperf._benchmarks import Benchmark
+from minigrad.opperf._draw import Call, Case, Draw, Fixed
 from minigrad.opperf._records import Settings
 
 _POSITIONAL = (inspect.Parameter.POSITIONAL_ONLY, inspect.Parameter.POSITIONAL_OR_KEYWORD)
@@ -60,7 +59,7 @@ def cases_of(benchmark: Benchmark, inputs: Any) -> list[Case]:
 
 
 def _from_catalogue(known: list[inspect.Parameter], case: Case, d: Draw) -> Call:
-    """A row spells out every option. Without those at their defaults, it is what a user would write."""
+    """A sampler spells out every option. Without those at their defaults, it is what a user would write."""
 
     def is_default(value: Any, parameter: inspect.Parameter | None) -> bool:
         return parameter is not None and type(value) is type(parameter.default) and value == parameter.default

@@ -15,12 +15,11 @@ from tqdm import tqdm
 
 from minigrad._base.devices import DeviceLike, activate, as_device
 from minigrad._base.dtypes import DTypeLike, as_dtype
-from minigrad._catalogue.benchmarks import Benchmark, SmallDraw
-from minigrad._catalogue.benchmarks.cases import Case
-from minigrad._catalogue.row import Call, Draw
 from minigrad._core.modes import GradMode
 from minigrad._kernels.cpu.runtime import memory
 from minigrad.opperf._baseline import Baseline, read_baseline
+from minigrad.opperf._benchmarks import Benchmark
+from minigrad.opperf._draw import Call, Case, Draw, SmallDraw
 from minigrad.opperf._inputs import cases_of, describe, prepare
 from minigrad.opperf._machine import Ceilings, describe_machine
 from minigrad.opperf._peer import Peer, PeerError, require_same

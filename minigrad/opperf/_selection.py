@@ -7,8 +7,8 @@ import fnmatch
 from collections.abc import Iterable
 from typing import Any
 
-from minigrad._catalogue.benchmarks import Benchmark, benchmarks
 from minigrad.autograd import Function
+from minigrad.opperf._benchmarks import Benchmark, benchmarks
 
 
 def categories() -> dict[str, list[str]]:

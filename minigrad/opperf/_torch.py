@@ -10,7 +10,7 @@ from typing import Any
 
 from minigrad._base.dtypes import Array
 from minigrad._base.trees import leaves
-from minigrad._catalogue.row import Call
+from minigrad.opperf._draw import Call
 from minigrad.opperf._inputs import in_dtype, is_float, map_arrays
 from minigrad.opperf._records import Settings
 from minigrad.opperf._timing import Passes, Samples, fingerprint, noise, sample, settle

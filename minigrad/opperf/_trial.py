@@ -12,14 +12,15 @@ import numpy as np
 import minigrad as mg
 from minigrad._base import dispatch
 from minigrad._base.dtypes import Array
-from minigrad._catalogue.benchmarks import Benchmark, work
-from minigrad._catalogue.row import Call
 from minigrad._core.operands import tensors_in
 from minigrad._core.tensor import Tensor, raw, wrap
 from minigrad._kernels.cpu.runtime import memory
+from minigrad.opperf._benchmarks import Benchmark
+from minigrad.opperf._draw import Call
 from minigrad.opperf._inputs import in_dtype, is_float, map_arrays, parameters
 from minigrad.opperf._records import Settings
 from minigrad.opperf._timing import Passes, fingerprint, noise, sample
+from minigrad.opperf._work import bytes_moved, flops
 
 SPARSE_ROWS = 16  # a sparse gradient has one row in this many
 
@@ -69,9 +70,9 @@ class Trial:
         with dispatch.settings(log=None):
             self.fingerprint = fingerprint([y.numpy() for y in outputs[:1]])
             cotangents = [self._like(y) for y in outputs if y.requires_grad and run_backward]
-        self.flops = work.flops(benchmark.name, call, outputs[0]) if outputs else 0
+        self.flops = flops(benchmark.name, call, outputs[0]) if outputs else 0
         written = sum(y.nbytes for y in outputs if y._view is None and not any(y is x for x in inputs))
-        self.bytes = work.bytes_moved(benchmark.name, sum(x.nbytes for x in inputs), written)
+        self.bytes = bytes_moved(benchmark.name, sum(x.nbytes for x in inputs), written)
         tracked = [x for x in inputs if x.requires_grad]
         if not cotangents or not tracked:
             return Passes(forward, None, waiter(self.device))

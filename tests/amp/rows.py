@@ -7,8 +7,8 @@ import numpy as np
 
 import minigrad as mg
 from minigrad._base.dtypes import FLOATS
-from minigrad._catalogue.row import Draw, Fixed
 from minigrad._core.operands import tensors_in
+from minigrad.opperf._draw import Draw, Fixed
 from minigrad.testing.strategies import _values
 from tests.catalogue.test_rows import flatten
 

@@ -5,7 +5,7 @@ import pytest
 
 import minigrad as mg
 from minigrad._base import dispatch
-from minigrad._catalogue.row import Call, Fixed
+from minigrad.opperf._draw import Call, Fixed
 from tests.amp.rows import SeededDraw, run
 from tests.catalogue.test_rows import ROWS, quiet
 

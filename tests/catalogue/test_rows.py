@@ -11,15 +11,16 @@ from hypothesis import Phase, given, note, settings
 from hypothesis import strategies as st
 
 import minigrad as mg
-from minigrad import _catalogue
 from minigrad._base import dispatch
-from minigrad._catalogue.drawing import SCENARIOS, HypothesisDraw
-from minigrad._catalogue.row import Call, Fixed
 from minigrad._core.operands import tensors_in
+from minigrad.opperf._draw import Call, Fixed
+from minigrad.opperf._samples import _FAMILIES
 from minigrad.testing import GradcheckError, gradcheck, gradgradcheck
 from minigrad.testing.strategies import _laid_out
+from tests.catalogue import listed_rows, rows
+from tests.catalogue.drawing import SCENARIOS, HypothesisDraw
 
-ROWS = _catalogue.rows()
+ROWS = rows()
 # By the size of the narrowest float among the inputs and the result.
 TOLERANCE = {2: 1e-2, 4: 1e-4, 8: 1e-10}
 # Public functions that are not ops on arrays, and are tested elsewhere.
@@ -197,6 +198,17 @@ def test_bad_inputs_raise_and_leave_the_device_usable(row, device):
             # A GPU reports a bad label or index when a result is read.
             [y.numpy() for y in tensors_in(place(bad.call, device)[0](row.ours))]
         assert mg.ones(2, device=device).sum().item() == 2
+
+
+def test_no_row_or_sampler_hides_another_of_its_name():
+    for names in ([row.name for row in listed_rows()], [name for _, family in _FAMILIES for name in family]):
+        assert len(set(names)) == len(names)
+
+
+def test_a_row_without_its_reference_fails():
+    row = next(row for row in ROWS if row.name == "nn.functional.silu")
+    with pytest.raises(AttributeError, match="numpy"):
+        explore(dataclasses.replace(row, reference=None), "cpu")
 
 
 def test_every_public_op_has_a_row():

@@ -8,11 +8,11 @@ from hypothesis import Phase, given, settings
 from hypothesis import strategies as st
 
 import minigrad as mg
-from minigrad import _catalogue
 from minigrad._base import dispatch
-from minigrad._catalogue.drawing import HypothesisDraw
-from minigrad._catalogue.row import Fixed
 from minigrad._core.operands import tensors_in
+from minigrad.opperf._draw import Fixed
+from tests.catalogue import rows
+from tests.catalogue.drawing import HypothesisDraw
 from tests.catalogue.test_rows import flatten, place, quiet
 from tests.compiler.programs import assert_same
 
@@ -61,7 +61,7 @@ def check(row, draw, device):
     return report
 
 
-@pytest.mark.parametrize("row", _catalogue.rows(), ids=lambda row: row.name)
+@pytest.mark.parametrize("row", rows(), ids=lambda row: row.name)
 def test_a_replay_acts_as_the_op_does(row):
     @settings(max_examples=max(settings().max_examples // 30, 1), phases=[Phase.generate])
     @given(st.data())

@@ -11,8 +11,8 @@ import minigrad as mg
 import minigrad.nn.functional as F
 from minigrad import nn
 from minigrad._base import dispatch
-from minigrad._catalogue.sequences import windowed_by_loops
 from minigrad.testing import gradcheck, gradgradcheck
+from tests.catalogue.sequences import windowed_by_loops
 from tests.helpers import assert_close, leaf
 from tests.nn.twins import assert_twins, module_pair
 

@@ -6,8 +6,8 @@ import pytest
 import minigrad as mg
 import minigrad.nn.functional as F
 from minigrad import nn
-from minigrad._catalogue.mxnet import _correlation_by_loops
 from minigrad.testing import gradcheck
+from tests.catalogue.mxnet import _correlation_by_loops
 from tests.helpers import assert_close, gradient, leaf
 
 X, SOFT = np.random.default_rng(0).standard_normal((2, 2, 3, 4))

@@ -10,9 +10,9 @@ from hypothesis import strategies as st
 
 import minigrad as mg
 from minigrad._base import dispatch
-from minigrad._catalogue import rows
-from minigrad._catalogue.drawing import HypothesisDraw
-from minigrad._catalogue.row import Fixed
+from minigrad.opperf._draw import Fixed
+from tests.catalogue import rows
+from tests.catalogue.drawing import HypothesisDraw
 from tests.onnx.engine import Exported, tensors
 
 # Set this for a deeper search, which also meets the awkward scenarios.

@@ -9,15 +9,15 @@ import pytest
 
 import minigrad as mg
 import minigrad.nn.functional as F
-from minigrad import _catalogue
 from minigrad._base import dispatch
-from minigrad._catalogue.benchmarks import benchmarks
-from minigrad._catalogue.row import Draw
 from minigrad._kernels.cpu.runtime import memory
 from minigrad.opperf import _inputs, _machine, categories, run_performance_test
+from minigrad.opperf._benchmarks import benchmarks
+from minigrad.opperf._draw import Draw
 from minigrad.opperf._records import Settings
 from minigrad.opperf._selection import select
 from minigrad.opperf._trial import Trial
+from tests.catalogue import rows
 from tests.helpers import ROOT
 
 once = functools.partial(run_performance_test, warmup=0, runs=1)
@@ -27,15 +27,15 @@ FLOAT32 = Settings("float32", "cpu", True, False)
 def test_no_op_is_left_out_and_all_run(quick):
     report = once(small=True)
     assert [(result.op, result.error) for result in report.failures] == []
-    rows = {row.name.replace("nn.functional.", "F.") for row in _catalogue.rows()}
+    ops = {row.name.replace("nn.functional.", "F.") for row in rows()}
     optimizers = {f"optim.{name}" for name in mg.optim.__all__} - {"optim.Optimizer", "optim.lr_scheduler"}
-    assert {result.op for result in report} == rows | optimizers
+    assert {result.op for result in report} == ops | optimizers
     layers = [r for r in report if r.op.startswith("F.")]
     assert [r.op for r in layers if "backward" not in r.times] == ["F.one_hot"]
 
 
 def test_every_case_is_for_an_op_and_can_be_told_from_the_others():
-    from minigrad._catalogue.benchmarks import arrays, layers
+    from minigrad.opperf._cases import arrays, layers
 
     class Shapes(Draw):
         def array(self, shape=None, kinds="f", low=0, high=1):

@@ -6,11 +6,13 @@ import numpy as np
 import pytest
 
 import minigrad as mg
-from minigrad._catalogue import calculus, statistics
-from minigrad._catalogue.row import Draw, Fixed
 from minigrad._core.operands import tensors_in
+from minigrad.opperf._draw import Draw, Fixed
+from minigrad.opperf._samples import calculus, statistics
+from tests import catalogue
 
-rows = pytest.mark.parametrize("row", statistics.ROWS + calculus.ROWS, ids=lambda row: row.name)
+ROWS = [row for row in catalogue.rows() if row.name in statistics.SAMPLES | calculus.SAMPLES]
+rows = pytest.mark.parametrize("row", ROWS, ids=lambda row: row.name)
 pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
 
 

@@ -8,7 +8,7 @@ from numpy import inf, nan
 from numpy.testing import assert_allclose, assert_array_equal
 
 import minigrad as mg
-from minigrad._catalogue.statistics import _METHODS
+from minigrad.opperf._samples.statistics import METHODS
 from tests import emulator
 
 
@@ -95,7 +95,7 @@ def test_ties_share_and_the_unselected_get_nothing(function, values, expected, l
     assert_allclose(grad(function(x), x), expected, 1e-6)
 
 
-@pytest.mark.parametrize("method", _METHODS)
+@pytest.mark.parametrize("method", METHODS)
 def test_quantiles_fall_on_the_same_side_of_each_step_as_numpys(method, device):
     q = np.linspace(0, 1, 41)
     for n in (1, 2, 5, 10, 20):

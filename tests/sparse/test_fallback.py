@@ -12,12 +12,12 @@ import minigrad as mg
 import minigrad.nn.functional as F
 from minigrad._base import dispatch
 from minigrad._base.sparse_formats import SparseArray
-from minigrad._catalogue.drawing import HypothesisDraw
-from minigrad._catalogue.row import Fixed
 from minigrad._core import sparse_fallback
 from minigrad._core.operands import tensors_in
+from minigrad.opperf._draw import Fixed
 from minigrad.sparse import DenseFallbackWarning
 from minigrad.testing import gradcheck
+from tests.catalogue.drawing import HypothesisDraw
 from tests.catalogue.test_rows import ROWS, quiet
 from tests.helpers import assert_close, leaf
 

@@ -1,0 +1,1 @@
+"""Fixed inputs that an op is timed on, in place of what its sampler draws."""

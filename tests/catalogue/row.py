@@ -1,0 +1,56 @@
+"""What a row of the catalogue is made of."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+
+import minigrad
+from minigrad.opperf._benchmarks import find
+from minigrad.opperf._draw import Call, Case
+from minigrad.opperf._samples import FUNCTIONS, SAMPLES
+
+
+class Bad(NamedTuple):
+    """A call that must raise `error`, with a message that matches `pattern`."""
+
+    call: Call
+    error: type[Exception]
+    pattern: str
+
+
+@dataclass
+class Row:
+    """One op. `name` is its path from `minigrad`, and `reference` defaults to the same path from `numpy`.
+
+    Where the reference raises, the op must raise the same type. `sample` and `function` default to what
+    `minigrad/opperf/_samples/` has under the name. Give a `function` to put results in a canonical form.
+    `bench` stands in for `sample` in `benchmarks/array_ops.py`.
+    """
+
+    name: str
+    sample: Case = None  # type: ignore[assignment]
+    reference: Callable[..., Any] | None = None
+    function: Callable[..., Any] | None = None
+    bad: Sequence[Bad] = ()
+    bench: Case | None = None
+
+    def __post_init__(self) -> None:
+        short = self.name.replace("nn.functional.", "F.")
+        if self.sample is None:
+            self.sample = SAMPLES[short]
+        self.function = self.function or FUNCTIONS.get(short)
+
+    def _find(self, root: object) -> Any:
+        return find(self.name, root)
+
+    @property
+    def ours(self) -> Callable[..., Any]:
+        return self.function or self._find(minigrad)
+
+    @property
+    def theirs(self) -> Callable[..., Any]:
+        return self.reference or self._find(np)
