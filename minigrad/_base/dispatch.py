@@ -59,6 +59,7 @@ class Override(NamedTuple):
     target: str
     dtypes: Collection[DType]
     min_size: int
+    max_size: float
     refuses: Callable[..., str | None] | None
     reads_values: bool
 
@@ -97,16 +98,19 @@ def register(
     *,
     dtypes: Collection[DType],
     min_size: int = 0,
+    max_size: float = math.inf,
     refuses: Callable[..., str | None] | None = None,
     reads_values: bool = False,
 ) -> None:
     """Offer `target` ("module:function", imported on first use) in place of the reference `name`.
 
     It applies when the first argument is on a `device` of this type, has one of `dtypes`, and the largest
-    argument has `min_size` elements. `refuses` sees the call's arguments and may give a reason to decline.
-    It is asked once for each signature, or every time if it `reads_values`.
+    argument has from `min_size` to `max_size` elements. `refuses` sees the call's arguments and may give a
+    reason to decline. It is asked once for each signature, or every time if it `reads_values`.
     """
-    table.setdefault(name, []).append(Override(device, target, dtypes, min_size, refuses, reads_values))
+    table.setdefault(name, []).append(
+        Override(device, target, dtypes, min_size, max_size, refuses, reads_values)
+    )
     if device == "cpu":
         _smallest[name] = min(min_size, _smallest.get(name, math.inf))
     choices.clear()
@@ -222,7 +226,7 @@ def _choose(
     log, device = current.log, "cpu" if isinstance(first, np.ndarray) else "cuda"
     refusals: tuple[str, ...] = () if current.kernels else ("kernels are turned off",)
     for override in table[name] if current.kernels else ():
-        if override.device != device:
+        if override.device != device or size > override.max_size:
             continue
         if first.dtype not in override.dtypes:
             refusals += () if log is None else (f"no kernel for {first.dtype}",)

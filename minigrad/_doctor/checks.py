@@ -68,16 +68,23 @@ def check(device: str, dtypes: Iterable[DType]) -> Findings:
                 if any(entry.family == "cudnn" for entry in ran):  # our own kernels are its fallback
                     with cudnn.flags(enabled=False):
                         _examine(name, probe, device, dtype, findings)
+                if device == "cpu":  # at their true size, the probes reach the kernels for small arrays
+                    _examine(name, probe, device, dtype, findings, any_size=False)
     findings.warnings = list(dict.fromkeys(str(warning.message) for warning in caught))
     return findings
 
 
-def _examine(name: str, probe: Probe, device: str, dtype: DType, findings: Findings) -> list[Entry]:
+def _examine(
+    name: str, probe: Probe, device: str, dtype: DType, findings: Findings, any_size: bool = True
+) -> list[Entry]:
     """A kernel that fails is set aside and the probe run again, so that it cannot hide those after it."""
     log: list[dispatch.Call] = []
     error = None
     try:
-        with _without(findings.failed), dispatch.settings(kernels=True, check=True, any_size=True, log=log):
+        with (
+            _without(findings.failed),
+            dispatch.settings(kernels=True, check=True, any_size=any_size, log=log),
+        ):
             _run(probe, Inputs(device, dtype))
     except Exception as raised:
         error = raised
@@ -92,7 +99,7 @@ def _examine(name: str, probe: Probe, device: str, dtype: DType, findings: Findi
         findings.errors.append(f"{place}, {problem}")
         return ran
     findings.failed[culprit] = problem
-    return _examine(name, probe, device, dtype, findings)
+    return _examine(name, probe, device, dtype, findings, any_size)
 
 
 def _run(probe: Probe, new: Inputs) -> None:

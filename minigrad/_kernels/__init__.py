@@ -2,6 +2,7 @@
 
 from minigrad._kernels import cpu, cuda, registry
 
-registry.halves.register_float32_kernels()  # last, since it builds on all the other entries
+registry.halves.register_float32_kernels()  # it builds on all the entries so far
+registry.small.register()  # last, since these serve what the others leave
 
 __all__ = ["cpu", "cuda", "registry"]

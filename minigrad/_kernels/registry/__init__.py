@@ -15,6 +15,7 @@ from minigrad._kernels.registry import (
     pooling,
     products,
     sequences,
+    small,
     sparse,
 )
 
@@ -30,5 +31,6 @@ __all__ = [
     "pooling",
     "products",
     "sequences",
+    "small",
     "sparse",
 ]
