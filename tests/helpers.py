@@ -25,7 +25,8 @@ def gradient(function, *values, device="cpu", dtype=np.float32):
 
 
 def assert_close(got, expected, rtol=1e-6, atol=0.0):
-    got, expected = np.asarray(got), np.asarray(expected)
+    with mg.no_grad():
+        got, expected = np.asarray(got), np.asarray(expected)
     assert got.shape == expected.shape
     np.testing.assert_allclose(got.astype(np.result_type(expected, float)), expected, rtol, atol)
 

@@ -96,3 +96,28 @@ def test_a_copied_run_goes_on_like_the_original(clone, device):
     step(*run)
     twin = clone(run)
     assert [step(*twin) for _ in range(3)] == [step(*run) for _ in range(3)]
+
+
+@pytest.mark.parametrize(
+    "loss",
+    [
+        lambda df, p: (df.y - p * df.x).var(),
+        lambda df, p: (df.y / np.exp(-p * df.x) - 1).std(),
+        lambda df, p: ((df.y.diff() - p * df.x) ** 2).mean(),
+        lambda df, p: (p * df - df.mean()).max().sum(),
+        lambda df, p: (df.y[1:] - (p + 1) * df.x[1:]).sum(),
+    ],
+)
+def test_pandas_arithmetic_means_what_it_does_with_a_float(loss):
+    df = pytest.importorskip("pandas", reason="needs pandas").DataFrame({"x": [1.0, 2, 4], "y": [2.0, 1, 7]})
+    value, slope = mg.value_and_grad(loss, 1)(df, 0.3)
+    assert value.item() == pytest.approx(loss(df, 0.3))
+    assert slope.item() == pytest.approx((loss(df, 0.3 + 1e-6) - loss(df, 0.3 - 1e-6)) / 2e-6)
+
+
+def test_pandas_operands_that_would_be_aligned_are_refused():
+    x = pytest.importorskip("pandas", reason="needs pandas").Series([3.0, 1, 2])
+    p = leaf(0.3)
+    for misaligned in (lambda: x[1:] - p * x[:-1], lambda: p * x.sort_values() + np.sin(p * x)):
+        with pytest.raises(TypeError, match="align"):
+            misaligned()

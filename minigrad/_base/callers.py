@@ -13,7 +13,7 @@ _LIBRARIES = {"minigrad", "numpy", "cupy", "scipy", "pandas", "sklearn", *sys.st
 _PLOTTING = ("matplotlib.", "mpl_toolkits.")
 # These only show or compare the values that they are given.
 _DISPLAYING = (
-    *_PLOTTING, "seaborn.", "plotly.", "tqdm.", "logging.", "numpy.testing.", "numpy._core.arrayprint.",
+    *_PLOTTING, "seaborn.", "plotly.", "logging.", "numpy.testing.", "numpy._core.arrayprint.",
     "_pytest.",
 )  # fmt: skip
 

@@ -25,7 +25,7 @@ from minigrad._core.tape import Leaf, Node, Operation, history
 _REMEDIES = {
     r"\bc?math\.": "np.sin(x) and the like for math.sin(x)",
     r"\b(float\d*|complex)\(": "x itself, or x.astype(dtype), for float(x)",
-    r"[(,]\s*[\[(]|\bfor\b": "np.stack([a, b]) for np.array([a, b]), or for a list given to NumPy",
+    r"[(,=*@]\s*\[|\bfor\b": "np.stack([a, b]) for np.array([a, b]), or for a list given to NumPy",
     r"array\(": "mg.asarray(x) for np.asarray(x)",
     r"\.dot\(": "A @ x for A.dot(x)",
     r"\]\s*[-+*/]?=[^=]|\.fill\(": "out = np.zeros(shape, like=x) before out[i] = x",
@@ -47,6 +47,7 @@ class Cut:
     line: Line
     time: int
     until: float = math.inf
+    harmless: bool = False  # a backward pass has reached it, and was not fed by it
 
     def end(self, node: Node) -> float:
         """Once a leaf is updated, what was computed from its old values is a constant."""
@@ -94,7 +95,7 @@ def collecting_reads(*, instead_of_marks: bool) -> Iterator[list[Read]]:
         _collector.reset(token)
 
 
-def note_read(node: Node, converted_to: str | None) -> None:
+def note_read(node: Node, converted_to: str | None, *, mark: bool = True) -> None:
     """The values at `node` leave the tape: on request, or implicitly, as they are `converted_to` a type."""
     if converted_to is not None and is_displaying():
         return
@@ -109,7 +110,7 @@ def note_read(node: Node, converted_to: str | None) -> None:
     for source in sources:
         if isinstance(source.op, Arguments) and source.op.running:
             raise CutError(cut.explain(source.op.caller, "which cuts it from the derivative being taken"))
-    for source in sources:
+    for source in sources if mark else ():
         source.cuts = (*source.cuts[1 - _KEPT :], cut)
 
 
@@ -122,8 +123,8 @@ def _unmarked_sources(start: Node) -> list[Node]:
     found, seen = [] if _is_marked(start) else [start], {start}
     for node in found:
         lasting = node.op.view  # a view of a leaf follows its updates
-        if node.finished and not lasting:
-            continue
+        if not lasting and (node.finished or (node.cuts and node.cuts[-1].harmless)):
+            continue  # it belongs to an earlier step
         for parent, _, _ in node.edges:
             outdated = isinstance(parent, Leaf) and parent.storage.written_at > node.time and not lasting
             if parent not in seen and not outdated and not _is_marked(parent):
@@ -136,24 +137,26 @@ def check_cuts(caller: str, roots: Sequence[Node], nodes: Iterable[Node]) -> Non
     """Raise if a conversion of something computed from `nodes` could have fed `roots`."""
     global _latest_loss
     _latest_loss = max(root.time for root in roots)
-    spans = {(cut, cut.end(node)) for node in nodes if node.cuts for cut in node.cuts}
-    if not spans:
+    if not (marks := [(cut, node) for node in nodes if node.cuts for cut in node.cuts]):
         return
-    recent = history(roots, min(cut.time for cut, _ in spans))
+    spans = sorted({(cut, cut.end(node)) for cut, node in marks}, key=lambda span: span[0].time)
+    recent = history(roots, spans[0][0].time)
     entries = [node.time for node in reversed(recent) if node.op.takes_constants(node)]
-    for cut, end in sorted(spans, key=lambda span: span[0].time):
-        if bisect.bisect(entries, cut.time) < bisect.bisect(entries, end):
-            raise RuntimeError(
-                cut.explain(
-                    caller, "which has no gradient, before the loss was finished, and may have fed it"
-                )
-            )
+    feeding = [cut for cut, end in spans if bisect.bisect(entries, cut.time) < bisect.bisect(entries, end)]
+    # A later loss has a fresh start, after an error or after the logging of this one's parts. What was
+    # computed straight from a leaf may be meant for that later loss.
     now = tick()
-    for cut, _ in spans:  # a loss that is begun from here on belongs to the next step
-        cut.until = min(cut.until, now)
+    for cut, node in marks:
+        if feeding or node.edges:
+            cut.until = min(cut.until, now)
+        cut.harmless |= not feeding and cut.until >= now
+    if feeding:
+        consequence = "which has no gradient, before the loss was finished, and may have fed it"
+        raise RuntimeError(feeding[0].explain(caller, consequence))
 
 
-def check_unreached(caller: str, leaf: Node | None) -> None:
-    """Raise if a parameter may lack a gradient because a conversion was its only way into the loss."""
-    if leaf is not None and _is_marked(leaf) and (cut := leaf.cuts[-1]).time < _latest_loss:
+def check_unreached(caller: str, leaf: Node) -> None:
+    """Raise if a conversion may have been a parameter's only way into the latest loss."""
+    if _is_marked(leaf) and not (cut := leaf.cuts[-1]).harmless and cut.time < _latest_loss:
+        cut.until = tick()
         raise RuntimeError(cut.explain(caller, "and a parameter behind it has got no gradient"))

@@ -92,6 +92,12 @@ def _views_of(source: Tensor) -> _Views:
     return next((x for x in source._storage.linked_copies if isinstance(x, _Views)), None) or _Views()
 
 
+def release_rows(source: Tensor) -> None:
+    """Turn the views of single rows into the copies that they hold."""
+    links = _views_of(source).links
+    links -= {link for link in links if getattr(link.view(), "shape", None) == source.shape[1:]}
+
+
 def linked_view(
     source: Tensor, take: Callable[[Tensor], Tensor], merge: Callable[[Tensor, Tensor], Tensor]
 ) -> Tensor:

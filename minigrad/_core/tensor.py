@@ -448,6 +448,8 @@ class _LostHistory:
         return self
 
     def __reduce__(self) -> tuple[Any, ...]:
+        if self.node is not None and recording.get():  # a transform could not reach the copy's dead end
+            note_read(self.node, "a pickle", mark=False)
         return _LostHistory, ()
 
 

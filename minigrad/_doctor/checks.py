@@ -31,7 +31,7 @@ class Entry(NamedTuple):
     def family(self) -> str:
         return (
             self.module.removeprefix("minigrad.")
-            .removeprefix("kernels.")
+            .removeprefix("_kernels.")
             .removesuffix(".entries")
             .removesuffix("._kernels")
         )

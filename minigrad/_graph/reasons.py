@@ -30,7 +30,7 @@ _READS = {
     "__complex__": "it turns a tensor into a Python number",
     "item": "it calls .item()",
     "tolist": "it calls .tolist()",
-    "numpy": "it turns a tensor into a NumPy array",
+    "_on_host": "it turns a tensor into a NumPy array",
     "__array__": "it turns a tensor into a NumPy array",
     "__repr__": "it prints a tensor",
     "__format__": "it prints a tensor",

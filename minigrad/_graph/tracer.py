@@ -77,7 +77,7 @@ class Tracer(Watcher):
         value = self.values.get(id(tensor))
         if value is None and id(tensor) in self.new and tensor._storage not in self.roots:
             return  # a constant that no step has used yet
-        if value is None or value.root not in self.fixed or frame.f_code.co_name in ("numpy", "to_dlpack"):
+        if value is None or value.root not in self.fixed or frame.f_code.co_name in ("_on_host", "to_dlpack"):
             self.give_up(reasons.of_read(frame))
 
     # What a watcher sees

@@ -12,7 +12,7 @@ from typing import Any
 from minigrad._base.callers import module_of
 
 # Where functions of tensors are made of ops, and the two places among them that run other people's code.
-_COMPOSING = re.compile(r"numpy|minigrad\.(core|ops|linalg|fft|nn|random|sparse|_inspection)\b")
+_COMPOSING = re.compile(r"numpy|minigrad\.(_base|_core|_ops|linalg|fft|nn|random|sparse|_inspection)\b")
 _DRIVERS = ("minigrad.nn._module.hooks", "minigrad._core.backward")
 
 

@@ -23,6 +23,7 @@ from minigrad._ops import (
     _conversion,
     _indexing,
     _interchange,
+    _pandas,
     _protocols,
     _shuffling,
     _stypes,
@@ -41,6 +42,8 @@ def _with_other(name: str, left: Any, right: Any, other: Any) -> Any:
             return NotImplemented
         if type(other) is np.ndarray and other.ndim == 0:  # as NumPy does from the left, and fit for a GPU
             left, right = (x[()] if x is other else x for x in (left, right))
+        if _pandas.is_pandas(other):
+            return _pandas.with_labels(getattr(_ops, name), left, right)
         # SciPy's and CuPy's sparse matrices multiply as matrices, and sparse arrays element by element.
         if name == "multiply" and hasattr(other, "tocsr") and type(other).__name__.endswith("_matrix"):
             return _ops.matmul(left, right)

@@ -20,6 +20,7 @@ from minigrad._base.trees import map_tree
 from minigrad._core.operands import as_tensor, is_masked, is_tracked, tensors_in
 from minigrad._core.storage import owner, read_only
 from minigrad._core.tensor import Tensor, raw
+from minigrad._ops._pandas import has_labels, is_pandas, with_labels
 from minigrad._ops._special import from_scipy
 
 _HOMES = {
@@ -47,7 +48,7 @@ def _defers_to(x: Any, inputs: tuple[Any, ...]) -> bool:
     """Whether the operand `x` should run a ufunc. pandas does, unless that would cut the graph."""
     if not hasattr(x, "__array_ufunc__") or not _is_foreign(type(x)):
         return False
-    return not (hasattr(x, "__pandas_priority__") and is_tracked(inputs))
+    return not (is_pandas(x) and is_tracked(inputs))
 
 
 def call_ufunc(ufunc: np.ufunc, method: str, inputs: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
@@ -59,6 +60,8 @@ def call_ufunc(ufunc: np.ufunc, method: str, inputs: tuple[Any, ...], kwargs: di
     name = ufunc.__name__
     ours = _ours("numpy", name) if getattr(np, name, None) is ufunc else from_scipy(ufunc)
     if ours is not None and (function := ours if method == "__call__" else getattr(ours, method, None)):
+        if method == "__call__" and not kwargs and not ufunc.signature and any(map(has_labels, inputs)):
+            return with_labels(function, *inputs)
         return function(*inputs, **kwargs)
     return _run_raw(
         name if method == "__call__" else f"{name}.{method}", getattr(ufunc, method), inputs, kwargs

@@ -11,6 +11,7 @@ from types import FrameType
 from typing import Any
 
 from minigrad._base.callers import may_be_shuffling
+from minigrad._core.sparse_views import release_rows
 from minigrad._core.storage import extent
 from minigrad._core.tensor import Tensor
 
@@ -20,6 +21,8 @@ _displaced: ContextVar[tuple[Any, Tensor] | None] = ContextVar("minigrad.displac
 
 def row_to_assign(x: Tensor, index: int, value: Any, caller: FrameType) -> Any:
     """What `x[index] = value` should write: `value`, unless it is a row that a swap has just overwritten."""
+    if x.stype != "dense" and may_be_shuffling(caller):
+        release_rows(x)
     is_row = isinstance(value, Tensor) and value._storage is x._storage and value.shape == x.shape[1:]
     if not is_row or not may_be_shuffling(caller):
         return value

@@ -47,7 +47,8 @@ def _tracked(caller: str, role: str, tensors: Tensor | Iterable[Tensor]) -> list
         if (node := tensor._current_node()) is None:
             raise RuntimeError(
                 f"{caller}: {name} ({describe(tensor)}) does not require gradients. Create the inputs with "
-                "requires_grad=True, and compute outside no_grad and without detach() or numpy()."
+                "requires_grad=True, and compute outside no_grad, without detach(), and without a "
+                "conversion such as numpy(), np.asarray, float, math.* or most of SciPy."
             )
         pairs.append((tensor, node))
     return pairs
@@ -97,7 +98,8 @@ def _start(
     walk = Pass(seeds, targets, retain_graph=retain_graph, create_graph=create_graph)
     losses = [node for _, node in roots]
     check_cuts(caller, losses, walk.order if targets is None else (*walk.order, *targets))
-    for node in () if create_graph else losses if retain_graph else walk.order:
+    # Converting these from now on is logging. A retained graph's other results may go into another loss.
+    for node in walk.order if not retain_graph else losses if targets is None and not create_graph else ():
         node.finished = True
     return walk
 

@@ -27,8 +27,9 @@ def admit(caller: str, parameters: list[Tensor], takes_rows: bool) -> list[Membe
     """The parameters that have gradients. Sparse storage that the update cannot take is made dense."""
     members = []
     for parameter in parameters:
+        if (leaf := parameter._node) is not None and leaf.cuts:
+            check_unreached(caller, leaf)
         if parameter._grad is None:
-            check_unreached(caller, parameter._node)
             continue
         weights, grad = parameter._array, parameter._grad._array
         sparse_weights = isinstance(weights, SparseArray)

@@ -234,7 +234,7 @@ def test_every_public_op_has_a_row():
     [
         (lambda g, saved: g * np.cos(saved["x"]) * 1.001, "gradcheck"),
         (lambda g, saved: np.ones_like(g) * np.cos(saved["x"]), "gradcheck"),
-        (lambda g, saved: g * np.cos(np.asarray(saved["x"])), "gradgradcheck"),
+        (lambda g, saved: g * np.cos(np.array(saved["x"].tolist())), "gradgradcheck"),
     ],
     ids=["a little off", "ignores the cotangent", "first order only"],
 )

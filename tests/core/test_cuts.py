@@ -3,6 +3,7 @@
 import gc
 import logging
 import math
+import pickle
 import weakref
 from concurrent.futures import ThreadPoolExecutor
 
@@ -196,3 +197,53 @@ def test_a_schedule_may_read_a_tracked_loss():
     schedule.step(x * 2.0)
     (x * 3.0).backward()
     assert x.grad == 3
+
+
+def test_corrected_code_runs_after_an_error():
+    x = leaf(1.0)
+    h = x * 3
+    for _ in range(2):
+        with refused:
+            (x + math.sin(h)).backward()
+    (2.0 * x + np.sin(h)).backward()
+    assert x.grad.item() == pytest.approx(2 + 3 * math.cos(3))
+
+
+@pytest.mark.parametrize("create_graph", [False, True])
+def test_a_pass_in_between_does_not_excuse_the_conversion_of_a_leaf(create_graph):
+    x = leaf(1.0)
+    square, sine = x * x, math.sin(x)
+    mg.autograd.grad(square, x, create_graph=create_graph)
+    with refused:
+        (x * sine).backward()
+
+
+def test_a_result_whose_gradient_was_taken_and_retained_may_still_feed_a_loss():
+    x = leaf(1.0)
+    square = x * x
+    mg.autograd.grad(square, x, retain_graph=True)
+    with refused:
+        (x * math.sin(square)).backward()
+
+
+def test_a_zeroed_gradient_does_not_hide_a_parameter_that_was_only_converted():
+    a, b = leaf(1.0), leaf(0.0)
+    b.grad = 0.0
+    (a * math.exp(b)).backward()
+    with pytest.raises(RuntimeError, match="got no gradient"):
+        optim.SGD([a, b], 0.1).step()
+
+
+def test_a_transform_refuses_a_pickle():
+    with pytest.raises(TypeError, match="became a pickle"):
+        mg.grad(lambda x: pickle.loads(pickle.dumps(x)) * x)(3.0)
+
+
+def test_logging_a_running_total_does_not_walk_the_earlier_steps():
+    w, total = leaf(1.0), 0
+    for _ in range(50):
+        loss = (w - 3.0) ** 2
+        total = total + loss
+        assert len(cuts._unmarked_sources(total._node)) < 8
+        float(total)
+        loss.backward()

@@ -65,7 +65,8 @@ def test_casts_and_lookups():
         "bfloat16": mg.bfloat16,
         "float": "f4",
     }.items():
-        assert getattr(model, method)().get_buffer("0.running_var").dtype == dtype
+        assert getattr(model, method)().get_parameter("0.weight").dtype == dtype
+        assert model.get_buffer("0.running_var").dtype == (dtype if method == "double" else mg.float32)
     assert model[0].num_batches_tracked.dtype == mg.int64
     with pytest.raises(AttributeError, match=r"no parameter named '0\.running_var'"):
         model.get_parameter("0.running_var")

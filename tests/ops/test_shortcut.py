@@ -33,6 +33,7 @@ class Small(Draw):
         return super().array(shape, self.choice(kinds, kinds, *kinds.replace("c", "")), low, high)
 
 
+@mg.no_grad
 def arrays(result):
     return [np.asarray(y) for y in (result if isinstance(result, tuple) else [result])]
 

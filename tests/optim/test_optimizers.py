@@ -228,12 +228,13 @@ def test_float16_adam(device):
     assert p.tolist() == np.float16([1, 0.999]).tolist()
 
 
-def test_a_step_between_forward_and_backward_is_noticed():
+def test_a_step_between_forward_and_backward_leaves_the_gradient_right():
     p = leaf([1.0])
     p.grad, loss = [1.0], p * p
     mg.optim.SGD([p]).step()
-    with pytest.raises(RuntimeError, match="multiply saved"):
-        loss.backward()
+    p.grad = None
+    loss.backward()
+    assert p.item() < 1 and p.grad.item() == 2
 
 
 @pytest.mark.parametrize(

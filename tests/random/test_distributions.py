@@ -147,7 +147,7 @@ def test_shuffle_works_in_place(device):
     np.random.default_rng(1).shuffle(expected, axis=1)
     for target in (x, array):
         assert mg.random.default_rng(1).shuffle(target, axis=1) is None
-        assert_array_equal(np.asarray(target), expected)
+        assert_array_equal(target.tolist(), expected)
     (x * x.detach()).sum().backward()
     assert_array_equal(leaf.grad.numpy(), MATRIX)
     mg.random.shuffle(items)

@@ -3,6 +3,8 @@
 import copy
 import json
 import pickle
+import random
+import warnings
 
 import numpy as np
 import pytest
@@ -173,3 +175,13 @@ def test_a_file_whose_indices_do_not_fit_is_damaged(shape, tmp_path):
     save_file(arrays, tmp_path / "x", metadata)
     with pytest.raises(ValueError, match="the file is damaged"):
         mg.load(tmp_path / "x")
+
+
+@pytest.mark.parametrize("stype", ["csr", "row_sparse"])
+def test_pythons_shuffle_keeps_every_row(stype):
+    rows = [[1.0, 0], [2, 0], [3, 0], [4, 0]]
+    x = mg.tensor(rows).tostype(stype)
+    with warnings.catch_warnings(action="ignore", category=mg.sparse.DenseFallbackWarning):
+        for shuffled in (x, rows):
+            random.Random(0).shuffle(shuffled)
+    assert x.tolist() == rows
