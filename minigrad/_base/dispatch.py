@@ -67,6 +67,8 @@ def _switch(variable: str, default: bool) -> bool:
 
 _FROM_ENVIRONMENT = Settings(_switch("MINIGRAD_KERNELS", True), _switch("MINIGRAD_CHECK", False))
 _settings = ContextVar("minigrad.dispatch", default=_FROM_ENVIRONMENT)
+# Set while a first-order backward pass is traced. It runs a function of arrays on Tensors, as one step.
+one_step: ContextVar[Callable[..., Any] | None] = ContextVar("minigrad.one_step", default=None)
 table: dict[str, list[Override]] = {}
 references: dict[str, Callable[..., Any]] = {}
 
@@ -99,7 +101,8 @@ def register(
 def overridable(reference: Reference) -> Reference:
     """Route calls through the table under the function's name: arrays by position, options by keyword.
 
-    Tensors always get the reference, which is how a fused gradient is differentiated again.
+    Tensors get the reference, which is how a fused gradient is differentiated again. In a traced first-order
+    pass the call is one step instead, so that a replay reaches the kernels.
     """
     name = reference.__name__.lstrip("_")
     references[name] = reference
@@ -107,6 +110,8 @@ def overridable(reference: Reference) -> Reference:
     @functools.wraps(reference)
     def dispatch(*arrays: Any, **options: Any) -> Any:
         if name not in table or not (isinstance(arrays[0], np.ndarray) or is_gpu_array(arrays[0])):
+            if (step := one_step.get()) is not None and any(hasattr(x, "_node") for x in arrays):
+                return step(dispatch, arrays, options)
             return reference(*arrays, **options)
         current, size = _settings.get(), 0
         for array in arrays:

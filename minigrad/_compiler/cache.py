@@ -34,6 +34,8 @@ if hasattr(os, "register_at_fork"):
 class GuardingTracer(Tracer):
     """Also notes the state of every module that runs."""
 
+    follows_backward = False
+
     def __init__(self, roots: list[Any]) -> None:
         super().__init__()
         self.watched, self.before = roots, Surroundings(roots)

@@ -15,13 +15,13 @@ import numpy as np
 from minigrad._base.trees import containers, leaves, map_tree
 from minigrad._compiler import keys, report
 from minigrad._compiler.cache import MOST_TRACES, RETRIES, Cache, Entry, GuardingTracer, describe_call
-from minigrad._compiler.steps import Diverged
 from minigrad._core.autocast import Autocast
 from minigrad._core.journal import open_journals, replaying
 from minigrad._core.modes import recording
 from minigrad._core.tape import module_call
 from minigrad._core.watching import watchers
 from minigrad._graph import active_tracer
+from minigrad._graph.interpreter import Diverged
 from minigrad.nn import Module
 from minigrad.nn._module.wrappers import Wrapper
 

@@ -14,11 +14,11 @@ from minigrad._base.trees import map_tree
 from minigrad._compiler import formulas, passes
 from minigrad._compiler.fusion import Fused, fuse
 from minigrad._compiler.regions import Region
-from minigrad._compiler.steps import run_step
 from minigrad._core.modes import GradMode, recording
 from minigrad._core.tensor import Tensor, wrap
 from minigrad._core.watching import Watcher, watching
 from minigrad._graph import Graph, Step, Value
+from minigrad._graph.interpreter import run_step
 
 
 def _regions(units: Sequence[Step | Fused], outputs: Sequence[Value]) -> list[Step | Region]:
@@ -31,6 +31,7 @@ def _regions(units: Sequence[Step | Fused], outputs: Sequence[Value]) -> list[St
         device = unit.results[0].device if unit.pure else None
         return (
             unit.pure
+            and not any("indices" in reads for reads in unit.function.reads.values())  # type: ignore[union-attr]
             and unit.results[0].base not in written
             and all(x.device == device for x in unit.operands)
         )

@@ -17,7 +17,6 @@ from minigrad._base.dtypes import DIFFERENTIABLE, Array
 from minigrad._base.large_arrays import LARGE
 from minigrad._compiler import passes, saving
 from minigrad._compiler.fusion import Fused
-from minigrad._compiler.steps import check_form, run_step
 from minigrad._core.backward import Pass
 from minigrad._core.modes import GradMode
 from minigrad._core.op import explain
@@ -26,6 +25,7 @@ from minigrad._core.tape import Edge, Node, Operation, Saved, history, output_no
 from minigrad._core.tensor import Tensor, wrap
 from minigrad._core.watching import Watcher, watching
 from minigrad._graph import Step, Value
+from minigrad._graph.interpreter import check_form, run_step
 from minigrad._ops._ufunc import Ufunc
 
 _OUTSIDE = Operation("input")
@@ -223,7 +223,7 @@ class _Walk(Pass):
     ) -> None:
         self.outer, self.reads, self.slots = outer, region.reads, slots
         self.parents = {node: parents[slot] for node, slot in region.outside.items() if slot in parents}
-        self.retain_graph, self.create_graph = True, False
+        self.retain_graph, self.create_graph, self.on_tensors = True, False, False
         self.pending, self.targets, self.needed = {}, set(), None
         if len(parents) < len(region.outside):
             self.order, self.targets = region.order, set(self.parents)

@@ -5,7 +5,8 @@ from __future__ import annotations
 from typing import Any, NamedTuple
 
 from minigrad._base.dtypes import COMPLEXES, DIFFERENTIABLE, DType
-from minigrad._core.op import Op, rule_at
+from minigrad._core.op import Op
+from minigrad._core.op import _rule_at as rule_at
 from minigrad._core.tape import Rule
 from minigrad._graph import Step, Value
 
@@ -32,7 +33,7 @@ def links(step: Step) -> list[Link]:
         return []
     for position, x in enumerate(step.args if step.tracked else ()):
         if type(x) is Value and x in step.tracked:
-            name = op.inputs[-1 if op.variadic else position]
+            name = op.inputs[min(position, len(op.inputs) - 1)]
             if rule := op.rules.get(name):
                 found.append(Link(x, rule_at(rule, position) if op.variadic else rule, name))
     return found
@@ -56,7 +57,11 @@ def saved(step: Step) -> tuple[dict[str, Any], dict[str, Read]]:
         elif name.endswith("_shape"):
             plain[name] = getattr(values[name.removesuffix("_shape")], "shape", ())
         elif type(value := values.get(name)) is Value:
-            recast = op.pattern == "elementwise" and (value.dtype not in COMPLEXES or out in COMPLEXES)
+            recast = (
+                op.pattern == "elementwise"
+                and not op.uncast
+                and (value.dtype not in COMPLEXES or out in COMPLEXES)
+            )
             arrays[name] = Read(value, out if recast else value.dtype)
         else:
             plain[name] = value

@@ -7,6 +7,7 @@ elementwise ops and ops that only move values. Graphs that select nothing never 
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -19,14 +20,31 @@ from minigrad._base.sparse_formats import RowSparse, dense_zeros
 from minigrad._base.summation import SINGLES, add_up, crowded, double
 from minigrad._core.op import op
 from minigrad._core.tape import Node, Part
-from minigrad._core.tensor import Step, Tensor, raw, replay
+from minigrad._core.tensor import Step, Tensor, metadata, replay
 
 
 class Key(NamedTuple):
-    """An index, and whether it has integer arrays and so may name an element twice."""
+    """An index, and whether it has integer arrays and so may name an element twice.
+
+    Raw arrays among its items are constants. An op takes any Tensors as inputs, and the rest as an option.
+    """
 
     items: tuple[Any, ...]
     repeats: bool
+
+    def split(self) -> tuple[Key, list[Tensor]]:
+        """This key with the class `Tensor` in place of each tensor, and those tensors."""
+        items = tuple([Tensor if isinstance(item, Tensor) else item for item in self.items])
+        return Key(items, self.repeats), [item for item in self.items if isinstance(item, Tensor)]
+
+    def filled(self, indices: Iterator[Array]) -> Key:
+        """The reverse of `split`."""
+        return Key(tuple([next(indices) if item is Tensor else item for item in self.items]), self.repeats)
+
+    @property
+    def gaps(self) -> int:
+        """How many indices `filled` takes."""
+        return sum(item is Tensor for item in self.items)
 
 
 class Selected(NamedTuple):
@@ -37,7 +55,10 @@ class Selected(NamedTuple):
 
 
 class Scattered(NamedTuple):
-    """A rule's result that is zero except at `key`. Left unexpanded, n slices cost O(n) and not O(n²)."""
+    """A rule's result that is zero except at `key`. Left unexpanded, n slices cost O(n) and not O(n²).
+
+    The `values` may be `Selected`, if the op has no pattern.
+    """
 
     values: Array
     key: Key
@@ -58,14 +79,24 @@ class Outer(NamedTuple):
     def expand(self) -> Array:
         shape = (len(self.left), len(self.right))
         # Only to refuse what cannot fit.
-        dense_zeros("the gradient of a sparse matrix", shape, raw(self.left))
+        dense_zeros("the gradient of a sparse matrix", shape, metadata(self.left))
         return widen(self.left) @ widen(self.right).T
 
 
-def select(mask: Array, values: Array) -> Selected:
+@op(amp="unchanged", pattern="elementwise", uncast=("mask",))
+def _mask(values: Array, mask: Array) -> Array:
     if type(values) is type(mask) is np.ndarray and values.size >= LARGE:
-        return Selected(selected(values, mask), mask)
-    return Selected(np.where(mask, values, values.dtype.type(0)), mask)
+        return selected(values, mask)
+    return np.where(mask, values, values.dtype.type(0))
+
+
+def select(mask: Array, values: Array) -> Selected:
+    if isinstance(values, Tensor) or isinstance(mask, Tensor):
+        return Selected(_mask.apply(values, mask), mask)
+    return Selected(_mask.forward(values, mask), mask)
+
+
+_mask.gradient("values")(lambda g, mask: select(mask, g))
 
 
 def add_at(total: Array, key: Key, values: Array) -> None:
@@ -86,17 +117,35 @@ def add_at(total: Array, key: Key, values: Array) -> None:
 
 
 @op(amp="widest")
+def _scatter_add(*operands: Array, keys: tuple[Key, ...], shape: Shape) -> Array:
+    """The operands are a piece for each key, and then the keys' indices."""
+    first, indices = operands[0], iter(operands[len(keys) :])
+    total = namespace(first).zeros(shape, accumulator(first.dtype))
+    for key, piece in zip(keys, operands, strict=False):
+        add_at(total, key.filled(indices), widen(piece))
+    return cast(total, first.dtype)
+
+
+@_scatter_add.gradient("operands")
+def _(g: Array, position: int, indices: list[Array], keys: tuple[Key, ...]) -> Array:
+    start = sum(key.gaps for key in keys[:position]) if keys[position].gaps else 0
+    return g[keys[position].filled(iter(indices[start:])).items]
+
+
 def scatter_add(*pieces: Array, keys: tuple[Key, ...], shape: Shape) -> Array:
-    """Zeros of `shape`, plus each piece at its key."""
-    total = namespace(pieces[0]).zeros(shape, accumulator(pieces[0].dtype))
-    for key, piece in zip(keys, pieces, strict=True):
-        add_at(total, key, widen(piece))
-    return cast(total, pieces[0].dtype)
+    """Zeros of `shape`, plus each piece at its key. It takes raw arrays or Tensors."""
+    keys, indices = zip(*(key.split() for key in keys), strict=True)
+    return _scatter_add(*pieces, *(index for each in indices for index in each), keys=keys, shape=shape)
 
 
-@scatter_add.gradient("pieces")
-def _(g: Array, position: int, keys: tuple[Key, ...]) -> Array:
-    return g[keys[position].items]
+@op(amp="unchanged")
+def _scatter_mask(*operands: Array, keys: tuple[Key, ...], shape: Shape) -> Array:
+    """`_scatter_add` for masks, where None selects all that its key names. An array for its device leads."""
+    indices, like = iter(operands[len(keys) + 1 :]), operands[0]
+    total = namespace(like).zeros(shape, bool)
+    for key, mask in zip(keys, operands[1:], strict=False):
+        _select_at(total, key.filled(indices), mask)
+    return total
 
 
 def _select_at(selected: Array, key: Key, mask: Array) -> None:
@@ -133,7 +182,7 @@ class Sum:
         self.dtype = accumulator(node.dtype)
         self.total: Array = None
         self.owned = False  # nothing else holds `total`, so it can be added to in place
-        self.pieces: list[Scattered] = []  # Tensors, scattered at the end by one recorded op
+        self.pieces: list[tuple[Scattered, Array]] = []  # Tensors and their masks, for one op at the end
         self.rows: RowSparse | None = None  # row-sparse gradients, which stay so if nothing else arrives
         self.masked = node.op.pattern is not None  # until a gradient arrives that selects everything
         self.mask: Array = None
@@ -171,9 +220,13 @@ class Sum:
 
     def _add_mask(self, mask: Array, grad_shape: Shape) -> None:
         shape = self.node.shape
-        mask = np.broadcast_to(mask, grad_shape)
+        if mask.shape != grad_shape:
+            mask = np.broadcast_to(mask, grad_shape)
         if grad_shape != shape:
             mask = mask.any(_broadcast_axes(grad_shape, shape)).reshape(shape)
+        if isinstance(mask, Tensor) or isinstance(self.mask, Tensor):
+            self.mask = mask if self.mask is None else self.mask | mask
+            return
         if self.mask is None:
             self.mask = namespace(mask).zeros(shape, bool)
         self.mask |= mask
@@ -181,16 +234,16 @@ class Sum:
     def scatter(self, piece: Scattered, mask: Array = None, view: Step | None = None) -> None:
         """Add `piece` to the total, or to a `view` of it."""
         values, key = piece
-        xp = namespace(raw(values))
+        if isinstance(values, Tensor):
+            self.pieces.append((piece, mask))
+            return
+        xp = namespace(values)
         if self.masked:
             if self.mask is None:
                 self.mask = xp.zeros(self.node.shape, bool)
             if view is not None:
                 self.mask = xp.ascontiguousarray(self.mask)
             _select_at(replay(view, self.mask), key, mask)
-        if isinstance(values, Tensor):
-            self.pieces.append(piece)
-            return
         if self.total is None:
             self.total = xp.zeros(self.node.shape, self.dtype if key.repeats else self.node.dtype)
         elif not self.owned or self.total.dtype in HALVES or isinstance(self.total, np.generic):
@@ -212,11 +265,26 @@ class Sum:
             if self.total is None:
                 return cast(self.rows, self.node.dtype), None
             self.scatter(Scattered(self.rows.values, Key(self.rows.index(), repeats=False)))
-        mask = self.mask if self.masked else None
         if self.pieces:
-            values, keys = zip(*self.pieces, strict=True)
-            self.add(scatter_add(*values, keys=keys, shape=self.node.shape), fresh=True)
+            self._add_pieces()
+        mask = self.mask if self.masked else None
         return self.total if self.node.op.splits else cast(self.total, self.node.dtype), mask
+
+    def _add_pieces(self) -> None:
+        pieces, masks = zip(*self.pieces, strict=True)
+        values, keys = zip(*pieces, strict=True)
+        mask, shape = None, self.node.shape
+        if self.masked:
+            bare, indices = zip(*(key.split() for key in keys), strict=True)
+            like = np.zeros_like(values[0], bool, shape=())
+            flat = (index for each in indices for index in each)
+            mask = _scatter_mask(like, *masks, *flat, keys=bare, shape=shape)
+        self.add(scatter_add(*values, keys=keys, shape=shape), mask, fresh=True)
+
+    def parts(self) -> list[tuple[Any, Array]]:
+        """Instead of `finish`: the gradients and masks to add to another pass's `Sum`, still in float32."""
+        dense = [] if self.total is None else [(self.total, self.mask if self.masked else None)]
+        return [*dense, *self.pieces, *([] if self.rows is None else [(self.rows, None)])]
 
 
 class Bundle:

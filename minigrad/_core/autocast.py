@@ -73,7 +73,7 @@ class _Lower(Op):
         return super().execute(inputs, arrays, options, forward)
 
 
-_lower = _Lower(_converted, amp="unchanged", name="astype", pattern="moves")
+_lower = _Lower(_converted, amp="unchanged", name="autocast", pattern="moves")
 _lower.gradient("x")(lambda g: g)
 
 

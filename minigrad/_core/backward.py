@@ -15,7 +15,9 @@ from numpy import ndarray  # looked up once: NumPy has a module __getattr__, whi
 
 from minigrad._base.casting import cast
 from minigrad._base.devices import activate, device_of
+from minigrad._base.dispatch import one_step
 from minigrad._base.dtypes import COMPLEXES, DIFFERENTIABLE, Array, accumulator
+from minigrad._base.interrupts import setting
 from minigrad._base.large_arrays import LARGE
 from minigrad._base.sparse_formats import RowSparse
 from minigrad._core.accumulate import Bundle, Outer, Scattered, Selected, Sum, select
@@ -23,10 +25,11 @@ from minigrad._core.hooks import Retainer
 from minigrad._core.modes import GradMode
 from minigrad._core.operands import as_tensor, common_device
 from minigrad._core.overflow import guard_overflows
+from minigrad._core.rules import known_all, run_as_one_step
 from minigrad._core.storage import owner
 from minigrad._core.tape import Deferred, Edge, Leaf, Node, Operation, Part, Rule, Saved, history, output_node
-from minigrad._core.tensor import Step, Tensor, describe, raw, wrap
-from minigrad._core.watching import watched
+from minigrad._core.tensor import Step, Tensor, describe, metadata, wrap, wrap_result
+from minigrad._core.watching import is_traced, watched, watchers
 
 
 def conjugate(g: Array) -> Array:
@@ -43,19 +46,21 @@ _SPENT = np.empty(0)
 class Pass:
     """One backward pass. `run` takes `order`, whole or in stretches, and fills `results`.
 
-    Gradients are raw arrays, or Tensors under `create_graph`; the same rules serve both. With no `targets`,
-    every leaf is one.
+    Gradients and masks are raw arrays, or Tensors under `create_graph` or a tracer; the same rules serve
+    both. With no `targets`, every leaf is one. A seed of None is left for the caller to `_deposit`.
     """
 
     def __init__(
         self,
-        seeds: Sequence[tuple[Node, Tensor]],
+        seeds: Sequence[tuple[Node, Tensor | None]],
         targets: Collection[Node] | None,
         *,
         retain_graph: bool,
         create_graph: bool,
     ) -> None:
         self.retain_graph, self.create_graph = retain_graph, create_graph
+        self.traced = bool(watchers.get()) and is_traced()
+        self.on_tensors = create_graph or self.traced
         self.results: dict[Node, Tensor] = {}
         self.pending: dict[Node, Any] = {}
         self.targets = set(targets or ())
@@ -65,10 +70,11 @@ class Pass:
         guard_overflows(self.order)
         with GradMode(create_graph):
             for node, seed in seeds:
-                with activate(seed.device):
-                    self._deposit(node, conjugate(seed if create_graph else seed._array))
+                if seed is not None:
+                    with activate(seed.device):
+                        self._deposit(node, conjugate(seed if self.on_tensors else seed._array))
 
-    def _find_order(self, seeds: Sequence[tuple[Node, Tensor]], everything: bool) -> None:
+    def _find_order(self, seeds: Sequence[tuple[Node, Tensor | None]], everything: bool) -> None:
         since = min((target.time for target in self.targets), default=0)
         self.order = history((node for node, _ in seeds), since)
         self.needed = None if everything else self._leading_to_targets()
@@ -85,6 +91,12 @@ class Pass:
         return needed
 
     def run(self, nodes: Iterable[Node]) -> None:
+        if not self.traced:
+            return self._run(nodes)
+        with setting(one_step, None if self.create_graph else run_as_one_step):
+            return self._run(nodes)
+
+    def _run(self, nodes: Iterable[Node]) -> None:
         visit = watched("on_rule", Pass._visit)
         # Slopes at elements that were not selected may be infinite or NaN, and are discarded.
         with GradMode(self.create_graph), np.errstate(all="ignore"):
@@ -97,7 +109,7 @@ class Pass:
 
     def _finish_and_visit(self, visit: Callable[..., None], node: Node, g: Any) -> None:
         if isinstance(g, Bundle):
-            with activate(device_of(raw(next(part for part in g.parts if part is not None)))):
+            with activate(device_of(metadata(next(part for part in g.parts if part is not None)))):
                 visit(self, node, tuple(g.parts), None, False)
         else:
             with activate(g.device):
@@ -108,7 +120,7 @@ class Pass:
         edges, needed = node.edges, self.needed
         if node.hooks:
             g, owned = self._run_hooks(node, g), False
-            mask = None if mask is None else mask | (raw(g) != 0)
+            mask = None if mask is None else mask | (g != 0)
         if not edges or node in self.targets:
             self.results[node] = self._export(
                 cast(g, node.dtype) if node.op.splits else g, owned and not edges
@@ -120,13 +132,14 @@ class Pass:
         saved, storages, joint = node.saved, node.storages, node.op.joint
         if not isinstance(saved, dict):
             saved = _recover(node)
-        if node.op.composite:
-            node.op.send_back(self, node, edges, saved, g, mask)
-            return
-        if self.create_graph:
-            saved = _lift(node, saved)
+        if self.on_tensors:
+            saved = self._lift(node, saved)
+            mask = mask if mask is None or isinstance(mask, Tensor) else wrap_result(mask)
         elif owned and node.shape and (parts := node.op.split_in_place(g, mask)):
             self._hand_over(edges, parts)
+            return
+        if node.op.composite:
+            node.op.send_back(self, node, edges, saved, g, mask)
             return
         if mask is not None and node.op.pattern == "product":
             saved, mask = _drop_unselected_rows(node.op, saved, mask)
@@ -156,6 +169,16 @@ class Pass:
         if (storages or joint) and not self.retain_graph:
             node.saved, node.storages = None, {}
 
+    def _lift(self, node: Node, saved: Saved) -> Saved:
+        """The saved arrays as Tensors. Under `create_graph` they join the tape where they came from."""
+        sources = _sources(node, saved) if self.create_graph else {}
+        lifted = {name: wrap(saved[name], sources.get(name), kept) for name, kept in node.storages.items()}
+        for watcher in watchers.get():
+            watcher.on_saved(node, lifted)
+        if "curvature" in saved and self.create_graph:
+            return saved | lifted | {"curvature": functools.partial(_curvature, node)}
+        return saved | lifted
+
     def _hand_over(self, edges: tuple[Edge, ...], parts: dict[str, tuple[Array, Array]]) -> None:
         for parent, _, name in edges:
             grad, mask = parts[name]
@@ -174,13 +197,13 @@ class Pass:
     def _deposit(self, node: Node, grad: Any, mask: Array = None, made_from: Array = None) -> None:
         """Add to `node`'s gradient. A rule's result is fresh unless it shares memory with `made_from`."""
         if isinstance(grad, Outer):
-            with activate(device_of(raw(grad.left))):
+            with activate(device_of(metadata(grad.left))):
                 if node.op.samples and not node.hooks and node not in self.targets:
                     node, grad = node.edges[0][0], node.edges[0][1](grad, _recover(node))
                 else:
                     grad = grad.expand()
         view = None
-        if node.op.view and isinstance(grad, Scattered) and not self.create_graph:
+        if node.op.view and isinstance(grad, Scattered) and not self.on_tensors:
             node, view = self._behind_views(node)
         total = self.pending.get(node)
         if isinstance(grad, Part):
@@ -194,14 +217,16 @@ class Pass:
         if type(grad) is ndarray:
             total.add(grad, mask, total.total is None and _is_fresh(grad, made_from))
             return
-        total.device = device_of(raw(grad.values if isinstance(grad, Selected | Scattered) else grad))
+        if isinstance(grad, Scattered) and isinstance(grad.values, Selected):
+            grad, mask = Scattered(grad.values.values, grad.key), grad.values.mask
+        total.device = device_of(metadata(grad.values if isinstance(grad, Selected | Scattered) else grad))
         with activate(total.device):
             if isinstance(grad, Scattered):
                 total.scatter(grad, mask, view)
             elif isinstance(grad, RowSparse):
                 total.add_rows(grad)
             elif isinstance(grad, Selected):
-                total.add(grad.values, raw(grad.mask), _is_fresh(grad.values, made_from))
+                total.add(grad.values, grad.mask, _is_fresh(grad.values, made_from))
             else:
                 total.add(grad, mask, _is_fresh(grad, made_from))
 
@@ -236,49 +261,49 @@ class Pass:
                     raise RuntimeError(
                         f"a gradient hook must return None or shape {node.shape}, got {grad.shape}"
                     )
-        return cast(conjugate(grad if self.create_graph else grad._array), node.dtype)
+        return cast(conjugate(grad if self.on_tensors else grad._array), node.dtype)
 
 
 def _is_shared(grad: Any, gradients: Sequence[Any]) -> bool:
     """Whether another of a joint rule's results uses the same memory."""
-    memory = owner(raw(grad))
-    return sum(owner(raw(other)) is memory for other in gradients) > 1
+    memory = owner(metadata(grad))
+    return sum(owner(metadata(other)) is memory for other in gradients) > 1
 
 
 def _is_fresh(grad: Array, made_from: Array) -> bool:
     if made_from is None or isinstance(made_from, tuple):
         return False
-    array = raw(grad)
+    array = metadata(grad)
     if isinstance(array, np.ndarray) and not array.flags.writeable:
         return False
     # A broadcast of fresh memory is no place to add, and CuPy does not mark it read-only.
-    return owner(array) is not owner(raw(made_from)) and 0 not in array.strides
+    return owner(array) is not owner(metadata(made_from)) and 0 not in array.strides
 
 
 def carry_mask(op: Operation, rule: Rule, saved: Saved, grad: Any, mask: Array) -> tuple[Any, Array]:
     """An input's gradient and mask, given the mask of the elements selected from the output."""
     if op.pattern == "elementwise":
         if isinstance(grad, Selected):
-            grad, mask = grad.values, mask & raw(grad.mask)
+            grad, mask = grad.values, mask & grad.mask
         # A rule that reads nothing has a constant slope, which keeps zeros at zero.
         return select(mask, grad) if saved else (grad, mask)
     if op.pattern == "rows":
         return _carry_rows(saved, grad, mask)
     moved = rule(mask, saved)
-    moved = raw(moved.values if isinstance(moved, Selected | Scattered) else moved)
+    moved = moved.values if isinstance(moved, Selected | Scattered) else moved
     return grad.values if isinstance(grad, Selected) else grad, moved
 
 
 def _carry_rows(saved: Saved, grad: Any, mask: Array) -> tuple[Any, Array]:
     """A row, along the op's `axis` or else the last, is selected if any of its results is."""
-    grad, own = (grad.values, raw(grad.mask)) if isinstance(grad, Selected) else (grad, None)
+    grad, own = (grad.values, grad.mask) if isinstance(grad, Selected) else (grad, None)
     axis = saved.get("axis", grad.ndim - 1)
     axes = axis if isinstance(axis, tuple) else (axis,)
     if mask.shape == grad.shape:
         mask = mask.any(axes, keepdims=True)
     else:
         mask = mask.reshape([1 if i in axes else n for i, n in enumerate(grad.shape)])
-    if isinstance(mask, ndarray | np.generic) and mask.all():
+    if known_all(mask):
         return grad, own
     mask = mask if own is None else mask & own
     # The rule of a sum reads only a shape, and keeps zeros at zero.
@@ -293,7 +318,7 @@ def _drop_unselected_rows(op: Any, saved: Saved, mask: Array) -> tuple[Saved, Ar
 
     first, second = op.inputs[:2]
     rows = mask[..., None] if is_vector(second) else mask.any(-1, keepdims=True)
-    if is_vector(first) or (isinstance(rows, ndarray) and rows.all()):
+    if is_vector(first) or known_all(rows):
         return saved, None
     return ({**saved, first: select(rows, saved[first]).values} if first in saved else saved), rows
 
@@ -309,17 +334,14 @@ def _recover(node: Node) -> Saved:
     return node.saved
 
 
-def _lift(node: Node, saved: Saved) -> Saved:
-    """The saved arrays as Tensors, joined to the tape where they came from."""
+def _sources(node: Node, saved: Saved) -> dict[Any, Node]:
+    """The node that each saved array came from."""
     sources: dict[Any, Node] = {name: parent for parent, _, name in node.edges}
     outputs = node.op.outputs
     for position, name in enumerate(outputs):
         if name in node.storages and saved[name].dtype in DIFFERENTIABLE:
             sources[name] = node if len(outputs) == 1 else output_node(node, position, saved[name])
-    lifted = {name: wrap(saved[name], sources.get(name), storage) for name, storage in node.storages.items()}
-    if "curvature" in saved:
-        return saved | lifted | {"curvature": functools.partial(_curvature, node)}
-    return saved | lifted
+    return sources
 
 
 def _curvature(node: Node, g: Tensor) -> Tensor | None:

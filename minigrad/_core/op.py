@@ -11,8 +11,12 @@
 Both are plain NumPy code, which reaches CuPy arrays and Tensors through NumPy's dispatch protocols. Array
 inputs are positional and options are keyword-only. After `g`, a rule's parameters name what it reads, and
 only that is saved: an input, `out`, a residual, an option, all the `options`, `<input>_shape`, or the
-`position` of one of `*inputs`. Where the inputs' gradients share their work, one `joint_gradient` gives them
-all, and may read which inputs are `tracked`. A magnitude may read `curvature`: see `_ops._arithmetic.cone`.
+`position` of one of `*inputs` and the integer or boolean `indices` among them. Where the inputs' gradients
+share their work, one `joint_gradient` gives them all, and may read which inputs are `tracked`. A magnitude
+may read `curvature`: see `_ops._arithmetic.cone`.
+
+Every array that may depend on data is an input, indices and masks too, so that a trace can be replayed on
+other values. `_core/rules.py` has what a rule needs for that. No two ops have the same name.
 
 A rule multiplies by the plain derivative, without conjugates, and may leave its result broadcast or in
 another dtype. It must not write to its arguments or return a saved array.
@@ -57,8 +61,8 @@ class Op(Operation):
 
     `forward` returns its `outputs` and then its `residuals`, which rules may read but which carry no
     gradient. It returns fresh memory, unless `view` says that it may share its one input's. Sparse
-    operands are made dense for it, unless it takes them as they are: `sparse`. Autocast leaves the
-    inputs named in `uncast` alone.
+    operands are made dense for it, unless it takes them as they are: `sparse`. The inputs named
+    in `uncast` keep their dtypes, under autocast and when they are saved.
     """
 
     def __init__(
@@ -98,13 +102,17 @@ class Op(Operation):
             for name in names:
                 if name not in self.inputs:
                     raise ValueError(f"{self.name} has no input {name!r}, only {self.inputs}")
-                self.reads[name], self.rules[name] = reads, _bind(rule, reads)
+                bound = _bind(rule, reads)
+                self.reads[name] = reads
+                self.rules[name] = _with_indices(bound) if self.variadic and "indices" in reads else bound
                 self._sources[name] = tuple(map(self._source, reads))
             return rule
 
         return register
 
     def _source(self, read: str) -> _Source:
+        if read == "indices" and self.variadic:
+            return _Source(read, False, False, None)
         for name in (read, read.removesuffix("_shape")):
             for is_result, names in enumerate((self.inputs, self.outputs + self.residuals)):
                 if name in names:
@@ -187,9 +195,10 @@ class Op(Operation):
         edges: list[Edge] = []
         for position, x in enumerate(inputs):
             if isinstance(x, Tensor) and (node := x._node if x._view is None else x._current_node()):
-                name = self.inputs[-1 if self.variadic else position]
+                starred = self.variadic and position >= len(self.inputs) - 1
+                name = self.inputs[-1 if starred else position]
                 if rule := self.rules.get(name):
-                    edges.append((node, rule_at(rule, position) if self.variadic else rule, name))
+                    edges.append((node, _rule_at(rule, position) if starred else rule, name))
         return tuple(edges)
 
     def _record(
@@ -203,13 +212,18 @@ class Op(Operation):
         if out.dtype.kind != "f" and len(self.outputs) == 1 and out.dtype not in DIFFERENTIABLE:
             return
         saved: Saved = {}
-        storages: dict[str, Storage] = {}
+        storages: dict[Any, Storage] = {}
         for _, _, input_name in edges:
             for name, of_shape, is_result, position in self._sources[input_name]:
                 if name in saved:
                     continue
                 if position is None:
-                    saved[name] = options[name] if name in options else _special(name, options, edges)
+                    if name == "indices":  # each is saved under its position
+                        saved[name] = [i for i, x in enumerate(inputs) if x.dtype.kind in "biu"]
+                        for i in saved[name]:
+                            saved[i], storages[i] = keep(inputs[i]._array, inputs[i]._storage)
+                    else:
+                        saved[name] = options[name] if name in options else _special(name, options, edges)
                     continue
                 value = results[position] if is_result else inputs[position]
                 if of_shape:
@@ -231,6 +245,7 @@ class Op(Operation):
         if (
             self.pattern == "elementwise"
             and x.dtype != out.dtype
+            and not self.uncast
             and (x.dtype not in COMPLEXES or out.dtype in COMPLEXES)
         ):
             return x._array.astype(out.dtype), Storage()
@@ -275,7 +290,11 @@ def _bind(rule: Callable[..., Any], reads: tuple[str, ...]) -> Rule:
     return lambda g, saved: rule(g, *fetch(saved))
 
 
-def rule_at(rule: Rule, position: int) -> Rule:
+def _with_indices(rule: Rule) -> Rule:
+    return lambda g, saved: rule(g, {**saved, "indices": [saved[i] for i in saved["indices"]]})
+
+
+def _rule_at(rule: Rule, position: int) -> Rule:
     return lambda g, saved: rule(g, {**saved, "position": position})
 
 

@@ -18,37 +18,35 @@ from typing import Any
 import numpy as np
 
 from minigrad._base.dtypes import Array
-from minigrad._core.tape import Node, Rule, Saved
-from minigrad._core.tensor import raw
+from minigrad._core.tape import Node, Operation, Rule, Saved
 
-_POWERS = frozenset({"power", "float_power"})
-_OVERFLOWING = _POWERS | {"exp", "exp2", "expm1", "sinh", "cosh", "square", "gamma"}
+# The ops fill these in: see `_ops/_overflows.py`.
+OVERFLOWING: set[Operation] = set()
 # Their slopes can be infinite where an operand has overflowed, and they have no poles away from 0.
-_STEEP = _OVERFLOWING | {"multiply", "divide", "hypot"}
-# They take an infinite operand to a finite result.
-_FLATTENING = frozenset({
-    "reciprocal", "exp", "exp2", "expm1", "tanh", "arctan", "arctan2", "sigmoid", "expit", "log_expit", "erf",
-    "erfc", "ndtr", "logaddexp", "logaddexp2", "relu", "softmax", "logsumexp",
-})  # fmt: skip
-_name = operator.attrgetter("op.name")
+STEEP: set[Operation] = set()
+# They take an infinite operand to a finite result: any operand, or for powers and quotients only some.
+FLATTENING: set[Operation] = set()
+POWERS: set[Operation] = set()
+QUOTIENTS: set[Operation] = set()
+_op = operator.attrgetter("op")
 
 
 def _flattens(node: Node, operand: str) -> bool:
-    name = node.op.name
-    if name in _POWERS and operand == "x1":
+    op = node.op
+    if op in POWERS and operand == "x1":
         exponent = node.saved.get("x2") if isinstance(node.saved, dict) else None
         return not isinstance(exponent, int | float | np.floating | np.integer) or bool(exponent < 0)
-    return name in _FLATTENING or (operand == "x2" and (name == "divide" or name in _POWERS))
+    return op in FLATTENING or (operand == "x2" and (op in QUOTIENTS or op in POWERS))
 
 
 def needing_guards(order: Sequence[Node]) -> Iterator[Node]:
     """The steep nodes, of those in `order`, whose overflow is flattened on every way to the result."""
-    if _OVERFLOWING.isdisjoint(map(_name, order)):
+    if OVERFLOWING.isdisjoint(map(_op, order)):
         return
     unbounded: set[Node] = set()
     touched: dict[Node, None] = {}  # those, and the nodes that read them
     for node in reversed(order):
-        if node.op.name in _OVERFLOWING:
+        if node.op in OVERFLOWING:
             unbounded.add(node)
             touched[node] = None
         for parent, _, operand in node.edges:
@@ -59,7 +57,7 @@ def needing_guards(order: Sequence[Node]) -> Iterator[Node]:
     flattened: dict[Node, bool] = {}
     for node in reversed(touched):
         hidden = flattened.get(node, False)
-        if hidden and node.op.name in _STEEP:
+        if hidden and node.op in STEEP:
             yield node
         for parent, _, operand in node.edges:
             if parent in unbounded:
@@ -68,13 +66,13 @@ def needing_guards(order: Sequence[Node]) -> Iterator[Node]:
 
 def _guard(rule: Rule, g: Array, saved: Saved) -> Array:
     grad = rule(g, saved)
-    lost = raw(grad) != raw(grad)
+    lost = grad != grad
     if type(grad) is np.ndarray and not lost.any():
         return grad
-    lost = lost & (raw(g) == 0)
+    lost = lost & (g == 0)
     for value in saved.values():
         if hasattr(value, "dtype"):
-            lost = lost & (raw(value) != 0)
+            lost = lost & (value != 0)
     return np.where(lost, grad.dtype.type(0), grad)
 
 
@@ -83,12 +81,14 @@ def guarded(op: Any) -> Any:
     """`op`, with guarded rules."""
     twin = object.__new__(type(op))
     vars(twin).update(vars(op), rules={name: functools.partial(_guard, r) for name, r in op.rules.items()})
+    for kind in (OVERFLOWING, FLATTENING, POWERS, QUOTIENTS):
+        if op in kind:
+            kind.add(twin)
     return twin
 
 
 def guard_overflows(order: Sequence[Node]) -> None:
     """Give guarded rules to the nodes of a backward pass that need them."""
     for node in needing_guards(order):
-        rules = getattr(node.op, "rules", None) and guarded(node.op).rules
-        if rules:  # a user's `Function` may have any name
-            node.edges = tuple([(parent, rules[name], name) for parent, _, name in node.edges])
+        rules = guarded(node.op).rules
+        node.edges = tuple([(parent, rules[name], name) for parent, _, name in node.edges])

@@ -495,6 +495,11 @@ def raw(x: Any) -> Any:
     return x._array if isinstance(x, Tensor) else x
 
 
+def metadata(x: Any) -> Any:
+    """`raw(x)`, only to look at its device, dtype or memory layout. A tracer allows that."""
+    return x._array if isinstance(x, Tensor) else x
+
+
 def describe(x: Any) -> str:
     """An operand as error messages show it, such as `float32[2, 3]`."""
     if hasattr(x, "dtype") and hasattr(x, "shape"):

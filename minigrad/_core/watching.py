@@ -23,6 +23,11 @@ class Watcher:
     # Lower ranks run further out, so that a tracer sees what autocast made of an op.
     rank: ClassVar[int] = 0
 
+    @property
+    def traces_rules(self) -> bool:
+        """Whether backward passes must run their rules on Tensors, so that `on_op` sees what those do."""
+        return False
+
     def on_op(
         self, proceed: Callable[..., Any], op: Any, inputs: Sequence[Any], options: dict[str, Any]
     ) -> Any:
@@ -38,6 +43,9 @@ class Watcher:
     def on_rule(self, proceed: Callable[..., Any], walk: Any, node: Any, g: Any, *state: Any) -> None:
         """The backward pass `walk` at `node`, whose result has the gradient `g`."""
         proceed(walk, node, g, *state)
+
+    def on_saved(self, node: Any, tensors: dict[Any, Any]) -> None:
+        """A traced pass is about to run `node`'s rules, with these tensors for the arrays that it saved."""
 
     def on_module(
         self, proceed: Callable[..., Any], module: Any, args: tuple[Any, ...], kwargs: dict[str, Any]
@@ -87,6 +95,11 @@ def watched(event: str, work: Callable[..., Any]) -> Callable[..., Any]:
     return work
 
 
+def is_traced() -> bool:
+    """Whether a backward pass would be traced here."""
+    return any(watcher.traces_rules for watcher in watchers.get())
+
+
 def announce(event: Event, detail: Any = None) -> None:
     for watcher in watchers.get():
         watcher.on_event(event, detail)
@@ -96,7 +109,8 @@ def trace_as_one_step(function: Function) -> Function:
     """Mark a function of tensors that works on their raw arrays, to check, draw or write.
 
     A trace cannot see into it, so it keeps the call and makes it again. Apart from the values in the tensors
-    that it returns, nothing in its result may depend on its arguments' values.
+    that it returns, nothing in its result may depend on its arguments' values. A node that it leaves on the
+    tape can be traced only if the arrays that it saves are those of tensors that the function returns.
     """
 
     @functools.wraps(function)

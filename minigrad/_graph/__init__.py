@@ -9,6 +9,7 @@ The function really runs, once, so `result` is right even where the graph is of 
 """
 
 from minigrad._graph.graph import Graph, Step, Value, values_in
+from minigrad._graph.interpreter import run
 from minigrad._graph.tracer import Tracer, active_tracer, trace
 
-__all__ = ["Graph", "Step", "Tracer", "Value", "active_tracer", "trace", "values_in"]
+__all__ = ["Graph", "Step", "Tracer", "Value", "active_tracer", "run", "trace", "values_in"]

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import copy
-from collections.abc import Callable
+from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -45,19 +45,21 @@ class Step:
 
     For an `Op`, each of `args` is a value, a number or None, the options hold no values, and the results are
     its outputs and then its residuals. Any other function is one that `trace_as_one_step` marks, such as
-    `assign` or `_gather`. Its arguments may be nested, and its results are the tensors that it returned.
+    `assign` or `detach`. Its arguments may be nested, and its results are the tensors that it returned.
     """
 
     function: Op | Callable[..., Any]
     args: tuple[Any, ...]
     options: dict[str, Any]
-    # The grad mode, and the arguments that required gradients in it.
+    # The grad mode, and the arguments that the step's node sends gradients to.
     recording: bool
     tracked: frozenset[Value]
     results: tuple[Value, ...] = ()
     # The roots of the values that it wrote to.
     writes: tuple[Value, ...] = ()
     draws: bool = False
+    # The values that its node saved for the rules, by the names that it saved them under.
+    saved: dict[Any, Value] = field(default_factory=dict)
     # What the ops inside an opaque call ran under. For an op, the casts are steps of their own.
     autocast: Autocast | None = None
 
@@ -97,12 +99,17 @@ class Graph:
 
     def live_steps(self) -> list[Step]:
         """The steps, without the pure ones whose results nothing uses."""
-        used, live = set(self.outputs), []
-        for step in reversed(self.steps):
-            if not step.pure or not used.isdisjoint(step.results):
-                used.update(step.operands)
-                live.append(step)
-        return live[::-1]
+        return needed(self.steps, self.outputs)
+
+
+def needed(steps: Sequence[Step], outputs: Iterable[Value], known: Collection[Value] = ()) -> list[Step]:
+    """The impure `steps`, and those that it takes to get `outputs` from the values that are `known`."""
+    used, live = set(outputs), []
+    for step in reversed(steps):
+        if not step.pure or any(x in used and x not in known for x in step.results):
+            used.update(step.operands)
+            live.append(step)
+    return live[::-1]
 
 
 def values_in(tree: Any) -> list[Value]:

@@ -19,8 +19,7 @@ from minigrad import _ops
 from minigrad._base.interrupts import contextmanager
 from minigrad._core import linked_copies, operands, sparse_fallback
 from minigrad._core.autocast import Autocast
-from minigrad._core.tensor import Tensor, raw
-from minigrad._ops._indexing import make_key
+from minigrad._core.tensor import Tensor, metadata, raw
 from minigrad._ops._ufunc import Ufunc
 
 
@@ -40,7 +39,7 @@ _PROPERTIES = ("shape", "dtype", "ndim", "size", "nbytes", "strides", "device", 
 _FUNCTIONS = (
     operands.as_tensor, operands.as_tensors, operands.as_operands, operands.common_device,
     sparse_fallback.is_sparse, linked_copies.link_if_layout_forced, _ops.asarray, _ops.zeros_like,
-    make_key, Ufunc._unary, Autocast.dtype_for,
+    metadata, Ufunc._unary, Autocast.dtype_for,
 )  # fmt: skip
 
 

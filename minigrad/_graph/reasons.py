@@ -14,6 +14,11 @@ import numpy as np
 
 from minigrad._base.devices import Device
 from minigrad._core.op import Op
+from minigrad._ops._histograms import _bincount, _edges, _histogram
+from minigrad._ops._indexing import _nonzero
+from minigrad._ops._positions import _argwhere
+from minigrad._ops._sets import _unique
+from minigrad.linalg._eigen import _eig
 
 # Python values that never change, so that a trace can hold them.
 PLAIN = (
@@ -22,7 +27,7 @@ PLAIN = (
 )  # fmt: skip
 
 FOREIGN_DRAW = "it draws from Python's or NumPy's random numbers; use mg.random"
-_DATA_DECIDES = frozenset({"nonzero", "argwhere", "unique", "bincount", "edges", "eig"})
+_DATA_DECIDES = frozenset({_nonzero, _argwhere, _unique, _bincount, _eig})
 _READS = {
     "__bool__": "it branches on the values in a tensor",
     "__int__": "it turns a tensor into a Python number",
@@ -40,9 +45,10 @@ _READS = {
 def data_decides_form(op: Op, options: dict[str, Any]) -> bool:
     """Whether the shapes or dtypes of an op's results depend on its inputs' values."""
     return (
-        op.name in _DATA_DECIDES
+        op in _DATA_DECIDES
         or options.get("routine") in ("eigvals", "lstsq")
-        or (op.name == "histogram" and isinstance(options["rule"], str))
+        or (op is _histogram and isinstance(options["rule"], str))
+        or (op is _edges and isinstance(options["bins"], str))
     )
 
 

@@ -7,7 +7,7 @@ import gc
 import weakref
 from collections.abc import Callable, Sequence
 from types import FrameType
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 
@@ -17,15 +17,26 @@ from minigrad._core import autocast
 from minigrad._core.modes import recording
 from minigrad._core.op import Op
 from minigrad._core.operands import SCALARS, as_operands, tensors_in
-from minigrad._core.storage import Storage
+from minigrad._core.storage import Storage, tick
+from minigrad._core.tape import Node, maker
 from minigrad._core.tensor import Tensor, describe, wrap
 from minigrad._core.watching import Event, Watcher, watching
 from minigrad._graph import raw_reads, reasons
 from minigrad._graph.graph import Graph, Step, Value
+from minigrad._ops._conversion import _astype
+from minigrad._ops._indexing import _gather
 
 
 class Tracer(Watcher):
-    """Records one call. After `give_up` it stands aside, and the call goes on eagerly."""
+    """Records one call, with any backward passes in it. After `give_up` the call goes on eagerly.
+
+    Inside another tracer, that one is suspended: its tensors are `captured` here, and it sees no step.
+    """
+
+    # Whether a backward pass is traced, or is a reason to give up.
+    follows_backward: ClassVar[bool] = True
+    # Whether to look for what only a user's code does: foreign random numbers, and keeping tensors.
+    runs_user_code: ClassVar[bool] = True
 
     def __init__(self) -> None:
         self.graph = Graph()
@@ -42,19 +53,41 @@ class Tracer(Watcher):
         self.fixed: set[Value] = set()
         # Constants in memory that NumPy arrays share, as they are now.
         self.shared: dict[Value, Tensor] = {}
+        # The step that left each node on the tape, and the last step that wrote to each root.
+        self.nodes: dict[Node, Step] = {}
+        self.last_writes: dict[Value, Step] = {}
+        self.started_at = tick()
+
+    @property
+    def traces_rules(self) -> bool:
+        return self.follows_backward and not self.inside
 
     def run(self, function: Callable[..., Any], args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
         for tensor in tensors_in((args, kwargs)):
             if id(tensor) not in self.values:
                 self.graph.inputs.append(self._add(tensor))
-        before = reasons.foreign_random_state()
-        with raw_reads.reporting_to(self), watching(self):
+        outer, before = active_tracer(), self.runs_user_code and reasons.foreign_random_state()
+        with raw_reads.reporting_to(self), watching(self, without=Tracer):
             result = function(*args, **kwargs)
-        if reasons.foreign_random_state() != before:
+        if before and reasons.foreign_random_state() != before:
             self.give_up(reasons.FOREIGN_DRAW)
         if self.graph.problem is None:
-            self._finish(result)
+            token = raw_reads.listener.set(None)  # or the outer tracer would hear of our own reads
+            try:
+                self._finish(result)
+            finally:
+                raw_reads.listener.reset(token)
+        if outer is not None and not outer.inside and (effect := self._effect_outside()):
+            outer.give_up(f"in a nested trace {effect}")
         return result
+
+    def _effect_outside(self) -> str | None:
+        """What this call did that the tracer around it has missed."""
+        if any(step.draws for step in self.graph.steps):
+            return "it draws random numbers"
+        if any(x.step is None and x not in self.graph.constants for x in self.last_writes):
+            return "it writes to a tensor from outside"
+        return self.graph.problem
 
     def give_up(self, reason: str, *, retry: bool = False) -> None:
         if self.graph.problem is None:
@@ -88,7 +121,9 @@ class Tracer(Watcher):
         if not self.inside:
             if not all(x is None or isinstance(x, (Tensor, *SCALARS)) for x in inputs):
                 inputs = as_operands(op.name, *inputs)
-            if reasons.data_decides_form(op, options):
+            if op is _gather and any(index.dtype == bool for index in inputs[1:]):
+                self.give_up("the shape that a boolean index gives depends on the data")
+            elif reasons.data_decides_form(op, options):
                 self.give_up(f"the shape or dtype that {op.name} gives depends on the data")
             elif options and next(tensors_in(options), None) is not None:
                 self.give_up(f"{op.name} was given a tensor where it takes a plain value")
@@ -100,8 +135,36 @@ class Tracer(Watcher):
         return self._record(proceed, function, args, kwargs)
 
     def on_rule(self, proceed: Callable[..., Any], walk: Any, node: Any, g: Any, *state: Any) -> None:
-        self.give_up("it runs a backward pass")
+        if not walk.traced:
+            self.give_up("it runs a backward pass")
+        elif node.hooks:
+            self.give_up("its backward pass runs a gradient hook")
         proceed(walk, node, g, *state)
+
+    def on_saved(self, node: Node, tensors: dict[Any, Tensor]) -> None:
+        if self.inside:
+            return
+        step = self.nodes.get(node)
+        if node.time < self.started_at:
+            self.give_up("its backward pass goes back to before the call")
+        elif step is not None and tensors.keys() == step.saved.keys():
+            for name, tensor in tensors.items():
+                self.values[id(tensor)] = self._as_saved(step, name, tensor)
+        elif node.saved and not node.op.view:  # views are taken again unseen, and save only options
+            self.give_up(f"{node.op.name} saved values out of the tracer's sight")
+
+    def _as_saved(self, step: Step, name: Any, tensor: Tensor) -> Value:
+        """The value for `tensor`. The tape may hold a copy: in another dtype, or from before a write."""
+        value, steps = step.saved[name], self.graph.steps
+        write = self.last_writes.get(value.root)
+        overwritten = write is not None and steps.index(write) > steps.index(step)
+        if not overwritten and value.dtype == tensor.dtype:
+            return value
+        tracked = frozenset({value}) & step.tracked
+        copying = Step(_astype, (value,), {"dtype": tensor.dtype}, step.recording, tracked)
+        copying.results = (Value(tensor, copying),)
+        steps.insert(steps.index(step) + 1 if overwritten else len(steps), copying)
+        return copying.results[0]
 
     def on_module(
         self, proceed: Callable[..., Any], module: Any, args: tuple[Any, ...], kwargs: dict[str, Any]
@@ -121,6 +184,7 @@ class Tracer(Watcher):
         elif (root := self.roots.get(detail._storage)) is not None:
             step.writes = (*step.writes, root)
             self.fixed.discard(root)
+            self.last_writes[root] = step
 
     # Keeping the books
 
@@ -132,9 +196,11 @@ class Tracer(Watcher):
         self.inside = True
         try:
             step = self.step = self._begin(function, args, options)
+            start = tick()
             result = proceed(function, args, options)
             if self.graph.problem is None:
                 self._end(step, result)
+                self._note_nodes(step, args, list(tensors_in(result)), start)
             return result
         except Exception as error:  # if the function catches it, that is a branch on the data
             self.give_up(f"it catches an error, {type(error).__name__}")
@@ -171,6 +237,30 @@ class Tracer(Watcher):
             self.fixed.update(x for x in step.results if x.base is None)
         self.graph.steps.append(step)
 
+    def _note_nodes(self, step: Step, args: Sequence[Any], results: list[Tensor], start: int) -> None:
+        """Find the node that `step` left on the tape, and the values that it saved."""
+        op = step.function
+        changed = results if isinstance(op, Op) else [x._root() for x in tensors_in(args)]
+        node = next((maker(x._node) for x in changed if x._node and x._node.time > start), None)
+        if isinstance(op, Op):
+            parents = {parent for parent, _, _ in node.edges} if node else ()
+            step.tracked = frozenset(
+                value
+                for x, value in zip(args, step.args, strict=True)
+                if getattr(x, "_node", None) in parents
+            )
+        if node is None:
+            return
+        if isinstance(op, Op):  # it saves by name or by position
+            values: dict[Any, Value] = dict(enumerate((*step.args, *step.results)))
+            values.update(zip(op.inputs, step.args, strict=False))
+            values.update(zip((*op.outputs, *op.residuals), step.results, strict=False))
+            step.saved = {name: values[name] for name in node.storages}
+        elif isinstance(node.saved, dict):
+            returned = {id(x._array): value for x, value in zip(results, step.results, strict=True)}
+            step.saved = {name: returned[id(x)] for name, x in node.saved.items() if id(x) in returned}
+        self.nodes[node] = step
+
     def _add(self, tensor: Tensor, step: Step | None = None, base: Value | None = None) -> Value:
         if tensor.stype != "dense":
             self.give_up("it uses a sparse tensor")
@@ -183,7 +273,7 @@ class Tracer(Watcher):
             return value
         value = self._add(tensor)
         if id(tensor) in self.new_elsewhere:
-            self.give_up("it uses a tensor that another thread has just made", retry=True)
+            self.give_up("it uses a tensor that another thread or a nested trace has just made", retry=True)
         elif id(tensor) not in self.new:
             self.graph.captured[value] = tensor
         elif value.base is not None or tensor._node is not None:
@@ -212,7 +302,7 @@ class Tracer(Watcher):
             if value in escaped or _bytes(now) != _bytes(graph.constants[value]):
                 self.give_up("it changes or returns the memory of a NumPy array")
             graph.constants[value] = now
-        if self._kept(result):
+        if self.runs_user_code and self._kept(result):
             gc.collect()
             if self._kept(result):
                 self.give_up("it keeps a tensor for later", retry=True)

@@ -97,7 +97,7 @@ def in_gradient(g: Any) -> Fault | None:
     """The bad values in a gradient, or in the parts of one that a backward pass has collected so far."""
     dtype = None
     if isinstance(g, Sum):
-        parts, dtype = [g.total, g.rows, *(piece.values for piece in g.pieces)], g.node.dtype
+        parts, dtype = [g.total, g.rows, *(piece.values for piece, _ in g.pieces)], g.node.dtype
     else:
         parts = g.parts if isinstance(g, Bundle) else list(g) if isinstance(g, tuple) else [g]
     for part in parts:

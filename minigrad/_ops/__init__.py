@@ -1,5 +1,6 @@
 """NumPy's functions, with gradients: a file per family. Users reach them as `mg.*` and through `np.*`."""
 
+from minigrad._ops import _overflows  # noqa: F401
 from minigrad._ops._applying import *
 from minigrad._ops._arithmetic import *
 from minigrad._ops._calculus import *

@@ -9,7 +9,7 @@ import numpy as np
 from minigrad._base.dtypes import Array
 from minigrad._base.large_arrays import LARGE, call_large
 from minigrad._core.operands import SCALARS
-from minigrad._core.tensor import raw
+from minigrad._core.rules import constant, known_all
 from minigrad._ops._ufunc import Ufunc
 
 __all__ = [
@@ -130,10 +130,12 @@ def cone(gradient: Array, g: Array, direction: Array, size: Array, curvature: An
     A loss such as `size**2` is smooth there, and `g / size` tends to the derivative of `g` by `size`. That is
     `curvature(g)`, which the engine offers under `create_graph`. The term that it adds is zero in value.
     """
-    if curvature is None or not (tip := (raw(size) == 0) & (raw(g).reshape(size.shape) == 0)).any():
+    if curvature is None or known_all(
+        away := (size != 0) | (constant(g).reshape(size.shape) != 0), wait=True
+    ):
         return gradient
     limit = curvature(g)
-    return gradient if limit is None else gradient + np.where(tip, limit.reshape(size.shape) * direction, 0)
+    return gradient if limit is None else gradient + np.where(away, 0, limit.reshape(size.shape) * direction)
 
 
 hypot = Ufunc(np.hypot, "`sqrt(x1**2 + x2**2)`, without overflow. Its gradient at the origin is 0.")

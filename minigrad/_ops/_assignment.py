@@ -19,9 +19,10 @@ from minigrad._core.copy_on_write import protect, same_values
 from minigrad._core.mutation import begin_write, check_write, end_write, spare_saved
 from minigrad._core.op import explain
 from minigrad._core.operands import SCALARS, as_tensor, common_device, is_tracked, tensors_in
-from minigrad._core.storage import owner
+from minigrad._core.rules import run_as_one_step
+from minigrad._core.storage import Storage, owner
 from minigrad._core.tape import Deferred, Edge, Node, Operation, Saved
-from minigrad._core.tensor import ArrayLike, Step, Tensor, describe, raw, replay
+from minigrad._core.tensor import ArrayLike, Step, Tensor, describe, metadata, raw, replay, wrap
 from minigrad._core.watching import trace_as_one_step
 from minigrad._ops._conversion import asarray, check_cast
 from minigrad._ops._indexing import make_key
@@ -38,19 +39,21 @@ class _Write(Operation):
         self.shape, self.last_step, self.key = shape, last_step, key
         self.survivors = survivors  # which values a repeated index did not overwrite, or None for all
 
-    def _positions(self, xp: Any) -> Array:
-        """The flat index in the base of each element written."""
-        numbered = xp.arange(math.prod(self.shape)).reshape(self.shape)
-        return replay(self.last_step, numbered)[self.key.items]
+    def _items(self, saved: Saved) -> tuple[Any, ...]:
+        """The index. Arrays that came from tensors are saved under their positions, for a trace to follow."""
+        return tuple([saved.get(i, item) for i, item in enumerate(self.key.items)])
 
-    def to_old(self, g: Array, saved: Saved) -> Selected:
-        xp = namespace(raw(g))
+    def _unwritten(self, xp: Any, *items: Any) -> Array:
         kept = xp.ones(self.shape, bool)
         if self.last_step is None:
-            kept[self.key.items] = False
+            kept[items] = False
         else:
-            kept.reshape(-1)[self._positions(xp)] = False
-        return select(kept, g)
+            numbered = xp.arange(math.prod(self.shape)).reshape(self.shape)
+            kept.reshape(-1)[replay(self.last_step, numbered)[items]] = False
+        return kept
+
+    def to_old(self, g: Array, saved: Saved) -> Selected:
+        return select(run_as_one_step(self._unwritten, (namespace(metadata(g)), *self._items(saved)), {}), g)
 
     def split_in_place(self, g: Array, mask: Array) -> dict[str, tuple[Array, Array]] | None:
         """Clearing just the written part keeps backward through n writes linear in n."""
@@ -66,8 +69,8 @@ class _Write(Operation):
         return {"value": (written, selected), "old": (g, mask)}
 
     def to_value(self, g: Array, saved: Saved) -> Array:
-        written = replay(self.last_step, g)[self.key.items]
-        return written if self.survivors is None else select(self.survivors, written)
+        written = replay(self.last_step, g)[self._items(saved)]
+        return written if self.survivors is None else select(saved.get("survivors", self.survivors), written)
 
 
 def _last_writes(target: Array, key: Key, value: Array) -> tuple[Array, Array]:
@@ -91,8 +94,11 @@ def _as_value(target: Tensor, value: ArrayLike) -> Any:
 
 
 @trace_as_one_step
-def assign(target: Tensor, index: Any, value: ArrayLike) -> None:
-    """`target[index] = value`. Where an index repeats, the last value wins and gets the gradient."""
+def assign(target: Tensor, index: Any, value: ArrayLike) -> list[Tensor]:
+    """`target[index] = value`. Where an index repeats, the last value wins and gets the gradient.
+
+    It returns what the tape saves of the tensors in `index`, as `trace_as_one_step` asks.
+    """
     target = as_tensor(target, "assignment")
     value = _as_value(target, value)
     recorded = check_write("assignment", target, value)
@@ -112,7 +118,16 @@ def assign(target: Tensor, index: Any, value: ArrayLike) -> None:
             array[key.items] = values
         except (ValueError, TypeError, IndexError) as error:
             raise explain(error, "assignment", (target, value)) from None
-    end_write(target, _record(target, key, value if tracked else None, survivors) if recorded else None)
+    if not recorded:
+        end_write(target)
+        return []
+    saved: Saved = {i: item for i, item in enumerate(key.items) if is_array(item)}
+    if saved and next(tensors_in(index), None) is None:
+        saved = {}
+    elif saved and survivors is not None:
+        saved["survivors"] = survivors
+    end_write(target, _record(target, key, value if tracked else None, survivors, saved))
+    return list(map(wrap, saved.values()))
 
 
 def _fit(value: Tensor, array: Array, key: Key) -> Tensor:
@@ -124,7 +139,7 @@ def _fit(value: Tensor, array: Array, key: Key) -> Tensor:
     return value
 
 
-def _record(target: Tensor, key: Key, value: Tensor | None, survivors: Array) -> Node:
+def _record(target: Tensor, key: Key, value: Tensor | None, survivors: Array, saved: Saved) -> Node:
     root = target._root()
     last_step = None if root is target or target._view is None else target._view.last_step
     write = _Write(root.shape, last_step, key, survivors)
@@ -134,15 +149,15 @@ def _record(target: Tensor, key: Key, value: Tensor | None, survivors: Array) ->
     whole = last_step is None and len(key.items) == 1 and key.items[0] is Ellipsis
     if root._node is not None and not (whole and edges):
         edges.append((root._node, write.to_old, "old"))
-    node = Node(write, tuple(edges), {}, {}, root.shape, root.dtype)
+    node = Node(write, tuple(edges), saved, {name: Storage() for name in saved}, root.shape, root.dtype)
     if root._storage.exposed:
         written = target._array if any(map(is_array, key.items)) else target._array[(*key.items, None)]
         watched = protect({"written": written}, {"written": root._storage})
-        node.saved = Deferred(functools.partial(_require_unchanged, watched, written.copy()))
+        node.saved = Deferred(functools.partial(_require_unchanged, watched, written.copy(), saved))
     return node
 
 
-def _require_unchanged(watched: Saved, values: Array) -> Saved:
+def _require_unchanged(watched: Saved, values: Array, saved: Saved) -> Saved:
     """Our own later writes copy what is watched first, so only one through NumPy can have changed it."""
     if not same_values(watched["written"], values):
         raise RuntimeError(
@@ -150,7 +165,7 @@ def _require_unchanged(watched: Saved, values: Array) -> Saved:
             "changed through that array. Make the change through the tensor, or make the tensor with "
             "mg.tensor, which copies."
         )
-    return {}
+    return saved
 
 
 def as_destination(caller: str, out: Any, *sources: Any) -> Tensor:

@@ -30,7 +30,7 @@ from minigrad._core.modes import GradMode
 from minigrad._core.op import op
 from minigrad._core.operands import SCALARS, as_tensor, is_tracked, needs_stacking
 from minigrad._core.sparse_fallback import is_sparse
-from minigrad._core.tensor import ArrayLike, Tensor, raw, wrap
+from minigrad._core.tensor import ArrayLike, Tensor, metadata, wrap
 from minigrad._ops._stypes import from_matrix
 
 __all__ = ["array", "asarray", "astype", "copy", "tensor"]
@@ -216,4 +216,4 @@ def reinterpret(x: Tensor, dtype: DTypeLike) -> Tensor:
 
 def beside(values: Array, x: Array) -> Array:
     """The host array `values` on the device of `x`, for constants inside ops and rules."""
-    return move(values, device_of(raw(x)))
+    return move(values, device_of(metadata(x)))

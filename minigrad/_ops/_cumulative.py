@@ -68,7 +68,7 @@ def products_before(rows: Array) -> Array:
     return _shifted(rows, 1).cumprod(axis=-1)
 
 
-@op(amp="full")
+@op(amp="full", name="linear_recurrence")
 def _recurrence(factors: Array, terms: Array) -> Array:
     """`out[i] = factors[i] * out[i - 1] + terms[i]` along the last axis, in log(n) doubling steps."""
     factors, out, step = factors.copy(), terms.copy(), 1

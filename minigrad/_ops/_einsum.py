@@ -76,7 +76,7 @@ def _(g: Array, a: Array, left: str, right: str, output: str) -> Array:
     return _contract(a, g, left=left, right=output, output=right)
 
 
-@op(amp="full", name="einsum")
+@op(amp="full", name="einsum_single")
 def _sum_out(a: Array, *, term: str, kept: str) -> Array:
     axes = tuple(i for i, c in enumerate(term) if c not in kept)
     if is_gpu_array(a) or is_long(a, axes):  # einsum keeps running totals

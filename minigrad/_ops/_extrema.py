@@ -11,7 +11,7 @@ from minigrad._base.dtypes import Array, Shape, accumulator
 from minigrad._core.accumulate import Selected, select
 from minigrad._core.op import Op, op
 from minigrad._core.operands import as_tensor
-from minigrad._core.tensor import ArrayLike, Tensor, raw
+from minigrad._core.tensor import ArrayLike, Tensor
 from minigrad._ops._assignment import deliver
 from minigrad._ops._reductions import as_axes, mask_out, restore_axes
 from minigrad._ops._shape import Axes
@@ -24,7 +24,7 @@ def _chooser(ufunc: Any, doc: str, beats: Callable[[Array, Array], Array]) -> Uf
     """An elementwise choice between two operands, where `beats(x, other)` says that `x` is taken."""
 
     def share(g: Array, x: Array, other: Array) -> Selected:
-        wins, loses = beats(raw(x), raw(other)), beats(raw(other), raw(x))
+        wins, loses = beats(x, other), beats(other, x)
         return select(wins | ~loses, np.where(wins == loses, g / 2, g))
 
     result = Ufunc(ufunc, doc)
@@ -52,8 +52,7 @@ def _min(a: Array, *, axis: Shape, keepdims: bool) -> Array:
 @_max.gradient("a")
 @_min.gradient("a")
 def _(g: Array, a: Array, out: Array, axis: Shape) -> Selected:
-    values = raw(a)
-    tied = (values == restore_axes(raw(out), a.shape, axis)) | (values != values)
+    tied = (a == restore_axes(out, a.shape, axis)) | (a != a)
     count = tied.sum(axis=axis, keepdims=True).astype(accumulator(g.real.dtype))
     return select(tied, restore_axes(g, a.shape, axis) / count)
 

@@ -10,7 +10,8 @@ from minigrad._base.casting import widen
 from minigrad._base.dtypes import Array
 from minigrad._core.op import op
 from minigrad._core.operands import SCALARS, as_tensor, is_tracked
-from minigrad._core.tensor import ArrayLike, Tensor, raw
+from minigrad._core.rules import constant
+from minigrad._core.tensor import ArrayLike, Tensor
 from minigrad._ops._assignment import deliver
 from minigrad._ops._rounding import trunc
 from minigrad._ops._ufunc import Ufunc
@@ -22,7 +23,7 @@ def _as_exponent(saved: Array) -> Array:
     """Elementwise ops save their operands in the result's dtype, and `ldexp` wants integers back."""
     if isinstance(saved, SCALARS):
         return saved
-    return np.clip(widen(raw(saved)), -(2**20), 2**20).astype(np.int32)
+    return np.clip(widen(constant(saved)), -(2**20), 2**20).astype(np.int32)
 
 
 ldexp = Ufunc(np.ldexp, "`x1 * 2**x2`, for integers `x2`.", "unchanged")

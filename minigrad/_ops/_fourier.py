@@ -26,7 +26,7 @@ from minigrad._base.interrupts import import_module
 from minigrad._core.autocast import amp_class
 from minigrad._core.op import op
 from minigrad._core.operands import as_tensor, common_device
-from minigrad._core.tensor import ArrayLike, Tensor, raw
+from minigrad._core.tensor import ArrayLike, Tensor, metadata
 from minigrad._ops._assignment import deliver
 from minigrad._ops._creation import create
 from minigrad._ops._shape import Axes, as_shape
@@ -74,7 +74,7 @@ def _(g: Array, a_shape: Shape, kind: str, n: int, axis: int, norm: str | None) 
     grad = _transform(g, kind=_TRANSPOSE[kind], n=n, axis=axis, norm=norm)[_first(length, axis)]
     if kind not in _TO_REAL:
         return grad
-    uses = namespace(raw(g)).full(length, 2, raw(grad).real.dtype)
+    uses = namespace(metadata(g)).full(length, 2, metadata(grad).real.dtype)
     for k in _unpaired(n, length):
         uses[k] = 1
     return grad * uses.reshape((length,) + (1,) * (g.ndim - axis - 1))

@@ -11,24 +11,24 @@ from minigrad._base.casting import cast
 from minigrad._base.devices import is_gpu_array, namespace
 from minigrad._base.dtypes import Array, Shape
 from minigrad._core import accumulate
-from minigrad._core.accumulate import Key, Scattered, Selected
+from minigrad._core.accumulate import Scattered, Selected
 from minigrad._core.op import op
 from minigrad._core.operands import as_operands, as_tensor, as_tensors, common_device
-from minigrad._core.tensor import ArrayLike, Tensor, describe, raw
-from minigrad._core.watching import trace_as_one_step
+from minigrad._core.tensor import ArrayLike, Tensor, describe
 from minigrad._ops._assignment import deliver
 from minigrad._ops._conversion import asarray
 from minigrad._ops._creation import zeros_like
-from minigrad._ops._indexing import make_key, where
+from minigrad._ops._indexing import Gathering, checked, gathered, where
 from minigrad._ops._joining import stack
 from minigrad._ops._positions import (
     along,
     as_indices,
     at,
     check_mode,
-    checked_lanes,
     confine,
     flatnonzero,
+    lane_indices,
+    lanes,
 )
 from minigrad._ops._promotion import promoted
 from minigrad._ops._shape import ndim
@@ -36,22 +36,21 @@ from minigrad._ops._shape import ndim
 __all__ = ["choose", "compress", "extract", "piecewise", "select", "take", "take_along_axis"]
 
 
-@op(amp="unchanged", pattern="moves")
-def _take(a: Array, *, indices: Array, axis: int, mode: str) -> Array:
-    return a.take(indices, axis) if mode == "raise" else a.take(indices, axis, mode=mode)
+@Gathering
+def _take(a: Array, indices: Array, *, axis: int, mode: str) -> Array:
+    if is_gpu_array(a) or is_gpu_array(indices):  # CuPy has no modes
+        return a.take(checked(a, at(axis, confine(indices, a.shape[axis], mode)))[axis], axis)
+    return a.take(indices, axis, mode=mode)
 
 
 @_take.gradient("a")
 def _(g: Array, a_shape: Shape, indices: Array, axis: int, mode: str) -> Scattered:
-    return Scattered(g, Key(at(axis, confine(indices, a_shape[axis], mode)), repeats=True))
+    return gathered(g, at(axis, confine(indices, a_shape[axis], mode)))
 
 
-def _taken(caller: str, x: Tensor, indices: Array, axis: int | None, mode: str = "raise") -> Tensor:
+def _taken(caller: str, x: Tensor, indices: Tensor, axis: int | None, mode: str = "raise") -> Tensor:
     x, axis = along(caller, x if x.ndim else x.ravel(), axis)
-    if is_gpu_array(x._array):  # CuPy has no modes
-        indices, mode = confine(indices, x.shape[axis], mode), "raise"
-    key = make_key(x, at(axis, indices), private=x.requires_grad)
-    return _take.apply(x, indices=key.items[axis], axis=axis, mode=mode)
+    return _take.apply(x, indices, axis=axis, mode=mode)
 
 
 def take(
@@ -60,20 +59,24 @@ def take(
     """The elements at `indices`, flat or along `axis`. Out of bounds, `mode` can "wrap" or "clip" them."""
     check_mode("take", mode)
     x = as_tensor(a, "take", common_device("take", (indices,)))
-    return deliver("take", _take_at(x, indices, axis, mode), out)
+    return deliver("take", _taken("take", x, as_indices("take", indices), axis, mode), out)
 
 
-@trace_as_one_step
-def _take_at(x: Tensor, indices: ArrayLike, axis: int | None, mode: str) -> Tensor:
-    return _taken("take", x, as_indices("take", indices), axis, mode)
+@Gathering
+def _take_along_axis(a: Array, indices: Array, *, axis: int) -> Array:
+    return a[checked(a, lanes(a.shape, indices, axis))]
 
 
-@trace_as_one_step
+@_take_along_axis.gradient("a")
+def _(g: Array, a_shape: Shape, indices: Array, axis: int) -> Scattered:
+    return gathered(g, lanes(a_shape, indices, axis))
+
+
 def take_along_axis(arr: ArrayLike, indices: ArrayLike, axis: int | None = -1) -> Tensor:
     """From each lane along `axis`, the elements at that lane's `indices`, such as `argsort` gives."""
     x = as_tensor(arr, "take_along_axis", common_device("take_along_axis", (indices,)))
     x, axis = along("take_along_axis", x, axis)
-    return x[checked_lanes("take_along_axis", x, indices, axis)]
+    return _take_along_axis.apply(x, lane_indices("take_along_axis", x, indices), axis=axis)
 
 
 def compress(condition: ArrayLike, a: ArrayLike, axis: int | None = None, out: Any = None) -> Tensor:
@@ -81,13 +84,13 @@ def compress(condition: ArrayLike, a: ArrayLike, axis: int | None = None, out: A
     mask, x = as_tensors("compress", condition, a)
     if mask.ndim != 1:
         raise ValueError(f"compress: condition must have one dimension, got {describe(mask)}; see extract")
-    return deliver("compress", _taken("compress", x, flatnonzero(mask)._array, axis), out)
+    return deliver("compress", _taken("compress", x, flatnonzero(mask), axis), out)
 
 
 def extract(condition: ArrayLike, arr: ArrayLike) -> Tensor:
     """The elements at which `condition` holds, both flattened. This waits for a GPU."""
     mask, x = as_tensors("extract", condition, arr)
-    return _taken("extract", x, flatnonzero(mask)._array, None)
+    return _taken("extract", x, flatnonzero(mask), None)
 
 
 @op(amp="widest", pattern="moves")
@@ -105,7 +108,7 @@ def _choose(a: Array, *choices: Array, count: int, mode: Any) -> Array:
 
 @_choose.gradient("choices")
 def _(g: Array, a: Array, position: int, count: int, mode: str) -> Selected:
-    return accumulate.select(confine(raw(a), count, mode) == position - 1, g)
+    return accumulate.select(confine(a, count, mode) == position - 1, g)
 
 
 def choose(a: ArrayLike, choices: ArrayLike, out: Any = None, mode: str = "raise") -> Tensor:

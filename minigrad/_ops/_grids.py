@@ -12,7 +12,7 @@ from minigrad._base.devices import Device, DeviceLike, as_device, is_gpu_array, 
 from minigrad._base.dtypes import Array, DType, DTypeLike, accumulator, as_dtype
 from minigrad._core.op import op
 from minigrad._core.operands import as_operands, as_tensor, as_tensors, common_device
-from minigrad._core.tensor import ArrayLike, Tensor, raw
+from minigrad._core.tensor import ArrayLike, Tensor, metadata
 from minigrad._ops._arithmetic import power
 from minigrad._ops._complex import sign
 from minigrad._ops._conversion import array, asarray
@@ -47,12 +47,12 @@ def _linspace(start: Array, stop: Array, *, num: int, intervals: int) -> Array:
 
 @_linspace.gradient("start")
 def _(g: Array, num: int, intervals: int) -> Array:
-    return g * ((intervals - _steps(num, g.ndim, raw(g))) / intervals)
+    return g * ((intervals - _steps(num, g.ndim, metadata(g))) / intervals)
 
 
 @_linspace.gradient("stop")
 def _(g: Array, num: int, intervals: int) -> Array:
-    return g * (_steps(num, g.ndim, raw(g)) / intervals)
+    return g * (_steps(num, g.ndim, metadata(g)) / intervals)
 
 
 def _spaced(caller: str, start: Tensor, stop: Tensor, num: int, endpoint: bool) -> Tensor:

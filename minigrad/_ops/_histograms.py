@@ -12,6 +12,7 @@ from minigrad._base.dtypes import COMPLEXES, DIFFERENTIABLE, FLOAT64, HALVES, Ar
 from minigrad._core.accumulate import Key, Selected, add_at, select
 from minigrad._core.op import op
 from minigrad._core.operands import as_tensor, as_tensors, common_device, is_tracked
+from minigrad._core.rules import run_as_one_step
 from minigrad._core.tensor import ArrayLike, Tensor, raw
 from minigrad._ops._calculus import diff
 from minigrad._ops._conversion import asarray, beside
@@ -69,7 +70,7 @@ def _histogram(a: Array, weights: Array, bins: Any, *, rule: Any, range: Any) ->
 def _(g: Array, a: Array, edges: Array) -> Selected | None:
     if not g.size:
         return None
-    bins, inside = _bins_of(raw(a), raw(edges))
+    bins, inside = run_as_one_step(_bins_of, (a, edges), {})
     return select(inside, g[bins])
 
 

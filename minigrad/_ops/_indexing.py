@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import operator
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
 from minigrad._base.devices import (
     BAD_INDEX,
+    CPU,
     activate,
     device_of,
     flag_fault,
@@ -19,17 +21,18 @@ from minigrad._base.devices import (
 )
 from minigrad._base.dtypes import Array
 from minigrad._core.accumulate import Key, Scattered, Selected, select
-from minigrad._core.op import op
+from minigrad._core.op import Op, op
 from minigrad._core.operands import as_tensor, common_device, tensors_in
 from minigrad._core.sparse_fallback import sparse_aware
-from minigrad._core.tensor import ArrayLike, Tensor, describe, raw
-from minigrad._core.watching import announce, trace_as_one_step, watchers
+from minigrad._core.storage import owner
+from minigrad._core.tape import Node
+from minigrad._core.tensor import ArrayLike, Tensor, describe, metadata
 
 __all__ = ["nonzero", "where"]
 
 
-def _item(item: Any, x: Tensor, private: bool) -> Any:
-    """One entry of an index, as an int, a slice of ints, None, `...`, a bool or a raw array."""
+def _item(item: Any, private: bool) -> Any:
+    """One entry of an index, as an int, a slice of ints, None, `...`, a bool, a Tensor or a raw array."""
     if type(item) is int or item is None or item is Ellipsis or isinstance(item, bool):
         return item
     if isinstance(item, slice):
@@ -37,14 +40,15 @@ def _item(item: Any, x: Tensor, private: bool) -> Any:
         return slice(*(None if bound is None else operator.index(bound) for bound in bounds))
     if isinstance(item, np.bool_):
         return bool(item)
+    array: Any
     if isinstance(item, Tensor):
-        item = as_tensor(item, "index")
-    if isinstance(item, list | tuple | range):
-        array = as_tensor(item)._array if next(tensors_in(item), None) is not None else np.array(item)
+        array = as_tensor(item, "index")
+    elif isinstance(item, list | tuple | range):
+        array = as_tensor(item) if next(tensors_in(item), None) is not None else np.array(item)
         array = array.astype(np.intp) if array.size == 0 else array
-    elif is_array(array := raw(item)):
-        with activate(device_of(array)):
-            array = array.copy() if private else array
+    elif is_array(item):
+        with activate(device_of(item)):
+            array = item.copy() if private else item
     elif hasattr(item, "__index__"):
         return operator.index(item)
     else:
@@ -54,24 +58,39 @@ def _item(item: Any, x: Tensor, private: bool) -> Any:
             "index: only integers, slices, `...`, None and integer or boolean arrays are valid indices, "
             f"got {describe(item)}"
         )
-    if is_gpu_array(array) and device_of(array) != x.device:
-        raise RuntimeError(f"index: the index is on {device_of(array)} but the tensor is on {x.device}")
     return array
+
+
+def _parse(index: Any, private: bool) -> tuple[Key, list[Array]]:
+    """`index` as a key, and the arrays and tensors in it."""
+    items = tuple([_item(item, private) for item in (index if type(index) is tuple else (index,))])
+    arrays = [item for item in items if hasattr(item, "dtype")]
+    return Key(items, any(array.dtype.kind != "b" and array.size > 1 for array in arrays)), arrays
 
 
 def make_key(x: Tensor, index: Any, *, private: bool, wait: bool = False) -> Key:
     """`index`, checked and in raw form. With `private` its arrays are copies, safe to keep on the tape."""
-    items = tuple([_item(item, x, private) for item in (index if type(index) is tuple else (index,))])
-    arrays = [item for item in items if hasattr(item, "dtype")]
-    repeats = any(array.dtype.kind != "b" and array.size > 1 for array in arrays)
-    if arrays and is_gpu_array(x._array):
-        with activate(x.device):
-            _check_bounds(x, items, wait)
-        items = tuple(move(item, x.device) if hasattr(item, "dtype") else item for item in items)
-    return Key(items, repeats)
+    key, arrays = _parse(index, private)
+    if not arrays:
+        return key
+    items = tuple([_item(item._array, private) if isinstance(item, Tensor) else item for item in key.items])
+    return Key(checked(x._array, items, wait), key.repeats)
 
 
-def _check_bounds(x: Tensor, items: tuple[Any, ...], wait: bool) -> None:
+def checked(x: Array, items: tuple[Any, ...], wait: bool = False) -> tuple[Any, ...]:
+    """A raw index, with its arrays on the device of `x`. For a GPU their bounds are checked too."""
+    device = device_of(x)
+    for item in items:
+        if is_gpu_array(item) and device_of(item) != device:
+            raise RuntimeError(f"index: the index is on {device_of(item)} but the tensor is on {device}")
+    if device is CPU:
+        return items
+    with activate(device):
+        _check_bounds(x, items, wait)
+    return tuple(move(item, device) if hasattr(item, "dtype") else item for item in items)
+
+
+def _check_bounds(x: Array, items: tuple[Any, ...], wait: bool) -> None:
     """CuPy wraps a bad index around. Report it now, or at the next read if that would mean waiting."""
 
     def span(item: Any) -> int:
@@ -110,21 +129,57 @@ def _(g: Array, key: Key) -> Scattered:
     return Scattered(g, key)
 
 
+class Gathering(Op):
+    """Picks elements of its first input at the others, which may be on the host while it is on a GPU."""
+
+    def __init__(self, forward: Callable[..., Array]) -> None:
+        super().__init__(forward, amp="unchanged", pattern="moves", sparse=True)
+
+    def takes_constants(self, node: Node) -> bool:
+        return False
+
+    def execute(
+        self, inputs: Sequence[Any], arrays: list[Array], options: dict[str, Any], forward: Callable[..., Any]
+    ) -> tuple[Tensor, ...]:
+        results = super().execute(inputs, arrays, options, forward)
+        if not results[0].shape:
+            results[0]._storage.scalar = True
+        return results
+
+
+def gathered(g: Array, items: tuple[Any, ...], repeats: bool = True) -> Scattered:
+    """The gradient of a `Gathering` at `items`."""
+    if is_gpu_array(like := metadata(g)):
+        device = device_of(like)
+        items = tuple(
+            item.to(device) if isinstance(item, Tensor) else move(item, device) if is_array(item) else item
+            for item in items
+        )
+    return Scattered(g, Key(items, repeats))
+
+
+@Gathering
+def _gather(x: Array, *indices: Array, key: Key) -> Array:
+    result = x[checked(x, key.filled(iter(indices)).items)]
+    return result.copy() if is_gpu_array(x) and owner(result) is owner(x) else result
+
+
+@_gather.gradient("x")
+def _(g: Array, indices: list[Array], key: Key) -> Scattered:
+    return gathered(g, *key.filled(iter(indices)))
+
+
 @sparse_aware
 def getitem(x: Tensor, index: Any) -> Tensor:
     """`x[index]`, for every index that NumPy takes."""
     x = as_tensor(x, "index")
-    if watchers.get() and (picks := list(tensors_in(index))):
-        if any(pick.dtype == bool for pick in picks):
-            announce("untraceable", "the shape that a boolean index gives depends on the data")
-        return _gather(x, index)
-    return _getitem.apply(x, key=make_key(x, index, private=x.requires_grad))
-
-
-@trace_as_one_step
-def _gather(x: Tensor, index: Any) -> Tensor:
-    """`x[index]`, where `index` holds tensors."""
-    return _getitem.apply(x, key=make_key(x, index, private=x.requires_grad))
+    key, arrays = _parse(index, x.requires_grad)
+    if arrays:
+        bare, tensors = key.split()
+        if tensors:
+            return _gather.apply(x, *tensors, key=bare)
+        key = Key(checked(metadata(x), key.items), key.repeats)
+    return _getitem.apply(x, key=key)
 
 
 @op(amp="widest", pattern="moves")

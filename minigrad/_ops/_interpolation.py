@@ -10,7 +10,7 @@ from minigrad._base.dtypes import COMPLEXES, FLOAT64, Array
 from minigrad._core.accumulate import Selected, select
 from minigrad._core.op import op
 from minigrad._core.operands import as_operands, as_tensor, as_tensors, common_device
-from minigrad._core.tensor import ArrayLike, Tensor, raw
+from minigrad._core.tensor import ArrayLike, Tensor
 from minigrad._ops._indexing import where as choose
 from minigrad._ops._joining import concatenate
 from minigrad._ops._shortcut import shortcut
@@ -30,7 +30,7 @@ def lerp(start: Array, end: Array, t: Array) -> Array:
 
 def _share(g: Array, weight: Array) -> Selected:
     part = g * weight
-    return select(np.broadcast_to(raw(weight) != 0, part.shape), part)
+    return select(np.broadcast_to(weight != 0, part.shape), part)
 
 
 lerp.gradient("start")(lambda g, t: _share(g, 1 - t))

@@ -11,7 +11,8 @@ from minigrad._base.dtypes import Array, Shape
 from minigrad._base.summation import add_up
 from minigrad._core.op import op
 from minigrad._core.operands import as_operands, as_tensor, common_device
-from minigrad._core.tensor import ArrayLike, Tensor, raw
+from minigrad._core.rules import constant
+from minigrad._core.tensor import ArrayLike, Tensor
 from minigrad._ops._arithmetic import ratio
 from minigrad._ops._promotion import inexact, promoted
 from minigrad._ops._reductions import as_axes, reduced_shape, restore_axes
@@ -24,13 +25,13 @@ __all__ = ["logsumexp"]
 def _terms(a: Array, b: Array, axis: Shape) -> tuple[Array, Array, Array]:
     """A shift that keeps `exp(a - shift)` in range, those exponentials, and the same times `b`."""
     a = widen(a)
-    levels = raw(a).real if b is None else np.where(raw(b) == 0, -np.inf, raw(a).real)
+    levels = constant(a).real if b is None else np.where(b == 0, -np.inf, constant(a).real)
     shift = levels.max(axis=axis, keepdims=True) if a.size else levels.sum(axis=axis, keepdims=True)
     shift = np.where(shift == -np.inf, 0, shift)
     terms = np.exp(np.where(levels == np.inf, 0, a - shift))  # infinite terms tie
     if b is None:
         return shift, terms, terms
-    return shift, terms, widen(b) * np.where((raw(b) == 0) & ~np.isfinite(raw(terms)), 0, terms)
+    return shift, terms, widen(b) * np.where((b == 0) & ~np.isfinite(terms), 0, terms)
 
 
 @op(amp="full", pattern="rows")

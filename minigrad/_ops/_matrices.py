@@ -15,7 +15,7 @@ from minigrad._core.accumulate import Key, Scattered, Selected, select
 from minigrad._core.autocast import amp_class
 from minigrad._core.op import op
 from minigrad._core.operands import SCALARS, as_tensor, as_tensors
-from minigrad._core.tensor import ArrayLike, Tensor, raw
+from minigrad._core.tensor import ArrayLike, Tensor, metadata
 from minigrad._ops._assignment import as_destination, assign, deliver
 from minigrad._ops._creation import create
 
@@ -36,7 +36,7 @@ def last_diagonal(a: Array, *, offset: int, writeable: bool) -> Array:
 
 @last_diagonal.gradient("a")
 def _(g: Array, offset: int) -> Scattered:
-    steps = namespace(raw(g)).arange(g.shape[-1])
+    steps = namespace(metadata(g)).arange(g.shape[-1])
     return Scattered(g, Key((..., steps + max(-offset, 0), steps + max(offset, 0)), repeats=False))
 
 
@@ -98,7 +98,7 @@ def fill_diagonal(a: ArrayLike, val: ArrayLike, wrap: bool = False) -> None:
     target = as_destination("fill_diagonal", a, val)
     if target.ndim != 2:
         _require_cube("fill_diagonal", target.shape)
-    xp = namespace(target._array)
+    xp = namespace(metadata(target))
     with activate(target.device):
         if wrap and target.ndim == 2 and target.size:
             flat, columns = xp.arange(0, target.size, target.shape[1] + 1), target.shape[1]
@@ -121,7 +121,7 @@ def _triangle(m: Array, *, k: int, lower: bool) -> Array:
 
 @_triangle.gradient("m")
 def _(g: Array, k: int, lower: bool) -> Selected:
-    below = namespace(raw(g)).tri(*g.shape[-2:], k if lower else k - 1, bool)
+    below = namespace(metadata(g)).tri(*g.shape[-2:], k if lower else k - 1, bool)
     return select(below if lower else ~below, g)
 
 
@@ -215,7 +215,7 @@ def _vander(x: Array, *, columns: int, increasing: bool) -> Array:
 def _(g: Array, out: Array, columns: int, increasing: bool) -> Array:
     if not increasing:
         g, out = g[:, ::-1], out[:, ::-1]
-    return (g[:, 1:] * out[:, :-1] * namespace(raw(g)).arange(columns)[1:]).sum(axis=1)
+    return (g[:, 1:] * out[:, :-1] * namespace(metadata(g)).arange(columns)[1:]).sum(axis=1)
 
 
 def vander(x: ArrayLike, N: int | None = None, increasing: bool = False) -> Tensor:

@@ -9,12 +9,14 @@ from typing import Any
 import numpy as np
 
 from minigrad._base.casting import cast, widen
+from minigrad._base.devices import activate
 from minigrad._base.dtypes import COMPLEXES, DIFFERENTIABLE, FLOAT64, Array, DTypeLike, Shape, as_dtype
 from minigrad._base.summation import add_up, drifts
 from minigrad._core.autocast import amp_class
 from minigrad._core.op import op
 from minigrad._core.operands import as_tensor, as_tensors
-from minigrad._core.tensor import ArrayLike, Tensor, raw
+from minigrad._core.rules import constant, run_as_one_step
+from minigrad._core.tensor import ArrayLike, Tensor
 from minigrad._ops._arithmetic import cone, ratio
 from minigrad._ops._assignment import deliver
 from minigrad._ops._indexing import where as choose
@@ -97,7 +99,7 @@ def mean(
 
 def centered(x: Array, axis: Shape) -> Array:
     """`x` minus its mean. A second pass removes the rounding error of the first, which a large mean has."""
-    rough = x - _mean(raw(x), axis=axis, keepdims=True)
+    rough = x - _mean(constant(x), axis=axis, keepdims=True)
     return rough - _mean(rough, axis=axis, keepdims=True)
 
 
@@ -172,9 +174,9 @@ def _masked_deviation(
     caller: str, x: Tensor, mask: Tensor, axes: Shape, keepdims: bool, ddof: float, center: ArrayLike
 ) -> Tensor:
     values = choose(mask, widen(x), 0)
-    scale = as_tensor(scale_of(values._array, axes) if x.size else 1, caller, x.device).astype(
-        values.real.dtype
-    )
+    with activate(x.device):
+        largest = run_as_one_step(scale_of, (values, axes), {}) if x.size else 1
+    scale = as_tensor(largest, caller, x.device).astype(values.real.dtype)
     values = values / scale
     if center is None:
         values = values - _masked_mean(values.detach(), mask, axes, True)

@@ -24,7 +24,7 @@ from minigrad._core.accumulate import Selected, select
 from minigrad._core.autocast import amp_class
 from minigrad._core.op import op
 from minigrad._core.operands import as_tensor, as_tensors
-from minigrad._core.tensor import ArrayLike, Tensor, raw
+from minigrad._core.tensor import ArrayLike, Tensor, metadata
 from minigrad._core.watching import trace_as_one_step
 from minigrad._ops._assignment import deliver
 from minigrad._ops._cumulative import cumprod, cumsum
@@ -58,7 +58,7 @@ def _replace_nan(x: Array, *, value: float) -> Array:
 
 @_replace_nan.gradient("x")
 def _(g: Array, x: Array) -> Selected:
-    return select(~np.isnan(raw(x)), g)
+    return select(~np.isnan(x), g)
 
 
 def _filled(caller: str, a: ArrayLike, value: float) -> Tensor:
@@ -157,7 +157,7 @@ def nanmean(
     if (
         where is True
         and dtype is None
-        and not drifts(x._array, axes)
+        and not drifts(metadata(x), axes)
         and (quick := shortcut(np.nanmean, x, axes, keepdims=keepdims)) is not None
     ):
         return deliver("nanmean", quick, out, "unsafe")
@@ -235,7 +235,7 @@ def _extreme(a: Array, *, axis: Shape, keepdims: bool, largest: bool) -> Array:
 
 @_extreme.gradient("a")
 def _(g: Array, a: Array, out: Array, axis: Shape) -> Selected:
-    tied = raw(a) == restore_axes(raw(out), a.shape, axis)
+    tied = a == restore_axes(out, a.shape, axis)
     count = np.maximum(tied.sum(axis=axis, keepdims=True), 1).astype(accumulator(g.real.dtype))
     return select(tied, restore_axes(g, a.shape, axis) / count)
 

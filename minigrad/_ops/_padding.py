@@ -92,7 +92,7 @@ def _sources(length: int, pair: tuple[int, int], mode: Any) -> Array:
     return np.pad(np.arange(length), pair, mode)
 
 
-@op(amp="unchanged", name="pad", pattern="moves")
+@op(amp="unchanged", name="pad_extend", pattern="moves")
 @overridable
 def _extend(array: Array, *, widths: Widths, mode: Any, any_order: bool = False) -> Array:
     if not is_gpu_array(array):

@@ -12,7 +12,7 @@ from minigrad._base.devices import activate, device_of, namespace, to_host
 from minigrad._base.dtypes import Array, Shape
 from minigrad._core.op import op
 from minigrad._core.operands import as_tensor, as_tensors
-from minigrad._core.tensor import ArrayLike, Tensor, describe
+from minigrad._core.tensor import ArrayLike, Tensor, describe, metadata
 from minigrad._ops._indexing import nonzero
 from minigrad._ops._reductions import as_axes, reduced_shape
 from minigrad._ops._shape import Axes, as_shape
@@ -32,12 +32,12 @@ def along(caller: str, x: Tensor, axis: int | None) -> tuple[Tensor, int]:
     return x, normalize_axis_index(axis, x.ndim, caller)
 
 
-def as_indices(caller: str, indices: ArrayLike) -> Array:
-    """`indices` as a raw array of `intp`, on the device where they are."""
+def as_indices(caller: str, indices: ArrayLike) -> Tensor:
+    """`indices` as a tensor of `intp`, on the device where they are."""
     x = as_tensor(indices, caller)
     if x.dtype.kind not in "biu" and x.size:
         raise TypeError(f"{caller}: indices must be integers, got {describe(x)}; convert with astype(int)")
-    return x.astype(np.intp, copy=False)._array
+    return x.astype(np.intp, copy=False)
 
 
 def on_host(caller: str, values: ArrayLike, private: bool = False) -> Array:
@@ -55,22 +55,23 @@ def confine(indices: Array, size: int, mode: str) -> Array:
     """`indices` wrapped or clipped to an axis of `size`. Under "raise", indexing will check them."""
     if mode == "raise" or size == 0:
         return indices
-    with activate(device_of(indices)):
-        return namespace(indices).asarray(indices % size if mode == "wrap" else indices.clip(0, size - 1))
+    with activate(device_of(metadata(indices))):
+        inside = indices % size if mode == "wrap" else indices.clip(0, size - 1)
+    return np.asarray(inside) if isinstance(inside, np.generic) else inside
 
 
 def lanes(shape: Shape, indices: Array, axis: int) -> tuple[Array, ...]:
     """The index that takes `indices` along `axis`, and keeps its place along the other axes."""
 
     def every(i: int) -> Array:
-        return namespace(indices).arange(shape[i]).reshape((shape[i],) + (1,) * (len(shape) - 1 - i))
+        return namespace(like).arange(shape[i]).reshape((shape[i],) + (1,) * (len(shape) - 1 - i))
 
-    with activate(device_of(indices)):
+    with activate(device_of(like := metadata(indices))):
         return tuple(indices if i == axis else every(i) for i in range(len(shape)))
 
 
-def checked_lanes(caller: str, x: Tensor, indices: ArrayLike, axis: int) -> tuple[Array, ...]:
-    """`lanes` for a user's `indices`."""
+def lane_indices(caller: str, x: Tensor, indices: ArrayLike) -> Tensor:
+    """A user's `indices`, checked for `lanes`."""
     picks = as_tensor(indices, caller)
     if picks.dtype.kind not in "iu":
         raise IndexError(f"{caller}: indices must be integers, got {describe(picks)}")
@@ -79,7 +80,7 @@ def checked_lanes(caller: str, x: Tensor, indices: ArrayLike, axis: int) -> tupl
             f"{caller}: indices need as many dimensions as the array, or one if axis is None, got shapes "
             f"{picks.shape} and {x.shape}; argmax and argmin give that with keepdims=True"
         )
-    return lanes(x.shape, picks._array, axis)
+    return picks
 
 
 @op(amp="unchanged")

@@ -11,11 +11,11 @@ from minigrad._base.devices import is_array, is_gpu_array
 from minigrad._core.mutation import begin_write, end_write
 from minigrad._core.op import explain
 from minigrad._core.operands import as_tensor, as_tensors, common_device
-from minigrad._core.tensor import ArrayLike, Tensor, describe, raw
+from minigrad._core.tensor import ArrayLike, Tensor, describe, metadata, raw
 from minigrad._ops._assignment import as_destination
 from minigrad._ops._conversion import asarray, check_cast
 from minigrad._ops._indexing import where as choose
-from minigrad._ops._positions import along, as_indices, check_mode, checked_lanes, confine, flatnonzero
+from minigrad._ops._positions import along, as_indices, check_mode, confine, flatnonzero, lane_indices, lanes
 from minigrad._ops._reductions import as_mask
 from minigrad._ops._repeating import resize
 
@@ -35,9 +35,10 @@ def _target_and_values(caller: str, a: Any, values: ArrayLike, casting: str) -> 
 
 def _left_to_numpy(function: Callable[..., None], target: Tensor, *args: Any, **options: Any) -> bool:
     """Have NumPy's `function` make a write on the CPU that is not recorded, and say whether it did."""
-    caller, arrays = function.__name__, [raw(x) for x in args]
-    if begin_write(caller, target, *args) or any(map(is_gpu_array, (target._array, *arrays))):
+    caller = function.__name__
+    if begin_write(caller, target, *args) or any(is_gpu_array(metadata(x)) for x in (target, *args)):
         return False
+    arrays = [raw(x) for x in args]
     # Some of these functions would read values that they have already overwritten.
     arrays = [x.copy() if is_array(x) and np.may_share_memory(x, target._array) else x for x in arrays]
     try:
@@ -80,7 +81,7 @@ def put_along_axis(arr: Any, indices: ArrayLike, values: ArrayLike, axis: int | 
     target, new = _target_and_values("put_along_axis", arr, values, "unsafe")
     begin_write("put_along_axis", target, new)
     x, lane_axis = along("put_along_axis", target, axis)
-    index = checked_lanes("put_along_axis", x, indices, lane_axis)
+    index = lanes(x.shape, lane_indices("put_along_axis", x, indices), lane_axis)
     if axis is None:
         _assign_flat(target, index, new)
     else:

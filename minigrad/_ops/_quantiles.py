@@ -14,7 +14,8 @@ from minigrad._base.dtypes import COMPLEXES, DIFFERENTIABLE, FLOAT64, Array, DTy
 from minigrad._core.accumulate import Key, Selected, scatter_add, select
 from minigrad._core.op import op
 from minigrad._core.operands import as_tensor, common_device, is_tracked, tensors_in
-from minigrad._core.tensor import ArrayLike, Tensor, raw
+from minigrad._core.rules import run_as_one_step
+from minigrad._core.tensor import ArrayLike, Tensor, metadata
 from minigrad._ops._assignment import deliver
 from minigrad._ops._clipping import clip
 from minigrad._ops._indexing import where as choose
@@ -71,21 +72,26 @@ def _at_ranks(rows: Array, ranks: Array) -> Array:
     return cast(np.take_along_axis(ordered, ranks, axis=-1), rows.dtype)
 
 
-@_at_ranks.gradient("rows")
-def _(g: Array, rows: Array, ranks: Array) -> Selected:
-    values, xp = widen(raw(rows)), namespace(raw(rows))
+def _runs(rows: Array, ranks: Array) -> tuple[Array, Array]:
+    """Number the runs of equal values. Gives each element's run, and the run at each of `ranks`."""
+    values, xp = widen(rows), namespace(rows)
     order = np.argsort(values, axis=-1)
     ordered = np.take_along_axis(values, order, axis=-1)
-    # Number the runs of equal values, and pool the gradient within each.
     starts = xp.ones(values.shape, bool)
     starts[:, 1:] = (ordered[:, 1:] != ordered[:, :-1]) & ~np.isnan(ordered[:, :-1])
     run_at_rank = starts.cumsum().reshape(values.shape) - 1
     run = xp.empty_like(run_at_rank)
     np.put_along_axis(run, order, run_at_rank, axis=-1)
-    picked = np.take_along_axis(run_at_rank, raw(ranks), axis=-1)
+    return run, np.take_along_axis(run_at_rank, ranks, axis=-1)
+
+
+@_at_ranks.gradient("rows")
+def _(g: Array, rows: Array, ranks: Array) -> Selected:
+    """Equal values pool their gradients."""
+    xp, (run, picked) = namespace(metadata(g)), run_as_one_step(_runs, (rows, ranks), {})
 
     def pooled(amounts: Array, runs: Array) -> Array:
-        return scatter_add(amounts, keys=(Key((runs,), True),), shape=(values.size,))[run]
+        return scatter_add(amounts, keys=(Key((runs,), True),), shape=(rows.size,))[run]
 
     shares = pooled(widen(g), picked) / pooled(xp.ones(run.shape), run)
     return select(pooled(xp.ones(picked.shape), picked) > 0, shares)

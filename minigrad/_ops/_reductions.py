@@ -15,6 +15,7 @@ from minigrad._base.summation import add_up
 from minigrad._core.autocast import amp_class
 from minigrad._core.op import Op, op
 from minigrad._core.operands import as_tensor, as_tensors
+from minigrad._core.rules import opaque
 from minigrad._core.sparse_fallback import sparse_aware
 from minigrad._core.tensor import ArrayLike, Tensor
 from minigrad._ops._assignment import deliver
@@ -144,7 +145,8 @@ def _prod(a: Array, *, axis: Shape, dtype: Any, keepdims: bool) -> Array:
 
 
 @_prod.gradient("a")
-def _(g: Array, a: Array, out: Array, axis: Shape) -> Array:
+@opaque
+def _prod_backward(g: Array, a: Array, out: Array, axis: Shape) -> Array:
     g = restore_axes(g, a.shape, axis)
     if type(a) is np.ndarray and a.dtype not in HALVES and out.dtype not in HALVES:
         size = abs(out)

@@ -11,7 +11,7 @@ from minigrad._base.dtypes import HALVES, Array
 from minigrad._core.accumulate import Selected, select
 from minigrad._core.op import op
 from minigrad._core.operands import as_operands, as_tensor
-from minigrad._core.tensor import ArrayLike, Tensor, raw
+from minigrad._core.tensor import ArrayLike, Tensor
 from minigrad._ops._assignment import deliver
 from minigrad._ops._shortcut import shortcut
 from minigrad._ops._ufunc import Ufunc
@@ -24,7 +24,7 @@ __all__ = [
 
 def flat(g: Array) -> Selected:
     """The rule of a step function: nothing is selected, so no slope further back can make a NaN."""
-    return select(np.zeros_like(raw(g), bool), g)
+    return select(np.zeros_like(g, bool), g)
 
 
 ceil = Ufunc(np.ceil, "The nearest integer above.")
@@ -83,4 +83,4 @@ heaviside.gradient("x1")(flat)
 
 @heaviside.gradient("x2")
 def _(g: Array, x1: Array) -> Selected:
-    return select(np.zeros_like(raw(g), bool) | (raw(x1) == 0), g)
+    return select(np.zeros_like(g, bool) | (x1 == 0), g)

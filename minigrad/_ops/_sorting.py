@@ -14,7 +14,7 @@ from minigrad._base.dtypes import COMPLEXES, Array, Shape, is_bfloat16
 from minigrad._core.accumulate import Key, Scattered
 from minigrad._core.op import op
 from minigrad._core.operands import as_tensor, as_tensors
-from minigrad._core.tensor import ArrayLike, Tensor, describe, raw
+from minigrad._core.tensor import ArrayLike, Tensor, describe
 from minigrad._ops._gathering import take, take_along_axis
 from minigrad._ops._positions import along, lanes, on_host
 
@@ -45,7 +45,7 @@ def _argsort(a: Array, *, axis: int, kind: Any = "stable", descending: bool = Fa
 
 def _in_order(a: Array, axis: int, descending: bool = False) -> Key:
     """The index that sorts `a` stably."""
-    return Key(lanes(a.shape, _argsort(raw(a), axis=axis, descending=descending), axis), repeats=False)
+    return Key(lanes(a.shape, _argsort(a, axis=axis, descending=descending), axis), repeats=False)
 
 
 @op(amp="unchanged", pattern="moves")

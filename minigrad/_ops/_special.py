@@ -12,10 +12,11 @@ from minigrad._base.casting import cast, widen
 from minigrad._base.devices import is_gpu_array
 from minigrad._base.dtypes import HALVES, Array, accumulator, as_dtype
 from minigrad._base.interrupts import import_module
+from minigrad._core import overflow
 from minigrad._core.accumulate import Selected, select
 from minigrad._core.op import Op, op
 from minigrad._core.operands import as_tensor
-from minigrad._core.tensor import ArrayLike, Tensor, raw
+from minigrad._core.tensor import ArrayLike, Tensor
 from minigrad._ops._cumulative import widest
 from minigrad._ops._exponential import sigmoid
 from minigrad._ops._promotion import inexact, promoted
@@ -91,8 +92,8 @@ _xlogy = _special("xlogy", "`x1 * log(x2)`, and 0 where `x1` is.", nin=2)
 
 def _unless_defined_away(slope: Array, x1: Array, x2: Array) -> Selected:
     """Where only the convention for `x1 == 0` gives xlogy a value, it has no slope."""
-    everywhere = np.ones_like(raw(slope), bool)
-    return select(everywhere & ((raw(x1) != 0) | (raw(x2).real > 0) | (raw(x2).imag != 0)), slope)
+    everywhere = np.ones_like(slope, bool)
+    return select(everywhere & ((x1 != 0) | (x2.real > 0) | (x2.imag != 0)), slope)
 
 
 _xlogy.gradient("x1")(lambda g, x1, x2: _unless_defined_away(g * np.log(x2), x1, x2))
@@ -179,3 +180,8 @@ _sinc.gradient("x")(lambda g, x, order: g * _sinc(x, order=order + 1))
 def sinc(x: ArrayLike) -> Tensor:
     """`sin(pi * x) / (pi * x)`, and 1 at 0."""
     return _sinc.apply(as_tensor(x, "sinc"), order=0)
+
+
+overflow.OVERFLOWING.add(_gamma)
+overflow.STEEP.add(_gamma)
+overflow.FLATTENING.update((_expit, _log_expit, erf, _erfc, _ndtr))

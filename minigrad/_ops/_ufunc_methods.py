@@ -169,7 +169,7 @@ class UfuncMethods(Op):
             owners = np.repeat(np.arange(len(first)), lengths)
             members = np.arange(len(owners)) + (first + lengths - lengths.cumsum())[owners]
             key = Key((beside(owners, x),), repeats=True)
-            sums = scatter_add.apply(rows[members], keys=(key,), shape=(len(first), *rows.shape[1:]))
+            sums = scatter_add(rows[members], keys=(key,), shape=(len(first), *rows.shape[1:]))
             return deliver(caller, moveaxis(sums, 0, axis), only_out(out), "unsafe")
         stretches = [rows[a : max(a + 1, b)] for a, b in zip(starts, [*starts[1:], len(rows)], strict=False)]
         totals = [part[0] if len(part) == 1 else self.reduce(part, dtype=x.dtype) for part in stretches]
@@ -201,7 +201,7 @@ class UfuncMethods(Op):
         spread = [broadcast_to(as_tensor(x, caller, target.device), positions.shape) for x in others]
         if self.name in ("add", "subtract") and target.dtype.kind not in "biu":
             dtype = np.add.resolve_dtypes((target.dtype, spread[0].dtype, None))[-1]
-            sums = scatter_add.apply(spread[0].astype(dtype), keys=(key,), shape=target.shape)
+            sums = scatter_add(spread[0].astype(dtype), keys=(key,), shape=target.shape)
             target[...] = self.apply(target, sums)
             return
         places = to_host(positions._array).reshape(-1)

@@ -22,7 +22,7 @@ from minigrad._core.modes import GradMode, recording
 from minigrad._core.operands import SCALARS, as_tensor, as_tensors, is_tracked
 from minigrad._core.storage import tick
 from minigrad._core.tape import Leaf, Node, Operation, history
-from minigrad._core.tensor import Tensor, describe, wrap
+from minigrad._core.tensor import Tensor, describe, metadata, wrap
 
 Argnums: TypeAlias = int | Sequence[int]
 Tree: TypeAlias = Any
@@ -41,7 +41,7 @@ class _Trace:
         self.inputs = [self._argument(x) for x in leaves(self.primals)]
         arguments = rebuild(self.primals, self.inputs)
         # The function may write to its arguments, which gives them other nodes.
-        self.inputs = [wrap(x._array, x._node) for x in self.inputs]
+        self.inputs = [wrap(metadata(x), x._node) for x in self.inputs]
         try:
             with collecting_reads(instead_of_marks=False) as reads, GradMode(True):
                 result = function(*arguments)
@@ -86,8 +86,8 @@ class _Trace:
             )
         source = x._current_node() if recording.get() else None
         edges = () if source is None else ((source, lambda g, _: g, "x"),)
-        with GradMode(False):
-            copy = wrap(x.copy()._array, Node(self.source, edges, {}, {}, x.shape, x.dtype))
+        copy = x.copy()
+        copy._node = Node(self.source, edges, {}, {}, x.shape, x.dtype)
         copy._storage.scalar = isinstance(value, SCALARS) or x._storage.scalar
         return copy
 

@@ -13,7 +13,8 @@ from minigrad._base.dtypes import Array
 from minigrad._core.accumulate import Selected, select
 from minigrad._core.backward import conjugate
 from minigrad._core.op import op
-from minigrad._core.tensor import raw
+from minigrad._core.rules import constant
+from minigrad._core.tensor import metadata
 
 
 def transposed(x: Array) -> Array:
@@ -30,7 +31,7 @@ def skew(x: Array) -> Array:
 
 def diagonal_mask(x: Array) -> Array:
     """A raw boolean identity, as large as the last axis of `x`."""
-    return namespace(raw(x)).eye(x.shape[-1], dtype=bool)
+    return namespace(metadata(x)).eye(x.shape[-1], dtype=bool)
 
 
 def embed(values: Array) -> Array:
@@ -39,8 +40,8 @@ def embed(values: Array) -> Array:
 
 
 def largest(x: Array, axis: int | tuple[int, ...]) -> Array:
-    """The largest magnitudes along `axis`, which is kept, as a raw array. They are 0 for an empty `x`."""
-    size = abs(raw(x))
+    """The largest magnitudes along `axis`, which is kept, as constants. They are 0 for an empty `x`."""
+    size = abs(constant(x))
     return size.max(axis=axis, keepdims=True) if size.size else size.sum(axis=axis, keepdims=True)
 
 
@@ -50,7 +51,7 @@ def epsilon(x: Array) -> float:
 
 def spoil(x: Array, undefined: Array) -> Array:
     """`x` with NaN where it is `undefined`. As a factor, the NaN reaches higher derivatives too."""
-    return x * np.where(undefined, np.nan, 1).astype(raw(x).real.dtype)
+    return x * np.where(undefined, np.nan, 1).astype(metadata(x).real.dtype)
 
 
 def lower_half(x: Array) -> Array:
@@ -60,7 +61,7 @@ def lower_half(x: Array) -> Array:
 
 def onto_triangle(grad: Array, lower: bool = True) -> Selected:
     """The gradient of a Hermitian matrix, given to the one triangle that it was read from."""
-    read = namespace(raw(grad)).tri(grad.shape[-1], dtype=bool)
+    read = namespace(metadata(grad)).tri(grad.shape[-1], dtype=bool)
     both = grad + adjoint(grad)
     return select(read if lower else read.T, np.where(diagonal_mask(grad), both / 2, both))
 

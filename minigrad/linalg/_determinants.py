@@ -12,7 +12,9 @@ from minigrad._base.devices import namespace
 from minigrad._base.dtypes import COMPLEXES, Array
 from minigrad._core.backward import conjugate
 from minigrad._core.op import op
-from minigrad._core.tensor import ArrayLike, Tensor, raw
+from minigrad._core.rules import run_as_one_step
+from minigrad._core.tensor import ArrayLike, Tensor
+from minigrad._core.watching import is_traced
 from minigrad._ops._cumulative import products_before, widest
 from minigrad.linalg._algebra import epsilon, transposed
 from minigrad.linalg._lapack import as_matrices, factorisation, lapack
@@ -55,14 +57,14 @@ def _cofactors_without_division(a: Array) -> Array:
     return lapack("det", u @ vh)[..., None, None] * conjugate((u * others[..., None, :]) @ vh)
 
 
-def _lift(a: Array) -> tuple[Array, int]:
-    """Matrices that raise the smallest singular values of `a` to the level of the next, and their rank."""
+def _lift(a: Array) -> tuple[Array, Array]:
+    """Matrices that raise the smallest singular values of `a` to the level of the next, and their ranks."""
     n = a.shape[-1]
     u, s, vh = lapack("svd", np.where(np.isfinite(a), a, 0))
     low = (s <= n * epsilon(s) * s[..., :1]) | (namespace(a).arange(n) >= n - 2)
     level = np.where(low, s[..., :1], s).min(axis=-1, keepdims=True)
     heights = low * np.where(level > 0, 2 * level, 1)
-    return (u * heights[..., None, :]) @ vh, int(low.sum(axis=-1).max())
+    return (u * heights[..., None, :]) @ vh, low.sum(axis=-1)
 
 
 @_cofactors.gradient("a")
@@ -73,7 +75,8 @@ def _(g: Array, a: Array) -> Array:
     if a.size == 0:
         return g
     wide = cast(a, widest(a.dtype))
-    lift, rank = _lift(raw(wide))
+    lift, ranks = run_as_one_step(_lift, (wide,), {})
+    rank = a.shape[-1] if is_traced() else int(ranks.max())  # more points than needed do no harm
     total: Array = 0
     for k in range(rank + 1):
         moved = wide + cmath.exp(2j * cmath.pi * k / (rank + 1)) * lift

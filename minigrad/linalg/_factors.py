@@ -11,7 +11,8 @@ from minigrad._core.accumulate import Selected
 from minigrad._core.backward import conjugate
 from minigrad._core.op import op
 from minigrad._core.operands import is_tracked
-from minigrad._core.tensor import ArrayLike, Tensor, raw
+from minigrad._core.rules import constant
+from minigrad._core.tensor import ArrayLike, Tensor
 from minigrad.linalg._algebra import (
     adjoint,
     epsilon,
@@ -66,7 +67,7 @@ def _(g: tuple[Array, Array], q: Array, r: Array) -> Array:
         g_q = g_q + q @ (r[..., count:] @ adjoint(g_rest))
     mixing = hermitian_from_lower(square @ adjoint(g_square) - adjoint(g_q) @ q)
     grad = (g_q + q @ mixing) @ adjoint(inverse_or_nan(square))
-    pivots = abs(raw(square).diagonal(0, -2, -1))[..., None, :]
+    pivots = abs(constant(square).diagonal(0, -2, -1))[..., None, :]
     dependent = (pivots <= 8 * epsilon(r) * largest(square, -2)).any(axis=-1, keepdims=True)
     return conjugate(np.concatenate([spoil(grad, dependent), q @ g_rest], axis=-1))
 

@@ -18,7 +18,8 @@ from minigrad._core.autocast import amp_class
 from minigrad._core.backward import conjugate
 from minigrad._core.op import op
 from minigrad._core.operands import as_tensor
-from minigrad._core.tensor import ArrayLike, Tensor, raw
+from minigrad._core.rules import constant, known_all, opaque
+from minigrad._core.tensor import ArrayLike, Tensor, metadata
 from minigrad._ops._arithmetic import cone, ratio
 from minigrad._ops._indexing import where
 from minigrad._ops._range import scale_of
@@ -39,7 +40,7 @@ def _sum_of_powers(a: Array, axis: Shape, p: float) -> Array:
 def _is_comfortable(x: Array) -> bool:
     """Whether `x` is finite, and too large for underflow to have mattered. A GPU is not asked."""
     limits = np.finfo(x.dtype)
-    return not is_gpu_array(x) and bool(((x > limits.tiny / limits.eps) & (x < np.inf)).all())
+    return not is_gpu_array(metadata(x)) and known_all((x > limits.tiny / limits.eps) & (x < np.inf))
 
 
 def _scale(a: Array, axis: Shape, p: float) -> Array:
@@ -64,10 +65,11 @@ def _p_norm(a: Array, *, axis: Shape, p: float) -> Array:
 
 
 @_p_norm.gradient("a")
-def _(g: Array, a: Array, out: Array, axis: Shape, p: float, curvature: Any) -> Array:
+@opaque
+def _norm_backward(g: Array, a: Array, out: Array, axis: Shape, p: float, curvature: Any) -> Array:
     unscaled = a
-    if a.size and not _is_comfortable(raw(out)):  # the slope does not depend on the scale
-        a = a / _scale(raw(a), axis, p)
+    if a.size and not _is_comfortable(out):  # the slope does not depend on the scale
+        a = a / _scale(constant(a), axis, p)
         out = _p_norm(a, axis=axis, p=p)
     if p == 2:
         gradient = conjugate(a) / np.where(out == 0, np.inf, out) * g

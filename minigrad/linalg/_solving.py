@@ -24,7 +24,7 @@ def _inv(a: Array) -> Array:
     return lapack("inv", a)
 
 
-@op(amp="full", name="inv")
+@op(amp="full")
 def inverse_or_nan(a: Array) -> Array:
     """The inverses, with NaN for a singular matrix, which then does not hold up the rest of its batch."""
     try:

@@ -9,7 +9,8 @@ from minigrad._base.dtypes import COMPLEXES, Array
 from minigrad._core.backward import conjugate
 from minigrad._core.op import op
 from minigrad._core.operands import is_tracked
-from minigrad._core.tensor import ArrayLike, Tensor, raw
+from minigrad._core.rules import constant
+from minigrad._core.tensor import ArrayLike, Tensor
 from minigrad.linalg._algebra import adjoint, diagonal_mask, embed, hermitian_from_lower, skew
 from minigrad.linalg._lapack import as_matrices, factorisation, lapack, untracked
 from minigrad.linalg._ties import (
@@ -50,7 +51,7 @@ def _(
     if g[0] is None and g[2] is None:
         return conjugate((u[..., :count] * g_s[..., None, :]) @ vh[..., :count, :])
     g_u, g_v = incoming(g[0], u), adjoint(incoming(g[2], vh))
-    ties = Ties.of(s, [u, adjoint(raw(vh))], g[3:], g_u, g_v)
+    ties = Ties.of(s, [u, adjoint(constant(vh))], g[3:], g_u, g_v)
     (u, g_u), (v, g_v) = fold_complement(u, g_u, count), fold_complement(adjoint(vh), g_v, count)
 
     # The left and right vectors can turn together, or against each other. A real vector has no phase to turn.

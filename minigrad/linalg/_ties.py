@@ -23,8 +23,10 @@ import numpy as np
 
 from minigrad._base.dtypes import Array, Shape
 from minigrad._core.backward import conjugate
+from minigrad._core.modes import recording
 from minigrad._core.op import op
-from minigrad._core.tensor import Tensor, raw
+from minigrad._core.rules import constant, known_all
+from minigrad._core.tensor import Tensor, metadata
 from minigrad.linalg._algebra import adjoint, epsilon, largest, skew, spoil, transposed
 
 MARKERS = ("value_marker", "vector_marker")
@@ -47,7 +49,7 @@ def _(g: Array, x_shape: Shape) -> Array:
 
 
 def watch(x: Array, marker: Array) -> Array:
-    return _watch(x, marker) if isinstance(x, Tensor) else x
+    return _watch(x, marker) if isinstance(x, Tensor) and recording.get() else x
 
 
 def pairs(flags: Array) -> Array:
@@ -61,8 +63,8 @@ def differences(values: Array) -> Array:
 
 def share_among_equals(g: Array, values: Array) -> Array:
     """Equal values share their gradients, so that the arbitrary basis of their space does not show."""
-    equal = differences(raw(values)) == 0
-    count = np.maximum(equal.sum(axis=-1), 1).astype(raw(g).real.dtype)
+    equal = differences(constant(values)) == 0
+    count = np.maximum(equal.sum(axis=-1), 1).astype(metadata(g).real.dtype)
     return np.where(equal, g[..., None, :], g.dtype.type(0)).sum(axis=-1) / count
 
 
@@ -91,18 +93,18 @@ class Ties(NamedTuple):
     def of(
         cls, values: Array, vectors: Sequence[Array], g_markers: tuple[Array, ...], *g_vectors: Array
     ) -> Ties:
-        count, sizes, eps = values.shape[-1], abs(raw(values)), epsilon(values)
+        count, sizes, eps = values.shape[-1], abs(constant(values)), epsilon(values)
         # A large value disturbs a small one only as far as their vectors use the same coordinates.
-        spreads = [abs(raw(v)[..., :count]) for v in vectors]
+        spreads = [abs(constant(v)[..., :count]) for v in vectors]
         overlap = math.prod((transposed(v) @ v) ** (1 / len(spreads)) for v in spreads)
         reach, block = (largest(sizes[..., None, :] * share, -1)[..., 0] for share in (overlap, overlap > 0))
         # LAPACK is called in double precision.
         resolution = np.maximum(4 * eps * sizes, 16 * count * math.ulp(1.0) * block)
         noise = noise_in(*g_vectors)
-        columns = sum(largest(raw(g)[..., :count], -2) for g in g_vectors)
+        columns = sum(largest(constant(g)[..., :count], -2) for g in g_vectors)
         own_noise = math.sqrt(eps) * np.maximum(columns, 4 * noise)[..., 0, :]
         read = (
-            np.zeros_like(raw(values), bool) if g is None else raw(g)[..., :count] != 0 for g in g_markers
+            np.zeros_like(values, bool) if g is None else constant(g)[..., :count] != 0 for g in g_markers
         )
         return cls(resolution, 4 * eps * reach, noise, own_noise, *read)
 
@@ -115,7 +117,7 @@ class Ties(NamedTuple):
 
         A gap within the blur is a tie only if `turning` is rounding error too.
         """
-        gap, rate = abs(raw(gaps)), abs(raw(turning))
+        gap, rate = abs(constant(gaps)), abs(constant(turning))
         blurred = (gap <= _either(self.blur, gap)) & (rate <= _either(self.own_noise, gap))
         tied = (gap <= _either(self.resolution, gap)) | blurred
         undefined = tied & (unknowable | (rate > self.noise))
@@ -131,9 +133,9 @@ def fold_complement(q: Array, g: Array, count: int) -> tuple[Array, Array]:
         return q, g
     first, rest, g_rest = q[..., :count], q[..., count:], g[..., count:]
     folded = g[..., :count] - rest @ (adjoint(g_rest) @ first)
-    if not raw(g_rest).any():  # spares a product of two full-size matrices
+    if known_all(g_rest == 0, wait=True):  # spares a product of two full-size matrices
         return first, folded
-    turning = skew(adjoint(raw(rest)) @ raw(g_rest))
+    turning = skew(adjoint(constant(rest)) @ constant(g_rest))
     return first, spoil(folded, largest(turning, (-2, -1)) > noise_in(g))
 
 

@@ -30,14 +30,13 @@ def _masked_scale(x: Array, kept: Array, *, scale: float) -> Array:
     return cast(np.where(kept, widen(x), 0) * scale, x.dtype)
 
 
-# As an input of an elementwise op, the mask would be saved as floats.
-@op(amp="unchanged", pattern="elementwise")
-def _dropout(x: Array, *, kept: Array, scale: float) -> Array:
+@op(amp="unchanged", pattern="elementwise", uncast=("kept",))
+def _dropout(x: Array, kept: Array, *, scale: float) -> Array:
     return _masked_scale(x, kept, scale=scale)
 
 
-@op(amp="unchanged", pattern="elementwise")
-def _alpha_dropout(x: Array, *, kept: Array, scale: float, centre: float) -> Array:
+@op(amp="unchanged", pattern="elementwise", uncast=("kept",))
+def _alpha_dropout(x: Array, kept: Array, *, scale: float, centre: float) -> Array:
     return _masked_affine(x, kept, scale=scale, centre=centre, floor=_FLOOR)
 
 
@@ -49,7 +48,7 @@ def _masked_affine(x: Array, kept: Array, *, scale: float, centre: float, floor:
 @_dropout.gradient("x")
 @_alpha_dropout.gradient("x")
 def _(g: Array, kept: Array, scale: float) -> Selected:
-    return Selected(_dropout(g, kept=kept, scale=scale), kept)
+    return Selected(_dropout(g, kept, scale=scale), kept)
 
 
 @overridable
@@ -81,10 +80,9 @@ def _drop(caller: str, x: Tensor, shared: int, p: float, training: bool, inplace
     return deliver(caller, _dropped(as_float(caller, x), shared, p), x if inplace else None)
 
 
-@trace_as_one_step
 def _dropped(x: Tensor, shared: int, p: float) -> Tensor:
     kept = _kept(x, x.shape[: x.ndim - shared] + (1,) * shared, p)
-    return _dropout.apply(x, kept=kept._array, scale=1 / (1 - p) if p < 1 else 0.0)
+    return _dropout.apply(x, kept, scale=1 / (1 - p) if p < 1 else 0.0)
 
 
 def dropout(input: ArrayLike, p: float = 0.5, training: bool = True, inplace: bool = False) -> Tensor:
@@ -127,10 +125,9 @@ def alpha_dropout(input: ArrayLike, p: float = 0.5, training: bool = False, inpl
     return deliver("alpha_dropout", _alpha_dropped(as_float("alpha_dropout", x), p), x if inplace else None)
 
 
-@trace_as_one_step
 def _alpha_dropped(x: Tensor, p: float) -> Tensor:
     scale = 1 / math.sqrt((1 - p) * (1 + p * _FLOOR**2)) if p < 1 else 0.0
-    return _alpha_dropout.apply(x, kept=_kept(x, x.shape, p)._array, scale=scale, centre=p * _FLOOR)
+    return _alpha_dropout.apply(x, _kept(x, x.shape, p), scale=scale, centre=p * _FLOOR)
 
 
 class _Dropout(Module):

@@ -26,6 +26,8 @@ from minigrad.onnx._errors import ExportError
 class Recording(Tracer):
     """A trace, with the place of each step, the names of the weights, and which values share memory."""
 
+    follows_backward = False
+
     def __init__(self) -> None:
         super().__init__()
         self.scopes = Scopes()

@@ -158,7 +158,7 @@ def getitem(x: Tensor, index: Any) -> Tensor | None:
     return linked_view(x, take, merge) if is_view else take(x)
 
 
-@op(amp="unchanged", name="assignment", pattern="moves", sparse=True)
+@op(amp="unchanged", name="assign_rows", pattern="moves", sparse=True)
 def _with_rows(x: Array, rows: Array, *, places: Array) -> Array:
     return x.with_rows(places, rows)
 
@@ -185,7 +185,7 @@ def transpose(a: Tensor, axes: Any = None) -> Tensor | None:
     return linked_view(a, take, lambda _, view: take(view))
 
 
-@op(amp="unchanged", name="matmul", sparse=True)
+@op(amp="unchanged", name="sparse_matmul", sparse=True)
 def _csr_product(matrix: Array, dense: Array, *, transposed: bool) -> Array:
     """`matrix @ dense`, or `matrix.T @ dense`. The libraries multiply by a transpose without making it."""
     dtype = np.add.resolve_dtypes((matrix.dtype, dense.dtype, None))[-1]

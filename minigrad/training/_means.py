@@ -42,8 +42,8 @@ class Denominators(Watcher):
             # A total of weights may come scaled, as `mse_loss`'s does, so the sum that made it is taken.
             summed = not inputs[1].ndim and self._reductions and self._reductions[-1].name == "sum"
             self._of_losses.append(self._reductions[-1].result if summed else inputs[1])
-        elif op is _charge_all and (labels := len(options["key"].items[0])) <= options["divisor"]:
-            self._of_losses.append(labels)
+        elif op is _charge_all and options["mean"]:
+            self._of_losses.append(int((inputs[1]._array != options["ignore_index"]).sum()))
         elif op is _total_penalty and options["count"] != 1:
             count = options["count"]  # which is a fraction if it was scaled
             self._of_losses.append(count if count > 1 else max(x.size for x in inputs))

@@ -111,7 +111,7 @@ def test_other_watchers_see_every_cast_and_the_cast_op():
     w = normal(2, 2, requires_grad=True)
     with watching(Spy()), amp.autocast("cpu"):
         w @ w
-    assert seen == [("astype", F32), ("astype", F32), ("matmul", BF16)]
+    assert seen == [("autocast", F32), ("autocast", F32), ("matmul", BF16)]
 
 
 @pytest.mark.parametrize("dtype", ["float16", "bfloat16"])

@@ -102,7 +102,6 @@ def carries(module, x):
         (lambda m, x: x * x.max().item(), "item"),
         (lambda m, x: x[x > 0], "boolean index"),
         (lambda m, x: mg.split(x, x[0].argmax(keepdims=True)), "for split"),
-        (lambda m, x: x[:, [x[0].argmax(), 1]], "list of tensors"),
         (lambda m, x: F.dropout(x), "random numbers"),
         (lambda m, x: x + np.random.rand(), "random numbers"),  # noqa: NPY002
         (lambda m, x: x * 1j, "complex"),

@@ -11,6 +11,7 @@ from minigrad._base.casting import cast, widen
 from minigrad._base.dispatch import overridable
 from minigrad._base.dtypes import COMPLEXES, HALVES, Array, DTypeLike
 from minigrad._base.summation import add_up
+from minigrad._core import overflow
 from minigrad._core.op import Op, op
 from minigrad._core.operands import as_tensor
 from minigrad._core.sparse_fallback import sparse_aware
@@ -82,6 +83,7 @@ def _log_softmax_backward(g: Array, out: Array, *, axis: int) -> Array:
 
 softmax_op = Op(_softmax, amp="full", pattern="rows")
 log_softmax_op = Op(_log_softmax, amp="full", pattern="rows")
+overflow.FLATTENING.update((_relu, softmax_op))
 softmax_op.gradient("x")(lambda g, out, axis: _softmax_backward(g, out, axis=axis))
 log_softmax_op.gradient("x")(lambda g, out, axis: _log_softmax_backward(g, out, axis=axis))
 

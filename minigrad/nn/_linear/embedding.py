@@ -21,7 +21,7 @@ from minigrad._core.accumulate import Key, Selected, add_at
 from minigrad._core.modes import GradMode
 from minigrad._core.op import Op, op
 from minigrad._core.operands import as_tensor, as_tensors
-from minigrad._core.tensor import ArrayLike, Tensor, describe, raw, wrap
+from minigrad._core.tensor import ArrayLike, Tensor, describe, wrap
 from minigrad._core.watching import trace_as_one_step
 from minigrad.nn import init
 from minigrad.nn._module.module import Module
@@ -34,7 +34,6 @@ def _embedding(weight: Array, ids: Array, *, padding: int | None, by_frequency: 
     return weight.take(ids.reshape(-1), axis=0).reshape(*ids.shape, weight.shape[1])
 
 
-@op(amp="unchanged")
 @overridable
 def _embedding_backward(values: Array, ids: Array, *, rows: int, padding: int | None) -> Array:
     """For each row of the table but the padding's, the sum of the `values` that have its id."""
@@ -52,12 +51,19 @@ def _embedding_backward(values: Array, ids: Array, *, rows: int, padding: int | 
     return cast(total, values.dtype)
 
 
-@_embedding_backward.gradient("values")
+@op(amp="unchanged", name="embedding_backward")
+def _sum_by_id(values: Array, ids: Array, *, rows: int, padding: int | None) -> Array:
+    wide = cast(widen(values), FLOAT64) if crowded((ids,)) else values
+    return cast(_embedding_backward(wide, ids, rows=rows, padding=padding), values.dtype)
+
+
+@_sum_by_id.gradient("values")
 def _(g: Array, ids: Array, padding: int | None) -> Array:
     return g[ids] if padding is None else np.where((ids != padding)[:, None], g[ids], g.dtype.type(0))
 
 
-def _counts(ids: Array, rows: int) -> Array:
+@op(amp="unchanged", name="id_counts")
+def _counts(ids: Array, *, rows: int) -> Array:
     """How often each row is looked up, as a column. `bincount` would wait for a GPU."""
     counts = namespace(ids).zeros(rows, np.int32)
     namespace(ids).add.at(counts, ids, np.int32(1))
@@ -70,14 +76,13 @@ def _dense_gradient(
 ) -> Selected:
     rows, width = weight_shape
     flat, g = ids.reshape(-1), g.reshape(ids.size, width)
-    counts = _counts(raw(flat), rows)
+    counts = _counts(flat, rows=rows)
     if by_frequency:
-        g = widen(g) / counts[raw(flat)].astype(np.float32)
-    wide = cast(widen(g), FLOAT64) if crowded((raw(flat),)) else g
-    return Selected(cast(_embedding_backward(wide, flat, rows=rows, padding=padding), g.dtype), counts > 0)
+        g = widen(g) / counts[flat].astype(np.float32)
+    return Selected(_sum_by_id(g, flat, rows=rows, padding=padding), counts > 0)
 
 
-_sparse_embedding = Op(_embedding.forward, amp="unchanged")
+_sparse_embedding = Op(_embedding.forward, amp="unchanged", name="sparse_embedding")
 
 
 @_sparse_embedding.gradient("weight")
@@ -129,7 +134,7 @@ def _shorten_rows(weight: Tensor, ids: Tensor, max_norm: float, norm_type: float
         norms = linalg.vector_norm(rows, axis=1, keepdims=True, ord=norm_type)
         long = norms > max_norm
         if is_gpu_array(flat):
-            long &= _counts(flat, len(weight)) > 0
+            long &= _counts(flat, rows=len(weight)) > 0
         weight[where] = _ops.where(long, rows / _ops.where(long, norms + 1e-7, 1) * max_norm, rows)
 
 

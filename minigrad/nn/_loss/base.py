@@ -47,7 +47,7 @@ def check_paired(caller: str, *tensors: Tensor) -> None:
         )
 
 
-@op(amp="full", name="mean")
+@op(amp="full", name="weighted_mean")
 def _average(losses: Array, counts: Array) -> Array:
     return losses.sum() / _total(counts)
 

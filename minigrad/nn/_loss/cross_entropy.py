@@ -10,22 +10,24 @@ import numpy as np
 from minigrad import _ops
 from minigrad._base.arguments import as_integer, as_real
 from minigrad._base.casting import cast, widen
-from minigrad._base.devices import BAD_LABEL, activate, flag_fault, is_gpu_array, namespace
+from minigrad._base.devices import BAD_LABEL, CPU, activate, flag_fault, is_gpu_array, namespace
 from minigrad._base.dispatch import overridable
 from minigrad._base.dtypes import FLOATS, Array, DType, Shape, accumulator
 from minigrad._core.accumulate import Key, Scattered, Selected, select
 from minigrad._core.autocast import amp_class
 from minigrad._core.op import op
 from minigrad._core.operands import as_tensors, is_tracked
-from minigrad._core.tensor import ArrayLike, Tensor, describe, raw, wrap
-from minigrad._core.watching import trace_as_one_step
+from minigrad._core.rules import constant, known_all
+from minigrad._core.tensor import ArrayLike, Tensor, describe, metadata, raw
+from minigrad._core.watching import is_traced, trace_as_one_step
 from minigrad._ops._matmul import as_rows
 from minigrad.nn._activation.relu_softmax import log_softmax_op, shifted, softmax_op
 from minigrad.nn._arguments import as_float
 from minigrad.nn._loss.base import WeightedLoss, reduce
 
 
-def _counted(labels: Array, classes: int, ignore_index: int) -> Array:
+@op(amp="unchanged", name="counted_labels")
+def _counted(labels: Array, *, classes: int, ignore_index: int) -> Array:
     """Which labels count. On a GPU a bad one does not, and raises at the next read."""
     wanted, in_range = labels != ignore_index, (labels >= 0) & (labels < classes)
     if is_gpu_array(labels):
@@ -37,12 +39,12 @@ def _masses(
     target: Array, weight: Array, classes: int, dtype: DType, ignore_index: int, smoothing: float
 ) -> tuple[Array, Array, Array]:
     """What multiplies each -log(p), what each row adds to a mean's denominator, and which rows count."""
-    xp, weight = namespace(raw(target)), dtype.type(1) if weight is None else raw(weight)
+    xp, weight = namespace(metadata(target)), dtype.type(1) if weight is None else constant(weight)
     if target.ndim == 2:
         masses = (widen(target) * (1 - smoothing) + smoothing / classes) * weight
         return masses, xp.ones(len(target), dtype), xp.ones((len(target), 1), bool)
-    counted = _counted(raw(target), classes, ignore_index)[:, None]
-    chosen = (counted & (raw(target)[:, None] == xp.arange(classes))).astype(dtype)
+    counted = _counted(target, classes=classes, ignore_index=ignore_index)[:, None]
+    chosen = (counted & (target[:, None] == xp.arange(classes))).astype(dtype)
     masses = (chosen * (1 - smoothing) + counted.astype(dtype) * (smoothing / classes)) * weight
     return masses, (chosen * weight).sum(axis=1), counted
 
@@ -85,13 +87,13 @@ def _softmax_cross_entropy_backward(
 @_softmax_cross_entropy.gradient("logits")
 def _(g: Array, logits: Array, target: Array, weight: Array, norms: Array, options: dict[str, Any]) -> Array:
     grad = _softmax_cross_entropy_backward(g, logits, target, weight, norms, **options)
-    if target.ndim == 2 or is_gpu_array(raw(target)):
+    if target.ndim == 2 or is_gpu_array(metadata(target)):
         return grad
     # A mask as large as the logits is worth sending back only for an ignored row that is not finite.
-    ignored = (raw(target) == options["ignore_index"]).reshape(logits.shape[:-1])
-    if not ignored.any() or np.isfinite(raw(logits)[ignored]).all():
+    counted = (target != options["ignore_index"]).reshape(logits.shape[:-1])
+    if known_all(counted) or (not is_traced() and np.isfinite(raw(logits)[~raw(counted)]).all()):
         return grad
-    return Selected(grad, ~ignored[..., None])
+    return Selected(grad, counted[..., None])
 
 
 @_softmax_cross_entropy.gradient("target")
@@ -100,15 +102,27 @@ def _(g: Array, logits: Array, weight: Array, smoothing: float) -> Array:
     return slopes if weight is None else slopes * weight
 
 
-@op(amp="unchanged", name="index", pattern="moves")
-def _pick(scores: Array, *, key: Key) -> Array:
-    return scores[key.items]
+@op(amp="unchanged")
+def _label_weights(labels: Array, weight: Array, *, classes: int, ignore_index: int, dtype: DType) -> Any:
+    """The labels, with 0 for those that do not count, and how much each counts."""
+    counted = _counted(labels, classes=classes, ignore_index=ignore_index)
+    labels, counts = labels * counted, counted.astype(dtype)
+    return labels, counts if weight is None else counts * weight[labels]
 
 
-_pick.gradient("scores")(lambda g, key: Scattered(g, key))
+def _at_labels(labels: Array) -> Key:
+    return Key((namespace(metadata(labels)).arange(len(labels)), labels), repeats=False)
 
 
-@op(amp="full", name="nll_loss", pattern="elementwise")
+@op(amp="unchanged", name="label_scores", pattern="moves")
+def _pick(scores: Array, labels: Array) -> Array:
+    return scores[_at_labels(labels).items]
+
+
+_pick.gradient("scores")(lambda g, labels: Scattered(g, _at_labels(labels)))
+
+
+@op(amp="full", name="nll_losses", pattern="elementwise")
 def _charge(picked: Array, counts: Array) -> Array:
     """A label that does not count is free, whatever its log-probability."""
     return counts * np.where(counts == 0, 0, -widen(picked))
@@ -116,18 +130,24 @@ def _charge(picked: Array, counts: Array) -> Array:
 
 @_charge.gradient("picked")
 def _(g: Array, counts: Array) -> Selected:
-    return select(raw(counts) != 0, g * -counts)
+    return select(counts != 0, g * -counts)
 
 
 @op(amp="full", name="nll_loss")
-def _charge_all(scores: Array, *, key: Key, divisor: int) -> Array:
-    """`_pick`, `_charge` and the reduction in one step, for a key of the labels that count."""
-    return (0 - np.add.reduce(widen(scores[key.items]))) / divisor
+def _charge_all(scores: Array, labels: Array, *, ignore_index: int, mean: bool) -> Array:
+    """`_pick`, `_charge` and the reduction in one step. A GPU would have to wait for the count."""
+    (rows,) = (labels != ignore_index).nonzero()
+    return (0 - np.add.reduce(widen(scores[rows, labels[rows]]))) / (max(len(rows), 1) if mean else 1)
 
 
 @_charge_all.gradient("scores")
-def _(g: Array, key: Key, divisor: int) -> Scattered:
-    return Scattered(np.broadcast_to(g / -divisor, key.items[0].shape), key)
+def _(g: Array, labels: Array, ignore_index: int, mean: bool) -> Scattered:
+    counted = labels != ignore_index
+    if known_all(counted):
+        share = g / -(max(len(labels), 1) if mean else 1)
+        return Scattered(np.broadcast_to(share, labels.shape), _at_labels(labels))
+    share = g / -np.maximum(counted.sum(), 1).astype(g.dtype) if mean else -g
+    return Scattered(select(counted, share), _at_labels(labels * counted))
 
 
 class _Problem(NamedTuple):
@@ -237,18 +257,13 @@ def cross_entropy(
 
 def _labelled(problem: _Problem, ignore_index: int) -> tuple[Tensor, Tensor]:
     """Each row's score for its label, and how much that counts."""
-    scores, target = problem.scores, problem.target._array
-    with activate(scores.device):
-        counted = _counted(target, scores.shape[1], ignore_index)
-        labels, counts = target * counted, counted.astype(accumulator(scores.dtype))
-        if problem.weight is not None:
-            counts *= problem.weight._array[labels]
-        key = Key((namespace(labels).arange(len(labels)), labels), repeats=False)
-    return _pick.apply(scores, key=key), wrap(counts)
+    scores = problem.scores
+    options = {"classes": scores.shape[1], "ignore_index": ignore_index, "dtype": accumulator(scores.dtype)}
+    labels, counts = _label_weights.apply_many(problem.target, problem.weight, **options)
+    return _pick.apply(scores, labels), counts
 
 
 @amp_class("full")
-@trace_as_one_step
 def nll_loss(
     input: ArrayLike,
     target: ArrayLike,
@@ -259,18 +274,17 @@ def nll_loss(
 ) -> Tensor:
     """`cross_entropy` for input that holds log-probabilities, with class labels."""
     problem = _problem("nll_loss", input, target, weight, ignore_index, reduction)
-    scores, labels = problem.scores, problem.target._array
-    if weight is None and reduction in ("mean", "sum") and not is_gpu_array(labels):
-        (rows,) = (labels != ignore_index).nonzero()  # a GPU would have to wait for this
-        key, divisor = Key((rows, labels[rows]), False), max(len(rows), 1) if reduction == "mean" else 1
-        loss = _charge_all.apply(scores, key=key, divisor=divisor)
+    scores = problem.scores
+    if weight is None and reduction in ("mean", "sum") and scores.device is CPU:
+        loss = _charge_all.apply(scores, problem.target, ignore_index=ignore_index, mean=reduction == "mean")
         return loss if loss.dtype == scores.dtype else loss.astype(scores.dtype)
     picked, counts = _labelled(problem, ignore_index)
     return problem.reduce(_charge.apply(picked, counts), counts)
 
 
-def _check_probabilities(caller: str, p: Array) -> None:
-    most = 1.01  # rounding may pass 1
+@trace_as_one_step
+def _check_probabilities(caller: str, probabilities: Tensor) -> None:
+    p, most = probabilities._array, 1.01  # rounding may pass 1
     if is_gpu_array(p) or (p.min(initial=0) >= 0 and p.max(initial=0) <= most):
         return
     if (bad := (p < 0) | (p > most)).any():
@@ -280,7 +294,6 @@ def _check_probabilities(caller: str, p: Array) -> None:
 
 
 @amp_class("full")
-@trace_as_one_step
 def probability_cross_entropy(
     input: ArrayLike,
     target: ArrayLike,
@@ -297,7 +310,7 @@ def probability_cross_entropy(
     caller = "probability_cross_entropy"
     problem = _problem(caller, input, target, weight, ignore_index, reduction, label_smoothing)
     p = widen(problem.scores)
-    _check_probabilities(caller, p._array)
+    _check_probabilities(caller, p)
     tiny = float(np.finfo(p.dtype).tiny)
     if problem.target.ndim == 1 and label_smoothing == 0:
         picked, weights = _labelled(problem._replace(scores=p), ignore_index)

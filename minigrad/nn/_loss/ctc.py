@@ -18,7 +18,8 @@ from minigrad._core.accumulate import Key, scatter_add
 from minigrad._core.autocast import amp_class
 from minigrad._core.op import op
 from minigrad._core.operands import as_tensor
-from minigrad._core.tensor import ArrayLike, Tensor, describe, raw
+from minigrad._core.rules import constant
+from minigrad._core.tensor import ArrayLike, Tensor, describe, metadata
 from minigrad._ops._arithmetic import ratio
 from minigrad.nn._arguments import as_float
 from minigrad.nn._loss.base import Loss, check_values, reduce
@@ -26,16 +27,16 @@ from minigrad.nn._loss.base import Loss, check_values, reduce
 
 def _places(states: Array) -> Key:
     """Where in (T, N, C) each state finds its class."""
-    return Key((slice(None), namespace(states).arange(len(states))[:, None], states), repeats=True)
+    return Key((slice(None), namespace(metadata(states)).arange(len(states))[:, None], states), repeats=True)
 
 
 def _only(state: Array, count: int) -> Array:
     """Log-probabilities that put each sample in its one `state`, of `count`."""
-    return np.where(namespace(state).arange(count) == state[:, None], 0.0, -np.inf)
+    return np.where(namespace(metadata(state)).arange(count) == state[:, None], 0.0, -np.inf)
 
 
 def _peak(x: Array) -> Array:
-    peak = raw(x).max(axis=-1, keepdims=True)
+    peak = constant(x).max(axis=-1, keepdims=True)
     return np.where(np.isfinite(peak), peak, 0)
 
 
@@ -45,7 +46,7 @@ def _emissions(log_probs: Array, states: Array, frames: Array, last: Array) -> t
     Past its own frames a sample can only be in its last state, at no cost. So with one frame to spare, all
     alignments end in the same place whatever the lengths. Float64 keeps long sums of logarithms accurate.
     """
-    xp, ended = namespace(states), _only(last, states.shape[1])
+    xp, ended = namespace(metadata(states)), _only(last, states.shape[1])
     live = (xp.arange(len(log_probs))[:, None] < frames)[..., None]
     emitted = np.where(live, cast(log_probs[_places(states).items], FLOAT64), ended)
     offsets = _peak(emitted)
@@ -54,7 +55,7 @@ def _emissions(log_probs: Array, states: Array, frames: Array, last: Array) -> t
 
 def _arrivals(emissions: Array, states: Array, first: Array) -> Array:
     """The log-probability of reaching each state in each frame from `first`, before that frame emits."""
-    wall = namespace(states).full((len(states), 2), -np.inf)
+    wall = namespace(metadata(states)).full((len(states), 2), -np.inf)
     barred = np.concatenate([states[:, :2], states], axis=1)[:, : states.shape[1]] == states
     level, arrivals = _only(first, states.shape[1]), []
     for emission in emissions:
@@ -71,7 +72,7 @@ def _ctc(log_probs: Array, states: Array, frames: Array, last: Array) -> tuple[A
     with np.errstate(invalid="ignore"):
         emissions, offset = _emissions(log_probs, states, frames, last)
         arrivals = _arrivals(emissions, states, np.zeros_like(last))
-    likelihood = arrivals[-1, namespace(last).arange(len(last)), last] + offset
+    likelihood = arrivals[-1, namespace(metadata(last)).arange(len(last)), last] + offset
     return cast(0 - likelihood, accumulator(log_probs.dtype)), arrivals
 
 
@@ -81,7 +82,6 @@ def _ctc_backward(
     g: Array, log_probs: Array, states: Array, frames: Array, last: Array, arrivals: Array
 ) -> Array:
     """Minus the share of all alignments that emit each class in each frame."""
-    states, frames, last = raw(states), raw(frames), raw(last)
     emissions, _ = _emissions(log_probs, states, frames, last)
     if isinstance(log_probs, Tensor):  # a residual cannot be differentiated
         arrivals = _arrivals(emissions, states, np.zeros_like(last))
@@ -90,7 +90,7 @@ def _ctc_backward(
     # Each frame's shares are scaled to sum to 1, which owes nothing to the rounded loss.
     shares = np.exp(through - _peak(through))
     slopes = ratio(shares, shares.sum(axis=-1, keepdims=True)) * -g[:, None]
-    live = (namespace(frames).arange(len(log_probs))[:, None] < frames)[..., None]
+    live = (namespace(metadata(frames)).arange(len(log_probs))[:, None] < frames)[..., None]
     slopes = cast(np.where(live, slopes, 0), accumulator(log_probs.dtype))
     return scatter_add(slopes, keys=(_places(states),), shape=log_probs.shape)
 

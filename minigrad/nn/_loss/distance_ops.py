@@ -10,7 +10,7 @@ from minigrad._base.dispatch import overridable
 from minigrad._base.dtypes import Array
 from minigrad._base.summation import add_up
 from minigrad._core.op import op
-from minigrad._core.tensor import raw
+from minigrad._core.rules import constant
 from minigrad._ops._arithmetic import cone
 from minigrad._ops._range import scale_of
 
@@ -20,12 +20,12 @@ def _direction(x: Array, axis: int, eps: float) -> tuple[Array, Array, Array, Ar
 
     A zero vector has no direction. Its divisor is infinite, so that it gets no gradient.
     """
-    values = raw(x)
+    values = constant(x)
     scale = np.maximum(scale_of(values, (axis,)), eps) if x.size else x.dtype.type(1)
     y, floor = x / scale, eps / scale if x.size else scale
     squares = add_up(y * y, axis, keepdims=True)
     least = np.where(values.any(axis, keepdims=True), floor * floor, x.dtype.type(np.inf))
-    floored = raw(squares) < least
+    floored = squares < least
     length = np.sqrt(np.where(floored, least, squares))
     return y / length, length, scale, floored
 

@@ -17,6 +17,7 @@ from minigrad._core.modes import GradMode
 from minigrad._core.mutation import begin_write, end_write
 from minigrad._core.op import op
 from minigrad._core.operands import as_tensor, as_tensors
+from minigrad._core.rules import opaque
 from minigrad._core.tensor import ArrayLike, Tensor, describe
 from minigrad._core.watching import trace_as_one_step
 from minigrad.nn import init
@@ -52,6 +53,7 @@ def _frozen_norm(x: Array, mean: Array, var: Array, weight: Array, bias: Array, 
     return _standardize_by(x, *reshaped(_per_channel(x), mean, var, weight, bias), eps=eps)
 
 
+@opaque
 def _channel_sums(g: Array, x: Array, mean: Array, var: Array, eps: float) -> list[Array]:
     """Each channel's sums of `g * score` and of `g`."""
     shape = _per_channel(x)

@@ -15,7 +15,7 @@ from minigrad._base.casting import cast, widen
 from minigrad._base.dispatch import overridable
 from minigrad._base.dtypes import Array
 from minigrad._core.op import op
-from minigrad._core.tensor import Tensor
+from minigrad._core.rules import constant
 
 
 def _pad_channels(x: Array, before: int, after: int) -> Array:
@@ -26,7 +26,7 @@ def _windows(x: Array, size: int, alpha: float, k: float) -> tuple[list[Array], 
     """Each window's members and its `k + alpha * mean square`, both in its own unit; and that unit."""
     padded = _pad_channels(x * math.sqrt(abs(alpha) / size), size // 2, (size - 1) // 2)
     members = [padded[:, start : start + x.shape[1]] for start in range(size)]
-    sizes = [abs(member.detach() if isinstance(member, Tensor) else member) for member in members]
+    sizes = [abs(constant(member)) for member in members]
     unit = functools.reduce(np.maximum, sizes, np.ones_like(sizes[0]))
     members = [member / unit for member in members]
     return members, k / unit / unit + math.copysign(1, alpha) * sum(m * m for m in members), unit

@@ -10,20 +10,20 @@ from minigrad._base.dispatch import overridable
 from minigrad._base.dtypes import Array, Shape
 from minigrad._base.summation import add_up
 from minigrad._core.op import op
-from minigrad._core.tensor import raw
+from minigrad._core.rules import constant
 from minigrad._ops._range import scale_of
 
 
 def _divided(x: Array, axes: Shape, floor: float, smooth: bool) -> tuple[Array, Array, Array, Array]:
     """The result; its divisor as two factors, which stay in range; and where that is a constant."""
-    scale = np.maximum(scale_of(raw(x), axes), floor)
+    scale = np.maximum(scale_of(constant(x), axes), floor)
     y, least = x / scale, floor / scale
     squares = add_up(y * y, axes, keepdims=True)
     if smooth:
         squares = squares + least * least
-        fixed, least = raw(squares) == 0, x.dtype.type(np.inf)  # a zero vector stays so, without a gradient
+        fixed, least = squares == 0, x.dtype.type(np.inf)  # a zero vector stays so, without a gradient
     else:
-        fixed = np.sqrt(raw(squares)) < least
+        fixed = np.sqrt(constant(squares)) < least
     length = np.where(fixed, least, np.sqrt(np.where(fixed, 1, squares)))
     return y / length, length, scale, fixed
 

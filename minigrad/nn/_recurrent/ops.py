@@ -13,6 +13,7 @@ from minigrad._base.casting import cast, widen
 from minigrad._base.dispatch import overridable, settings
 from minigrad._base.dtypes import Array
 from minigrad._base.summation import add_up
+from minigrad._core.modes import recording
 from minigrad._core.op import op
 from minigrad._core.tensor import Tensor
 from minigrad._ops._exponential import sigmoid
@@ -205,7 +206,7 @@ def _(
     g: tuple[Array, Array], x: Array, state: Array, w_ih: Array, w_hh: Array, b_ih: Array, b_hh: Array,
     w_hr: Array, valid: Array, sums: Array, hs: Array, cs: Array, options: Any, tracked: frozenset[str],
 ) -> tuple[Array, ...]:  # fmt: skip
-    if isinstance(x, Tensor):
+    if isinstance(x, Tensor) and recording.get():
         # Residuals carry no gradient, so a higher derivative needs them computed again, on the tape.
         _, _, sums, hs, cs = recurrence.forward(x, state, w_ih, w_hh, b_ih, b_hh, w_hr, valid, **options)
     d_out = np.zeros_like(x, shape=(*x.shape[:2], w_hh.shape[1])) if g[0] is None else g[0]

@@ -11,14 +11,15 @@ from minigrad._base.dispatch import overridable
 from minigrad._base.dtypes import Array, Shape
 from minigrad._core.accumulate import Key, scatter_add
 from minigrad._core.op import op
-from minigrad._core.tensor import raw
+from minigrad._core.rules import constant
+from minigrad._core.tensor import metadata
 
 
 def _neighbours(at: Array, n: int) -> list[tuple[Array, Array, int]]:
     """The pixel on each side of a position, its weight, and that weight's slope."""
-    at = np.where(raw(at) < -2, -2, np.where(raw(at) > n, n, at))
+    at = np.where(at < -2, -2, np.where(at > n, n, at))
     # A NaN reads pixel 0, and reaches the result through its weight.
-    left = np.floor(np.where(np.isnan(raw(at)), 0, raw(at)))
+    left = np.floor(np.where(np.isnan(at), 0, constant(at)))
     pixel, past = left.astype(np.int64), at - left
     return [(pixel, 1 - past, -1), (pixel + 1, past, 1)]
 
@@ -26,7 +27,7 @@ def _neighbours(at: Array, n: int) -> list[tuple[Array, Array, int]]:
 def _corners(shape: Shape, rows: Array, columns: Array) -> Iterator[tuple[Array, ...]]:
     """For each corner: its pixel, whether that is in the image, its weight, and the weight's two slopes."""
     batch, _, height, width = shape
-    image = namespace(raw(rows)).arange(batch)[:, None]
+    image = namespace(metadata(rows)).arange(batch)[:, None]
     sides = _neighbours(columns, width)
     for i, down, down_slope in _neighbours(rows, height):
         for j, across, across_slope in sides:

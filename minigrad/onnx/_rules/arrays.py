@@ -17,7 +17,7 @@ def _unchanged(g: Builder, x: Symbol, **placement: Any) -> Symbol:
     return x
 
 
-@rule(takes="any")
+@rule("astype", "autocast", takes="any")
 def _astype(g: Builder, x: Symbol, *, dtype: DType) -> Symbol:
     return g.cast(x, dtype)
 
@@ -88,7 +88,7 @@ def _diagonal(g: Builder, x: Symbol, *, offset: int, writeable: bool) -> Symbol:
     return g.node("Gather", g.reshape(x, [*lead, rows * columns]), places, axis=-1)
 
 
-@rule()
+@rule("pad", "pad_extend")
 def _pad(
     g: Builder,
     x: Symbol,

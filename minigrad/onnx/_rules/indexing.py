@@ -82,11 +82,11 @@ def select(g: Builder, x: Symbol, index: Any) -> Symbol:
     )
 
 
-rule("gather", takes="any")(select)
+rule("gather", takes="any")(lambda g, x, *indices, key: select(g, x, key.filled(iter(indices)).items))
 rule("index", takes="any")(lambda g, x, key: select(g, x, key.items))
 
 
-@rule("take", "take_at", takes="any")
+@rule("take", takes="any")
 def _take(g: Builder, x: Symbol, indices: Any, axis: int | None, mode: str) -> Symbol:
     picks = g.cast(to_host(indices) if is_gpu_array(indices) else indices, INT64)
     if axis is None or not x.ndim:

@@ -118,7 +118,7 @@ def _vecdot(g: Builder, x: Symbol, y: Symbol) -> Symbol:
     return g.reduce("Sum", g.cast(x, wide(g.dtype)) * g.cast(y, wide(g.dtype)), [rank - 1], False)
 
 
-@rule()
+@rule("einsum", "einsum_single")
 def _einsum(g: Builder, x: Symbol, y: Symbol | None = None, **terms: str) -> Symbol:
     x = g.cast(x, wide(g.dtype))
     if y is None:

@@ -1,16 +1,17 @@
-"""Running one step of a graph on tensors, as the traced function did."""
+"""Running a graph again on tensors, as the traced function did."""
 
 from __future__ import annotations
 
 from typing import Any
 
 from minigrad._base.trees import map_tree
-from minigrad._core.modes import recording
+from minigrad._core.autocast import Autocast
+from minigrad._core.modes import GradMode, recording
 from minigrad._core.op import Op
 from minigrad._core.operands import tensors_in
 from minigrad._core.tensor import Tensor, describe
-from minigrad._core.watching import watchers
-from minigrad._graph import Step, Value
+from minigrad._core.watching import trace_as_one_step, watching
+from minigrad._graph.graph import Graph, Step, Value
 from minigrad._ops._shape import _reshape, _reshaped
 
 
@@ -34,14 +35,21 @@ def run_step(step: Step, tensors: dict[Value, Tensor]) -> None:
     if function is _reshape:  # which may have to link a copy to its source
         results = [_reshaped(tensors[step.args[0]], **step.options)]
     elif isinstance(function, Op):
-        results = list(function._place(list(map(fetch, step.args)), step.options))
+        results = list(function.apply_many(*map(fetch, step.args), **step.options))
     else:
         args, options = map_tree(fetch, (step.args, step.options))
-        token = watchers.set(() if step.autocast is None else (step.autocast,))
-        try:
-            results = list(tensors_in(function(*args, **options)))
-        finally:
-            watchers.reset(token)
+        with watching(*filter(None, [step.autocast]), without=Autocast):
+            results = list(tensors_in(trace_as_one_step(function)(*args, **options)))
     for value, tensor in zip(step.results, results, strict=True):
-        check_form(step.name, tensor._array, value)
+        check_form(step.name, tensor, value)
         tensors[value] = tensor
+
+
+def run(graph: Graph, *inputs: Tensor) -> Any:
+    """What the traced function would return for `inputs`. The ops are recorded, and watchers see them."""
+    tensors = dict(zip(graph.inputs, inputs, strict=True)) | graph.captured
+    with GradMode(False), watching(without=Autocast):  # the casts of autocast are among the steps
+        tensors |= {x: constant.copy("K") for x, constant in graph.constants.items()}
+        for step in graph.live_steps():
+            run_step(step, tensors)
+    return map_tree(lambda x: tensors[x] if type(x) is Value else x, graph.result)
