@@ -4,17 +4,17 @@ from __future__ import annotations
 
 import random
 from collections.abc import Callable, Iterable, Iterator
+from contextlib import nullcontext
 from typing import Any, TypeAlias
 
 import numpy as np
 
-from minigrad._base.devices import is_array
-from minigrad._base.interrupts import contextmanager
+from minigrad._base.interrupts import contextmanager, setting
 from minigrad._base.trees import map_tree
-from minigrad.random._streams import Draw, Seeding, Stream, _directly, _global, _routed, rank_seed
+from minigrad.random._streams import Draw, Seeding, Stream, _directly, _global, _RankStream, _route, rank_seed
 
-# Of NumPy's global generator and of Python's.
-_States: TypeAlias = tuple[Any, Any]
+# The state of each of the modules `np.random` and `random`.
+States: TypeAlias = dict[str, Any]
 
 
 class Chance:
@@ -28,13 +28,15 @@ class Chance:
         self._seed, self._streams = seed, streams
         self._order, own = Stream(seed), rank_seed(seed)
         self._samples = self._order if own is None else Stream(own)
-        self._states: _States | None = None  # the worker's, if it has seeded those generators
+        self._states: States = {}  # of the generators that the worker has seeded
 
     def route(self, stream: Stream, draw: Draw) -> Any:
-        return _directly(self._order if stream is _global() else stream, draw)
+        return _directly(self._order, draw) if stream is _global() else self._route_samples(stream, draw)
 
     def _route_samples(self, stream: Stream, draw: Draw) -> Any:
-        if isinstance(draw, Seeding) and self._samples is self._order:
+        if isinstance(stream, _RankStream):
+            return _directly(self._samples, lambda rng: draw(stream.seeded(rng.integers(2**63))))
+        if isinstance(draw, Seeding) and stream is _global() and self._samples is self._order:
             self._samples = Stream()
         return _directly(self._samples if stream is _global() else stream, draw)
 
@@ -43,17 +45,16 @@ class Chance:
 
         They cannot if it seeds NumPy's or Python's global generator, which threads can only take turns with.
         """
-        outer = _states()
+        outer = global_states()
         try:
-            np.random.seed(self._seed.view(np.uint32))  # noqa: NPY002
-            random.seed(self._seed.tobytes())
-            fresh = _states()
-            with _routed(self.route if self._streams else self._route_samples):
+            seed_globals(self._seed)
+            fresh = global_states()
+            with setting(_route, self.route if self._streams else self._route_samples):
                 worker_init_fn(0)
         finally:
             found = _exchange(outer)
-        self._states = None if found == fresh else found
-        return self._states is None
+        self._states = {name: state for name, state in found.items() if state != fresh[name]}
+        return not self._states
 
     def reading(self, parts: Iterable[Any]) -> Iterable[Any]:
         """`parts`, which are the worker's to read if they come from a stream, but not from a sampler."""
@@ -68,28 +69,43 @@ class Chance:
                     return
             yield part
 
-    @contextmanager
-    def for_samples(self) -> Iterator[None]:
-        with self._as_worker(), _routed(self._route_samples):
-            yield
+    def for_samples(self, make: Callable[[Any], Any], part: Any) -> Any:
+        with self._as_worker() if self._states else nullcontext(), setting(_route, self._route_samples):
+            return make(part)
 
     @contextmanager
     def _as_worker(self) -> Iterator[None]:
-        outer = self._states and _exchange(self._states)
+        outer = _exchange(self._states)
         try:
             yield
         finally:
-            self._states = outer and _exchange(outer)
+            self._states = _exchange(outer)
 
 
-def _states() -> _States:
-    state = np.random.get_state(legacy=False)  # noqa: NPY002
-    return map_tree(lambda x: x.tolist() if is_array(x) else x, state), random.getstate()  # lists, for ==
+def global_states(names: Iterable[str] = ("numpy", "python")) -> States:
+    return {name: _numpy_state() if name == "numpy" else random.getstate() for name in names}
 
 
-def _exchange(states: _States) -> _States:
+def _numpy_state() -> Any:
+    state: Any = np.random.get_state(legacy=False)  # noqa: NPY002
+    if state["bit_generator"] == "MT19937":  # a list can be compared, and is quicker to set
+        state["state"]["key"] = state["state"]["key"].tolist()
+        return state
+    return map_tree(lambda x: x.tolist() if isinstance(x, np.ndarray) else x, state)
+
+
+def set_global_states(states: States) -> None:
+    for name, state in states.items():
+        (np.random.set_state if name == "numpy" else random.setstate)(state)
+
+
+def seed_globals(seed: Any) -> None:
+    np.random.seed(seed.view(np.uint32))  # noqa: NPY002
+    random.seed(seed.tobytes())
+
+
+def _exchange(states: States) -> States:
     """Put the generators in `states`, and return those that they were in."""
-    before = _states()
-    np.random.set_state(states[0])  # noqa: NPY002
-    random.setstate(states[1])
+    before = global_states(states)
+    set_global_states(states)
     return before

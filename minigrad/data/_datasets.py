@@ -70,6 +70,10 @@ class Subset(Dataset[Sample]):
         return sliced(self.dataset, [self.indices[i] for i in indices.tolist()])
 
 
+def is_stream(dataset: Any) -> bool:
+    return isinstance(dataset, IterableDataset) or not hasattr(dataset, "__getitem__")
+
+
 def sliced(dataset: Any, indices: Any) -> Any:
     """The collated samples at `indices`, copied out in one go; or None if they must be fetched one by one."""
     whole = isinstance(dataset, Tensor) or (is_array(dataset) and dataset.dtype.kind in "biufc")

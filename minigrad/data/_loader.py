@@ -14,9 +14,10 @@ from minigrad._base.arguments import as_count
 from minigrad._base.devices import DeviceLike, as_device, is_array
 from minigrad._base.trees import map_tree
 from minigrad._core.tensor import Tensor
+from minigrad.data._buffers import Reader, Snapshot
 from minigrad.data._chance import Chance
-from minigrad.data._collate import default_collate, snapshot
-from minigrad.data._datasets import IterableDataset, Sample, sliced, source_of
+from minigrad.data._collate import default_collate
+from minigrad.data._datasets import Sample, is_stream, sliced, source_of
 from minigrad.data._epoch import Epoch
 from minigrad.data._prefetch import Prefetcher, wait_for_readers
 from minigrad.data._transforms import takes_batches
@@ -54,7 +55,7 @@ class DataLoader(Generic[Sample]):
         device: DeviceLike = None,
         transform: Callable[[Any], Any] | None = None,
     ) -> None:
-        self._streams = isinstance(dataset, IterableDataset) or not hasattr(dataset, "__getitem__")
+        self._streams = is_stream(dataset)
         if self._streams and not isinstance(dataset, Iterable):
             raise TypeError(
                 f"DataLoader: a dataset needs __getitem__ or __iter__, got {type(dataset).__name__}"
@@ -113,23 +114,23 @@ class DataLoader(Generic[Sample]):
         return Prefetcher(self.dataset, epoch, start, self.num_workers * self.prefetch_factor, self.timeout)
 
     def _batches(self, chance: Chance) -> Iterator[Any]:
-        make: Callable[[Any], Any] = self._fetch
+        read = Reader(self.dataset)
+        make: Callable[[Any], Any] = functools.partial(self._fetch, read)
         parts: Iterable[Any]
         if self.batch_sampler is not None:
             parts = map(_listed, self.batch_sampler)
         elif self._streams:
-            parts = map(snapshot, self.dataset)
+            parts = map(Snapshot().of, self.dataset)
             make = self.collate_fn or (default_collate if self.batch_size else _as_tensors)
         else:
-            parts, make = self._order(), self._fetch if self.batch_size else self._fetch_one
+            parts, make = self._order(), make if self.batch_size else functools.partial(self._fetch_one, read)
         # The user's functions may fill one buffer again while its last contents wait in the queue.
         copies = self.num_workers and not (
             self.collate_fn in (None, default_collate) and takes_batches(self.transform)
         )
         for part in chance.reading(parts if self.batch_size is None else self._grouped(parts)):
-            with chance.for_samples():
-                batch = self._finished(make(part))
-            yield snapshot(batch) if copies else batch
+            batch = chance.for_samples(lambda part: self._finished(make(part)), part)
+            yield Snapshot().of(batch) if copies else batch
 
     def _order(self) -> Iterable[Any]:
         if self.sampler is not None:
@@ -144,20 +145,16 @@ class DataLoader(Generic[Sample]):
             if len(group) == self.batch_size or not self.drop_last:
                 yield group
 
-    def _sample(self, index: Any) -> Any:
-        sample = self.dataset[index]
-        return sample if type(self.dataset) in (list, tuple) else snapshot(sample)
+    def _fetch_one(self, read: Reader, index: Any) -> Any:
+        return (self.collate_fn or _as_tensors)(read([index])[0])
 
-    def _fetch_one(self, index: Any) -> Any:
-        return (self.collate_fn or _as_tensors)(self._sample(index))
-
-    def _fetch(self, indices: list[Any]) -> Any:
+    def _fetch(self, read: Reader, indices: list[Any]) -> Any:
         collate = self.collate_fn or default_collate
         if hasattr(self.dataset, "__getitems__"):
             return collate(self.dataset.__getitems__(indices))
         if collate is default_collate and (batch := sliced(self.dataset, indices)) is not None:
             return batch
-        return collate([self._sample(index) for index in indices])
+        return collate(read(indices))
 
     def _finished(self, batch: Any) -> Any:
         if self.device is not None:

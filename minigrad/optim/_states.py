@@ -10,7 +10,7 @@ import numpy as np
 
 from minigrad import _ops
 from minigrad._base.devices import CPU, Device
-from minigrad._base.dtypes import DTypeLike, accumulator, bfloat16
+from minigrad._base.dtypes import DTypeLike, accumulator
 from minigrad._base.trees import leaves, map_tree
 from minigrad._core.tensor import Tensor
 from minigrad.optim._batches import MASTER
@@ -116,8 +116,6 @@ def _is_tensor(value: Any) -> bool:
 def _tensor(value: Any, device: Device, parameter: Tensor | None, dtype: DTypeLike = None) -> Tensor:
     tracked = getattr(value, "requires_grad", False) and dtype is None
     value = value.detach() if _is_tensor(value) else value
-    if str(getattr(value, "dtype", "")) == "torch.bfloat16":  # which PyTorch does not hand to NumPy
-        value, dtype = value.float(), bfloat16() if dtype is None else dtype
     tensor = _ops.tensor(value, dtype, device=device)
     if (
         parameter is not None

@@ -54,6 +54,9 @@ class Stream:
         announce("draw")
         return _route.get()(self, draw)
 
+    def next_rng(self) -> Any:
+        return self.rng
+
     def __getattr__(self, name: str) -> Callable[..., Any]:
         if name.startswith("_") or not hasattr(self.rng, name):
             raise AttributeError(f"a generator has no method {name!r}")
@@ -61,16 +64,27 @@ class Stream:
 
 
 class _RankStream(Stream):
-    """Numbers that no other rank gets. Each draw takes one seed from the global stream, whatever its size.
+    """Numbers that no other rank gets. They follow from the global stream's position, and do not move it.
 
-    So that stream stays equal on all ranks, and its state is still all that there is to save.
+    So that stream stays equal on all ranks, however much noise each of them draws.
     """
 
     def __init__(self, rank: int) -> None:
-        self.rank, self.rng, self.bit_generator = rank, _global().rng, _global().bit_generator
+        super().__init__()
+        self.rank = rank
+        self.draws: dict[int, int] = {}  # how many there were at the latest position
 
-    def run(self, draw: Draw) -> Any:
-        return draw(_numpy_random().default_rng([_global().integers(2**63), self.rank]))
+    def next_rng(self) -> Any:
+        position = _position(_global().rng)
+        self.draws = {position: (count := self.draws.get(position, 0) + 1)}
+        return self.seeded(position, count)
+
+    def seeded(self, *seed: int) -> Any:
+        return _numpy_random().default_rng([self.rank, *seed])
+
+
+def _position(rng: Any) -> int:
+    return int(rng.bit_generator.state["state"]["state"])
 
 
 @dataclass
@@ -83,11 +97,19 @@ class Seeding:
         rng.bit_generator.state = self.state
         if rng is _global().rng:
             _children.clear()
+            if isinstance(noise := _noise(), _RankStream):
+                noise.draws = {_position(rng): self.state.get("rank_draws", 0)}
+
+
+def _state_of(rng: Any) -> State:
+    noise = _noise()
+    count = isinstance(noise, _RankStream) and rng is _global().rng and noise.draws.get(_position(rng))
+    return dict(rng.bit_generator.state, **{"rank_draws": count} if count else {})
 
 
 def _directly(stream: Stream, draw: Draw) -> Any:
     with stream.lock:
-        return draw(stream.rng)
+        return draw(stream.next_rng())
 
 
 _route: ContextVar[Route] = ContextVar("minigrad.random", default=_directly)
@@ -142,7 +164,7 @@ def manual_seed(seed: int) -> None:
 
 def get_state() -> State:
     """The global stream's position, for every device, as a dict that JSON can hold."""
-    return dict(_global().run(lambda rng: rng.bit_generator.state))
+    return dict(_global().run(_state_of))
 
 
 def set_state(state: State) -> None:
@@ -152,7 +174,7 @@ def set_state(state: State) -> None:
         trial.state = state
     except (KeyError, TypeError, ValueError, OverflowError) as error:
         raise ValueError(f"set_state: needs a dict from get_state(), got {state!r}") from error
-    _global().run(Seeding(trial.state))
+    _global().run(Seeding({**state, **trial.state}))
 
 
 @contextmanager
@@ -210,7 +232,7 @@ def _before_fork() -> None:
     """Choose the child's seed, which is its own and yet follows from the parent's. No stream moves."""
 
     def seed(rng: Any) -> list[int]:
-        position = rng.bit_generator.state["state"]["state"]
+        position = _position(rng)
         if position not in _children:
             _children.clear()
         _children[position] += 1

@@ -4,16 +4,14 @@ from __future__ import annotations
 
 import itertools
 import os
-import random as python_random
 import weakref
 from collections.abc import Generator, Iterator
 from contextlib import suppress
 from typing import Any
 
-import numpy as np
-
 from minigrad import random
-from minigrad.data import IterableDataset
+from minigrad.data._chance import global_states, set_global_states
+from minigrad.data._datasets import is_stream
 from minigrad.training._fingerprints import agree, check_facts, facts, fields
 
 _REPLAYS = 8
@@ -26,53 +24,66 @@ class Feed:
         self._loader, self._validation = loader, validation
         self._shuffler = getattr(getattr(loader, "generator", None), "bit_generator", None)
         dataset = getattr(loader, "dataset", loader)
-        streams = isinstance(dataset, IterableDataset) or not hasattr(dataset, "__getitem__")
-        self._source = dataset if streams else loader
+        self._source = dataset if is_stream(dataset) else loader
         # The first epoch, if `resume` had to begin it, and the random state after its first batch.
         self._begun: tuple[Iterator[Any], list[Any]] | None = None
         self._in_place = False  # whether the loader is a generator that is still where the checkpoint left it
         self.record: dict[str, Any] = {}  # what a checkpoint knows of the data
 
     def random_state(self) -> list[Any]:
-        shuffler, legacy = self._shuffler and self._shuffler.state, np.random.get_state(False)  # noqa: NPY002
-        return [random.get_state(), shuffler, legacy, python_random.getstate()]
+        return [random.get_state(), self._shuffler and self._shuffler.state, global_states()]
 
     def set_random_state(self, state: list[Any]) -> None:
         random.set_state(state[0])
         if self._shuffler and state[1]:
             self._shuffler.state = state[1]
-        if state[2]:
-            np.random.set_state(state[2])  # noqa: NPY002
-            python_random.setstate(state[3])
+        set_global_states(state[2])
 
     def epoch(self, number: int, used: int, at_start: list[Any]) -> tuple[Iterator[Any], int]:
         """An epoch's batches, and how many to skip. For the `used` ones, the random state is wound back."""
         _set_epoch(self._loader, number)
-        (batches, state), self._begun = self._begun or (self._loader, at_start), None
-        if used:
-            self.set_random_state(state)
+        if used or self._begun:
+            self.set_random_state(self._begun[1] if self._begun else at_start)
+        batches, self._begun = self._begun[0] if self._begun else self._loader, None
         return iter(batches), 0 if self._in_place else used
 
     def take_stock(self) -> None:
-        token = os.urandom(8).hex()
+        before = self.random_state()
+        try:
+            self.record = {"facts": facts(self._loader, self._validation), "source": "", "first batch": None}
+        finally:
+            self.set_random_state(before)
+
+    def mark(self) -> dict[str, Any]:
+        """The record for a checkpoint, by which the source is known again."""
+        _sources.pop(self.record["source"], None)
+        self.record["source"] = os.urandom(8).hex()
         with suppress(TypeError):  # a list, which has no state
-            _sources[token] = self._source
-        self.record = {"facts": facts(self._loader, self._validation), "source": token, "first batch": None}
+            _sources[self.record["source"]] = self._source
+        return self.record
 
-    def note(self, batch: Any, epoch: int, at_start: list[Any]) -> None:
-        """Call this with an epoch's first batch."""
-        if self.record and self.record["first batch"] is None:
-            self.record["first batch"] = {"epoch": epoch, "random": at_start, "fields": fields(batch)}
+    def move_on(self) -> None:
+        """An iterator that is read is not where the checkpoint left it."""
+        if self.record and isinstance(self._source, Iterator):
+            _sources.pop(self.record["source"], None)
 
-    def resume(self, saved: dict[str, Any], in_first_epoch: bool) -> None:
+    def note(self, batch: Any, epoch: int, at_start: list[Any]) -> bool:
+        """Call this with an epoch's first batch. It says whether a checkpoint must have that at once."""
+        if not self.record or self.record["first batch"] is not None:
+            return False
+        self.record["first batch"] = {"epoch": epoch, "random": at_start, "fields": fields(batch)}
+        return isinstance(self._source, Iterator)  # or nothing would show that it is half used
+
+    def resume(self, saved: dict[str, Any], in_first_epoch: bool, in_mid_epoch: bool) -> None:
         """Raise ValueError unless this is the data of the record `saved`."""
         check_facts(saved["facts"], self.record["facts"])
         self.record["first batch"] = first = saved["first batch"]
         if first is None:
             return
         if _sources.get(saved["source"]) is self._source:
-            self._in_place = isinstance(self._loader, Generator)
-            return
+            self.record["source"], self._in_place = saved["source"], isinstance(self._loader, Generator)
+            if self._in_place or not (in_mid_epoch and isinstance(self._source, Iterator)):
+                return
         before = self.random_state()
         try:
             batches = self._replay(first)
@@ -95,8 +106,9 @@ class Feed:
             doubts = [i for i in doubts if not agree(found[i], expected[i]) and agree(found[i], earlier[i])]
             if not doubts:
                 return itertools.chain([batch], batches)
+        used = ", or the iterator is partly used and must be made again" * isinstance(self._source, Iterator)
         raise ValueError(
-            "the loader does not give its run's first batch, so the data or its order has changed"
+            f"the loader does not give its run's first batch, so the data or its order has changed{used}"
         )
 
 

@@ -19,6 +19,7 @@ from minigrad.training._history import History
 from minigrad.training._loop import Loop
 from minigrad.training._measuring import Judge, Measure, Metrics
 from minigrad.training._run import Run
+from minigrad.training._settings import description
 from minigrad.training._team import Team
 
 
@@ -75,7 +76,8 @@ def fit(
         "no patience" if patience is None else f"patience for a {'lower' if sign > 0 else 'higher'} {monitor}"
     )
     parts = {"model": model, "optimizer": optimizer, "schedule": schedule, "scaler": scaler}
-    team = Team(model)
+    team, every = Team(model), _schedule_unit(schedule, schedule_every, optimizer)
+    call = {"loss_fn": description(loss_fn), "schedule_every": every}
     loop = Loop(
         judge=judge,
         optimizer=optimizer,
@@ -83,14 +85,14 @@ def fit(
         epochs=epochs,
         validation=validation,
         schedule=schedule,
-        schedule_every=_schedule_unit(schedule, schedule_every, optimizer),
+        schedule_every=every,
         patience=None if patience is None else as_count("fit", "patience", patience, 1),
         monitor=monitor,
         sign=sign,
         max_grad_norm=max_grad_norm,
         scaler=scaler or GradScaler(enabled=False),
         checkpoint=checkpoint,
-        run=Run(parts, Feed(loader, validation), judge.names, validated, goal, team),
+        run=Run(parts, Feed(loader, validation), judge.names, validated, goal, team, call),
         display=Display(progress, plot, silent=team.rank > 0),
     )
     # Grad mode and autocast are context variables, so wherever the loop is broken off, the caller's are safe.

@@ -122,13 +122,17 @@ class Loop:
         optimizer, scaler, self.resumable = self.optimizer, self.scaler, False
         self.optimizer.zero_grad()
         with self.interrupts.allowed():
+            self.run.feed.move_on()
             try:
                 batch = next(batches)
             except StopIteration:
                 self.resumable = True
                 return False
-            if not self.run.tally:
-                self.run.feed.note(batch, self.run.epochs_done, self.run.random_at_start)
+            if not self.run.tally and self.run.feed.note(
+                batch, self.run.epochs_done, self.run.random_at_start
+            ):
+                self._save()
+                self.run.feed.move_on()
             loss, row = self.judge.measure(batch, self.padded.get(len(self.run.tally)))
             scaler.scale(loss).backward()
         if self.max_grad_norm is not None:

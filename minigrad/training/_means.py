@@ -28,7 +28,8 @@ class Denominators(Watcher):
         self._lengths = {samples}  # of first axes that run over the batch: flattened, or masked
         self._of_losses: list[Any] = []
         self._reductions: list[_Reduction] = []
-        self._divisor: Any = None
+        self._origins: dict[Tensor, Tensor] = {}  # the reduction that a number comes from, as `n + eps` does
+        self._quotient: Sequence[Any] = ()
 
     def on_op(
         self, proceed: Callable[..., Any], op: Any, inputs: Sequence[Any], options: dict[str, Any]
@@ -48,22 +49,40 @@ class Denominators(Watcher):
             count = options["count"]  # which is a fraction if it was scaled
             self._of_losses.append(count if count > 1 else max(x.size for x in inputs))
         elif op.name == "divide":
-            self._divisor = inputs[1]
+            self._quotient = inputs
         elif _length(inputs[0]) is not None:
             name = "sum" if op in (_charge_all, _total_penalty) else op.name
             self._reductions.append(_Reduction(name, inputs[0], results[0]))
+            self._origins[results[0]] = results[0]
+        elif len(origins := {self._origin(x) for x in inputs} - {None}) == 1:
+            self._origins[results[0]] = origins.pop()
         return results
+
+    def _origin(self, x: Any) -> Any:
+        return self._origins.get(x) if isinstance(x, Tensor) else None
+
+    def _divides(self, total: Tensor, count: Tensor) -> bool:
+        """Whether it took `total / count`, perhaps with a guard against 0 such as `max(count, 1)`."""
+        if not self._quotient or self._origin(self._quotient[0]) is not total:
+            return False
+        if (origin := self._origin(divisor := self._quotient[1])) is not None:
+            return origin is count
+        number, divisor = count.item(), _ops.asarray(divisor).item()  # it has been read, so there is no wait
+        return bool(abs(divisor - number) < 1e-3 or number < divisor == 1)
 
     def total(self) -> float | Tensor:
         """The denominator, or the number of samples if the function was no mean of a kind that is known."""
+        if len(self._of_losses) > 1:  # no one denominator serves them all
+            return self._samples
         if self._of_losses:
-            first, *others = (x if isinstance(x, int | float) else _sum(x) for x in self._of_losses)
-            return sum(others, first)
+            return x if isinstance(x := self._of_losses[0], int | float) else _sum(x)
         match self._reductions:
             case [("mean", values, _)] if len(values) in self._lengths:
                 return int(values.size)
-            case [("sum", _, a), ("sum", _, b)] if self._divisor is a or self._divisor is b:
-                return self._divisor
+            case [("sum", _, a), ("sum", _, b)] if self._divides(a, b):
+                return b
+            case [("sum", _, a), ("sum", _, b)] if self._divides(b, a):
+                return a
             case [("sum", mask, count), ("mean", values, _)] if (mask.dtype.kind, mask.shape) == (
                 "b",
                 values.shape,

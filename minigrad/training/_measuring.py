@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import nullcontext
 from typing import Any, TypeAlias
 
 from minigrad import _ops
 from minigrad._base.interrupts import contextmanager
 from minigrad._base.trees import leaves, map_tree
-from minigrad._core.modes import GradMode
+from minigrad._core.modes import GradMode, recording
 from minigrad._core.tensor import Tensor, describe
 from minigrad._core.watching import watching
 from minigrad.data import Dataset, DistributedSampler, IterableDataset
@@ -116,7 +117,9 @@ class Judge:
 
     def _mean(self, name: str, f: Measure, output: Any, target: Any, samples: int) -> tuple[Tensor, Any]:
         """What `f` gives, and its weight."""
-        with watching(denominators := Denominators(samples)):
+        # Watching would make a compiled loss run eagerly, which in training costs too much.
+        denominators, compiled = Denominators(samples), recording.get() and hasattr(f, "explain")
+        with nullcontext() if compiled else watching(denominators):
             value = f(output, target)
         number = None if value is None else _ops.asarray(value)
         if number is None or number.size != 1:

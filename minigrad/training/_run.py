@@ -29,7 +29,10 @@ class Diverged(Exception):
 
 
 class Run:
-    """`parts` have state dicts: the model, the optimizer and so on. `goal` says what makes an epoch best."""
+    """`parts` have state dicts: the model, the optimizer and so on. `goal` says what makes an epoch best.
+
+    `call` describes the other arguments of `fit` that a checkpoint must know.
+    """
 
     def __init__(
         self,
@@ -39,12 +42,13 @@ class Run:
         validated: list[str],
         goal: str,
         team: Team,
+        call: dict[str, str],
     ) -> None:
         self.parts = {name: part for name, part in parts.items() if part is not None}
         self.history = History(["epoch", *names, *validated, "lr", "seconds"])
         self.best_score = math.inf  # lower is better
         self.best_weights: dict[str, Tensor] | None = None
-        self._names, self.feed, self.team = names, feed, team
+        self._names, self.feed, self.team, self._call = names, feed, team, call
         # What a resumed run must have too.
         kinds = [type(part).__name__ for name, part in self.parts.items() if name != "model"]
         self._setup = [*kinds, *names, *validated, goal, *[f"{team.size} ranks"] * (team.size > 1)]
@@ -80,12 +84,19 @@ class Run:
 
     def save(self, path: Path) -> None:
         spoilt = [name for name in self._not_finite() if name not in self._never_finite]
-        ranks = self.team.gather((spoilt, [self.feed.random_state(), self.random_at_start], self.feed.record))
+        present = self.feed.random_state() if self.tally else self.random_at_start
+        ranks = self.team.gather((spoilt, [present, self.random_at_start], self.feed.mark()))
         spoilt, randoms, datas = map(list, zip(*ranks, strict=True))
         if names := max(spoilt):
+            lower = "lower the learning rate, set max_grad_norm or check the data, and resume"
+            if "schedule" in self.parts:
+                lower = (
+                    "set max_grad_norm or check the data, and resume. A schedule's rate cannot change: to "
+                    'lower it, call model.load_state_dict(mg.load(file)["model"]) and name another file'
+                )
             raise Diverged(
                 f"training has diverged: {names[0]} holds NaN or infinity. {os.fspath(path)} keeps the last "
-                "finite weights; lower the learning rate, set max_grad_norm or check the data, and resume"
+                f"finite weights; {lower}"
             )
         if self.team.rank == 0:
             save(self._state(randoms, datas), path)
@@ -97,6 +108,7 @@ class Run:
             _VERSION_KEY: _VERSION,
             **{name: part.state_dict() for name, part in self.parts.items()},
             "setup": self._setup,
+            "call": self._call,
             "settings": self._first_settings,
             "data": datas,
             "random": randoms,
@@ -115,13 +127,16 @@ class Run:
                 raise ValueError(f"its run had {state['setup']}, and this one has {self._setup}")
             if state[_VERSION_KEY] == 1:
                 _upgrade(state)
-            changes = self._changes(state)
-            said = [f"{name} was {state['settings'][name]} and is {now}" for name, now in changes.items()]
+            changes, said = self._changes(state)
+            over = not goes_on(len(state["history"][0]), state["best"]["epoch"])
             if changes and ("schedule" in self.parts or any(" of group " not in name for name in changes)):
                 raise ValueError(f"{said[0]:.300}, which cannot change under a schedule or a scaler")
-            if changes and not goes_on(len(state["history"][0]), state["best"]["epoch"]):
+            if changes and over:
                 raise ValueError(f"{said[0]}, but its run is over; raise epochs or patience to go on")
-            self.feed.resume(state["data"][self.team.rank], in_first_epoch=not state["history"][0])
+            said += _settings.call_changes(
+                state["call"], self._call, over or state["best"]["epoch"] is not None
+            )
+            self.feed.resume(state["data"][self.team.rank], not state["history"][0], bool(state["epoch"][0]))
         except (KeyError, ValueError) as error:
             problem = str(error)
         if problem := next(filter(None, self.team.gather(problem)), None):
@@ -141,21 +156,27 @@ class Run:
         self.feed.set_random_state(present)
         return said
 
-    def _changes(self, state: dict[str, Any]) -> Settings:
+    def _changes(self, state: dict[str, Any]) -> tuple[Settings, list[str]]:
         own, first, latest = self._settings(), state["settings"], _saved_settings(state)
         position = "last_epoch of the schedule"
-        if position in first and own[position] not in (first[position], latest[position]):
-            # The run's own objects, which went on after the save. Only a rate set by hand is a change.
-            groups, rates = self.parts["optimizer"].param_groups, self.parts["schedule"].get_last_lr()
-            by_hand = (f"lr of group {n}" for n, rate in enumerate(rates) if groups[n]["lr"] != rate)
-            own = _settings.unscheduled(own) | {name: own[name] for name in by_hand}
-        return _settings.changes(own, first, latest)
+        if position in first and own[position] != first[position]:
+            first = latest  # these are the run's own objects, so a first value is one that was put back
+            if own[position] != latest[position]:  # they went on after the save
+                groups, rates = self.parts["optimizer"].param_groups, self.parts["schedule"].get_last_lr()
+                by_hand = (f"lr of group {n}" for n, rate in enumerate(rates) if groups[n]["lr"] != rate)
+                own = _settings.unscheduled(own) | {name: own[name] for name in by_hand}
+        changes = _settings.changes(own, first, latest)
+        return changes, [f"{name} was {first[name]} and is {now}" for name, now in changes.items()]
 
     def _load_parts(self, state: dict[str, Any], changes: Settings) -> None:
         before = {name: part.state_dict() for name, part in self.parts.items()}
         try:
             for name, part in self.parts.items():
                 part.load_state_dict(state[name])
+            if "schedule" in self.parts:
+                _settings.check_functions(self.parts["schedule"])
+                for name in ("schedule", "optimizer"):  # asking for rates may have moved these
+                    self.parts[name].load_state_dict(state[name])
         except BaseException:
             for name, part in self.parts.items():
                 part.load_state_dict(before[name])
@@ -177,9 +198,9 @@ def _upgrade(state: dict[str, Any]) -> None:
     """Version 1 knew nothing of the data, weighted by samples, and of the first settings kept only a rate."""
     rows, (tally, _, rate) = state["history"][0], state["epoch"]
     tally[:] = [[*values, *[size] * len(values)] for size, *values in tally]
-    state["random"] = [[[*streams, None, None] for streams in rank] for rank in state["random"]]
+    state["random"] = [[[*streams, {}] for streams in rank] for rank in state["random"]]
     state["data"] = [{"facts": {}, "first batch": None}] * len(state["random"])
-    latest = _saved_settings(state)
+    latest, state["call"] = _saved_settings(state), {}
     state["settings"] = _settings.unscheduled(latest) if "schedule" in state else latest
     state["settings"]["lr of group 0"] = rows[0]["lr"] if rows else rate
 

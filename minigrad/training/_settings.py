@@ -2,8 +2,12 @@
 
 from __future__ import annotations
 
+import functools
+import zlib
 from collections.abc import Mapping
 from typing import Any
+
+import numpy as np
 
 # A setting is named by its part, its key, and for the optimizer the number of its group.
 Settings = dict[str, Any]
@@ -60,3 +64,43 @@ def unscheduled(found: Settings) -> Settings:
 def changes(own: Settings, first: Settings, latest: Settings) -> Settings:
     """New objects have a run's `first` values, and its own have the `latest`. Anything else is a change."""
     return {name: x for name, x in own.items() if name in first and x not in (first[name], latest.get(name))}
+
+
+def check_functions(schedule: Any) -> None:
+    """No state dict holds a `LambdaLR`'s code, so see that a loaded schedule gives the rates that it gave."""
+    for part in getattr(schedule, "_schedulers", ()):
+        check_functions(part)
+    if hasattr(schedule, "lr_lambdas"):
+        before, now = schedule.get_last_lr(), schedule.get_lr()
+        if not np.allclose(now, before, atol=0):
+            raise ValueError(f"the schedule's function gave the rates {before}, and this one gives {now}")
+
+
+def description(loss_fn: Any) -> str:
+    """Its name and options, and a checksum of its code if it is the user's."""
+    if isinstance(loss_fn, functools.partial):
+        name, options = description(loss_fn.func), loss_fn.keywords
+    else:
+        named = loss_fn if hasattr(loss_fn, "__name__") else type(loss_fn)
+        name, options = (
+            f"{named.__module__}.{named.__name__}",
+            {} if named is loss_fn else getattr(loss_fn, "__dict__", {}),
+        )
+        if name.startswith("minigrad."):
+            name = f"minigrad.{named.__name__}"
+        elif code := getattr(loss_fn, "__code__", None):
+            numbers = [x for x in code.co_consts if isinstance(x, int | float)]
+            name += f"#{zlib.crc32(repr((code.co_names, numbers)).encode()):08x}"
+    shown = {k: x for k, x in options.items() if isinstance(x, int | float | str) and k != "training"}
+    return name + "".join(f", {key}={x}" for key, x in sorted(shown.items()) if key[0] != "_")
+
+
+def call_changes(before: dict[str, str], now: dict[str, str], settled: bool) -> list[str]:
+    """Say what differs. A run is `settled` if its losses so far decide its result."""
+    said = {name: f"{name} was {x} and is {now[name]}" for name, x in before.items() if x != now[name]}
+    if "schedule_every" in said:
+        raise ValueError(said["schedule_every"])
+    # An edit to the user's own function may only log, or mend a crash.
+    if said and settled and all(call["loss_fn"].startswith("minigrad.") for call in (before, now)):
+        raise ValueError(f"{said['loss_fn']}, but its run is over or has a best epoch by the other loss")
+    return list(said.values())

@@ -104,6 +104,16 @@ class Record:
     x: object
 
 
+class Plain:
+    def __init__(self, x):
+        self.x = x
+
+
+class Frozen(dict):
+    __setitem__ = None
+    __getattr__ = dict.__getitem__
+
+
 Pair = collections.namedtuple("Pair", "x y")
 # How to put a buffer in a sample, and how to find it again.
 NESTS = {
@@ -155,6 +165,57 @@ def test_a_buffer_for_whole_batches_is_copied_before_it_is_queued(option):
         return buffer
 
     assert listed(list(DataLoader(np.arange(4), 2, num_workers=1, **{option: fill}))) == [[0, 1], [2, 3]]
+
+
+@pytest.mark.parametrize(
+    ("put", "find"),
+    [
+        (Plain, lambda s: s.x),
+        (lambda x: Plain([Plain(x)]), lambda s: s.x[0].x),
+        (lambda x: Frozen(x=x), lambda s: s.x),
+        (lambda x: collections.defaultdict(list, x=x), lambda s: s["x"] + len(s["absent"])),
+        (lambda x: collections.OrderedDict(x=x), lambda s: s.popitem()[1]),
+    ],
+)
+def test_a_buffer_in_the_users_own_class_is_copied(put, find):
+    buffer = np.zeros(1)
+
+    def collate(batch):
+        buffer[:] = batch
+        return put(buffer)
+
+    assert [find(x)[0] for x in list(DataLoader(range(3), num_workers=1, collate_fn=collate))] == [0, 1, 2]
+    (batch,) = DataLoader(refilled(buffer, put(buffer))[0], 4, collate_fn=list)
+    assert [find(x)[0] for x in batch] == [0, 1, 2, 3]
+
+
+@pytest.mark.parametrize("make", [np.zeros, mg.zeros])
+@pytest.mark.parametrize("size", [1, 3, 4])
+@pytest.mark.parametrize("slots", [1, 2])
+def test_large_buffers_that_change_in_one_place_are_noticed(make, size, slots):
+    ring = make((slots, 5000))
+
+    def fill(index):
+        ring[index % slots, 1] = index
+        return ring[index % slots]
+
+    assert [x for batch in DataLoader(Calls(fill, 8), size) for x in batch[:, 1].tolist()] == list(range(8))
+
+
+def test_a_large_chunk_that_is_refilled_late_is_noticed():
+    chunk = np.zeros((6, 5000))
+
+    def row(index):
+        chunk[:] = index // 6
+        return chunk[index % 6]
+
+    assert [b[:, 0].tolist() for b in DataLoader(Calls(row, 8), 4)] == [[0, 0, 0, 0], [0, 0, 1, 1]]
+
+
+def test_large_arrays_that_stay_as_they_are_are_read_once_and_not_copied():
+    shared, read = np.zeros(5000), []
+    batches = DataLoader(Calls(lambda i: (shared, read.append(i)), 6), 3, collate_fn=list)
+    assert all(x is shared for batch in batches for x, _ in batch) and read == list(range(6))
 
 
 def test_samples_that_cannot_change_are_not_copied(tmp_path):

@@ -63,6 +63,11 @@ def splits_stay_equal(device):
     def uneven(x):
         return x * mg.random.normal(size=dist.rank() + 1, device=device).sum()
 
+    def dropping_layers(x):
+        for _ in range(dist.rank() + 1):
+            x = F.dropout(x) if mg.random.random() < 0.9 else x
+        return x
+
     def seeded(x):
         mg.manual_seed(3)
         return mg.random.random(4)
@@ -73,6 +78,13 @@ def splits_stay_equal(device):
     assert kinds(splits()) == 1
     model().sum().backward()
     assert kinds(splits()) == 1
+    model = DistributedDataParallel(Noisy(dropping_layers).to(device))
+    for _ in range(dist.rank() + 1):
+        F.dropout(model())
+    state, expected = mg.random.get_state(), model().tolist()
+    assert kinds(splits()) == 1
+    mg.random.set_state(state)
+    assert model().tolist() == expected
     found = DistributedDataParallel(Noisy(seeded))()
     assert found.tolist() == np.random.default_rng(3).random(4).tolist()
 

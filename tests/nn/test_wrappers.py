@@ -56,8 +56,33 @@ def test_a_callback_does_not_bring_its_module_along():
     assert not list(child.children())
 
 
-def test_a_copy_does_not_share_a_module_behind_a_function():
-    model = nn.Module()
-    model.teacher = mg.no_grad()(nn.Linear(1, 1))
-    with pytest.raises(TypeError, match=r"Module\.teacher is a function around a module"):
-        copy.deepcopy(model)
+AROUND = {
+    "method": lambda model: mg.checkpoint(model.inner),
+    "forward": lambda model: mg.checkpoint(model.layer.forward),
+    "twice": lambda model: mg.no_grad()(mg.checkpoint(model.inner)),
+    "module": lambda model: mg.no_grad()(model.layer),
+    "compiled": lambda model: mg.checkpoint(mg.compile(model.inner)),
+    "lambda": lambda model: lambda x: model.layer(x),
+    "default": lambda model: lambda x, *, weight=model.layer.weight: x @ weight,
+}
+
+
+class Indirect(nn.Module):
+    def __init__(self, around):
+        self.layer = nn.Linear(1, 1, bias=False)
+        self.call, self.calls = around(self), {"a": [around(self)]}
+        self.layer.forward = mg.checkpoint(self.layer.forward)
+
+    def inner(self, x):
+        return self.layer(x)
+
+
+@pytest.mark.parametrize("name", AROUND)
+def test_a_copys_functions_use_its_own_weights(name):
+    models, x = [Indirect(AROUND[name])], mg.ones((1, 1), mg.float32)
+    models += [copy.deepcopy(models[0]), copy.deepcopy(copy.copy(models[0]))]
+    models.append(copy.deepcopy(models[1]))
+    for number, model in enumerate(models):
+        nn.init.constant_(model.layer.weight, number)
+    for number, model in enumerate(models):
+        assert [f(x).item() for f in (model.call, model.calls["a"][0], model.layer)] == [number] * 3

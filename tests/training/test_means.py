@@ -38,6 +38,12 @@ MEANS = {
     "selected mse": lambda o, y: F.mse_loss(o[:, 0][y != 1], y[y != 1] * 1.0),
     "where": lambda o, y: errors(o, y).mean(where=y != 1),
     "masked": lambda o, y: (errors(o, y) * (y != 1)).sum() / (y != 1).sum(),
+    "guarded": lambda o, y: (errors(o, y) * (y != 1)).sum() / ((y != 1).sum() + 1e-30),
+    "count first": lambda o, y: (n := (y != 1).sum()) * 0 + (errors(o, y) * (y != 1)).sum() / (n * 1.0),
+    "item": lambda o, y: (errors(o, y) * (y != 1)).sum() / (y != 1).sum().item(),
+    "max": lambda o, y: F.nll_loss(o, y, ignore_index=0, reduction="sum") / max(int((y != 0).sum()), 1),
+    "maximum": lambda o, y: (errors(o, y) * (y != 0)).sum() / mg.maximum((y != 0).sum(), 1),
+    "sum and penalty": lambda o, y: errors(o, y).sum() / len(o) + mg.ones(9, device=o.device).sum(),
     "by column": lambda o, y: errors(o, y).mean(0).mean(),
     "by sample": lambda o, y: errors(o, y).sum() / len(o),
 }
@@ -60,6 +66,24 @@ def test_training_figures_match_pytorchs_on_the_whole(torch):
     assert history["loss"] == pytest.approx(
         [torch.nn.functional.cross_entropy(*given, ignore_index=0).item()]
     )
+
+
+def test_several_losses_count_by_their_samples():
+    def f(o, y):
+        return F.nll_loss(o, y, ignore_index=1) + F.mse_loss(o, 0 * o)
+
+    batches = data.DataLoader(data.TensorDataset(SCORES, LABELS), 3)
+    expected = np.average([f(*batch).item() for batch in batches], weights=[3, 3, 1])
+    assert evaluate(nn.Identity(), f, batches)["loss"] == pytest.approx(expected)
+
+
+def test_a_compiled_loss_trains_compiled_and_is_evaluated_exactly():
+    loss, model = mg.compile(lambda o, y: F.cross_entropy(o, y, ignore_index=1)), nn.Conv1d(3, 3, 1).double()
+    batches = data.DataLoader(data.TensorDataset(SCORES, LABELS), 3)
+    mg.fit(model, loss, optim.SGD(model.parameters()), batches, progress=False)
+    assert "watching" not in loss.explain()
+    whole = F.cross_entropy(model(mg.tensor(SCORES)), mg.tensor(LABELS), ignore_index=1).item()
+    assert evaluate(model, loss, batches)["loss"] == pytest.approx(whole)
 
 
 def test_sequences_of_several_lengths():

@@ -126,8 +126,44 @@ def test_random_numbers_out_of_reach_are_not_taken_for_other_data(path):
 
     fit(path, noisy(0), 1)
     fit(path, noisy(1))
-    with pytest.raises(ValueError, match="first batch"):
+    with pytest.raises(ValueError, match="training dataset"):
         fit(path, noisy(1, (Y + 1) % 3))
+
+
+def test_every_sample_of_a_small_dataset_is_compared(path):
+    def own(y=Y):
+        rng = np.random.default_rng()
+        sampler = type("Sampler", (), {"__iter__": lambda _: iter(rng.permutation(22))})()
+        return data.DataLoader(Samples(X, y, lambda: rng.random() < 0.5), 8, sampler=sampler)
+
+    other, same = np.append(Y[:-1], (Y[-1] + 1) % 3), own()
+    fit(path, same, 1, validation=own())
+    with pytest.raises(ValueError, match="validation dataset"):
+        fit(path, same, validation=own(other))
+    fit(path, same, validation=own())
+    same.dataset.y = other
+    with pytest.raises(ValueError, match="training dataset"):
+        fit(path, same, validation=own())
+
+
+@pytest.mark.parametrize("crash_at", [0, 1])
+@pytest.mark.parametrize("wrap", [iter, lambda x: iter(list(x)), lambda x: data.DataLoader(x, None)])
+def test_an_iterator_that_a_crash_left_partly_used_is_refused(path, wrap, crash_at):
+    def batches(spoilt=None):
+        return wrap((x, y[: 1 if n == spoilt else 8]) for n, (x, y) in enumerate(Jittered()))
+
+    LEGACY.seed(0)
+    used = batches(crash_at)
+    with pytest.raises((ValueError, RuntimeError), match="cross_entropy"):
+        fit(path, used, 1)
+    with pytest.raises(ValueError, match="partly used"):
+        fit(path, used, 1)
+
+
+def test_a_new_generator_resumes_after_a_crash_in_the_first_step(path):
+    with pytest.raises(TypeError):
+        fit(path, iter(Jittered()), 1, scale=None)
+    assert fit(path, iter(Jittered()), 1, seed=1) == fit(None, Jittered(), 1)
 
 
 def test_checking_loses_nothing_from_a_source_with_state(path):
@@ -198,6 +234,41 @@ def test_a_scheduled_rate_resumes_but_cannot_change(path, schedule):
     with pytest.raises(ValueError, match=r"lr of group 0 was .* schedule"):
         fit(path, [(X, Y)], 3, schedule=schedule, sgd={"lr": 0.3})
     assert fit(path, [(X, Y)], 3, schedule=schedule) == fit(None, [(X, Y)], 3, schedule=schedule)
+
+
+@pytest.mark.parametrize("schedule", SCHEDULES)
+def test_a_rate_put_back_by_hand_is_refused(path, schedule):
+    run = Setup()
+    run.optimizer = optim.SGD(run.model.parameters(), 0.1)
+    run.schedule, first = schedule(run.optimizer), run.optimizer.param_groups[0]["lr"]
+    run.fit(2, checkpoint=path)
+    run.optimizer.param_groups[0]["lr"] = first
+    with pytest.raises(ValueError, match="lr of group 0 was"):
+        run.fit(3, checkpoint=path)
+
+
+def test_another_function_or_unit_for_the_schedule_is_refused(path):
+    def decaying(gamma):
+        return lambda o: lr_scheduler.ChainedScheduler([lr_scheduler.LambdaLR(o, lambda n: gamma**n)])
+
+    fit(path, [(X, Y)], 1, schedule=decaying(0.5))
+    with pytest.raises(ValueError, match="function gave the rates"):
+        fit(path, [(X, Y)], schedule=decaying(0.9))
+    with pytest.raises(ValueError, match="schedule_every was epoch and is step"):
+        fit(path, [(X, Y)], schedule=decaying(0.5), schedule_every="step")
+
+
+def test_another_loss_is_told_or_refused(path, capsys):
+    Setup().fit(1, nn.CrossEntropyLoss(), checkpoint=path)
+    with pytest.raises(ValueError, match=r"loss_fn was .*label_smoothing=0\.5.* is over"):
+        Setup().fit(1, nn.CrossEntropyLoss(label_smoothing=0.5), checkpoint=path)
+    Setup().fit(2, lambda o, y: 2 * F.cross_entropy(o, y), checkpoint=path)
+    assert "loss_fn was" in capsys.readouterr().err
+
+
+def test_under_a_schedule_divergence_names_a_remedy_that_is_not_refused(path):
+    with np.errstate(all="ignore"), pytest.raises(FloatingPointError, match="name another file"):
+        fit(path, [(X, Y)], scale=np.nan, schedule=halving)
 
 
 def test_a_changed_schedule_or_scaler_is_refused(path):

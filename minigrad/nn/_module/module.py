@@ -6,7 +6,6 @@ import textwrap
 from collections.abc import Callable, Iterator, Mapping
 from contextvars import ContextVar
 from functools import partial
-from types import FunctionType
 from typing import Any, NamedTuple, Self, TypeVar
 
 import numpy as np
@@ -23,7 +22,7 @@ from minigrad.nn._module.hooks import Hookable
 from minigrad.nn._module.loading import EXTRA_STATE, Loading, load_own, undone_on_error
 from minigrad.nn._module.parameter import Parameter
 from minigrad.nn._module.snapshot import Snapshot, overridden_state, writable
-from minigrad.nn._module.wrappers import Wrapping, identity, module_behind, wrapped
+from minigrad.nn._module.wrappers import Wrapping, identity, module_behind, with_closures, wrapped
 
 Notes = TypeVar("Notes")
 Member = TypeVar("Member")
@@ -128,13 +127,7 @@ class Module(Hookable):
         self._forget_buffer(name)
 
     def __getstate__(self) -> object:
-        for name, member in self._own():
-            if isinstance(member, FunctionType) and module_behind(member) not in (None, self):
-                raise TypeError(
-                    f"{type(self).__name__}.{name} is a function around a module, and a copy would go on "
-                    "using the original's weights. Assign the module itself, and wrap it inside forward."
-                )
-        return super().__getstate__()
+        return with_closures(super().__getstate__(), self._own())
 
     def _has_own(self, method: str) -> bool:
         return method in vars(self) or getattr(type(self), method) is not getattr(Module, method)

@@ -4,11 +4,14 @@ from __future__ import annotations
 
 import copy
 import functools
-from collections.abc import Callable
-from types import MethodType
+from collections.abc import Callable, Iterable
+from contextlib import suppress
+from types import CellType, FunctionType, MethodType
 from typing import Any, NamedTuple
 
+from minigrad._base.trees import map_tree
 from minigrad.nn._module.hooks import Hookable
+from minigrad.nn._module.parameter import Parameter
 
 
 class Wrapping(NamedTuple):
@@ -79,3 +82,52 @@ def module_behind(function: Any) -> Any:
         decorated = decorated or inner is not None
         function = function.func if isinstance(function, functools.partial) else inner
     return function
+
+
+def with_closures(state: Any, members: Iterable[tuple[str, Any]]) -> Any:
+    """A module's state for copying. `deepcopy` shares functions, which would keep the original's weights."""
+    if isinstance(state, tuple):  # with slots
+        return with_closures(state[0], members), state[1]
+
+    def marked(x: Any) -> Any:
+        return _Closure(x) if isinstance(x, FunctionType) and _has_weights(x) else x
+
+    names = {name.partition(".")[0] for name, x in members if marked(x) is not x}
+    return state and state | {name: map_tree(marked, state[name]) for name in names & state.keys()}
+
+
+class _Closure(functools.partial[Any]):
+    def __deepcopy__(self, memo: Any) -> Any:
+        return _rebound(self.func, memo)
+
+
+def _cells(function: FunctionType) -> dict[int, Any]:
+    filled = {}
+    for number, cell in enumerate(function.__closure__ or ()):
+        with suppress(ValueError):
+            filled[number] = cell.cell_contents
+    return filled
+
+
+def _has_weights(x: Any, inside: tuple[Any, ...] = ()) -> bool:
+    if isinstance(x, FunctionType) and x not in inside:
+        held = [*_cells(x).values(), *(x.__defaults__ or ()), *(x.__kwdefaults__ or {}).values()]
+        return any(_has_weights(item, (*inside, x)) for item in held)
+    return isinstance(x, Parameter) or module_behind(x.__self__ if type(x) is MethodType else x) is not None
+
+
+def _rebound(x: Any, memo: Any) -> Any:
+    """`x`, referring to the copies of its modules and parameters."""
+    if id(x) in memo or not _has_weights(x):
+        return memo.get(id(x), x)
+    if not isinstance(x, FunctionType):
+        return copy.deepcopy(x, memo)
+    cells, changing = list(x.__closure__ or ()), {n: v for n, v in _cells(x).items() if _has_weights(v)}
+    closure = tuple(CellType() if n in changing else cell for n, cell in enumerate(cells))
+    twin = memo[id(x)] = FunctionType(x.__code__, x.__globals__, closure=closure)
+    functools.update_wrapper(twin, x)
+    for number, value in changing.items():
+        closure[number].cell_contents = _rebound(value, memo)
+    held = x.__defaults__, x.__kwdefaults__, vars(x)
+    twin.__defaults__, twin.__kwdefaults__, twin.__dict__ = map_tree(lambda v: _rebound(v, memo), held)
+    return twin
