@@ -216,7 +216,7 @@ class Optimizer:
                 own.update(group)
             self.state.clear()
             self.state.update(state)
-            self._resumption = Resumption(loaded=True)
+            self._resumption = Resumption(loaded=True, rates=[group.get("lr") for group in self.param_groups])
 
     def __repr__(self) -> str:
         groups = ({**group, "params": len(group["params"])} for group in self.param_groups)

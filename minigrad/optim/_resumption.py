@@ -11,8 +11,8 @@ Groups: TypeAlias = list[dict[str, Any]]
 class Resumption:
     """What making schedules has done to an optimizer's options, since it was loaded or a schedule stepped."""
 
-    def __init__(self, *, loaded: bool) -> None:
-        self.loaded = loaded
+    def __init__(self, *, loaded: bool, rates: list[Any] | None = None) -> None:
+        self.loaded, self.rates = loaded, rates or []  # as they were loaded
         self._before: Groups = []
         self._after: Groups = []
         # For schedules made with `last_epoch`: the rates they found, and each one's last two factors.

@@ -24,7 +24,10 @@ class _Scaling(ChainableLR):
         return now if self.last_epoch == 0 else 1.0 if now == before else now / before
 
     def get_lr(self) -> list[float]:
-        return [rate * self._change() for rate in self._rates()]
+        rates, change, resumption = self._rates(), self._change(), self.optimizer._resumption
+        if self._is_initial and change != 1 and resumption is not None and rates == resumption.rates:
+            rates = self.base_lrs  # loaded rates have had this warm-up's factor, or another schedule's
+        return [rate * change for rate in rates]
 
     def _get_closed_form_lr(self) -> list[float]:
         return [rate * self._factor(self.last_epoch) for rate in self.base_lrs]
