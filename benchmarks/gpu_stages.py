@@ -68,6 +68,7 @@ class Stage:
         f.lib.backends.cudnn.allow_tf32, f.lib.backends.cudnn.benchmark = tf32, True
         if name != "minigrad":
             f.lib.backends.cuda.matmul.allow_tf32 = False
+            f.lib.backends.mkldnn.enabled = False  # for emulated runs: its bfloat16 LSTM needs AVX-512
         return f
 
     def doctor(self) -> None:

@@ -201,7 +201,7 @@ def test_the_disk_cache(tmp_path):
     package = tmp_path / "minigrad"
     shutil.copytree(Path(minigrad.__file__).parent, package, ignore=shutil.ignore_patterns("__pycache__"))
     # A file where the folder would go blocks writing even for root.
-    for folder in (package / "kernels/cpu").glob("*/"):
+    for folder in (package / "_kernels/cpu").glob("*/"):
         (folder / "__pycache__").touch()
     (tmp_path / "blocked").touch()
 
@@ -210,7 +210,7 @@ def test_the_disk_cache(tmp_path):
         return python(RELU, tmp_path, NUMBA_CACHE_DIR="", **homes)
 
     assert [relu("blocked"), relu("home"), relu("home")] == ["compiled", "compiled", "cached"]
-    with (package / "kernels/cpu/runtime/simd.py").open("a") as helper:
+    with (package / "_kernels/cpu/runtime/simd.py").open("a") as helper:
         helper.write("# edited\n")
     assert relu("home") == "compiled"
 
