@@ -73,6 +73,8 @@ def _switch(variable: str, default: bool) -> bool:
 
 _FROM_ENVIRONMENT = Settings(_switch("MINIGRAD_KERNELS", True), _switch("MINIGRAD_CHECK", False))
 _settings = ContextVar("minigrad.dispatch", default=_FROM_ENVIRONMENT)
+# Set while a first-order backward pass is traced. It runs a function of arrays on Tensors, as one step.
+one_step: ContextVar[Callable[..., Any] | None] = ContextVar("minigrad.one_step", default=None)
 table: dict[str, list[Override]] = {}
 references: dict[str, Callable[..., Any]] = {}
 # Each gives the state of further switches that a GPU kernel's `refuses` reads.
@@ -119,7 +121,8 @@ def register(
 def overridable(reference: Reference) -> Reference:
     """Route calls through the table under the function's name: arrays by position, options by keyword.
 
-    Tensors always get the reference, which is how a fused gradient is differentiated again.
+    Tensors get the reference, which is how a fused gradient is differentiated again. In a traced first-order
+    pass the call is one step instead, so that a replay reaches the kernels.
     """
     name = reference.__name__.lstrip("_")
     references[name] = reference
@@ -128,6 +131,8 @@ def overridable(reference: Reference) -> Reference:
     def dispatch(*arrays: Any, **options: Any) -> Any:
         first, current, size = arrays[0], _settings.get(), 0
         if name not in table or not (type(first) is ndarray or is_array(first)):
+            if (step := one_step.get()) is not None and any(hasattr(x, "_node") for x in arrays):
+                return step(dispatch, arrays, options)
             return reference(*arrays, **options)
         for array in arrays:
             if array is not None and array.size > size:
