@@ -137,7 +137,8 @@ def compare(name: str, runs: list[Run], seconds: float) -> float:
 def resnet_calls(device: str) -> int:
     """The calls in a step of ResNet-18, once its kernels are loaded. Its width and batch barely matter."""
     step = resnet(Framework("minigrad", tiny=device != "cpu", device=device))
-    step(), step()
+    for _ in range(2):
+        step()
     return python_calls(step)
 
 

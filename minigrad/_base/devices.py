@@ -126,7 +126,7 @@ def is_gpu_array(x: object) -> bool:
 
 
 def is_array(x: object) -> bool:
-    return issubclass(type(x), ndarray) or is_gpu_array(x)
+    return issubclass(type(x), (ndarray, getattr(sys.modules.get("cupy"), "ndarray", ndarray)))
 
 
 def device_of(x: Array) -> Device:

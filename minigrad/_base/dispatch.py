@@ -227,7 +227,7 @@ def _choose_once(
 def _choose(
     name: str, arrays: tuple[Any, ...], first: Array, size: int, options: dict[str, Any], current: Settings
 ) -> str:
-    """The target of the first kernel that takes this call, or "". Reasons are put into words only for a log."""
+    """The target of the first kernel that takes this call, or "". Only a log gets the reasons."""
     log, device = current.log, "cpu" if isinstance(first, np.ndarray) else "cuda"
     refusals: tuple[str, ...] = () if current.kernels else ("kernels are turned off",)
     for override in table[name] if current.kernels else ():

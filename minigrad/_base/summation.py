@@ -19,6 +19,7 @@ from minigrad._base.dtypes import FLOAT64, Array, DType, DTypeLike, Shape, accum
 LONGEST, BLOCK = 1024, 256
 # The same for products and scattered sums, which cost more to cut up.
 STRETCH = 4096
+_ON_HOST = (np.ndarray, np.generic)
 SINGLES = frozenset(map(np.dtype, (np.float32, np.complex64)))
 
 
@@ -61,6 +62,15 @@ def add_up(x: Array, axis: int | Shape | None, keepdims: bool = False, dtype: DT
         return x.sum(axis=axis, dtype=dtype, keepdims=keepdims)
     total = _in_blocks(x, axes, own).astype(own)
     return total if keepdims else total.squeeze(axes)
+
+
+def spread(x: Array, shape: Shape) -> Array:
+    """`np.broadcast_to`, for the gradient of a sum. Filling a small array is many times quicker."""
+    if math.prod(shape) > LONGEST or not issubclass(type(x), _ON_HOST):
+        return np.broadcast_to(x, shape)
+    filled = np.empty(shape, x.dtype)
+    filled[...] = x
+    return filled
 
 
 def _in_blocks(x: Array, axes: Shape, dtype: DType) -> Array:

@@ -207,13 +207,6 @@ class Sum:
         else:
             self.total, self.owned = widen(self.total) + grad, True
 
-    def add_small(self, grad: Array) -> bool:
-        """`add`, for a NumPy array like the node, if that takes nothing more than `+=`."""
-        if self.owned and not self.masked and self.total.dtype is self.dtype and grad.size < 4096:
-            self.total += grad
-            return True
-        return False
-
     def adopt(self, grad: Array, mask: Array) -> None:
         """Start from buffers that nothing else holds."""
         self.total, self.mask, self.owned = grad, mask, True

@@ -14,7 +14,7 @@ import numpy as np
 from numpy import ndarray  # looked up once: NumPy has a module __getattr__, which is slow
 
 from minigrad._base.casting import cast
-from minigrad._base.devices import activate, device_of
+from minigrad._base.devices import activate, device_of, is_gpu_array
 from minigrad._base.dispatch import one_step
 from minigrad._base.dtypes import COMPLEXES, DIFFERENTIABLE, Array, accumulator
 from minigrad._base.interrupts import setting
@@ -22,7 +22,7 @@ from minigrad._base.large_arrays import LARGE
 from minigrad._base.sparse_formats import RowSparse
 from minigrad._core.accumulate import Bundle, Outer, Scattered, Selected, Sum, select
 from minigrad._core.hooks import Retainer
-from minigrad._core.modes import GradMode
+from minigrad._core.modes import GradMode, call_in_mode
 from minigrad._core.operands import as_tensor, common_device
 from minigrad._core.overflow import guard_overflows
 from minigrad._core.rules import known_all, run_as_one_step
@@ -41,6 +41,9 @@ def conjugate(g: Array) -> Array:
 
 # Stands for a gradient that its one rule has used up, so that a view of it counts as fresh memory.
 _SPENT = np.empty(0)
+# Copying a gradient with fewer elements than this is quicker than tracking who owns it.
+_SMALL = 16384
+_ON_HOST = frozenset({ndarray, np.float32, np.float64})
 
 
 class Pass:
@@ -68,15 +71,19 @@ class Pass:
         if create_graph and sum(node.op.unfold(node) for node in self.order if node.op.composite):
             self._find_order(seeds, targets is None)
         guard_overflows(self.order)
-        with GradMode(create_graph):
-            for node, seed in seeds:
-                if seed is not None:
-                    with activate(seed.device):
-                        self._deposit(node, conjugate(seed if self.on_tensors else seed._array))
+        for node, seed in seeds:
+            if seed is None:
+                continue
+            g = seed if self.on_tensors else seed._array
+            if type(g) is ndarray and g.dtype.kind == "f" and node.edges and node not in self.pending:
+                self.pending[node] = g
+            else:
+                with GradMode(create_graph), activate(seed.device):
+                    self._deposit(node, conjugate(g))
 
     def _find_order(self, seeds: Sequence[tuple[Node, Tensor | None]], everything: bool) -> None:
-        since = min((target.time for target in self.targets), default=0)
-        self.order = history((node for node, _ in seeds), since)
+        since = min([target.time for target in self.targets]) if self.targets else 0
+        self.order = history([node for node, _ in seeds], since)
         self.needed = None if everything else self._leading_to_targets()
         if self.needed is not None:
             self.order = [node for node in self.order if node in self.needed]
@@ -92,81 +99,82 @@ class Pass:
 
     def run(self, nodes: Iterable[Node]) -> None:
         if not self.traced:
-            return self._run(nodes)
+            return call_in_mode(self.create_graph, self._visit_all, nodes)
         with setting(one_step, None if self.create_graph else run_as_one_step):
-            return self._run(nodes)
+            return call_in_mode(self.create_graph, self._visit_all, nodes)
 
-    def _run(self, nodes: Iterable[Node]) -> None:
-        visit = watched("on_rule", Pass._visit)
-        # Slopes at elements that were not selected may be infinite or NaN, and are discarded.
-        with GradMode(self.create_graph), np.errstate(all="ignore"):
-            for node in nodes:
-                g = self.pending.pop(node, None)
-                if type(g) is ndarray:
-                    visit(self, node, g, None, False)
-                elif g is not None:
-                    self._finish_and_visit(visit, node, g)
+    # Slopes at elements that were not selected may be infinite or NaN, and are discarded.
+    @np.errstate(all="ignore")
+    def _visit_all(self, nodes: Iterable[Node]) -> None:
+        visit, pending = watched("on_rule", Pass._visit), self.pending
+        for node in nodes:
+            g = pending.pop(node, None)
+            if type(g) in _ON_HOST:
+                visit(self, node, g, None, False)
+            elif g is not None:
+                self._finish_and_visit(visit, node, g)
 
     def _finish_and_visit(self, visit: Callable[..., None], node: Node, g: Any) -> None:
-        if isinstance(g, Bundle):
-            with activate(device_of(metadata(next(part for part in g.parts if part is not None)))):
-                visit(self, node, tuple(g.parts), None, False)
-        else:
+        if type(g) is Sum:
             with activate(g.device):
                 total, mask = g.finish()
                 visit(self, node, total, mask, g.owned)
+        elif type(g) is Bundle:
+            with activate(device_of(metadata(next(part for part in g.parts if part is not None)))):
+                visit(self, node, tuple(g.parts), None, False)
+        else:
+            with activate(device_of(g)):
+                visit(self, node, g, None, False)
 
     def _visit(self, node: Node, g: Any, mask: Array, owned: bool) -> None:
-        edges, needed = node.edges, self.needed
+        op, edges, pending = node.op, node.edges, self.pending
         if node.hooks:
             g, owned = self._run_hooks(node, g), False
             mask = None if mask is None else mask | (g != 0)
         if not edges or node in self.targets:
-            self.results[node] = self._export(
-                cast(g, node.dtype) if node.op.splits else g, owned and not edges
-            )
-        if needed is not None:
-            edges = tuple([edge for edge in edges if edge[0] in needed])
+            self.results[node] = self._export(cast(g, node.dtype) if op.splits else g, owned and not edges)
+        if self.needed is not None:
+            edges = self._needed_of(edges)
         if not edges:
             return
-        saved, storages, joint = node.saved, node.storages, node.op.joint
-        if not isinstance(saved, dict):
+        if not isinstance(saved := node.saved, dict):
             saved = _recover(node)
         if self.on_tensors:
             saved = self._lift(node, saved)
             mask = mask if mask is None or isinstance(mask, Tensor) else wrap_result(mask)
-        elif owned and node.shape and (parts := node.op.split_in_place(g, mask)):
+        elif owned and node.shape and (parts := op.split_in_place(g, mask)):
             self._hand_over(edges, parts)
             return
-        if node.op.composite:
-            node.op.send_back(self, node, edges, saved, g, mask)
+        if op.composite:
+            op.send_back(self, node, edges, saved, g, mask)
             return
-        if mask is not None and node.op.pattern == "product":
-            saved, mask = _drop_unselected_rows(node.op, saved, mask)
-        incoming = _SPENT if owned and node.op.view else g
-        if joint:
-            g = node.op.gradients(g, saved)
-        pending = self.pending
+        if mask is not None and op.pattern == "product":
+            saved, mask = _drop_unselected_rows(op, saved, mask)
+        incoming = _SPENT if owned and op.view else g
+        if joint := op.joint:
+            g = op.gradients(g, saved)
         for parent, rule, name in edges:
             grad = rule(g, saved)
-            if mask is not None and node.op.pattern == "product":
-                self._deposit(parent, grad, mask if name == node.op.inputs[0] else None)  # type: ignore[attr-defined]
-                continue
             if mask is not None:
-                self._deposit(parent, *carry_mask(node.op, rule, saved, grad, mask))
+                if op.pattern == "product":
+                    self._deposit(parent, grad, mask if name == op.inputs[0] else None)  # type: ignore[attr-defined]
+                else:
+                    self._deposit(parent, *carry_mask(op, rule, saved, grad, mask))
                 continue
-            # Small ops spend most of their time in bookkeeping, so the usual cases skip `_deposit`.
-            if type(grad) is ndarray and grad.dtype is parent.dtype and grad.shape == parent.shape:
-                total = pending.get(parent)
-                # Who owns a large gradient is worth knowing behind a view, since that can spare a copy.
-                if total is None and parent.edges and not (parent.op.view and grad.size >= LARGE):
-                    pending[parent] = grad
-                    continue
-                if type(total) is Sum and total.add_small(grad):
+            # A gradient that needs no cast, no sum over a broadcast and no owner waits as a bare array.
+            on_host = type(grad) in _ON_HOST
+            if (on_host or is_gpu_array(grad)) and grad.dtype is parent.dtype and grad.shape == parent.shape:
+                if (total := pending.get(parent)) is None:
+                    # Behind a view and at a leaf, knowing who owns a large gradient can spare a copy.
+                    if (parent.edges and not parent.op.view) or _needs_no_owner(parent, grad):
+                        pending[parent] = grad
+                        continue
+                elif type(total) in _ON_HOST and grad.size < _SMALL and grad.itemsize > 2:
+                    pending[parent] = total + grad
                     continue
             if grad is not None:
                 self._deposit(parent, grad, None, None if joint and _is_shared(grad, g) else incoming)
-        if (storages or joint) and not self.retain_graph:
+        if (node.storages or joint) and not self.retain_graph:
             node.saved, node.storages = None, {}
 
     def _lift(self, node: Node, saved: Saved) -> Saved:
@@ -178,6 +186,9 @@ class Pass:
         if "curvature" in saved and self.create_graph:
             return saved | lifted | {"curvature": functools.partial(_curvature, node)}
         return saved | lifted
+
+    def _needed_of(self, edges: tuple[Edge, ...]) -> tuple[Edge, ...]:
+        return tuple([edge for edge in edges if edge[0] in self.needed])  # type: ignore[operator]
 
     def _hand_over(self, edges: tuple[Edge, ...], parts: dict[str, tuple[Array, Array]]) -> None:
         for parent, _, name in edges:
@@ -243,6 +254,8 @@ class Pass:
 
     def _export(self, g: Array, owned: bool) -> Tensor:
         """`g` as users see it, in a buffer of its own."""
+        if type(g) is ndarray and g.dtype.kind != "c":
+            return wrap(g if owned else g.copy())
         g = conjugate(g)
         if isinstance(g, np.generic):
             return wrap(np.asarray(g))
@@ -264,10 +277,15 @@ class Pass:
         return cast(conjugate(grad if self.on_tensors else grad._array), node.dtype)
 
 
+def _needs_no_owner(node: Node, grad: Array) -> bool:
+    most = LARGE if node.edges else _SMALL if type(node) is Leaf else 0
+    return type(grad) in _ON_HOST and grad.size < most
+
+
 def _is_shared(grad: Any, gradients: Sequence[Any]) -> bool:
     """Whether another of a joint rule's results uses the same memory."""
-    memory = owner(metadata(grad))
-    return sum(owner(metadata(other)) is memory for other in gradients) > 1
+    memory = id(owner(metadata(grad)))
+    return [id(owner(metadata(other))) for other in gradients].count(memory) > 1
 
 
 def _is_fresh(grad: Array, made_from: Array) -> bool:

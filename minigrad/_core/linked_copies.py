@@ -10,6 +10,7 @@ import weakref
 
 import numpy as np
 
+from minigrad._core.plans import forgo_plan
 from minigrad._core.storage import Storage, owner
 from minigrad._core.tape import Leaf
 from minigrad._core.tensor import Step, Tensor, replay
@@ -53,6 +54,7 @@ def link_if_layout_forced(source: Tensor, step: Step, copy: Tensor) -> None:
     if array.ndim < 3 or type(array) is not np.ndarray or array.flags.c_contiguous or root._storage.exposed:
         return
     if array.strides[1] == array.itemsize:
+        forgo_plan()
         previous = None if root is source or source._view is None else source._view.last_step
         link = LinkedCopy(root, step._replace(previous=previous), copy)
         for storage in (root._storage, copy._storage):

@@ -22,6 +22,18 @@ def is_grad_enabled() -> bool:
     return recording.get()
 
 
+def call_in_mode(enabled: bool, function: Callable[..., object], *args: Any) -> None:
+    """`with GradMode(enabled): function(*args)`, at a fraction of the cost, and as safe from Ctrl-C."""
+    before = recording.get()
+    try:
+        recording.set(enabled)
+        function(*args)
+        recording.set(before)
+    except BaseException:  # `finally` could itself be cut short
+        recording.set(before)
+        raise
+
+
 class Mode:
     """A reusable `with` block that also decorates functions, coroutines and generators."""
 

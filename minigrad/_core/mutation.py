@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import operator
 import weakref
 from collections.abc import Callable
 from typing import Any
@@ -23,7 +24,9 @@ from minigrad._core.watching import announce, trace_as_one_step
 def _sharing(root: Tensor) -> list[Tensor]:
     """The tensors other than its views that share memory with `root`."""
     aliases = root._storage.aliases
-    return [alias for alias in aliases.values() if alias is not root] if aliases else []
+    if aliases is None or (len(aliases) == 1 and id(root) in aliases):  # as for a parameter
+        return []
+    return [alias for alias in aliases.values() if alias is not root]
 
 
 def _snapshot(
@@ -56,7 +59,9 @@ def begin_write(caller: str, target: Tensor, *sources: Any) -> bool:
 
 def spare_saved(target: Tensor, key: tuple[Any, ...] = (...,)) -> None:
     """Copy what the tape still needs of `target[key]`."""
-    if (storage := target._storage).readers or storage.footprint:
+    readers = (storage := target._storage).readers or ()
+    # After a backward pass, a parameter has only a few readers that are gone.
+    if storage.footprint or len(readers) > Storage.prune_at or any(map(operator.call, readers)):
         copy_saved(storage, target._root()._array, target._array, key)
 
 
@@ -68,8 +73,10 @@ def check_write(caller: str, target: Tensor, *sources: Any) -> bool:
     if isinstance(array, np.ndarray):
         read_only = not array.flags.writeable
     else:
-        read_only = array.size > 0 and any(
-            n > 1 and not s for n, s in zip(array.shape, array.strides, strict=True)
+        read_only = (
+            0 in array.strides
+            and array.size > 0
+            and any(n > 1 and not s for n, s in zip(array.shape, array.strides, strict=True))
         )
     if read_only:
         raise ValueError(f"{caller}: the destination is read-only, as broadcast views are; write to a copy()")

@@ -29,15 +29,15 @@ import operator
 from collections.abc import Callable, Sequence
 from typing import Any, Literal, NamedTuple, TypeAlias, TypeVar
 
-import numpy as np
+from numpy import ndarray
 
 from minigrad._base.devices import CPU, activate, device_of
 from minigrad._base.dtypes import COMPLEXES, DIFFERENTIABLE, Array
 from minigrad._core.modes import recording
-from minigrad._core.operands import as_operands
+from minigrad._core.operands import PLAIN_OPERANDS, as_operands, device_if_ready
 from minigrad._core.storage import Storage, keep, owner
 from minigrad._core.tape import Edge, Node, Operation, Pattern, Rule, Saved, output_node, pick
-from minigrad._core.tensor import Step, Tensor, View, describe, raw, wrap, wrap_result
+from minigrad._core.tensor import Step, Tensor, View, describe, wrap, wrap_result
 from minigrad._core.watching import watched, watchers
 
 # Under mixed precision an op runs in 16 bits, in float32, in its widest input's dtype, or as it is.
@@ -162,14 +162,17 @@ class Op(Operation):
         """Run on the inputs' device."""
         arrays = []
         for x in inputs:
-            if x is not None and not (isinstance(x, Tensor) and type(x := x._array) is np.ndarray):
+            if x is not None and not (isinstance(x, Tensor) and type(x := x._array) is ndarray):
                 break
             arrays.append(x)
         else:
             return self.execute(inputs, arrays, options, self.forward)
-        inputs = inputs if self.sparse else as_operands(self.name, *inputs)
-        with activate(next((device_of(x._array) for x in inputs if isinstance(x, Tensor)), CPU)):
-            return self.execute(inputs, list(map(raw, inputs)), options, self.forward)
+        if (device := device_if_ready(inputs, PLAIN_OPERANDS)) is None:
+            inputs = inputs if self.sparse else as_operands(self.name, *inputs)
+            device = next((device_of(x._array) for x in inputs if isinstance(x, Tensor)), CPU)
+        with activate(device):
+            arrays = [x._array if isinstance(x, Tensor) else x for x in inputs]
+            return self.execute(inputs, arrays, options, self.forward)
 
     def execute(
         self, inputs: Sequence[Any], arrays: list[Array], options: dict[str, Any], forward: Callable[..., Any]
@@ -178,7 +181,7 @@ class Op(Operation):
             result = forward(*arrays, **options)
         except (ValueError, TypeError, IndexError) as error:
             raise explain(error, self.name, arrays) from None
-        if type(result) is np.ndarray and result.shape:
+        if type(result) is ndarray and result.shape:
             results: tuple[Tensor, ...] = (wrap(result),)
         else:
             results = tuple(map(wrap_result, result if isinstance(result, tuple) else (result,)))
@@ -244,7 +247,7 @@ class Op(Operation):
         # A derivative is computed in the dtype that the value was: uint8 exponents would wrap, for one.
         if (
             self.pattern == "elementwise"
-            and x.dtype != out.dtype
+            and x._array.dtype != out.dtype
             and not self.uncast
             and (x.dtype not in COMPLEXES or out.dtype in COMPLEXES)
         ):
@@ -261,7 +264,7 @@ class Op(Operation):
         result._view, result._storage = View(base, step, base._node, recorded), source._storage
         node, array = result._node, result._array
         if node and array.size >= 1024 and self.pattern == "moves" and base._array.flags.c_contiguous:
-            writable = array.flags.writeable if type(array) is np.ndarray else 0 not in array.strides
+            writable = array.flags.writeable if type(array) is ndarray else 0 not in array.strides
             node.step = step if writable else None
 
 

@@ -7,8 +7,9 @@ from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
+from numpy import ndarray
 
-from minigrad._base.devices import CPU, Device, device_of, is_array, is_gpu_array, move
+from minigrad._base.devices import CPU, Device, device_of, gpu, is_array, is_gpu_array, move
 from minigrad._base.dtypes import require_numeric
 from minigrad._core.modes import recording
 from minigrad._core.sparse_fallback import densify, is_sparse
@@ -17,6 +18,7 @@ from minigrad._core.tensor import ArrayLike, Tensor, raw, wrap
 
 # These reach NumPy unwrapped, which keeps Python's numbers weak in promotion.
 SCALARS = (int, float, complex, np.generic)
+PLAIN_OPERANDS = (type(None), *SCALARS)
 
 
 def tensors_in(value: Any) -> Iterator[Tensor]:
@@ -48,12 +50,10 @@ def needs_stacking(value: Any) -> bool:
 
 def as_tensor(value: ArrayLike, caller: str = "asarray", device: Device = CPU) -> Tensor:
     """`value` as a dense tensor. Arrays are shared where they are; numbers and lists are put on `device`."""
-    if isinstance(value, Tensor) and type(value._array) is np.ndarray:
+    if isinstance(value, Tensor) and (type(array := value._array) is ndarray or is_gpu_array(array)):
         return value
     if is_sparse(value):
         return densify(caller, [value])[0]  # type: ignore[no-any-return]
-    if isinstance(value, Tensor):
-        return value
     if needs_stacking(value):
         try:
             return Tensor._stack(value)
@@ -91,16 +91,29 @@ def common_device(caller: str, values: Iterable[Any]) -> Device:
     return found or CPU
 
 
+def device_if_ready(values: Iterable[Any], others: tuple[type, ...]) -> Device | None:
+    """The device of `values`, if they are dense tensors on one device or of the `others` types."""
+    found = None
+    for value in values:
+        if isinstance(value, Tensor):
+            if type(array := value._array) is not ndarray and not is_gpu_array(array):
+                return None
+            device = CPU if type(array) is ndarray else gpu(array.device.id)
+            if found is not None and device is not found:
+                return None
+            found = device
+        elif not isinstance(value, others):
+            return None
+    return found
+
+
 def _all_dense(caller: str, values: Sequence[Any]) -> Sequence[Any]:
     return densify(caller, values) if any(map(is_sparse, values)) else values
 
 
 def as_tensors(caller: str, *values: ArrayLike) -> list[Tensor]:
     """Each of `values` as a tensor, all on one device."""
-    for value in values:
-        if not isinstance(value, Tensor) or type(value._array) is not np.ndarray:
-            break
-    else:
+    if device_if_ready(values, ()):
         return list(values)
     device = common_device(caller, values)
     return [as_tensor(value, caller, device) for value in _all_dense(caller, values)]
@@ -108,6 +121,8 @@ def as_tensors(caller: str, *values: ArrayLike) -> list[Tensor]:
 
 def as_operands(caller: str, *values: ArrayLike) -> list[Any]:
     """Like `as_tensors`, but scalars and None stay as they are."""
+    if device_if_ready(values, PLAIN_OPERANDS):
+        return list(values)
     device = common_device(caller, values)
     return [
         v if v is None or isinstance(v, SCALARS) else as_tensor(v, caller, device)

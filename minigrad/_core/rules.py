@@ -34,6 +34,8 @@ def known_all(flags: Array, *, wait: bool = False) -> bool:
         if is_traced():
             return False
         flags = flags._array
+    if type(flags) is np.ndarray:
+        return np.count_nonzero(flags) == flags.size  # several times quicker than `all` on a small array
     return (wait or not is_gpu_array(flags)) and bool(flags.all())
 
 

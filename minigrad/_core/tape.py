@@ -81,7 +81,10 @@ class Deferred(NamedTuple):
 
 
 class Node:
-    """One recorded op. `saved` becomes None once a backward pass has freed it."""
+    """One recorded op. `saved` becomes None once a backward pass has freed it.
+
+    `storages` names the arrays in `saved`. Each has its buffer's storage, or None if it is a private copy.
+    """
 
     __slots__ = (
         "call", "cuts", "dtype", "edges", "finished", "hooks", "line", "op", "saved", "shape", "step",

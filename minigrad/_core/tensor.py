@@ -19,7 +19,7 @@ from minigrad._core.journal import replaying
 from minigrad._core.modes import GradMode, recording
 from minigrad._core.storage import Storage, read_only, tick
 from minigrad._core.tape import Leaf, Node, dead_end, maker
-from minigrad._core.watching import announce, trace_as_one_step
+from minigrad._core.watching import announce, trace_as_one_step, watchers
 
 # A Tensor, an array, a number or nested sequences of them.
 ArrayLike: TypeAlias = Any
@@ -315,13 +315,14 @@ class Tensor:
         return self._on_host()
 
     def _on_host(self) -> np.ndarray[Any, Any]:
+        array = _read(self._array)
         if type(self._array) is not np.ndarray:
-            array = read_only(to_host(self._array)) if self._storage.locked else to_host(self._array)
+            array = read_only(array) if self._storage.locked else array
         elif self._is_guarded():
-            array = read_only(self._array)
+            array = read_only(array)
         else:
             self._storage.exposed = True
-            array = self._array.view()
+            array = array.view()
         return array  # type: ignore[no-any-return]
 
     def to_numpy(self) -> np.ndarray[Any, Any]:
@@ -340,41 +341,41 @@ class Tensor:
         if dtype is None and is_bfloat16(self.dtype) and wants_plain_arrays(sys._getframe(1)):
             return plain(self._on_host())  # type: ignore[no-any-return]
         if copy or (dtype is not None and dtype != self.dtype):
-            return np.array(to_host(self._array), dtype, copy=copy)
+            return np.array(_read(self._array), dtype, copy=copy)
         return self._on_host()
 
     def item(self, *index: Any) -> Any:
         """One element as a Python number."""
         self._note_read()
-        return to_host(self._array).item(*index)
+        return _read(self._array).item(*index)
 
     def tolist(self) -> Any:
         self._note_read()
-        return to_host(self._array).tolist()
+        return _read(self._array).tolist()
 
     def tobytes(self, order: str = "C") -> bytes:
-        return bytes(to_host(self._array).tobytes(order))
+        return bytes(_read(self._array).tobytes(order))
 
     def __floor__(self) -> int:
-        return math.floor(to_host(self._array).item())  # type: ignore[no-any-return]
+        return math.floor(_read(self._array).item())  # type: ignore[no-any-return]
 
     def __ceil__(self) -> int:
-        return math.ceil(to_host(self._array).item())  # type: ignore[no-any-return]
+        return math.ceil(_read(self._array).item())  # type: ignore[no-any-return]
 
     def __bool__(self) -> bool:
-        return bool(to_host(self._array))
+        return bool(_read(self._array))
 
     def __int__(self) -> int:
-        return int(to_host(self._array))
+        return int(_read(self._array))
 
     def __float__(self) -> float:
         if not is_formatting(sys._getframe(1)):
             self._note_read("a float")
-        return float(to_host(self._array))
+        return float(_read(self._array))
 
     def __complex__(self) -> complex:
         self._note_read("a complex")
-        return complex(to_host(self._array))
+        return complex(_read(self._array))
 
     def __index__(self) -> int:
         if self.shape or self.dtype.kind not in "iu":
@@ -384,10 +385,10 @@ class Tensor:
     def __format__(self, spec: str) -> str:
         """A 0-d tensor formats as its number. In any other, `spec` applies to each element."""
         if self.ndim == 0:
-            return format(to_host(self._array).item(), spec) if spec else str(to_host(self._array)[()])
+            return format(_read(self._array).item(), spec) if spec else str(_read(self._array)[()])
         if not spec:
             return str(self)
-        return values_text(self._array if self.stype == "dense" else to_host(self._array), spec=spec)
+        return values_text(self._array if self.stype == "dense" else _read(self._array), spec=spec)
 
     def __repr__(self) -> str:
         if self.stype == "dense":
@@ -421,9 +422,13 @@ class Tensor:
     @property  # type: ignore[misc]
     def __class__(self) -> type:
         """matplotlib wants a `numbers.Real` for such options as `alpha`. To it, a 0-d tensor is one."""
-        if self._array.shape or not is_matplotlib_type_check(sys._getframe(1)):
+        if (
+            self._array.shape
+            or "matplotlib" not in sys.modules
+            or not is_matplotlib_type_check(sys._getframe(1))
+        ):
             return type(self)
-        return type(to_host(self._array).item())
+        return type(_read(self._array).item())
 
     def __reduce__(self) -> tuple[Any, ...]:
         """Pickling and `deepcopy` keep the values, device and gradient, but not a result's history."""
@@ -451,6 +456,13 @@ class _LostHistory:
         if self.node is not None and recording.get():  # a transform could not reach the copy's dead end
             note_read(self.node, "a pickle", mark=False)
         return _LostHistory, ()
+
+
+def _read(array: Array) -> Array:
+    """`to_host`, where values leave a tensor."""
+    for watcher in watchers.get():
+        watcher.on_read()
+    return to_host(array)
 
 
 def _restore(

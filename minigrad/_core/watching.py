@@ -59,6 +59,9 @@ class Watcher:
         """A call of a function marked `trace_as_one_step`."""
         return proceed(function, args, kwargs)
 
+    def on_read(self) -> None:
+        """A tensor's values become a number or a NumPy array."""
+
     def on_event(self, event: Event, detail: Any) -> None:
         """What `announce` was told."""
 

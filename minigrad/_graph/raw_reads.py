@@ -20,7 +20,6 @@ from minigrad._base.interrupts import contextmanager
 from minigrad._core import linked_copies, operands, sparse_fallback
 from minigrad._core.autocast import Autocast
 from minigrad._core.tensor import Tensor, metadata, raw
-from minigrad._ops._ufunc import Ufunc
 
 
 class Listener(Protocol):
@@ -39,7 +38,7 @@ _PROPERTIES = ("shape", "dtype", "ndim", "size", "nbytes", "strides", "device", 
 _FUNCTIONS = (
     operands.as_tensor, operands.as_tensors, operands.as_operands, operands.common_device,
     sparse_fallback.is_sparse, linked_copies.link_if_layout_forced, _ops.asarray, _ops.zeros_like,
-    metadata, Ufunc._unary, Autocast.dtype_for,
+    metadata, operands.device_if_ready, Autocast.dtype_for,
 )  # fmt: skip
 
 

@@ -11,6 +11,7 @@ from minigrad._base.devices import DeviceLike, activate, as_device, cupy, move
 from minigrad._base.dtypes import Array, DTypeLike, as_dtype, require_numeric
 from minigrad._core.op import explain
 from minigrad._core.operands import SCALARS, as_tensor
+from minigrad._core.plans import creates
 from minigrad._core.tensor import ArrayLike, Tensor, wrap
 from minigrad._ops._conversion import asarray
 
@@ -51,7 +52,7 @@ def _shaped(name: str, doc: str) -> Callable[..., Tensor]:
 
     function.__name__ = function.__qualname__ = name
     function.__doc__ = doc
-    return function
+    return creates(function)
 
 
 def _like(name: str, doc: str) -> Callable[..., Tensor]:

@@ -15,6 +15,7 @@ from minigrad._base.summation import SINGLES, STRETCH, add_up, double, is_long
 from minigrad._core.autocast import amp_class
 from minigrad._core.op import op
 from minigrad._core.operands import as_tensors
+from minigrad._core.plans import per_signature
 from minigrad._core.tensor import Tensor
 from minigrad._ops._assignment import deliver
 from minigrad._ops._conversion import asarray, check_cast
@@ -126,6 +127,7 @@ def _evaluate(operands: list[Tensor], equation: Equation, optimize: Any) -> Tens
     return x if term == output and len(operands) > 1 else x.transpose([term.index(c) for c in output])
 
 
+@per_signature
 @amp_class("low")
 def einsum(
     *operands: Any,

@@ -74,9 +74,9 @@ def _(g: Array, x: Array) -> Array:
 
 @op(amp="unchanged", pattern="elementwise")
 @overridable
+@np.errstate(over="ignore")
 def sigmoid(x: Array) -> Array:
-    with np.errstate(over="ignore"):
-        return cast(1 / (1 + np.exp(-widen(x))), x.dtype)
+    return cast(1 / (1 + np.exp(-widen(x))), x.dtype)
 
 
 @sigmoid.gradient("x")

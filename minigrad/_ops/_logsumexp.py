@@ -11,6 +11,7 @@ from minigrad._base.dtypes import Array, Shape
 from minigrad._base.summation import add_up
 from minigrad._core.op import op
 from minigrad._core.operands import as_operands, as_tensor, common_device
+from minigrad._core.plans import per_signature
 from minigrad._core.rules import constant
 from minigrad._core.tensor import ArrayLike, Tensor
 from minigrad._ops._arithmetic import ratio
@@ -61,6 +62,7 @@ def _(g: Array, a: Array, b: Array, axis: Shape) -> Array:
     return restore_axes(g, a.shape, axis) * ratio(terms, add_up(weighted, axis, keepdims=True))
 
 
+@per_signature
 def logsumexp(a: ArrayLike, axis: Axes | None = None, b: ArrayLike = None, keepdims: bool = False) -> Tensor:
     """`log(sum(b * exp(a)))` without overflow. An empty or all -inf slice gives -inf and gradient 0."""
     x = as_tensor(a, "logsumexp", common_device("logsumexp", (a, b)))

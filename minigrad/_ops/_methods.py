@@ -47,18 +47,18 @@ def _with_other(name: str, left: Any, right: Any, other: Any) -> Any:
         # SciPy's and CuPy's sparse matrices multiply as matrices, and sparse arrays element by element.
         if name == "multiply" and hasattr(other, "tocsr") and type(other).__name__.endswith("_matrix"):
             return _ops.matmul(left, right)
-    return getattr(_ops, name)._binary(left, right)
+    return getattr(_ops, name).plain_call(left, right)
 
 
 def _operator(name: str) -> Callable[[Any, Any], Tensor]:
-    binary = getattr(_ops, name)._binary
+    ufunc = getattr(_ops, name)
 
-    def method(self: Any, other: Any) -> Any:
-        if isinstance(other, Tensor):
-            return binary(self, other)
-        return _with_other(name, self, other, other)
+    def otherwise(self: Any, other: Any) -> Any:
+        return (
+            ufunc.apply(self, other) if isinstance(other, Tensor) else _with_other(name, self, other, other)
+        )
 
-    return method
+    return ufunc.as_function(otherwise)  # type: ignore[no-any-return]
 
 
 def _operators(name: str) -> tuple[Callable[[Any, Any], Tensor], ...]:

@@ -11,10 +11,11 @@ import numpy as np
 from minigrad._base.casting import cast, widen
 from minigrad._base.devices import activate
 from minigrad._base.dtypes import COMPLEXES, DIFFERENTIABLE, FLOAT64, Array, DTypeLike, Shape, as_dtype
-from minigrad._base.summation import add_up, drifts
+from minigrad._base.summation import add_up, drifts, spread
 from minigrad._core.autocast import amp_class
 from minigrad._core.op import op
 from minigrad._core.operands import as_tensor, as_tensors
+from minigrad._core.plans import forgo_plan, per_signature
 from minigrad._core.rules import constant, run_as_one_step
 from minigrad._core.tensor import ArrayLike, Tensor
 from minigrad._ops._arithmetic import cone, ratio
@@ -28,7 +29,7 @@ __all__ = ["mean", "std", "var"]
 
 
 def _count(shape: Shape, axis: Shape) -> int:
-    return math.prod(shape[i] for i in axis)
+    return math.prod(map(shape.__getitem__, axis))
 
 
 def _plain_mean(x: Array, axis: Shape, keepdims: bool) -> Array:
@@ -54,7 +55,7 @@ def _mean(a: Array, *, axis: Shape, keepdims: bool) -> Array:
 
 @_mean.gradient("a")
 def _(g: Array, a_shape: Shape, axis: Shape) -> Array:
-    return np.broadcast_to(restore_axes(widen(g), a_shape, axis) / max(_count(a_shape, axis), 1), a_shape)
+    return spread(restore_axes(widen(g), a_shape, axis) / max(_count(a_shape, axis), 1), a_shape)
 
 
 def _inexact(x: Tensor, dtype: DTypeLike) -> Tensor:
@@ -77,6 +78,7 @@ def _masked_mean(x: Tensor, mask: Tensor, axes: Shape, keepdims: bool, ddof: flo
     return (total * share).astype(x.dtype, copy=False)
 
 
+@per_signature
 @amp_class("full")
 def mean(
     a: ArrayLike,
@@ -144,6 +146,7 @@ def _(g: Array, a: Array, axis: Shape, divisor: float, root: bool, curvature: An
     return cone(weight * ratio(slope, size), g, slope, size, curvature)
 
 
+@per_signature
 def _deviation(
     caller: str,
     a: ArrayLike,
@@ -163,7 +166,8 @@ def _deviation(
     if where is True and center is None:
         divisor = max(_count(x.shape, axes) - ddof, 0)
         if divisor == 0 and x.device.type == "cpu":
-            warnings.warn("Degrees of freedom <= 0 for slice", RuntimeWarning, stacklevel=3)
+            forgo_plan()
+            warnings.warn("Degrees of freedom <= 0 for slice", RuntimeWarning, stacklevel=4)
         result = _spread.apply(x, axis=axes, keepdims=keepdims, divisor=float(divisor), root=root)
     else:
         result = _masked_deviation(caller, x, as_mask(caller, x, where), axes, keepdims, ddof, center)

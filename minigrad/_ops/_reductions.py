@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 from typing import Any
 
@@ -11,10 +12,11 @@ from numpy.lib.array_utils import normalize_axis_tuple
 from minigrad._base.casting import cast, widen
 from minigrad._base.devices import is_gpu_array
 from minigrad._base.dtypes import COMPLEXES, HALVES, Array, DTypeLike, Shape, accumulator, as_dtype
-from minigrad._base.summation import add_up
+from minigrad._base.summation import add_up, spread
 from minigrad._core.autocast import amp_class
 from minigrad._core.op import Op, op
 from minigrad._core.operands import as_tensor, as_tensors
+from minigrad._core.plans import per_signature
 from minigrad._core.rules import opaque
 from minigrad._core.sparse_fallback import sparse_aware
 from minigrad._core.tensor import ArrayLike, Tensor
@@ -34,6 +36,7 @@ def as_axes(caller: str, axis: Axes | None, ndim: int) -> Shape:
     return tuple(sorted(normalize_axis_tuple(axis, ndim, caller)))
 
 
+@functools.lru_cache(maxsize=1024)
 def kept_shape(shape: Shape, axis: Shape) -> Shape:
     return tuple(1 if i in axis else n for i, n in enumerate(shape))
 
@@ -95,9 +98,10 @@ def _sum(a: Array, *, axis: Shape, dtype: Any, keepdims: bool) -> Array:
 
 @_sum.gradient("a")
 def _(g: Array, a_shape: Shape, axis: Shape) -> Array:
-    return np.broadcast_to(restore_axes(g, a_shape, axis), a_shape)
+    return spread(restore_axes(g, a_shape, axis) if g.ndim else g, a_shape)
 
 
+@per_signature
 @sparse_aware
 @amp_class("full")
 def sum(

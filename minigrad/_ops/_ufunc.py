@@ -10,14 +10,14 @@ import numpy as np
 from numpy import ndarray
 
 from minigrad._base.devices import activate
-from minigrad._base.dtypes import DIFFERENTIABLE, FLOAT32, FLOAT64, Array, DTypeLike
+from minigrad._base.dtypes import FLOAT32, FLOAT64, Array, DTypeLike
 from minigrad._base.large_arrays import LARGE, call_large
 from minigrad._core.modes import recording
 from minigrad._core.mutation import begin_write, end_write
 from minigrad._core.op import AmpClass, Op, explain
 from minigrad._core.operands import as_operands, as_tensor, common_device
 from minigrad._core.sparse_fallback import is_sparse, try_kernel
-from minigrad._core.tape import Node
+from minigrad._core.tape import Edge, Node, Saved
 from minigrad._core.tensor import ArrayLike, Tensor, raw, wrap, wrap_result
 from minigrad._core.watching import trace_as_one_step, watchers
 from minigrad._ops._assignment import as_destination, deliver
@@ -26,9 +26,15 @@ from minigrad._ops._indexing import where as choose
 from minigrad._ops._ufunc_methods import UfuncMethods
 
 _NUMBERS = frozenset({bool, int, float, complex})
-_ON_HOST = _NUMBERS | {ndarray}
+# Saving a copy of this many elements costs less than protecting them from writes.
+_TINY = 256
+_ABSENT: Any = object()
 # These keep a float dtype, and give the same bits however an array is cut up, so threads can share them.
 _SHARED = (np.add, np.subtract, np.multiply, np.divide, np.tanh)
+
+
+def _any_tracked(inputs: Sequence[Any]) -> bool:
+    return any(isinstance(x, Tensor) and x.requires_grad for x in inputs)
 
 
 class Ufunc(UfuncMethods):
@@ -42,6 +48,7 @@ class Ufunc(UfuncMethods):
         self.float_options = False
         self.__name__, self.__doc__, self.__module__ = self.name, doc, "minigrad._ops"
         self._large = partial(call_large, ufunc) if ufunc in _SHARED else ufunc
+        self.plain_call = self.as_function(self.apply if self.nin == 2 else lambda a, _: self.apply(a))
 
     def __repr__(self) -> str:
         return f"<minigrad ufunc {self.name!r}>"
@@ -52,7 +59,7 @@ class Ufunc(UfuncMethods):
     def __call__(self, *args: ArrayLike, **keywords: Any) -> Tensor:
         """Takes NumPy's `out`, `where`, `dtype`, `casting` and `order`."""
         if not keywords and len(args) == self.nin:
-            return self._unary(args[0]) if self.nin == 1 else self._binary(args[0], args[1])
+            return self.plain_call(*args)  # type: ignore[no-any-return]
         if not self.nin <= len(args) <= self.nin + 1:
             raise TypeError(f"{self.name}: takes {self.nin} operand(s) and an optional out, got {len(args)}")
         return self._general(args[: self.nin], *args[self.nin :], **keywords)
@@ -67,82 +74,63 @@ class Ufunc(UfuncMethods):
     def execute(
         self, inputs: Sequence[Any], arrays: list[Array], options: dict[str, Any], forward: Callable[..., Any]
     ) -> tuple[Tensor, ...]:
-        large = any(type(x) is ndarray and x.size >= LARGE for x in arrays)
-        plain = forward is self.forward and not options
-        return super().execute(inputs, arrays, options, self._large if large and plain else forward)
+        for x in arrays if forward is self.forward and not options else ():
+            # With no tape to hold the results of an operator, malloc recycles them well enough.
+            if type(x) is ndarray and x.size >= LARGE and (self.nin == 1 or _any_tracked(inputs)):
+                forward = self._large
+        return super().execute(inputs, arrays, options, forward)
 
-    # Small ops spend most of their time in bookkeeping, so these two do `apply`'s work for CPU tensors and
-    # Python numbers without its loops. Everything else, errors included, goes to `apply`.
+    def as_function(self, otherwise: Callable[[Any, Any], Any]) -> Callable[..., Any]:
+        """`apply` for small CPU tensors and Python's numbers, where its loops would cost more than the op.
 
-    def _unary(self, a: Any) -> Tensor:
-        if not isinstance(a, Tensor) or type(x := a._array) is not ndarray or watchers.get():
-            return self.apply(a)
-        try:
-            y = self.forward(x) if x.size < LARGE else self._large(x)
-        except (TypeError, ValueError):
-            y = None
-        if y is None:
-            return self.apply(a)
-        node = a._node if a._view is None else a._current_node()
-        if node is None or not self.rules:
-            return wrap_result(y)
-        return self._linked(y, ((node, self.rules["x"], "x"),), self.reads["x"], a, a)
+        Everything else, errors included, goes to `otherwise`.
+        """
+        forward, rules, reads, first = self.forward, self.rules, self.reads, self.inputs[0]
 
-    def _binary(self, a: Any, b: Any) -> Tensor:
-        if watchers.get():
-            return self.apply(a, b)
-        x, y, first, second = a, b, None, None
-        if isinstance(a, Tensor):
-            x, first = a._array, a._node if a._view is None else a._current_node()
-        elif type(a) not in _NUMBERS:
-            return self.apply(a, b)
-        if isinstance(b, Tensor):
-            y, second = b._array, b._node if b._view is None else b._current_node()
-        elif type(b) not in _NUMBERS:
-            return self.apply(a, b)
-        try:
-            if type(x) not in _ON_HOST or type(y) not in _ON_HOST:
-                z = None
-            elif (x is a or x.size < LARGE) and (y is b or y.size < LARGE):
-                z = self.forward(x, y)
-            else:  # with no tape to hold the results, malloc recycles them well enough
-                z = (self.forward if first is None and second is None else self._large)(x, y)
-        except (TypeError, ValueError):
-            z = None
-        if z is None:
-            return self.apply(a, b)
-        rules, reads = self.rules, self.reads
-        if not rules or (first is None and second is None):
-            return wrap_result(z)
-        if second is None:
-            return self._linked(z, ((first, rules["x1"], "x1"),), reads["x1"], a, b)
-        if first is None:
-            return self._linked(z, ((second, rules["x2"], "x2"),), reads["x2"], a, b)
-        edges = ((first, rules["x1"], "x1"), (second, rules["x2"], "x2"))
-        return self._linked(z, edges, reads["x1"] + reads["x2"], a, b)
-
-    def _linked(self, out: Any, edges: tuple[Any, ...], reads: tuple[str, ...], a: Any, b: Any) -> Tensor:
-        """`out` as a tensor, on the tape if it belongs there."""
-        result = wrap(out) if type(out) is ndarray else wrap_result(out)
-        out = result._array
-        dtype = out.dtype
-        if not recording.get() or (
-            dtype is not FLOAT32 and dtype is not FLOAT64 and dtype not in DIFFERENTIABLE
-        ):
+        def call(a: Any, b: Any = _ABSENT, /) -> Any:
+            if watchers.get():
+                return otherwise(a, b)
+            x, y = a, b
+            edges: tuple[Edge, ...] = ()
+            names: tuple[str, ...] = ()
+            if isinstance(a, Tensor) and type(x := a._array) is ndarray and x.size < LARGE:
+                if rules and (node := a._node if a._view is None else a._current_node()):
+                    edges, names = ((node, rules[first], first),), reads[first]
+            elif type(a) not in _NUMBERS:
+                return otherwise(a, b)
+            if isinstance(b, Tensor) and type(y := b._array) is ndarray and y.size < LARGE:
+                if rules and (node := b._node if b._view is None else b._current_node()):
+                    edges += ((node, rules["x2"], "x2"),)
+                    names += reads["x2"]
+            elif b is not _ABSENT and type(b) not in _NUMBERS:
+                return otherwise(a, b)
+            try:
+                out = forward(x) if b is _ABSENT else forward(x, y)
+            except (TypeError, ValueError):
+                return otherwise(a, b)
+            result = wrap(out) if type(out) is ndarray else wrap_result(out)
+            if not edges or not recording.get():
+                return result
+            saved: Saved = {}
+            copies: dict[str, Any] = {}
+            if (dtype := out.dtype) is FLOAT32 or dtype is FLOAT64:
+                for name in names:
+                    value = a if name == first else b if name == "x2" else result if name == "out" else None
+                    if not isinstance(value, Tensor):
+                        saved[name] = value
+                    elif (array := value._array).dtype is dtype and array.size <= _TINY:
+                        saved[name], copies[name] = array.copy(), None
+                        value._storage.guarded |= not value._storage.exposed
+                    else:
+                        break
+                else:
+                    result._node = node = Node(self, edges, saved, {}, out.shape, dtype)
+                    node.storages = copies  # they need no protection
+                    return result
+            self._record(edges, (a, b), (result,), {})
             return result
-        saved, storages = {}, {}
-        for name in reads:
-            value = b if name == "x2" else result if name == "out" else None if name == "curvature" else a
-            if not isinstance(value, Tensor):
-                saved[name] = value
-            elif value._array.dtype is dtype and not (storage := value._storage).exposed:
-                saved[name] = value._array
-                storages[name] = storage
-                storage.guarded = True
-            elif name not in saved:
-                saved[name], storages[name] = self._save(value, out)
-        result._node = Node(self, edges, saved, storages, out.shape, dtype)
-        return result
+
+        return call
 
     def _general(
         self,

@@ -7,6 +7,8 @@ import threading
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, TypeAlias
 
+import numpy as np
+
 from minigrad import _ops
 from minigrad._base.dtypes import COMPLEXES
 from minigrad._base.trees import map_tree
@@ -15,7 +17,8 @@ from minigrad._core.cuts import check_cuts
 from minigrad._core.modes import GradMode
 from minigrad._core.operands import as_tensors
 from minigrad._core.tape import Leaf, Node
-from minigrad._core.tensor import ArrayLike, Tensor, describe
+from minigrad._core.tensor import ArrayLike, Tensor, describe, metadata, wrap
+from minigrad._core.watching import watchers
 
 # Takes each leaf with its gradient as the pass finishes them, and gives the pairs to use instead.
 Relay: TypeAlias = Callable[[Iterator[tuple[Tensor, Tensor]]], Iterator[tuple[Tensor, Tensor]]]
@@ -36,7 +39,7 @@ if hasattr(os, "register_at_fork"):
 
 
 def _tracked(caller: str, role: str, tensors: Tensor | Iterable[Tensor]) -> list[tuple[Tensor, Node]]:
-    listed = list(tensors) if isinstance(tensors, Iterable) and not hasattr(tensors, "shape") else [tensors]
+    listed = list(tensors) if not hasattr(tensors, "shape") and isinstance(tensors, Iterable) else [tensors]
     if not listed:
         raise ValueError(f"{caller}: got no {role}s")
     pairs = []
@@ -56,20 +59,24 @@ def _tracked(caller: str, role: str, tensors: Tensor | Iterable[Tensor]) -> list
 
 def _seed(caller: str, output: Tensor, given: ArrayLike) -> Tensor:
     if given is None:
-        if output.size != 1 or output.dtype in COMPLEXES:
+        if (array := metadata(output)).size != 1 or array.dtype in COMPLEXES:
             raise RuntimeError(
                 f"{caller}: the output must be one real number (a scalar), got {describe(output)}. "
                 "Reduce it, as with .sum(), or pass a gradient of the same shape."
             )
-        return _ops.ones_like(output)
+        if type(array) is not np.ndarray or watchers.get():
+            return _ops.ones_like(output)
+        return wrap(np.array(1, array.dtype, ndmin=array.ndim))
     _, seed = as_tensors(caller, output, given)
     if seed.shape != output.shape or (seed.dtype in COMPLEXES and output.dtype not in COMPLEXES):
         raise RuntimeError(
             f"{caller}: a gradient must be shaped like its output, and real if that is; "
             f"got {describe(seed)} for {describe(output)}"
         )
+    if seed.dtype == output.dtype:
+        return seed
     with GradMode(True):
-        return seed.astype(output.dtype, copy=False)
+        return seed.astype(output.dtype)
 
 
 def _start(
@@ -119,7 +126,7 @@ def backward(
         return
     walk.run(walk.order)
     found = [(leaf, g) for node, g in walk.results.items() if (leaf := leaf_tensor(node)) is not None]
-    with _grad_lock, GradMode(create_graph):
+    with _grad_lock:
         for leaf, gradient in found:
             leaf._grad = gradient if leaf._grad is None else _add(gradient, leaf._grad, create_graph)
 
@@ -141,18 +148,21 @@ Tensor.backward = _backward_method
 
 def _with_earlier(grads: Iterator[tuple[Tensor, Tensor]]) -> Iterator[tuple[Tensor, Tensor]]:
     for leaf, gradient in grads:
-        with GradMode(False):
-            total = gradient if leaf._grad is None else _add(gradient, leaf._grad, False)
-        yield leaf, total
+        yield leaf, gradient if leaf._grad is None else _add(gradient, leaf._grad, False)
 
 
 def _add(new: Tensor, old: Tensor, create_graph: bool) -> Tensor:
-    if new.stype != old.stype:
-        return new.tostype("dense") + old.tostype("dense")
-    if create_graph:
-        return new + old
-    new += old  # into the new buffer: a `.grad` read earlier keeps its values
-    return new
+    """The sum goes into the new buffer, so that a `.grad` read earlier keeps its values."""
+    if not create_graph and not watchers.get() and type(new._array) is type(old._array) is np.ndarray:
+        np.add(new._array, old._array, out=new._array)
+        return new
+    with GradMode(create_graph):
+        if new.stype != old.stype:
+            return new.tostype("dense") + old.tostype("dense")
+        if create_graph:
+            return new + old
+        new += old
+        return new
 
 
 def grad(

@@ -11,6 +11,7 @@ import numpy as np
 from minigrad._base.dtypes import COMPLEXES, DIFFERENTIABLE, FLOAT64, FLOATS, DType, accumulator
 from minigrad._core.autocast import will_cast
 from minigrad._core.operands import as_tensor, as_tensors
+from minigrad._core.plans import forgo_plan
 from minigrad._core.tensor import ArrayLike, Tensor, describe
 
 _warned: WeakValueDictionary[int, Tensor] = WeakValueDictionary()
@@ -62,6 +63,8 @@ def affine_operands(
             dtype = np.add.resolve_dtypes((dtype, tensor.dtype, None))[-1]
     if dtype not in DIFFERENTIABLE:
         raise TypeError(f"{caller}: needs float input or weights, got {describe(x)} and {describe(w)}")
+    if dtype == FLOAT64 != w.dtype:
+        forgo_plan()
     if dtype == FLOAT64 != w.dtype and id(w) not in _warned:
         _warned[id(w)] = w
         # One text from one line, which Python's default filter shows once for a whole model.

@@ -23,6 +23,9 @@ from minigrad.nn._module.module import Module
 from minigrad.random._streams import _noise
 
 _FLOOR = -SELU_ALPHA * SELU_SCALE  # where selu levels off
+# SplitMix64's constants.
+_GAMMA, _LAST_SHIFT = np.uint64(0x9E3779B97F4A7C15), np.uint64(31)
+_MIXING = (np.uint64(30), np.uint64(0xBF58476D1CE4E5B9)), (np.uint64(27), np.uint64(0x94D049BB133111EB))
 
 
 @overridable
@@ -57,11 +60,12 @@ def _draw_kept(like: Array, *, shape: Shape, seed: int, limit: int) -> Array:
 
     Any one output can be computed alone, so every kernel, on any number of threads, gives this same mask.
     """
-    size, u = math.prod(shape), np.uint64
-    z = namespace(like).arange(1, (size + 1) // 2 + 1, dtype=u) * u(0x9E3779B97F4A7C15) + u(seed)
-    z = (z ^ z >> u(30)) * u(0xBF58476D1CE4E5B9)
-    z = (z ^ z >> u(27)) * u(0x94D049BB133111EB)
-    return ((z ^ z >> u(31)).view(np.uint32)[:size] > np.uint32(limit)).reshape(shape)
+    size = math.prod(shape)
+    z = namespace(like).arange(1, (size + 1) // 2 + 1, dtype=np.uint64) * _GAMMA + np.uint64(seed)
+    for shift, factor in _MIXING:
+        z ^= z >> shift
+        z *= factor
+    return ((z ^ z >> _LAST_SHIFT).view(np.uint32)[:size] > np.uint32(limit)).reshape(shape)
 
 
 @trace_as_one_step

@@ -67,7 +67,7 @@ def squarable(grad: Array) -> Array:
     gradient by its own size, so holding it back leaves the step as it should be.
     """
     limit = _largest_squarable(grad.dtype)
-    if not is_gpu_array(grad) and -limit <= grad.min(initial=0) and grad.max(initial=0) <= limit:
+    if not is_gpu_array(grad) and np.vdot(grad, grad) <= limit * limit:
         return grad
     return np.where(np.isinf(grad), grad, np.clip(grad, -limit, limit))
 

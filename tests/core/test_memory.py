@@ -48,7 +48,7 @@ def test_a_long_chain_of_views_takes_a_write():
 
 
 def test_backward_frees_saved_arrays_while_the_loss_lives():
-    hidden = leaf(np.ones(3)) + 1
+    hidden = leaf(np.ones(300)) + 1  # a smaller array would be saved as a copy
     buffer, loss = weakref.ref(hidden._array), mg.sin(hidden).sum()
     del hidden
     loss.backward(retain_graph=True)

@@ -117,7 +117,10 @@ class Kernel:
             zip(self.parameters, arguments, dtypes, strict=True)
         ):
             if not parameter.role:
-                values[position] = self._by_value(parameter, x, dtype, xp)
+                try:
+                    values[position] = (_constant if isinstance(x, int | tuple) else _by_value)(x, dtype)
+                except (TypeError, ValueError, OverflowError) as error:
+                    raise self._mismatch(parameter, f"a host value that fits {parameter.type}", x) from error
             elif x is None and parameter.role == "Optional":
                 continue
             elif not isinstance(x, xp.ndarray) or x.dtype != dtype:
@@ -145,17 +148,6 @@ class Kernel:
         instance = f"{self.name}<{', '.join(C_TYPES[dtype] for dtype in key)}>"
         return self.instances.setdefault(key, (instance, [dtypes[p.type] for p in self.parameters]))
 
-    def _by_value(self, parameter: Parameter, value: Any, dtype: DType, xp: Any) -> Any:
-        """`value` as the NumPy object whose bytes are the C type's."""
-        try:
-            if isinstance(value, xp.ndarray):
-                raise TypeError("reading a device array here would wait for the GPU")
-            if dtype.names:
-                return np.array([tuple(map(operator.index, value))], dtype)
-            return dtype.type(operator.index(value) if dtype.kind in "iu" else float(value))
-        except (TypeError, ValueError, OverflowError) as error:
-            raise self._mismatch(parameter, f"a host value that fits {parameter.type}", value) from error
-
     def _mismatch(self, parameter: Parameter, expected: str, argument: Any) -> TypeError:
         got = f"a CuPy array of {argument.dtype}" if is_gpu_array(argument) else type(argument).__name__
         return TypeError(f"{self.name}: {parameter.name} must be {expected}, got {got}")
@@ -165,6 +157,19 @@ def _parameter(text: str) -> Parameter:
     declared, name = text.strip().rsplit(" ", 1)
     array = re.fullmatch(r"(In|Out|Optional)<(.+)>", declared)
     return Parameter(array[1], array[2], name) if array else Parameter("", declared, name)
+
+
+def _by_value(value: Any, dtype: DType) -> Any:
+    """`value` as the NumPy object whose bytes are the C type's."""
+    if type(value) is not float and is_gpu_array(value):
+        raise TypeError("reading a device array here would wait for the GPU")
+    if dtype.names:
+        return np.array([tuple(map(operator.index, value))], dtype)
+    return dtype.type(operator.index(value) if dtype.kind in "iu" else float(value))
+
+
+# Sizes and strides are the same at every step.
+_constant = functools.lru_cache(4096, typed=True)(_by_value)
 
 
 @functools.cache

@@ -9,5 +9,5 @@ WIDE = 4
 
 def widest_pack(length: int, *arrays: Array | None) -> int:
     """How many elements can move at once, along rows of `length` in these dense arrays or in fresh ones."""
-    aligned = not any([x.data.ptr % min(WIDE * x.itemsize, 16) for x in arrays if x is not None])
-    return WIDE if aligned and length % WIDE == 0 else 1
+    offsets = [x.data.ptr % min(WIDE * x.itemsize, 16) for x in arrays if x is not None]
+    return 1 if length % WIDE or any(offsets) else WIDE

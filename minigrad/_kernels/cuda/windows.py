@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from typing import NamedTuple
 
 from minigrad._base.dtypes import Shape
@@ -18,6 +19,7 @@ class Axis(NamedTuple):
     dilation: int = 1
 
 
+@functools.lru_cache(1024)
 def spatial_axes(*fields: Shape) -> list[Axis]:
     """Depth, height and width, from a tuple for each of `Axis`'s fields."""
     axes = [Axis(*values) for values in zip(*fields, strict=True)]

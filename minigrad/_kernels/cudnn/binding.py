@@ -31,8 +31,10 @@ class Binding:
         if len(arguments) != len(function.argtypes):  # ctypes lets extra ones through
             raise TypeError(f"expected {len(function.argtypes) - len(outputs)} arguments, got {len(inputs)}")
         self._check(function(*arguments))
+        if not outputs:
+            return None
         results = tuple(arguments[position].value or 0 for position in outputs)
-        return results[0] if len(results) == 1 else results or None
+        return results[0] if len(results) == 1 else results
 
     def _ranking(self, function: Any, *inputs: Any) -> list[api.AlgoPerf]:
         count, results = ctypes.c_int(), (api.AlgoPerf * inputs[-1])()

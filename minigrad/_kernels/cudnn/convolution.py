@@ -28,7 +28,7 @@ class Kind(NamedTuple):
 
 
 def kind_of(name: str, switches: Settings, first: Array, second: Array, *_: Array, **options: Any) -> Kind:
-    dtype, window = first.dtype, Window(*(options[field] for field in Window._fields))
+    dtype, window = first.dtype, Window(*map(options.__getitem__, Window._fields))
     if name == "conv_weight_grad":
         kernel, per_group = options["kernel"], second.shape[1] // window.groups
     else:
@@ -84,15 +84,17 @@ def _run(
     plan = _plan(library, first.device.id, step, kind, (first.shape, second.shape, shape), settings.current())
     out = layout.empty(first, shape, kind.channels_last)
     bias = None if bias is None else bias.reshape((-1,) + (1,) * len(kind.kernel))
-    plan.run(*(layout.arranged(x, kind.channels_last) for x in (first, second)), out, bias)
+    plan.run(
+        layout.arranged(first, kind.channels_last), layout.arranged(second, kind.channels_last), out, bias
+    )
     return out
 
 
 def conv(library: Library, kind: Kind, x: Array, weight: Array, bias: Array, **_: Any) -> Array:
     axes = zip(x.shape[2:], kind.kernel, *kind.window[:3], strict=True)
-    size = (
+    size = [
         (n + 2 * padding - (k - 1) * dilation - 1) // stride + 1 for n, k, stride, padding, dilation in axes
-    )
+    ]
     return _run(library, kind, FORWARD, x, weight, (len(x), len(weight), *size), bias)
 
 

@@ -26,7 +26,7 @@ def is_channels_last(x: Array) -> bool:
 
 def arranged(x: Array, channels_last: bool = False) -> Array:
     """`x`, with its shape unchanged, copied only if its memory does not suit."""
-    memory = in_memory_order(x, channels_last)
+    memory = in_memory_order(x, True) if channels_last else x
     if memory.flags.c_contiguous and x.data.ptr % _ALIGNMENT == 0:
         return x
     return in_logical_order(memory.copy("C"), channels_last)

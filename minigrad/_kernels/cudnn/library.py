@@ -67,7 +67,7 @@ class Library:
         if (function := getattr(self.binding, name, None)) is None:
             raise Failure(f"{self.binding_name} has no {name}")
         try:
-            return function(*[x if type(x) is int else _address(x) for x in arguments])
+            return function(*_addresses(arguments))
         except RuntimeError as error:
             raise Failure(f"{name} failed with {error}") from None
 
@@ -86,14 +86,17 @@ class Library:
         return handles.of_device[device]
 
 
-def _address(x: Any) -> Any:
-    if isinstance(x, int | float):
-        return x
-    if isinstance(x, Owned):
-        return x.address
-    if isinstance(x, np.ndarray):
-        return x.ctypes.data
-    return 0 if x is None else x.data.ptr
+def _addresses(arguments: tuple[Any, ...]) -> list[Any]:
+    values = []
+    for x in arguments:
+        if isinstance(x, Owned):
+            x = x.address
+        elif isinstance(x, np.ndarray):
+            x = x.__array_interface__["data"][0]
+        elif not isinstance(x, int | float):
+            x = 0 if x is None else x.data.ptr
+        values.append(x)
+    return values
 
 
 def _cupy_binding() -> Any:
@@ -140,7 +143,8 @@ def find() -> Library | str:
 
 def found() -> Library:
     """The library that `find` has given before. Nothing is loaded, so this takes no lock."""
-    assert isinstance(library := _search(), Library)
+    library = _search()
+    assert isinstance(library, Library)
     return library
 
 

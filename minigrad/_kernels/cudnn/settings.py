@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from contextvars import ContextVar
 from typing import Any, NamedTuple
 
@@ -19,9 +20,12 @@ _process = Settings()
 scoped: ContextVar[dict[str, Any] | None] = ContextVar("minigrad.cudnn", default=None)
 
 
+_changed = functools.lru_cache(Settings._replace)
+
+
 def current() -> Settings:
     changes = scoped.get()
-    return _process._replace(**changes) if changes else _process
+    return _changed(_process, **changes) if changes else _process
 
 
 def change(name: str, value: Any) -> None:

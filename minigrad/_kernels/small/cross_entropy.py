@@ -30,7 +30,6 @@ def softmax_cross_entropy(
     return losses, np.concatenate((top, log_sum[:, None]), 1), counts
 
 
-@np.errstate(all="ignore")
 def softmax_cross_entropy_backward(
     g: Array, logits: Array, target: Array, weight: None, norms: Array, *, ignore_index: int, **_: Any
 ) -> Array:

@@ -41,7 +41,6 @@ def _stacked_axes(ndim: int, axes: Shape, affine: Shape) -> tuple[Shape, Shape]:
     return tuple(axis + 1 for axis in axes), tuple(axis for axis, n in enumerate(padded, 1) if n == 1)
 
 
-@np.errstate(all="ignore")
 def standardize_backward(
     g: Array, x: Array, weight: Array | None, moments: Array,
     *, affine: Shape, axes: Shape, eps: float, center: bool,

@@ -22,10 +22,10 @@ SELU_ALPHA, SELU_SCALE = 1.6732632423543772, 1.0507009873554805
 def _reference(formula: Callable[..., Array]) -> Callable[..., Array]:
     """`formula` as a reference that kernels may override, computed in at least float32."""
 
+    @np.errstate(over="ignore", under="ignore", invalid="ignore")
     @functools.wraps(formula)
     def reference(*arrays: Array, **options: Any) -> Array:
-        with np.errstate(over="ignore", under="ignore", invalid="ignore"):
-            return cast(formula(*map(widen, arrays), **options), arrays[0].dtype)
+        return cast(formula(*map(widen, arrays), **options), arrays[0].dtype)
 
     return overridable(reference)
 

@@ -47,11 +47,11 @@ def sparse_relu(input: Tensor, inplace: bool = False) -> Tensor | None:
     return None if inplace or input.dtype.kind == "c" else elementwise(_relu, input)
 
 
+@np.errstate(over="ignore", invalid="ignore")
 def shifted(x: Array, axis: int) -> Array:
     """`x` less its maximum, which is safe to exponentiate."""
     x = widen(x)
-    with np.errstate(over="ignore", invalid="ignore"):
-        return x - x.max(axis=axis, keepdims=True) if x.size else x.copy()
+    return x - x.max(axis=axis, keepdims=True) if x.size else x.copy()
 
 
 @overridable

@@ -25,7 +25,7 @@ _FAR = 1000.0
 
 
 def _near(x: Array) -> Array:
-    return np.clip(x, -_FAR, _FAR)
+    return np.minimum(np.maximum(x, -_FAR), _FAR)
 
 
 def _gated(x: Array, gate: Array) -> Array:

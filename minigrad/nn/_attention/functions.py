@@ -12,6 +12,7 @@ from minigrad import _ops
 from minigrad._base.arguments import as_count, as_probability, as_real
 from minigrad._base.dtypes import FLOATS, Shape
 from minigrad._core.operands import as_tensors
+from minigrad._core.plans import per_signature
 from minigrad._core.tensor import ArrayLike, Tensor, describe
 from minigrad.nn._attention.ops import attention, attention_weights
 from minigrad.nn._dropout import _kept
@@ -58,6 +59,7 @@ def _for_each_query_head(caller: str, x: Tensor, q: Tensor) -> Tensor:
     return repeated
 
 
+@per_signature
 def scaled_dot_product_attention(
     query: ArrayLike,
     key: ArrayLike,

@@ -10,6 +10,7 @@ from minigrad._base.arguments import as_count, as_probability
 from minigrad._base.devices import DeviceLike
 from minigrad._base.dtypes import DTypeLike, Shape, accumulator
 from minigrad._core.operands import as_tensors
+from minigrad._core.plans import per_signature
 from minigrad._core.tensor import ArrayLike, Tensor, describe
 from minigrad.nn import init
 from minigrad.nn._attention.functions import as_mask, attend
@@ -85,6 +86,7 @@ def _project(x: Tensor, weight: Tensor, bias: ArrayLike) -> Tensor:
     return linear(x, weight, bias)
 
 
+@per_signature
 def multi_head_attention_forward(
     query: ArrayLike,
     key: ArrayLike,

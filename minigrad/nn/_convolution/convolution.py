@@ -6,6 +6,7 @@ from minigrad._base.arguments import Size, as_count, per_axis
 from minigrad._base.devices import DeviceLike
 from minigrad._base.dtypes import DTypeLike, Shape
 from minigrad._core.op import Op
+from minigrad._core.plans import per_signature
 from minigrad._core.tensor import ArrayLike, Tensor
 from minigrad.nn._arguments import affine_operands, as_batch
 from minigrad.nn._convolution.ops import _conv
@@ -62,6 +63,7 @@ def run_pass(op: Op, x: Tensor, w: Tensor, b: Tensor | None, groups: int, **wind
     return y.reshape(*y.shape[:2], y.shape[3])
 
 
+@per_signature
 def _convolve(
     rank: int,
     input: ArrayLike,

@@ -8,6 +8,7 @@ from minigrad._base.arguments import Size, as_count, per_axis
 from minigrad._base.devices import DeviceLike
 from minigrad._base.dtypes import DTypeLike, Shape
 from minigrad._core.operands import as_tensor
+from minigrad._core.plans import per_signature
 from minigrad._core.tensor import ArrayLike, Tensor
 from minigrad.nn._arguments import affine_operands, as_batch
 from minigrad.nn._convolution.convolution import ConvBase, check_operands, run_pass
@@ -20,6 +21,7 @@ def _smallest_output(size: Shape, kernel: Shape, stride: Shape, padding: Shape, 
     return tuple((n - 1) * s - 2 * p + d * (k - 1) + 1 for n, k, s, p, d in axes)
 
 
+@per_signature
 def _convolve_transposed(
     rank: int,
     input: ArrayLike,

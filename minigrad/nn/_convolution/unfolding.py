@@ -12,6 +12,7 @@ from minigrad._base.dispatch import overridable
 from minigrad._base.dtypes import Array, Shape, accumulator
 from minigrad._core.op import op
 from minigrad._core.operands import as_tensor
+from minigrad._core.plans import per_signature
 from minigrad._core.tensor import ArrayLike, Tensor
 from minigrad.nn._arguments import as_batch
 from minigrad.nn._module.module import Module
@@ -93,6 +94,7 @@ def _from_columns(caller: str, input: ArrayLike, wanted: Size, window: Window) -
     return y if x.ndim == 3 else y[0]
 
 
+@per_signature
 def unfold(
     input: ArrayLike, kernel_size: Size, dilation: Size = 1, padding: Size = 0, stride: Size = 1
 ) -> Tensor:
@@ -101,6 +103,7 @@ def unfold(
     return _to_columns("unfold", as_tensor(input, "unfold"), window)
 
 
+@per_signature
 def fold(
     input: ArrayLike,
     output_size: Size,

@@ -21,6 +21,7 @@ from minigrad._core.accumulate import Key, Selected, add_at
 from minigrad._core.modes import GradMode
 from minigrad._core.op import Op, op
 from minigrad._core.operands import as_tensor, as_tensors
+from minigrad._core.plans import per_signature
 from minigrad._core.tensor import ArrayLike, Tensor, describe, wrap
 from minigrad._core.watching import trace_as_one_step
 from minigrad.nn import init
@@ -38,12 +39,12 @@ def _embedding(weight: Array, ids: Array, *, padding: int | None, by_frequency: 
 def _embedding_backward(values: Array, ids: Array, *, rows: int, padding: int | None) -> Array:
     """For each row of the table but the padding's, the sum of the `values` that have its id."""
     wide, count = widen(values), len(ids)
-    if is_gpu_array(values):
+    if values.size <= 1024 or is_gpu_array(values):
         total = namespace(values).zeros((rows, values.shape[1]), wide.dtype)
         add_at(total, Key((ids,), repeats=True), wide)
     else:
         with uninterrupted():
-            from scipy.sparse import csc_array  # many times faster than np.add.at
+            from scipy.sparse import csc_array  # on more values, many times faster than np.add.at
 
         total = csc_array((np.ones(count, wide.dtype), ids, np.arange(count + 1)), (rows, count)) @ wide
     if padding is not None:
@@ -138,6 +139,7 @@ def _shorten_rows(weight: Tensor, ids: Tensor, max_norm: float, norm_type: float
         weight[where] = _ops.where(long, rows / _ops.where(long, norms + 1e-7, 1) * max_norm, rows)
 
 
+@per_signature
 def embedding(
     input: ArrayLike,
     weight: ArrayLike,

@@ -14,6 +14,7 @@ from minigrad._base.dtypes import Array, DTypeLike
 from minigrad._base.summation import add_up
 from minigrad._core.op import op
 from minigrad._core.operands import as_tensor
+from minigrad._core.plans import per_signature
 from minigrad._core.sparse_fallback import sparse_aware
 from minigrad._core.tensor import ArrayLike, Tensor
 from minigrad._ops._matmul import as_rows, product
@@ -52,6 +53,7 @@ _linear.gradient("weight")(_linear_weight_grad)
 _linear.gradient("bias")(channel_sum)
 
 
+@per_signature
 @sparse_aware
 def linear(input: ArrayLike, weight: ArrayLike, bias: ArrayLike = None) -> Tensor:
     """`input @ weight.T + bias`, for input of shape (..., in_features)."""

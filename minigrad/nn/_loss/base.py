@@ -10,6 +10,7 @@ from minigrad import _ops
 from minigrad._base.arguments import check_choice
 from minigrad._base.devices import BAD_LABEL, activate, flag_fault, is_gpu_array
 from minigrad._base.dtypes import Array, DType, Shape
+from minigrad._base.summation import spread
 from minigrad._core.op import op
 from minigrad._core.tensor import ArrayLike, Tensor
 from minigrad._core.watching import trace_as_one_step
@@ -59,7 +60,7 @@ def _total(counts: Array) -> Array:
 
 @_average.gradient("losses")
 def _(g: Array, counts: Array, losses_shape: Shape) -> Array:
-    return np.broadcast_to(g / _total(counts), losses_shape)
+    return spread(g / _total(counts), losses_shape)
 
 
 @_average.gradient("counts")

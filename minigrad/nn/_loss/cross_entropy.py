@@ -17,6 +17,7 @@ from minigrad._core.accumulate import Key, Scattered, Selected, select
 from minigrad._core.autocast import amp_class
 from minigrad._core.op import op
 from minigrad._core.operands import as_tensors, is_tracked
+from minigrad._core.plans import per_signature
 from minigrad._core.rules import constant, known_all
 from minigrad._core.tensor import ArrayLike, Tensor, describe, metadata, raw
 from minigrad._core.watching import is_traced, trace_as_one_step
@@ -234,6 +235,7 @@ def _problem(
     return _Problem(rows(x), t, class_weights, caller, reduction, shape)
 
 
+@per_signature
 @amp_class("full")
 def cross_entropy(
     input: ArrayLike,
@@ -263,6 +265,7 @@ def _labelled(problem: _Problem, ignore_index: int) -> tuple[Tensor, Tensor]:
     return _pick.apply(scores, labels), counts
 
 
+@per_signature
 @amp_class("full")
 def nll_loss(
     input: ArrayLike,

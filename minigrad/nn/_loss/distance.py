@@ -5,6 +5,7 @@ from __future__ import annotations
 from minigrad import _ops
 from minigrad._base.arguments import as_axis, as_real
 from minigrad._core.autocast import amp_class
+from minigrad._core.plans import per_signature
 from minigrad._core.tensor import ArrayLike, Tensor
 from minigrad.linalg import vector_norm
 from minigrad.nn._arguments import widened
@@ -27,6 +28,7 @@ def _cosine(caller: str, x1: Tensor, x2: Tensor, dim: int, eps: float = 1e-8) ->
     return cosine.apply(aligned(x1), aligned(x2), axis=axis, eps=eps)
 
 
+@per_signature
 @amp_class("full")
 def cosine_similarity(x1: ArrayLike, x2: ArrayLike, dim: int = 1, eps: float = 1e-8) -> Tensor:
     """The cosine between vectors along `dim`, their lengths at least `eps`. A zero vector has gradient 0."""
@@ -44,6 +46,7 @@ def _distance(x1: Tensor, x2: Tensor, p: float, eps: float, keepdim: bool = Fals
     return vector_norm(gap, axis=-1 if gap.ndim else None, keepdims=keepdim, ord=p)
 
 
+@per_signature
 @amp_class("full")
 def pairwise_distance(
     x1: ArrayLike, x2: ArrayLike, p: float = 2.0, eps: float = 1e-6, keepdim: bool = False
@@ -60,6 +63,7 @@ def _hinge(x: Tensor) -> Tensor:
     return _ops.asarray(_ops.where(x < 0, 0, x))
 
 
+@per_signature
 @amp_class("full")
 def margin_ranking_loss(
     input1: ArrayLike, input2: ArrayLike, target: ArrayLike, margin: float = 0, *, reduction: str = "mean"
@@ -76,6 +80,7 @@ def _check_margin(caller: str, margin: float) -> None:
         raise ValueError(f"{caller}: margin must be greater than 0, got {margin}")
 
 
+@per_signature
 @amp_class("full")
 def triplet_margin_loss(
     anchor: ArrayLike,
@@ -108,6 +113,7 @@ def triplet_margin_loss(
     return reduce(caller, _hinge(_distance(a, near, p, eps) - apart + float(margin)), reduction, dtype)
 
 
+@per_signature
 @amp_class("full")
 def cosine_embedding_loss(
     input1: ArrayLike, input2: ArrayLike, target: ArrayLike, margin: float = 0, *, reduction: str = "mean"

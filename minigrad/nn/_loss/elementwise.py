@@ -9,6 +9,7 @@ from minigrad import _ops
 from minigrad._base.arguments import as_real, check_choice
 from minigrad._base.dtypes import DType
 from minigrad._core.autocast import amp_class
+from minigrad._core.plans import forgo_plan, per_signature
 from minigrad._core.tensor import ArrayLike, Tensor
 from minigrad.nn._arguments import widened
 from minigrad.nn._loss.base import (
@@ -33,12 +34,14 @@ def _operands(
     (x, t, *weights), dtype = widened(caller, input, target, *(() if weight is None else (weight,)))
     check_paired(caller, x, t)
     if t.ndim and t.shape != x.shape:
+        forgo_plan()
         warnings.warn(f"{caller}: input {x.shape} and target {t.shape} differ, so broadcast", stacklevel=3)
     if weights and weights[0].shape != (shape := common_shape(caller, x, t)):
         raise ValueError(f"{caller}: expected weight of shape {shape}, got {weights[0].shape}")
     return x, t, weights[0] if weights else None, dtype
 
 
+@per_signature
 @amp_class("full")
 def mse_loss(
     input: ArrayLike, target: ArrayLike, *, reduction: str = "mean", weight: ArrayLike = None
@@ -54,6 +57,7 @@ def mse_loss(
     return reduce("mse_loss", scale * (w * errors) * errors, reduction, dtype, scale * w.sum())
 
 
+@per_signature
 @amp_class("full")
 def l1_loss(
     input: ArrayLike, target: ArrayLike, *, reduction: str = "mean", weight: ArrayLike = None
@@ -65,6 +69,7 @@ def l1_loss(
     return reduce("l1_loss", w * penalty.apply(x, t, kind="smooth_l1", k=0.0), reduction, dtype, w.sum())
 
 
+@per_signature
 @amp_class("full")
 def smooth_l1_loss(
     input: ArrayLike, target: ArrayLike, *, reduction: str = "mean", beta: float = 1.0
@@ -76,6 +81,7 @@ def smooth_l1_loss(
     return penalize("smooth_l1_loss", "smooth_l1", beta, x, t, reduction, dtype)
 
 
+@per_signature
 @amp_class("full")
 def huber_loss(
     input: ArrayLike, target: ArrayLike, reduction: str = "mean", delta: float = 1.0, weight: ArrayLike = None
@@ -120,6 +126,7 @@ def binary_cross_entropy(
     return penalize("binary_cross_entropy", "binary", 0, p, t, reduction, dtype, factors.get("weight"))
 
 
+@per_signature
 @amp_class("full")
 def binary_cross_entropy_with_logits(
     input: ArrayLike,
@@ -140,6 +147,7 @@ def binary_cross_entropy_with_logits(
     return reduce(caller, losses if weight is None else losses * factors["weight"], reduction, dtype)
 
 
+@per_signature
 @amp_class("full")
 def kl_div(
     input: ArrayLike, target: ArrayLike, *, reduction: str = "mean", log_target: bool = False

@@ -11,6 +11,7 @@ import numpy as np
 from minigrad._base.casting import cast
 from minigrad._base.dispatch import overridable
 from minigrad._base.dtypes import FLOAT64, Array, DType
+from minigrad._base.summation import spread
 from minigrad._core.op import op
 from minigrad._core.tensor import Tensor
 from minigrad._ops._range import in_range
@@ -149,8 +150,8 @@ def _total_penalty(x: Array, t: Array, *, kind: str, k: float, count: float) -> 
 
 @_total_penalty.gradient("x")
 def _(g: Array, x: Array, t: Array, kind: str, k: float, count: float) -> Array:
-    shape = np.broadcast_shapes(x.shape, t.shape)
-    return _penalty_backward(np.broadcast_to(g / count, shape), x, t, kind=kind, k=k)
+    shape = x.shape if x.shape == t.shape else np.broadcast_shapes(x.shape, t.shape)
+    return _penalty_backward(spread(g / count, shape), x, t, kind=kind, k=k)
 
 
 @_total_penalty.gradient("t")

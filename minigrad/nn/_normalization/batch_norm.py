@@ -13,10 +13,11 @@ from minigrad._base.devices import DeviceLike, activate, is_gpu_array
 from minigrad._base.dispatch import overridable
 from minigrad._base.dtypes import FLOATS, HALVES, Array, DTypeLike, Shape, accumulator, as_dtype
 from minigrad._base.summation import add_up
-from minigrad._core.modes import GradMode
+from minigrad._core.modes import call_in_mode
 from minigrad._core.mutation import begin_write, end_write
 from minigrad._core.op import op
 from minigrad._core.operands import as_tensor, as_tensors
+from minigrad._core.plans import forgo_plan, per_signature
 from minigrad._core.rules import opaque
 from minigrad._core.tensor import ArrayLike, Tensor, describe
 from minigrad._core.watching import trace_as_one_step
@@ -79,6 +80,7 @@ def _(
 
 
 @overridable
+@np.errstate(over="ignore", invalid="ignore")
 def _blend_statistics(
     moments: Array, mean: Array, var: Array, share: Array, *, momentum: float, count: int
 ) -> tuple[Array, Array]:
@@ -87,25 +89,24 @@ def _blend_statistics(
     A channel that would become infinite or NaN stays as it is, and one that already is starts afresh.
     """
     step = momentum if share is None else share
-    with np.errstate(over="ignore", invalid="ignore"):
-        seen, squares = moments[0], moments[2] * moments[2]
-        if len(seen) > 1:  # each sample has its own
-            seen, squares = add_up(seen, 0) / len(seen), add_up(squares, 0) / len(seen)
-        seen, squares = seen.ravel(), squares.ravel() * (count / (count - 1))
-        new_mean = cast(widen(mean) * (1 - step) + seen * step, mean.dtype)
-        new_var = cast(widen(var) * (1 - step) + squares * step, var.dtype)
-        moves = np.isfinite(new_mean) & np.isfinite(new_var)
-        if not is_gpu_array(moves) and moves.all():
-            return new_mean, new_var
-        sound = np.isfinite(mean) & np.isfinite(var)
-        return (
-            np.where(moves, new_mean, np.where(sound, mean, cast(seen, mean.dtype))),
-            np.where(moves, new_var, np.where(sound, var, cast(squares, var.dtype))),
-        )
+    seen, squares = moments[0], moments[2] * moments[2]
+    if len(seen) > 1:  # each sample has its own
+        seen, squares = add_up(seen, 0) / len(seen), add_up(squares, 0) / len(seen)
+    seen, squares = seen.ravel(), squares.ravel() * (count / (count - 1))
+    new_mean = cast(widen(mean) * (1 - step) + seen * step, mean.dtype)
+    new_var = cast(widen(var) * (1 - step) + squares * step, var.dtype)
+    moves = np.isfinite(new_mean) & np.isfinite(new_var)
+    if not is_gpu_array(moves) and np.count_nonzero(moves) == moves.size:
+        return new_mean, new_var
+    sound = np.isfinite(mean) & np.isfinite(var)
+    return (
+        np.where(moves, new_mean, np.where(sound, mean, cast(seen, mean.dtype))),
+        np.where(moves, new_var, np.where(sound, var, cast(squares, var.dtype))),
+    )
 
 
 def _overwrite(caller: str, buffer: Tensor, values: Array) -> None:
-    begin_write(caller, buffer)
+    call_in_mode(False, begin_write, caller, buffer)
     buffer._array[...] = values
     end_write(buffer)
 
@@ -123,7 +124,7 @@ def _update(
     share = None
     if isinstance(momentum, Tensor):
         share, momentum = as_tensors(caller, moments, momentum)[1]._array, 0.0
-    with GradMode(False), activate(moments.device):
+    with activate(moments.device):
         if batches is not None:  # in arrays, so that nothing waits for a GPU
             with np.errstate(over="ignore"):
                 counts = np.isfinite(moments._array[2] * moments._array[2]).all()
@@ -142,6 +143,7 @@ def _widen_in_place(caller: str, buffer: ArrayLike) -> None:
             f"{caller}: 16 bits are too few to keep running statistics, got {describe(buffer)}; "
             "make running_mean and running_var float32, which serves 16-bit input too"
         )
+    forgo_plan()
     with activate(buffer.device):
         buffer._replace(widen(buffer._array))
 
@@ -162,6 +164,7 @@ def _running(caller: str, x: Tensor, mean: ArrayLike, var: ArrayLike) -> list[Te
     return pair
 
 
+@per_signature
 def _channel_norm(
     caller: str,
     x: Tensor,

@@ -14,6 +14,7 @@ from minigrad._base.devices import DeviceLike
 from minigrad._base.dtypes import DTypeLike, Shape, accumulator
 from minigrad._core.autocast import amp_class
 from minigrad._core.operands import as_tensor
+from minigrad._core.plans import per_signature
 from minigrad._core.tensor import ArrayLike, Tensor
 from minigrad._ops._assignment import deliver
 from minigrad.nn import init
@@ -55,6 +56,7 @@ def _as_shape(caller: str, normalized_shape: Size) -> Shape:
     return tuple([as_count(caller, "normalized_shape", size) for size in sizes])
 
 
+@per_signature
 def _over_last_axes(
     caller: str, input: ArrayLike, sizes: Size, weight: ArrayLike, bias: ArrayLike, eps: float | None
 ) -> Tensor:
@@ -86,6 +88,7 @@ def rms_norm(
     return _over_last_axes("rms_norm", input, normalized_shape, weight, None, eps)
 
 
+@per_signature
 def group_norm(
     input: ArrayLike, num_groups: int, weight: ArrayLike = None, bias: ArrayLike = None, eps: float = 1e-5
 ) -> Tensor:
@@ -100,6 +103,7 @@ def group_norm(
     return y.reshape(x.shape)
 
 
+@per_signature
 @amp_class("full")
 def local_response_norm(
     input: ArrayLike, size: int, alpha: float = 1e-4, beta: float = 0.75, k: float = 1.0
@@ -113,6 +117,7 @@ def local_response_norm(
     return local_response.apply(x, size=size, **options)
 
 
+@per_signature
 @amp_class("full")
 def normalize(
     input: ArrayLike, p: float = 2.0, dim: Size = 1, eps: float = 1e-12, out: Tensor | None = None

@@ -91,7 +91,7 @@ def _standardize(
 
 
 def reshaped(shape: Shape, *parameters: Array) -> list[Array]:
-    return [None if parameter is None else parameter.reshape(shape) for parameter in parameters]
+    return [x if x is None or x.shape == shape else x.reshape(shape) for x in parameters]
 
 
 @op(amp="full", residuals=("moments",))

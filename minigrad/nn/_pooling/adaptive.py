@@ -8,6 +8,7 @@ from typing import Any, TypeAlias
 from minigrad._base.arguments import as_count
 from minigrad._base.dtypes import Shape
 from minigrad._core.operands import as_tensor
+from minigrad._core.plans import per_signature
 from minigrad._core.tensor import ArrayLike, Tensor
 from minigrad.nn._arguments import as_batch, as_float
 from minigrad.nn._module.module import Module
@@ -37,6 +38,7 @@ def _window(caller: str, size: Shape, output_size: OutputSize) -> dict[str, Shap
     return {"kernel": kernel, "stride": stride, "padding": (0,) * rank, "out_size": out_size}
 
 
+@per_signature
 def _pool_maxima(rank: int, input: ArrayLike, output_size: OutputSize, return_indices: bool) -> Any:
     caller = f"adaptive_max_pool{rank}d"
     x = as_tensor(input, caller)
@@ -44,6 +46,7 @@ def _pool_maxima(rank: int, input: ArrayLike, output_size: OutputSize, return_in
     return maxima(caller, x, window, (1,) * rank, return_indices)
 
 
+@per_signature
 def _pool_averages(rank: int, input: ArrayLike, output_size: OutputSize) -> Tensor:
     caller = f"adaptive_avg_pool{rank}d"
     x = as_float(caller, input)

@@ -11,6 +11,7 @@ from minigrad import _ops
 from minigrad._base.arguments import Size, as_count, per_axis
 from minigrad._base.dtypes import FLOATS, Shape
 from minigrad._core.operands import as_tensor
+from minigrad._core.plans import per_signature
 from minigrad._core.tensor import ArrayLike, Tensor, describe
 from minigrad.nn._arguments import as_batch, as_float
 from minigrad.nn._module.module import Module
@@ -66,6 +67,7 @@ def maxima(caller: str, x: Tensor, window: dict[str, Shape], dilation: Shape, re
     return tuple(results) if return_indices else results[0]
 
 
+@per_signature
 def _pool_maxima(
     rank: int,
     input: ArrayLike,
@@ -83,6 +85,7 @@ def _pool_maxima(
     return maxima(caller, x, window, dilation, return_indices)
 
 
+@per_signature
 def _pool_averages(
     rank: int,
     input: ArrayLike,

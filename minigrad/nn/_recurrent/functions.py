@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 from minigrad import _ops
 from minigrad._base.arguments import as_count, as_probability
 from minigrad._base.dtypes import Shape
+from minigrad._core.plans import per_signature
 from minigrad._core.tensor import ArrayLike, Tensor, describe
 from minigrad.nn._dropout import dropout as drop
 from minigrad.nn._recurrent.ops import CELLS, recurrence
@@ -112,6 +113,7 @@ def _parted(state: Tensor, widths: Shape) -> Any:
     return (state[..., : widths[0]].copy(), state[..., widths[0] :].copy()) if len(widths) == 2 else state
 
 
+@per_signature
 def run_layers(
     caller: str, mode: str, input: ArrayLike, hx: Any, params: Sequence[ArrayLike], has_biases: bool,
     num_layers: int, dropout: float, train: bool, bidirectional: bool, batch_first: bool, lengths: ArrayLike,
@@ -148,6 +150,7 @@ def run_layers(
     return y.swapaxes(0, 1) if batch_first else y, _parted(last, widths)
 
 
+@per_signature
 def run_cell(caller: str, mode: str, input: ArrayLike, hx: Any, weights: Weights) -> Any:
     x, states, layers = _operands(caller, mode, input, hx, [weights])
     if x.ndim not in (1, 2):

@@ -47,7 +47,11 @@ class Cell:
         """The next `h` and `c`."""
         raise NotImplementedError
 
-    def step_back(self, dh: Array, dc: Array, sums: Array, h: Array, c: Array) -> tuple[Array, Array, Array]:
+    def slopes(self, sums: Array, h: Array, c: Array) -> list[Array]:
+        """The parts of `step_back` that need no gradient, which are computed for all the steps at once."""
+        raise NotImplementedError
+
+    def step_back(self, dh: Array, dc: Array, slopes: list[Array]) -> tuple[Array, Array, Array]:
         """The gradients of `step`'s three arguments, with None for an `h` that it does not read."""
         raise NotImplementedError
 
@@ -56,16 +60,22 @@ class _Tanh(Cell):
     def step(self, sums: Array, h: Array, c: Array) -> tuple[Array, Array]:
         return np.tanh(sums), c
 
-    def step_back(self, dh: Array, dc: Array, sums: Array, h: Array, c: Array) -> tuple[Array, Array, Array]:
-        return dh * _tanh_slope(sums), None, dc
+    def slopes(self, sums: Array, h: Array, c: Array) -> list[Array]:
+        return [_tanh_slope(sums)]
+
+    def step_back(self, dh: Array, dc: Array, slopes: list[Array]) -> tuple[Array, Array, Array]:
+        return dh * slopes[0], None, dc
 
 
 class _ReLU(Cell):
     def step(self, sums: Array, h: Array, c: Array) -> tuple[Array, Array]:
         return np.where(sums <= 0, 0, sums), c
 
-    def step_back(self, dh: Array, dc: Array, sums: Array, h: Array, c: Array) -> tuple[Array, Array, Array]:
-        return np.where(sums <= 0, 0, dh), None, dc
+    def slopes(self, sums: Array, h: Array, c: Array) -> list[Array]:
+        return [sums <= 0]
+
+    def step_back(self, dh: Array, dc: Array, slopes: list[Array]) -> tuple[Array, Array, Array]:
+        return np.where(slopes[0], 0, dh), None, dc
 
 
 class _GRU(Cell):
@@ -89,32 +99,40 @@ class _GRU(Cell):
         new, reset, update, recalled = _split(sums, 4)
         return sigmoid(-update) * np.tanh(new + sigmoid(reset) * recalled) + sigmoid(update) * h, c
 
-    def step_back(self, dh: Array, dc: Array, sums: Array, h: Array, c: Array) -> tuple[Array, Array, Array]:
+    def slopes(self, sums: Array, h: Array, c: Array) -> list[Array]:
         new, reset, update, recalled = _split(sums, 4)
         r, kept, replaced = sigmoid(reset), sigmoid(update), sigmoid(-update)
         candidate = new + r * recalled
-        d_new = dh * replaced * _tanh_slope(candidate)
-        d_reset = r * sigmoid(-reset) * recalled * d_new
-        d_update = kept * replaced * (h - np.tanh(candidate)) * dh
-        return np.concatenate([d_new, d_reset, d_update, d_new * r], -1), dh * kept, dc
+        by_new = replaced * _tanh_slope(candidate)
+        by_reset = r * sigmoid(-reset) * recalled * by_new
+        by_update = kept * replaced * (h - np.tanh(candidate))
+        return [np.concatenate([by_new, by_reset, by_update, by_new * r], -1), kept]
+
+    def step_back(self, dh: Array, dc: Array, slopes: list[Array]) -> tuple[Array, Array, Array]:
+        by_sums, kept = slopes
+        return np.concatenate([dh] * 4, -1) * by_sums, dh * kept, dc
 
 
 class _LSTM(Cell):
     gates = 4
 
     def step(self, sums: Array, h: Array, c: Array) -> tuple[Array, Array]:
-        i, f, _, o = _split(sigmoid(sums), 4)
-        c = f * c + i * np.tanh(_split(sums, 4)[2])
+        (i, f, _, o), width = _split(sigmoid(sums), 4), c.shape[-1]
+        c = f * c + i * np.tanh(sums[..., 2 * width : 3 * width])
         return o * np.tanh(c), c
 
-    def step_back(self, dh: Array, dc: Array, sums: Array, h: Array, c: Array) -> tuple[Array, Array, Array]:
+    def slopes(self, sums: Array, h: Array, c: Array) -> list[Array]:
         gates, candidate = sigmoid(sums), _split(sums, 4)[2]
         (i, f, _, o), g = _split(gates, 4), np.tanh(candidate)
         i_slope, f_slope, _, o_slope = _split(gates * sigmoid(-sums), 4)
         next_c = f * c + i * g
-        dc = dc + dh * o * _tanh_slope(next_c)
-        parts = i_slope * g * dc, f_slope * c * dc, _tanh_slope(candidate) * i * dc
-        return np.concatenate([*parts, o_slope * np.tanh(next_c) * dh], -1), None, dc * f
+        by_sums = i_slope * g, f_slope * c, _tanh_slope(candidate) * i, o_slope * np.tanh(next_c)
+        return [np.concatenate(by_sums, -1), o * _tanh_slope(next_c), f]
+
+    def step_back(self, dh: Array, dc: Array, slopes: list[Array]) -> tuple[Array, Array, Array]:
+        by_sums, by_cell, f = slopes
+        dc = dc + dh * by_cell
+        return np.concatenate([dc, dc, dc, dh], -1) * by_sums, None, dc * f
 
 
 CELLS = {"RNN_TANH": _Tanh(), "RNN_RELU": _ReLU(), "GRU": _GRU(), "LSTM": _LSTM()}
@@ -163,10 +181,11 @@ def _recurrence_backward(
     cell, steps, width = CELLS[mode], len(x), w_hh.shape[1]
     d_out, d_final, x, w_ih, w_hh, w_hr = _widened(d_out, d_final, x, w_ih, w_hh, w_hr)
     dh, dc, trail = d_final[:, :width], d_final[:, width:], []
+    slopes = cell.slopes(sums, hs, cs)
     for t in range(steps) if reverse else reversed(range(steps)):
         d_next = _where_valid(valid, t, dh + d_out[t])
         d_sums, direct, d_cell = cell.step_back(
-            d_next if w_hr is None else d_next @ w_hr, _where_valid(valid, t, dc), sums[t], hs[t], cs[t]
+            d_next if w_hr is None else d_next @ w_hr, _where_valid(valid, t, dc), [x[t] for x in slopes]
         )
         d_hidden = cell.to_hidden(d_sums) @ w_hh
         dh = _where_valid(valid, t, d_hidden if direct is None else d_hidden + direct, dh)

@@ -16,6 +16,7 @@ from minigrad._base.devices import Device, device_of, move, namespace
 from minigrad._base.dtypes import Array, DType
 from minigrad._core.op import op
 from minigrad._core.operands import as_tensor
+from minigrad._core.plans import per_signature
 from minigrad._core.tensor import ArrayLike, Tensor
 from minigrad.nn._arguments import as_float
 from minigrad.nn._module.module import Module
@@ -154,6 +155,7 @@ def _scaled(old: int, factor: Any) -> int:
     return int(old * float(factor))
 
 
+@per_signature
 def interpolate(
     input: ArrayLike,
     size: Size | None = None,

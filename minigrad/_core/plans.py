@@ -1,0 +1,233 @@
+"""Checking a function's arguments once for each signature.
+
+A layer's function mostly checks shapes, promotes dtypes and works out options, and then applies an op or two.
+All of that follows from its signature: the plain arguments, the tensors without their values, and the modes.
+So the second call with a signature notes which ops it applied, and later calls only apply those.
+"""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Iterable, Sequence
+from operator import itemgetter
+from typing import Any, NamedTuple, TypeVar, cast
+
+import numpy as np
+from numpy import ndarray
+
+from minigrad._base import dispatch
+from minigrad._base.caches import BoundedCache
+from minigrad._base.devices import Device, is_gpu_array
+from minigrad._core import autocast
+from minigrad._core.modes import recording
+from minigrad._core.tensor import Tensor
+from minigrad._core.watching import Event, Watcher, watchers, watching
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+_PLAIN = frozenset({type(None), type(...), bool, int, str, type, Device})
+# A longer list is data, and not an option.
+_LONGEST = 256
+
+
+class _Step(NamedTuple):
+    """`run(inputs, options)` takes some of a plan's values, and gives a tuple of further ones."""
+
+    run: Callable[[Sequence[Any], dict[str, Any]], tuple[Any, ...]]
+    inputs: Callable[[list[Any]], Sequence[Any]]
+    options: dict[str, Any]
+    results: slice
+    last_uses: list[int]
+
+
+class _Plan(NamedTuple):
+    """Its values are the tensors among the arguments, then the `others`: constants, and room for results."""
+
+    steps: list[_Step]
+    others: list[Any]
+    result: int
+
+
+# None for a signature that has been seen once, and () for one that can have no plan.
+plans: BoundedCache[_Plan | tuple[()] | None] = BoundedCache()
+
+
+def _describe(values: Iterable[Any], signature: list[Any], tensors: list[Tensor]) -> bool:
+    """Add to a signature and to its tensors, and say whether `values` are of kinds that allow it."""
+    for x in values:
+        if (kind := type(x)) in _PLAIN:
+            signature += kind, x
+        elif isinstance(x, Tensor):
+            if type(array := x._array) is not ndarray:
+                if not is_gpu_array(array):
+                    return False
+                signature.append(array.device.id)
+            untracked = (x._node if x._view is None else x._current_node()) is None
+            signature += array.dtype.type, array.shape, array.strides, untracked
+            tensors.append(x)
+        elif kind is float or isinstance(x, np.dtype | np.generic):
+            signature += kind, x or repr(x)  # -0.0 equals 0.0
+        elif isinstance(x, tuple | list) and len(x) <= _LONGEST:
+            signature += kind, len(x)
+            if not _describe(x, signature, tensors):
+                return False
+        elif kind is not slice or not _describe([(x.start, x.stop, x.step), slice], signature, tensors):
+            return False
+    return True
+
+
+def per_signature(function: Function) -> Function:
+    """Run the Python of `function` only until a signature has a plan.
+
+    Whatever else it does that reads a tensor's values, draws or writes must be marked `trace_as_one_step`.
+    Before it warns, it calls `forgo_plan`.
+    """
+
+    @functools.wraps(function)
+    def call(*args: Any, **kwargs: Any) -> Any:
+        tensors: list[Tensor] = []
+        signature = [function, recording.get(), *kwargs]
+        for watcher in watchers.get():
+            if not isinstance(watcher, autocast.Autocast):  # the others want to see every op
+                return function(*args, **kwargs)
+            signature.append((watcher.cpu and watcher.cpu.type, watcher.cuda and watcher.cuda.type))
+        if not dispatch.current().kernels or not _describe((*args, *kwargs.values()), signature, tensors):
+            return function(*args, **kwargs)
+        if len(tensors) > 1:  # one tensor may be several of the arguments
+            ids = list(map(id, tensors))
+            signature += map(ids.index, ids)
+        if plan := plans.get(key := tuple(signature)):
+            values: list[Any] = tensors + plan.others
+            for run, inputs, options, results, last_uses in plan.steps:
+                values[results] = run(inputs(values), options)
+                for position in last_uses:
+                    values[position] = None
+            return values[plan.result]
+        if plan is None and key in plans:
+            with watching(planner := _Planner(tensors)):
+                result = function(*args, **kwargs)
+            plans.add(key, planner.finish(result))
+            return result
+        plans.add(key, plan)
+        return function(*args, **kwargs)
+
+    return cast(Function, call)
+
+
+def creates(function: Function) -> Function:
+    """Mark a function that makes a tensor from plain arguments, so that a plan can make it afresh."""
+
+    @functools.wraps(function)
+    def call(*args: Any, **kwargs: Any) -> Any:
+        for watcher in watchers.get():
+            if isinstance(watcher, _Planner):
+                return watcher.on_call(lambda *_: function(*args, **kwargs), function, args, kwargs)
+        return function(*args, **kwargs)
+
+    return cast(Function, call)
+
+
+def forgo_plan() -> None:
+    """Say that the running call does something that a plan would leave out."""
+    for watcher in watchers.get():
+        if isinstance(watcher, _Planner) and not watcher.inside:
+            watcher.possible = False
+
+
+class _Planner(Watcher):
+    """Notes the ops of one call, as autocast left them, and where each input came from."""
+
+    def __init__(self, tensors: list[Tensor]) -> None:
+        self.arguments, self.modes = len(tensors), _modes()
+        self.values: list[Any] = list(tensors)  # held, so that no id is used again
+        self.positions = {id(x): position for position, x in enumerate(tensors)}
+        self.steps: list[_Step] = []
+        self.last_uses: dict[int, _Step] = {}
+        self.possible, self.inside = True, False
+
+    def on_op(
+        self, proceed: Callable[..., Any], op: Any, inputs: Sequence[Any], options: dict[str, Any]
+    ) -> Any:
+        return self._note(op._place, inputs, options, lambda: proceed(op, inputs, options))
+
+    def on_call(
+        self, proceed: Callable[..., Any], function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]
+    ) -> Any:
+        run = functools.partial(_call if autocast.current() else _call_uncast, function)
+        return self._note(run, args, kwargs, lambda: (proceed(function, args, kwargs),))[0]
+
+    def on_read(self) -> None:
+        forgo_plan()
+
+    def on_event(self, event: Event, detail: Any) -> None:
+        forgo_plan()
+
+    def _note(self, run: Any, inputs: Sequence[Any], options: dict[str, Any], work: Callable[[], Any]) -> Any:
+        if self.inside:
+            return work()
+        positions, possible = list(map(self._position, inputs)), self.possible
+        self.possible, self.inside = False, True  # it stays impossible if the function catches an error
+        try:
+            results = work()
+        finally:
+            self.inside = False
+        tensors_only = all(x is None or isinstance(x, Tensor) for x in results)
+        self.possible = possible and tensors_only and _is_plain(options) and _modes() == self.modes
+        self._add(run, positions, options, results)
+        return results
+
+    def _add(self, run: Any, inputs: list[int], options: dict[str, Any], results: Sequence[Any]) -> None:
+        start, first = len(self.values), min(inputs, default=0)
+        self.values += results
+        self.positions.update({id(x): i for i, x in enumerate(results, start) if isinstance(x, Tensor)})
+        fetch = itemgetter(*inputs) if len(inputs) > 1 else itemgetter(slice(first, first + len(inputs)))
+        self.steps.append(step := _Step(run, fetch, options, slice(start, len(self.values)), []))
+        self.last_uses.update(dict.fromkeys([*inputs, *range(start, len(self.values))], step))
+
+    def _position(self, x: Any) -> int:
+        if id(x) in self.positions:
+            return self.positions[id(x)]
+        if type(x) in (tuple, list) and (type(x) is list or not _is_plain(x)):
+            self._add(functools.partial(_pack, type(x)), list(map(self._position, x)), {}, [None])
+        else:
+            self.possible &= _is_plain(x)  # a tensor that no step made may have come from anything
+            self.values.append(x)
+        return len(self.values) - 1
+
+    def finish(self, result: Any) -> _Plan | tuple[()]:
+        position = self._position(result)
+        # A tensor that no step took was given as an option.
+        self.possible &= all(
+            self._position(x) in (position, *self.last_uses) for x in self.values[: self.arguments]
+        )
+        for value, step in self.last_uses.items():
+            if value != position and step is not self.steps[-1]:
+                step.last_uses.append(value)
+        others = [None if isinstance(x, Tensor) else x for x in self.values[self.arguments :]]
+        return _Plan(self.steps, others, position) if self.possible else ()
+
+
+def _modes() -> tuple[Any, ...]:
+    """A plan runs all its steps in its caller's modes."""
+    return recording.get(), np.geterr(), dispatch.current()
+
+
+def _is_plain(value: Any) -> bool:
+    tensors: list[Tensor] = []
+    return _describe(value.values() if type(value) is dict else [value], [], tensors) and not tensors
+
+
+def _call(function: Callable[..., Any], args: Sequence[Any], kwargs: dict[str, Any]) -> tuple[Any]:
+    return (function(*args, **kwargs),)
+
+
+def _call_uncast(function: Callable[..., Any], args: Sequence[Any], kwargs: dict[str, Any]) -> tuple[Any]:
+    """`_call`, for one that was made with autocast off, as it is inside `amp_class`."""
+    if not watchers.get():
+        return (function(*args, **kwargs),)
+    with watching(without=autocast.Autocast):
+        return (function(*args, **kwargs),)
+
+
+def _pack(kind: type, items: Sequence[Any], _: dict[str, Any]) -> tuple[Any]:
+    return (kind(items),)
