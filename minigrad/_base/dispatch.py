@@ -210,14 +210,14 @@ def _choose_once(
     signature: list[Any] = [name, current, *options.items()]
     for x in arrays:
         signature.append(x if x is None else (type(x), x.dtype, x.shape, x.strides))
-    if isinstance(first := arrays[0], ndarray):
+    if on_host := isinstance(first := arrays[0], ndarray):
         signature.append(first.flags.aligned)
     else:
         signature += first.device.id, *map(operator.call, gpu_switches)
     try:
         return choices[key := tuple(signature)]
     except KeyError:
-        lasting = not any(override.reads_values for override in table[name])
+        lasting = not any(o.reads_values and (o.device == "cpu") == on_host for o in table[name])
     except TypeError:  # an option is an array
         lasting = False
     target = _choose(name, arrays, first, size, options, current)

@@ -132,6 +132,8 @@ def _stretches(x: Array) -> tuple[Array, Array]:
 
 def crowded(key: tuple[Any, ...]) -> bool:
     """Whether an index may name one element so often that its total would drift."""
+    if len(key) == 1 and getattr(key[0], "size", 0) <= STRETCH:
+        return False
     indices = [index for index in key if getattr(index, "ndim", 0) and index.dtype != bool]
     if math.prod([index.size for index in indices]) <= STRETCH:
         return False

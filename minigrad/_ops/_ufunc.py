@@ -112,20 +112,24 @@ class Ufunc(UfuncMethods):
             if not edges or not recording.get():
                 return result
             saved: Saved = {}
-            copies: dict[str, Any] = {}
+            storages: dict[str, Any] = {}
             if (dtype := out.dtype) is FLOAT32 or dtype is FLOAT64:
+                copying = out.size <= _TINY
                 for name in names:
                     value = a if name == first else b if name == "x2" else result if name == "out" else None
                     if not isinstance(value, Tensor):
                         saved[name] = value
-                    elif (array := value._array).dtype is dtype and array.size <= _TINY:
-                        saved[name], copies[name] = array.copy(), None
-                        value._storage.guarded |= not value._storage.exposed
-                    else:
+                    elif (array := value._array).dtype is not dtype or (storage := value._storage).exposed:
                         break
+                    elif copying:
+                        saved[name], storages[name], storage.guarded = array.copy(), None, True
+                    else:
+                        saved[name], storages[name], storage.guarded = array, storage, True
                 else:
-                    result._node = node = Node(self, edges, saved, {}, out.shape, dtype)
-                    node.storages = copies  # they need no protection
+                    result._node = node = Node(
+                        self, edges, saved, {} if copying else storages, out.shape, dtype
+                    )
+                    node.storages = storages
                     return result
             self._record(edges, (a, b), (result,), {})
             return result

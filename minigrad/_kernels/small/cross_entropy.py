@@ -2,16 +2,19 @@
 
 from __future__ import annotations
 
+import functools
 from typing import Any
 
 import numpy as np
 
 from minigrad._base.dtypes import Array
 
+_row_starts = functools.lru_cache(np.arange)
+
 
 def _at_labels(logits: Array, labels: Array, ignore_index: int) -> tuple[Array, Array]:
     """Where each row's label is in the flat logits, and the rows to ignore."""
-    starts, (ignored,) = np.arange(0, logits.size, logits.shape[1]), (labels == ignore_index).nonzero()
+    starts, (ignored,) = _row_starts(0, logits.size, logits.shape[1]), (labels == ignore_index).nonzero()
     return starts + (np.where(labels == ignore_index, 0, labels) if len(ignored) else labels), ignored
 
 

@@ -44,7 +44,7 @@ def sigmoid(input: ArrayLike) -> Tensor:
 
 def tanh(input: ArrayLike) -> Tensor:
     """The hyperbolic tangent."""
-    return _ops.tanh.apply(as_tensor(input, "tanh"))
+    return _ops.tanh(as_tensor(input, "tanh"))
 
 
 @Activation

@@ -111,7 +111,7 @@ def _checked_ids(caller: str, ids: Tensor, count: int | None, error: type[Except
         if is_gpu_array(values) and count:
             flag_fault(bad, BAD_INDEX)
             return wrap(np.where(bad, 0, values))
-        if bad.any():
+        if np.count_nonzero(bad):
             limit = "" if count is None else f" and below {count}"
             raise error(f"{caller}: ids must be at least 0{limit}, got {int(values[bad][0])}")
     return wrap(values)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -13,6 +14,7 @@ from minigrad._base.casting import cast, widen
 from minigrad._base.devices import BAD_LABEL, CPU, activate, flag_fault, is_gpu_array, namespace
 from minigrad._base.dispatch import overridable
 from minigrad._base.dtypes import FLOATS, Array, DType, Shape, accumulator
+from minigrad._base.summation import spread
 from minigrad._core.accumulate import Key, Scattered, Selected, select
 from minigrad._core.autocast import amp_class
 from minigrad._core.op import op
@@ -146,7 +148,7 @@ def _(g: Array, labels: Array, ignore_index: int, mean: bool) -> Scattered:
     counted = labels != ignore_index
     if known_all(counted):
         share = g / -(max(len(labels), 1) if mean else 1)
-        return Scattered(np.broadcast_to(share, labels.shape), _at_labels(labels))
+        return Scattered(spread(share, labels.shape), _at_labels(labels))
     share = g / -np.maximum(counted.sum(), 1).astype(g.dtype) if mean else -g
     return Scattered(select(counted, share), _at_labels(labels * counted))
 
@@ -340,7 +342,7 @@ class NLLLoss(WeightedLoss):
 
 
 class _SmoothedLoss(WeightedLoss):
-    _loss: Any
+    _loss: Callable[..., Tensor]
 
     def __init__(
         self,
@@ -355,8 +357,10 @@ class _SmoothedLoss(WeightedLoss):
         self.ignore_index, self.label_smoothing = ignore_index, label_smoothing
 
     def forward(self, input: ArrayLike, target: ArrayLike) -> Tensor:
-        options = {name: getattr(self, name) for name in ("ignore_index", "reduction", "label_smoothing")}
-        return _ops.asarray(self._loss(input, target, self.weight, **options))
+        return self._loss(
+            input, target, self.weight,
+            ignore_index=self.ignore_index, reduction=self.reduction, label_smoothing=self.label_smoothing,
+        )  # fmt: skip
 
 
 class CrossEntropyLoss(_SmoothedLoss):
