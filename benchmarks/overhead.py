@@ -89,7 +89,7 @@ def small_mlp(f: Framework) -> Run:
     return f.classify(model, f.random(32, 64), f.integers(10, 32), f.optim.Adam, lr=1e-6)
 
 
-STEPS = {"chain": chain, "mlp of width 64": small_mlp}
+STEPS: dict[str, Callable[[Framework], Run]] = {"chain": chain, "mlp of width 64": small_mlp}
 
 
 def python_calls(run: Run) -> int:

@@ -69,6 +69,12 @@ def emulated(cuda):
 
 
 @pytest.fixture
+def saved_in_place(monkeypatch):
+    """Tiny operands are saved as large ones are, and not as copies, so that they reach copy on write."""
+    monkeypatch.setattr(mg._ops._ufunc, "_TINY", -1)
+
+
+@pytest.fixture
 def torch():
     return pytest.importorskip("torch", reason="needs PyTorch as an oracle: pip install torch==2.13.0")
 

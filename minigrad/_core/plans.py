@@ -71,7 +71,7 @@ def _describe(values: Iterable[Any], signature: list[Any], tensors: list[Tensor]
             signature += kind, len(x)
             if not _describe(x, signature, tensors):
                 return False
-        elif kind is not slice or not _describe([(x.start, x.stop, x.step), slice], signature, tensors):
+        elif kind is not slice or not _describe([slice, x.start, x.stop, x.step], signature, tensors):
             return False
     return True
 
@@ -79,8 +79,8 @@ def _describe(values: Iterable[Any], signature: list[Any], tensors: list[Tensor]
 def per_signature(function: Function) -> Function:
     """Run the Python of `function` only until a signature has a plan.
 
-    Whatever else it does that reads a tensor's values, draws or writes must be marked `trace_as_one_step`.
-    Before it warns, it calls `forgo_plan`.
+    Outside its ops, it may read raw arrays only in functions marked `trace_as_one_step`, and before it warns
+    it must call `forgo_plan`. Anything else that a plan could not repeat is noticed, and means no plan.
     """
 
     @functools.wraps(function)

@@ -35,7 +35,7 @@ def known_all(flags: Array, *, wait: bool = False) -> bool:
             return False
         flags = flags._array
     if type(flags) is np.ndarray:
-        return np.count_nonzero(flags) == flags.size  # several times quicker than `all` on a small array
+        return bool(np.count_nonzero(flags) == flags.size)  # quicker than `all` on a small array
     return (wait or not is_gpu_array(flags)) and bool(flags.all())
 
 

@@ -13,6 +13,8 @@ from minigrad._core import copy_on_write
 from minigrad.testing import gradcheck, gradgradcheck
 from tests.helpers import leaf
 
+pytestmark = pytest.mark.usefixtures("saved_in_place")
+
 
 def in_place_operators(x, w):
     y = x.copy()

@@ -16,6 +16,8 @@ from hypothesis.stateful import RuleBasedStateMachine, invariant, rule, run_stat
 
 import minigrad as mg
 
+pytestmark = pytest.mark.usefixtures("saved_in_place")
+
 VIEWS = {
     "transpose": lambda x: x.T,
     "reverse": lambda x: x[::-1],

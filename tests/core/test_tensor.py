@@ -170,3 +170,17 @@ def test_functions_that_we_lack_cannot_write_to_a_tensor_or_view_it():
             write()
     assert not np.shares_memory(np.real_if_close(x).numpy(), x.numpy())
     assert x.tolist() == [1, 1, 1]
+
+
+@pytest.mark.parametrize("size", [1, 256, 257])
+def test_a_saved_operand_acts_the_same_as_a_copy_and_in_place(size):
+    x, factor = mg.full(size, 3.0, requires_grad=True), mg.full(size, 2.0)
+    loss = (x * factor * x).sum()
+    assert not factor.numpy().flags.writeable
+    factor[...] = 7
+    (first,) = mg.autograd.grad(loss, x, create_graph=True)
+    (second,) = mg.autograd.grad(first.sum(), x, retain_graph=True)
+    assert (first.tolist(), second.tolist()) == ([12] * size, [4] * size)
+    loss.backward()
+    with pytest.raises(RuntimeError, match="multiply saved were freed"):
+        loss.backward()

@@ -260,3 +260,27 @@ def test_a_step_between_forward_and_backward_leaves_the_gradient_right():
 def test_bad_arguments(build, error, pattern):
     with pytest.raises(error, match=pattern):
         build(leaf([1.0]))
+
+
+@pytest.mark.parametrize("dtype", [mg.float32, mg.float16, mg.complex64])
+@pytest.mark.parametrize("kind", [mg.optim.Adam, mg.optim.Adagrad, mg.optim.RMSprop])
+def test_small_parameters_step_together_as_they_do_alone(kind, dtype):
+    rng = np.random.default_rng(0)
+    values = [rng.standard_normal(shape) for shape in [(2, 3), (), (0,), (3, 4)]]
+    together, alone = ([leaf(np.asarray(x).T, dtype=dtype) for x in values] for _ in range(2))
+    optimizers = [kind(together, lr=0.1), *(kind([p], lr=0.1) for p in alone)]
+    for _ in range(3):
+        for p, q in zip(together, alone, strict=True):
+            p.grad = q.grad = rng.standard_normal(p.shape)
+        for optimizer in optimizers:
+            optimizer.step()
+    assert [p.tolist() for p in together] == [p.tolist() for p in alone]
+
+
+def test_parameters_that_share_memory_each_take_their_step():
+    first = mg.nn.Parameter(mg.zeros(1))
+    params = [first, mg.nn.Parameter(first), mg.nn.Parameter(first)]
+    for p in params:
+        p.grad = [1.0]
+    mg.optim.Adam(params, lr=1.0).step()
+    assert first.item() == pytest.approx(-3)

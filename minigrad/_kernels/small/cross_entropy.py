@@ -23,7 +23,7 @@ def softmax_cross_entropy(
     logits: Array, target: Array, weight: None, *, ignore_index: int, **_: Any
 ) -> tuple[Array, Array, Array]:
     chosen, ignored = _at_labels(logits, target, ignore_index)
-    top = np.maximum.reduce(logits, 1, None, None, True)
+    top = np.maximum.reduce(logits, 1, keepdims=True)
     z = logits - top
     log_sum = np.log(np.add.reduce(np.exp(z), 1))
     losses, counts = log_sum - z.take(chosen), np.empty(len(z), z.dtype)

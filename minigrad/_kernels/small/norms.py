@@ -17,14 +17,14 @@ def standardize(
     x: Array, weight: Array | None, bias: Array | None, *, axes: Shape, eps: float, center: bool
 ) -> tuple[Array, Array]:
     scores = x.astype(FLOAT64)
-    mean = _sum(scores, axes, None, None, True)
+    mean = _sum(scores, axes, keepdims=True)
     moments, count = np.zeros((3, *mean.shape), FLOAT32), float(x.size // mean.size)
     if center:
         mean /= count
         scores -= mean
         moments[0] = mean
         moments[1] = mean - moments[0]
-    variance = _sum(scores * scores, axes, None, None, True) / count
+    variance = _sum(scores * scores, axes, keepdims=True) / count
     moments[2] = np.sqrt(variance)
     y = (scores / np.sqrt(variance + eps)).astype(FLOAT32)
     if weight is not None:
@@ -53,7 +53,7 @@ def standardize_backward(
     totals = _sum(terms, shared).astype(FLOAT32).reshape(2, *affine) if affine else None
     if weight is not None:
         terms *= weight
-    pulls = _sum(terms, group, None, None, True) / float(x.size // spread.size)
+    pulls = _sum(terms, group, keepdims=True) / float(x.size // spread.size)
     rest = terms[1] - scores * pulls[0]
     if center:
         rest -= pulls[1]
