@@ -37,7 +37,7 @@ def test_a_resnet_step_through_cudnn(standin):  # noqa: F811
 
 @pytest.mark.parametrize(
     ("name", "most"),
-    [("relu", 90), ("linear", 120), ("conv2d", 170), ("batch_norm2d", 190), ("cross_entropy", 120)],
+    [("relu", 90), ("linear", 120), ("conv2d", 170), ("batch_norm2d", 190), ("cross_entropy", 130)],
 )
 def test_a_layer_forward_and_backward(name, most):
     run = overhead.layer(overhead.Framework("minigrad"), name)

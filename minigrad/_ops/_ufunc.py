@@ -94,12 +94,12 @@ class Ufunc(UfuncMethods):
             edges: tuple[Edge, ...] = ()
             names: tuple[str, ...] = ()
             if isinstance(a, Tensor) and type(x := a._array) is ndarray and x.size < LARGE:
-                if rules and (node := a._node if a._view is None else a._current_node()):
+                if first in rules and (node := a._node if a._view is None else a._current_node()):
                     edges, names = ((node, rules[first], first),), reads[first]
             elif type(a) not in _NUMBERS:
                 return otherwise(a, b)
             if isinstance(b, Tensor) and type(y := b._array) is ndarray and y.size < LARGE:
-                if rules and (node := b._node if b._view is None else b._current_node()):
+                if "x2" in rules and (node := b._node if b._view is None else b._current_node()):
                     edges += ((node, rules["x2"], "x2"),)
                     names += reads["x2"]
             elif b is not _ABSENT and type(b) not in _NUMBERS:

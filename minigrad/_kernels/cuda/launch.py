@@ -43,7 +43,6 @@ class Grid(NamedTuple):
     block_shape: tuple[int, ...]
 
 
-@functools.lru_cache(1024)
 def per_item(size: int) -> Grid:
     """A thread for each of `size` items."""
     return Grid(min(-(-size // BLOCK), MAX_BLOCKS), (BLOCK,))
@@ -54,7 +53,6 @@ def per_pack(x: Array) -> Grid:
     return per_item(-(-x.nbytes // PACK_BYTES))
 
 
-@functools.lru_cache(1024)
 def per_row(rows: int, length: int) -> Grid:
     """A team of threads for each row, as rows.cuh expects. Short rows share a warp; long ones get a block."""
     team = 1

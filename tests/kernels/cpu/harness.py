@@ -1,6 +1,7 @@
 """Calls a kernel the way the engine does, with traps set around every array."""
 
 import ctypes
+import functools
 import math
 import mmap
 import sys
@@ -74,11 +75,14 @@ def pair(rng, low, high):
     return tuple(map(int, rng.integers(low, high + 1, 2)))
 
 
+_overridable = functools.cache(dispatch.overridable)
+
+
 def route(name, *arrays, **options):
     """The result of dispatching, and the record of what ran."""
     log = []
     with dispatch.settings(kernels=True, check=False, any_size=True, log=log):
-        return dispatch.overridable(dispatch.references[name])(*arrays, **options), log[0]
+        return _overridable(dispatch.references[name])(*arrays, **options), log[0]
 
 
 def reference(name, *arrays, **options):

@@ -80,7 +80,7 @@ def real(headers):
 
 
 def _argument(x):
-    return ctypes.c_int(x) if isinstance(x, int) else library._address(x)
+    return ctypes.c_int(x) if isinstance(x, int) else library._addresses((x,))[0]
 
 
 def test_every_prototype(headers):
