@@ -31,6 +31,12 @@ def test_a_resnet_step_on_the_gpu_path(emulated):
 
 
 @pytest.mark.slow
+def test_a_resnet_step_on_the_cpu(monkeypatch):
+    monkeypatch.setattr("minigrad._kernels.cpu.runtime.threads._chosen", 2)
+    assert overhead.resnet_calls("cpu") <= 15_000
+
+
+@pytest.mark.slow
 def test_a_resnet_step_through_cudnn(standin):  # noqa: F811
     assert overhead.resnet_calls("cuda") <= 15_000
 

@@ -2,12 +2,20 @@
 
 from __future__ import annotations
 
+import numpy as np
+
 from minigrad._base.dtypes import Array
 
 
 def memory_order(x: Array) -> list[int]:
     """The axes of `x` from outermost to innermost in memory. Broadcast axes count as outermost."""
-    return sorted(range(x.ndim), key=lambda axis: (x.strides[axis] != 0, -abs(x.strides[axis])))
+    keys = [(stride != 0, -abs(stride)) for stride in x.strides]
+    return sorted(range(x.ndim), key=keys.__getitem__)
+
+
+def broadcast_like(x: Array, like: Array) -> Array:
+    """`np.broadcast_to` takes several microseconds even when it has nothing to do."""
+    return x if x.shape == like.shape else np.broadcast_to(x, like.shape)
 
 
 def as_transposed_matrices(x: Array) -> Array | None:

@@ -14,7 +14,7 @@ from minigrad._kernels.cpu.runtime import memory
 from minigrad._kernels.cpu.runtime.jit import Kernel, ceil_div, inline
 from minigrad._kernels.cpu.runtime.layout import dense
 from minigrad._kernels.cpu.runtime.simd import Vector, address, advance, full, lanes, load, store
-from minigrad._kernels.strides import memory_order
+from minigrad._kernels.strides import broadcast_like, memory_order
 
 BLOCK = 4096  # elements in an item, so that threads part on cache lines
 SHORTEST_ROW = 128  # on shorter ones, the loop spends its time starting and stopping
@@ -65,7 +65,7 @@ class Elementwise:
             matrices, result = [x.reshape(1, -1) for x in arrays], out.reshape(like.shape)
         else:
             order = memory_order(like)
-            moved = [np.broadcast_to(x, like.shape).transpose(order) for x in arrays]
+            moved = [broadcast_like(x, like).transpose(order) for x in arrays]
             matrices, result = _as_matrices(moved), out.reshape(moved[0].shape).transpose(np.argsort(order))
         self.fill(out.reshape(matrices[0].shape), *matrices, **options)
         return result

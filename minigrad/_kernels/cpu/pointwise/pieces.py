@@ -8,7 +8,7 @@ import numpy as np
 
 from minigrad._base.dtypes import Array, DType, Shape
 from minigrad._kernels.cpu.runtime import memory, threads
-from minigrad._kernels.strides import memory_order
+from minigrad._kernels.strides import broadcast_like, memory_order
 
 BLOCK = 4096  # pieces of whole blocks leave NumPy's vector loops the same remainder as one call would
 
@@ -16,7 +16,7 @@ BLOCK = 4096  # pieces of whole blocks leave NumPy's vector loops the same remai
 def large_ufunc(like: Array, *, ufunc: Any, operands: tuple[Any, ...]) -> Array:
     order = memory_order(like)
     out = memory.empty(like.transpose(order).shape, like.dtype)
-    arrays = [np.broadcast_to(x, like.shape).transpose(order) if np.ndim(x) else x for x in operands]
+    arrays = [broadcast_like(x, like).transpose(order) if np.ndim(x) else x for x in operands]
     if all(x.flags.c_contiguous for x in arrays if np.ndim(x)):
         shape, step = (-1,), BLOCK
     else:
