@@ -11,7 +11,10 @@ from minigrad._base.trees import containers
 from minigrad._compiler import keys
 from minigrad._compiler.plan import Plan
 from minigrad._compiler.surroundings import Surroundings
+from minigrad._core.operands import tensors_in
+from minigrad._core.overflow import guarded, needing_guards
 from minigrad._core.storage import tick
+from minigrad._core.tape import history
 from minigrad._core.tensor import Tensor, describe
 from minigrad._graph import Graph, Tracer, reasons
 
@@ -47,6 +50,14 @@ class GuardingTracer(Tracer):
         if any(isinstance(x, list | dict) and id(x) in outside for x in containers(result)):
             self.give_up("it returns a list or dict that it did not make")
         return result
+
+    def _finish(self, result: Any) -> None:
+        super()._finish(result)
+        # Overflow guards depend on the whole tape, of which each subgraph's backward pass sees only a part.
+        roots = filter(None, map(Tensor._current_node, tensors_in(result)))
+        for node in needing_guards(history(roots, self.started_at)):
+            if node in self.nodes:
+                self.nodes[node].function = guarded(node.op)
 
     def watch(self, x: Any) -> None:
         self.watched.append(x)

@@ -6,14 +6,19 @@ import math
 from collections.abc import Hashable, Sequence
 from typing import Any
 
+import numpy as np
+
 from minigrad._base import dispatch
 from minigrad._base.casting import cast
-from minigrad._base.dtypes import FLOAT32, FLOAT64, FLOATS, HALVES, Array, DType, accumulator
-from minigrad._compiler import formulas, passes, saving
+from minigrad._base.dtypes import FLOAT32, FLOAT64, FLOATS, HALVES, Array, DType, Shape, accumulator
+from minigrad._compiler import passes
+from minigrad._compiler.formulas import formula
 from minigrad._compiler.loops import Loop
+from minigrad._compiler.symbols import Formula, Unfusable
 from minigrad._core.op import Op
-from minigrad._core.tape import Edge, Node, Operation, Saved
 from minigrad._graph import Step, Value
+from minigrad._graph.graph import frozen, needed
+from minigrad._graph.subgraph import Backward, Share, Subgraph, Wanted
 from minigrad._ops._conversion import _astype, _copy
 from minigrad._ops._indexing import _where
 from minigrad._ops._moments import _mean
@@ -45,9 +50,10 @@ def _closes(step: Step) -> bool:
 def _floats(step: Step) -> frozenset[DType] | None:
     """The float dtypes that an elementwise step and its rules compute in, or None if it cannot be fused."""
     try:
-        floats = formulas.forward([step]).floats
-        if operands := [link.operand for link in saving.links(step)]:
-            floats |= formulas.backward([step], False, True, operands, operands)[0].floats
+        chain = Chain([step], keeps_result=False)
+        floats = formula(chain.operands, [step], step.results, {}).floats
+        if chain.tracked:
+            floats |= chain.backward_formula(True, tuple((i, True) for i in chain.tracked))[0].floats
     except Exception:  # whatever a symbol lacks
         return None
     return floats
@@ -66,7 +72,7 @@ class _Chooser:
             return None
         shape = step.results[0].shape
         args = [(x.dtype, x in step.tracked, x.shape == shape) if type(x) is Value else x for x in step.args]
-        key = op, passes.frozen((args, step.options))
+        key = op, frozen((args, step.options))
         if key not in self.known:
             self.known[key] = _floats(step)
         return self.known[key]
@@ -104,39 +110,90 @@ def _repays(members: list[Step]) -> bool:
     return large or like.device.type != "cpu" or dispatch.current().any_size
 
 
-class Fused(Operation):
-    """Some steps as one. Its backward kernel computes the chain again, so nothing in between is stored."""
+class Chain(Subgraph):
+    """Elementwise steps whose gradients are one kernel. It computes the steps again, so as to store none."""
 
-    pattern, composite = "elementwise", True
+    def __init__(self, steps: list[Step], keeps_result: bool) -> None:
+        self.keeps_result = keeps_result
+        super().__init__("fused", steps)
+        self.pattern = "elementwise"
+        self.loops: list[Loop] = []
+
+    def _choose_kept(self, read: list[Value]) -> list[Value]:
+        # Reading the result is cheaper than computing it again.
+        stored = [self.result] if self.keeps_result and self.result in read else []
+        used = {*read, *(x for step in needed(self.steps, read, stored) for x in step.operands)}
+        return [x for x in self.operands if x in used] + stored
+
+    def _total_dtype(self, position: int) -> DType:
+        x = self.operands[position]
+        if x.shape == self.result.shape:
+            return x.dtype
+        # It is narrowed only after the sum over the broadcast.
+        return np.promote_types(accumulator(x.dtype), accumulator(self.result.dtype))
+
+    def backward_formula(self, masked: bool, wanted: Wanted) -> tuple[Formula, list[Share]]:
+        """The backward pass, traced at one element."""
+        *ones, g = (np.ones(1, x.dtype) for x in (*self.operands, self.result))
+        with dispatch.settings(kernels=False, log=None):
+            graph, shares = self.trace_backward(ones, g, np.ones(1, bool) if masked else None, wanted)
+        if graph.problem is not None or any(share.key for share in shares):
+            raise Unfusable
+        return formula(graph.inputs, graph.steps, graph.result, graph.constants), shares
+
+    def _make_backward(self, arrays: list[Array], masked: bool, wanted: Wanted) -> Backward:
+        whole, shares = self.backward_formula(masked, wanted)
+        shape, terms = self.result.shape, iter(whole.outputs)
+        # Operands with the same gradient, as those of a sum have, share one array.
+        distinct: dict[tuple[int, Shape], int] = {}
+
+        def place(x: Value) -> int:
+            padded = (1,) * (len(shape) - len(x.shape)) + x.shape
+            return distinct.setdefault((next(terms), padded), len(distinct))
+
+        operands = [self.operands[share.position] for share in shares]
+        places = [
+            (share.position, x, place(x), place(x) if share.masked else None)
+            for share, x in zip(shares, operands, strict=True)
+        ]
+        merged = whole._replace(outputs=tuple(term for term, _ in distinct))
+        loop = Loop(merged, shape, _memory_order(self.result), [s for _, s in distinct], self.result.device)
+        self.loops.append(loop)
+        inputs = merged.inputs
+
+        def backward(arrays: list[Array]) -> list[tuple[int, Any, Array]]:
+            found, terms = loop([arrays[i] for i in inputs]), []
+            for position, x, i, j in places:
+                grad = found[i] if x.shape == shape else cast(found[i].reshape(x.shape), accumulator(x.dtype))
+                terms.append((position, grad, None if j is None else found[j].reshape(x.shape)))
+            return terms
+
+        return backward
+
+
+class Fused:
+    """A chain and any closing reduction: as one `kernel` step to run, and as `differentiable` steps."""
+
     writes = ()
 
     def __init__(self, steps: list[Step]) -> None:
-        super().__init__("fused")
         self.steps, self.results = steps, steps[-1].results
         self.reduction = steps[-1] if _closes(steps[-1]) else None
-        self.chain = steps[:-1] if self.reduction else steps
-        self.root = root = self.chain[-1].results[0]
-        self.order = _memory_order(root)
-        formula = formulas.forward(self.chain)
-        self.inputs: list[Value] = formula.inputs
-        made = {step.results[0] for step in steps}
-        self.operands = list(dict.fromkeys(x for step in steps for x in step.operands if x not in made))
-        kept = kept_shape(root.shape, self.reduction.options["axis"]) if self.reduction else root.shape
-        self.loop = Loop(formula, root.shape, self.order, [kept], root.device)
+        self.chain = chain = Chain(steps[:-1] if self.reduction else steps, keeps_result=not self.reduction)
+        self.operands, self.root = chain.operands, chain.result
+        forward = formula(self.operands, chain.steps, [self.root], {})
+        shape = self.root.shape
+        kept = kept_shape(shape, self.reduction.options["axis"]) if self.reduction else shape
+        self.loop = Loop(forward, shape, _memory_order(self.root), [kept], self.root.device)
 
-        reached = {root}
-        for step in reversed(self.chain):
-            if step.results[0] in reached:
-                reached.update(link.operand for link in saving.links(step))
-        # The operands that get gradients, and the values that their kernel reads.
-        self.tracked = [x for x in self.operands if x in reached]
-        self.reads: list[Value] = []
-        if self.tracked:
-            formula, _ = formulas.backward(self.chain, not self.reduction, True, self.tracked, self.tracked)
-            self.reads = [x for x in formula.inputs if type(x) is Value]
-        self.backward_loops: dict[Hashable, tuple[Loop, list[Any], list[tuple[Value, bool, int]]]] = {}
+        inputs = tuple(self.operands[i] for i in forward.inputs)
+        kernel = Op(self._forward, amp="unchanged", name="fused", inputs=())
+        self.kernel = Step(kernel, inputs, {}, False, frozenset(), self.results)
+        tracked, saved = frozenset(self.operands[i] for i in chain.tracked), dict(enumerate(chain.kept))
+        whole = Step(chain, tuple(self.operands), {}, True, tracked, (self.root,), saved=saved)
+        self.differentiable = [whole, self.reduction] if self.reduction else [whole]
 
-    def forward(self, *arrays: Array) -> Array:
+    def _forward(self, *arrays: Array) -> Array:
         (result,) = self.loop(arrays)
         if self.reduction is None:
             return result
@@ -144,35 +201,3 @@ class Fused(Operation):
         if self.reduction.function is _mean:
             result = result / (math.prod(self.root.shape) // math.prod(value.shape))
         return cast(result, value.dtype).reshape(value.shape)
-
-    def _backward_loop(self, masked: bool, wanted: tuple[Value, ...], masks_wanted: tuple[Value, ...]) -> Any:
-        formula, owners = formulas.backward(self.chain, not self.reduction, masked, wanted, masks_wanted)
-        rank = len(self.root.shape)
-        # Operands with the same gradient, as those of a sum have, share one array.
-        distinct: dict[tuple[int, Any], int] = {}
-        places = []
-        for term, (x, is_mask) in zip(formula.outputs, owners, strict=True):
-            shape = (1,) * (rank - len(x.shape)) + x.shape
-            places.append((x, is_mask, distinct.setdefault((term, shape), len(distinct))))
-        formula = formula._replace(outputs=tuple(term for term, _ in distinct))
-        loop = Loop(formula, self.root.shape, self.order, [shape for _, shape in distinct], self.root.device)
-        return loop, formula.inputs, places
-
-    def send_back(
-        self, walk: Any, node: Node, edges: tuple[Edge, ...], saved: Saved, g: Any, mask: Any
-    ) -> None:
-        parents = {x: parent for parent, _, x in edges}
-        key = mask is not None, tuple(parents), tuple([x for x in parents if walk.takes_masks(parents[x])])
-        if key not in self.backward_loops:
-            self.backward_loops[key] = self._backward_loop(*key)
-        loop, inputs, places = self.backward_loops[key]
-        saved.update(g=g, mask=mask)
-        arrays = loop([saved[name] for name in inputs])
-        masks = {x: arrays[i].reshape(x.shape) for x, is_mask, i in places if is_mask}
-        shared = len(arrays) < len(places)
-        for x, is_mask, i in places:
-            if not is_mask:
-                grad = arrays[i] if arrays[i].shape == x.shape else arrays[i].reshape(x.shape)
-                if x.shape != node.shape:
-                    grad = cast(grad, accumulator(x.dtype))
-                walk._deposit(parents[x], grad, masks.get(x), None if shared else g)

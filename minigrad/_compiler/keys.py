@@ -10,9 +10,9 @@ import numpy as np
 
 from minigrad._base.devices import device_of, is_array
 from minigrad._base.trees import containers, leaves
-from minigrad._compiler.passes import frozen
 from minigrad._core.operands import as_tensor
 from minigrad._core.tensor import Tensor
+from minigrad._graph.graph import frozen
 from minigrad._graph.reasons import PLAIN, has_attributes
 
 

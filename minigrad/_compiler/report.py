@@ -23,8 +23,7 @@ def _describe(plan: Plan, sources: dict[str, int]) -> list[str]:
     chains: Counter[str] = Counter()
     for chain in plan.fused:
         text = f"fused on {chain.root}: {', '.join(step.name for step in chain.steps)}"
-        backward = [loop for loop, _, _ in list(chain.backward_loops.values())]
-        for direction, loops in (("forward", [chain.loop]), ("backward", backward)):
+        for direction, loops in (("forward", [chain.loop]), ("backward", list(chain.chain.loops))):
             for source in (source for loop in loops for source in loop.sources()):
                 text += f"; {direction} by kernel {sources.setdefault(source, len(sources) + 1)}"
         chains[text] += 1

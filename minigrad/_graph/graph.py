@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import copy
-from collections.abc import Callable, Collection, Iterable, Sequence
+from collections.abc import Callable, Collection, Hashable, Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from minigrad._base.trees import leaves
+import numpy as np
+
+from minigrad._base.trees import leaves, map_tree
 from minigrad._core.autocast import Autocast
 from minigrad._core.op import Op
 from minigrad._core.tensor import Tensor
@@ -16,7 +18,7 @@ from minigrad._core.tensor import Tensor
 class Value:
     """One tensor of the traced run. A write changes it for the steps that come later, as it did then."""
 
-    __slots__ = ("base", "device", "dtype", "scalar", "shape", "step", "strides")
+    __slots__ = ("base", "device", "dtype", "scalar", "shape", "shares", "step", "strides")
 
     def __init__(self, tensor: Tensor, step: Step | None = None, base: Value | None = None) -> None:
         self.shape, self.dtype, self.device = tensor.shape, tensor.dtype, tensor.device
@@ -24,6 +26,7 @@ class Value:
         self.scalar = tensor._storage.scalar
         self.step = step  # None for an input, a captured tensor or a constant
         self.base = base  # the value whose memory this one may share, if it is a view or an alias
+        self.shares = False  # whether it did share memory with an earlier value
 
     def like(self, step: Step) -> Value:
         """A value of the same form, as the one result of `step`."""
@@ -62,6 +65,8 @@ class Step:
     saved: dict[Any, Value] = field(default_factory=dict)
     # What the ops inside an opaque call ran under. For an op, the casts are steps of their own.
     autocast: Autocast | None = None
+    # Where it ran, for the tracers that name steps in their errors.
+    place: str = ""
 
     @property
     def name(self) -> str:
@@ -72,6 +77,17 @@ class Step:
         if isinstance(self.function, Op):
             return [x for x in self.args if type(x) is Value]
         return values_in((self.args, self.options))
+
+    def rename(self, new: Callable[[Any], Any]) -> None:
+        """Use `new(x)` for each argument `x`."""
+        if isinstance(self.function, Op):
+            self.args = tuple(map(new, self.args))
+        else:
+            self.args, self.options = map_tree(new, (self.args, self.options))
+        self.tracked, self.writes = frozenset(map(new, self.tracked)), tuple(map(new, self.writes))
+        self.saved = {name: new(x) for name, x in self.saved.items()}
+        for result in self.results:
+            result.base = new(result.base)
 
     @property
     def pure(self) -> bool:
@@ -114,3 +130,18 @@ def needed(steps: Sequence[Step], outputs: Iterable[Value], known: Collection[Va
 
 def values_in(tree: Any) -> list[Value]:
     return [leaf for leaf in leaves(tree) if type(leaf) is Value]
+
+
+def frozen(x: Any) -> Any:
+    """A key that is equal only for arguments that are sure to act alike."""
+    if isinstance(x, tuple | list):
+        return type(x), *map(frozen, x)
+    if isinstance(x, dict):
+        return dict, *((frozen(name), frozen(item)) for name, item in x.items())
+    if isinstance(x, slice):
+        return slice, *map(frozen, (x.start, x.stop, x.step))
+    if isinstance(x, np.generic):
+        return x.dtype, x.tobytes()
+    if isinstance(x, float | complex):
+        return type(x), repr(x)
+    return (type(x), x) if isinstance(x, Hashable) else id(x)

@@ -10,7 +10,7 @@ from minigrad._core.modes import GradMode, recording
 from minigrad._core.op import Op
 from minigrad._core.operands import tensors_in
 from minigrad._core.tensor import Tensor, describe
-from minigrad._core.watching import trace_as_one_step, watching
+from minigrad._core.watching import watched, watching
 from minigrad._graph.graph import Graph, Step, Value
 from minigrad._ops._shape import _reshape, _reshaped
 
@@ -24,8 +24,12 @@ def check_form(name: str, array: Any, value: Value) -> None:
         raise Diverged(f"{name} gave {value} when it was traced and {describe(array)} later")
 
 
+def _call(function: Any, args: tuple[Any, ...], options: dict[str, Any]) -> Any:
+    return watched("on_call", lambda f, args, options: f(*args, **options))(function, args, options)
+
+
 def run_step(step: Step, tensors: dict[Value, Tensor]) -> None:
-    """Add the results of `step` to `tensors`. It leaves the grad mode as the step had it."""
+    """Add the results of `step` to `tensors`. It changes the grad mode, and expects autocast to be off."""
 
     def fetch(x: Any) -> Any:
         return tensors[x] if type(x) is Value else x
@@ -38,8 +42,11 @@ def run_step(step: Step, tensors: dict[Value, Tensor]) -> None:
         results = list(function.apply_many(*map(fetch, step.args), **step.options))
     else:
         args, options = map_tree(fetch, (step.args, step.options))
-        with watching(*filter(None, [step.autocast]), without=Autocast):
-            results = list(tensors_in(trace_as_one_step(function)(*args, **options)))
+        if step.autocast is None:
+            results = list(tensors_in(_call(function, args, options)))
+        else:
+            with watching(step.autocast):
+                results = list(tensors_in(_call(function, args, options)))
     for value, tensor in zip(step.results, results, strict=True):
         check_form(step.name, tensor, value)
         tensors[value] = tensor

@@ -265,6 +265,7 @@ class Tracer(Watcher):
         if tensor.stype != "dense":
             self.give_up("it uses a sparse tensor")
         value = self.values[id(tensor)] = Value(tensor, step, self.roots.get(tensor._storage, base))
+        value.shares = tensor._storage in self.roots
         self.roots.setdefault(tensor._storage, value.root)
         return value
 

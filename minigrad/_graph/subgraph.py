@@ -1,0 +1,252 @@
+"""Pure steps as one op. It runs them on raw arrays, and its rule is their traced backward pass."""
+
+from __future__ import annotations
+
+import functools
+from collections import Counter
+from collections.abc import Callable, Hashable, Sequence
+from typing import Any, NamedTuple, TypeAlias
+
+import numpy as np
+
+from minigrad._base.devices import activate
+from minigrad._base.dtypes import Array, DType
+from minigrad._core.accumulate import Key, Scattered
+from minigrad._core.backward import Pass
+from minigrad._core.modes import GradMode, recording
+from minigrad._core.op import Op
+from minigrad._core.rules import run_as_one_step
+from minigrad._core.storage import keep, owner, tick
+from minigrad._core.tape import Edge, Node, Operation, Saved, history, refusal
+from minigrad._core.tensor import Tensor, metadata, wrap, wrap_result
+from minigrad._core.watching import Watcher, watching
+from minigrad._graph.graph import Graph, Step, Value, needed
+from minigrad._graph.program import Program
+from minigrad._graph.tracer import Tracer
+from minigrad._graph.writes import remove_writes
+
+# For each input whose gradient is wanted: its position, and whether a mask is wanted too.
+Wanted: TypeAlias = tuple[tuple[int, bool], ...]
+# Takes what was saved, the gradient and its mask if any. Gives positions of inputs, gradients and masks.
+Backward: TypeAlias = Callable[[list[Array]], list[tuple[int, Any, Array]]]
+
+_INPUT, _MASKED_INPUT = Operation("input"), Operation("input")
+_MASKED_INPUT.pattern = "moves"
+_NO_RULE = refusal("a subgraph sends its own gradients")
+
+
+class Share(NamedTuple):
+    """One term of an input's gradient. Its arrays are the values, then any mask, then the key's indices."""
+
+    position: int
+    masked: bool
+    key: Key | None  # if it is `Scattered`
+
+
+class _RuleTracer(Tracer):
+    runs_user_code = False
+
+
+class Subgraph(Op):
+    """The last of `steps`' results, which must be no view, as an op of the values that they do not make.
+
+    Only the inputs that required gradients in the trace get them. `forward_steps` may give the same values
+    faster, with no regard for gradients. Under `create_graph` its node unfolds into those of the steps.
+    """
+
+    composite = True
+
+    def __init__(self, name: str, steps: Sequence[Step], forward_steps: Sequence[Step] | None = None) -> None:
+        super().__init__(self._forward, amp="unchanged", name=name, inputs=())
+        self.steps, self.forward_steps = steps, forward_steps or steps
+        self.result, self.pattern = steps[-1].results[0], getattr(steps[-1].function, "pattern", None)
+        made = {x for step in steps for x in step.results}
+        self.operands = list(dict.fromkeys(x for step in steps for x in step.operands if x not in made))
+        reached, read = {self.result}, dict[Value, None]()
+        for step in reversed(steps):
+            if not reached.isdisjoint(step.results):
+                reached |= step.tracked
+                read.update(dict.fromkeys(step.saved.values()))
+        self.tracked = [i for i, x in enumerate(self.operands) if x in reached]
+        self.frees = bool(read)  # a tape that saves nothing, as that of a sum, can be walked again
+        self.kept = self._choose_kept(list(read)) if self.tracked else []
+        self.made = [self.result, *(x for x in self.kept if x in made and x is not self.result)]
+        positions = {x: i for i, x in enumerate((*self.operands, *self.made))}
+        self.positions = [positions[x] for x in self.kept]
+        self.backward: dict[Hashable, Backward] = {}
+
+    def _choose_kept(self, read: list[Value]) -> list[Value]:
+        """What the node saves. Views of the inputs are taken again, so that writes cannot change them."""
+        outside = set(self.operands)
+        for step in self.steps:
+            if getattr(step.function, "view", False) and step.args[0] in outside:
+                outside.add(step.results[0])
+        return [*self.operands, *(x for x in read if x not in outside)]
+
+    @functools.cached_property
+    def program(self) -> Program:
+        return Program(self.operands, self.forward_steps, self.made, {})
+
+    def _forward(self, *arrays: Array) -> tuple[Array, ...]:
+        return tuple(self.program(list(arrays)))
+
+    def execute(
+        self, inputs: Sequence[Any], arrays: list[Array], options: dict[str, Any], forward: Callable[..., Any]
+    ) -> tuple[Tensor, ...]:
+        result, residuals = self.run(inputs)
+        return result, *map(wrap, residuals)
+
+    def run(self, inputs: Sequence[Tensor]) -> tuple[Tensor, list[Array]]:
+        """The result, on the tape if it belongs there, and the other arrays that were saved."""
+        out, *residuals = self.program([x._array for x in inputs])
+        result = wrap(out)
+        if self.result.scalar:
+            result._storage.scalar = True
+        edges = [(node, _NO_RULE, i) for i in self.tracked if (node := inputs[i]._current_node())]
+        if edges and recording.get():
+            tensors, saved, storages = [*inputs, result], {}, {}
+            for i in self.positions:
+                if i < len(tensors):
+                    saved[i], storages[i] = keep(tensors[i]._array, tensors[i]._storage)
+                else:
+                    saved[i] = residuals[i - len(tensors)]
+            result._node = Node(self, tuple(edges), saved, storages, out.shape, out.dtype)
+        return result, residuals
+
+    def _apply_steps(self, inputs: Sequence[Tensor], inline: bool) -> dict[Value, Tensor]:
+        """Every value, computed op by op on the tape."""
+        tensors = dict(zip(self.operands, inputs, strict=True))
+        with GradMode(True):
+            for step in self.steps:
+                recording.set(step.recording)
+                op: Any = step.function
+                args = [tensors[x] if type(x) is Value else x for x in step.args]
+                if inline and isinstance(op, Subgraph):
+                    results = list(map(op._apply_steps(args, inline).__getitem__, op.made))
+                else:
+                    results = op.apply_many(*args, **step.options)
+                tensors.update(zip(step.results, results, strict=True))
+        return tensors
+
+    def unfold(self, node: Node) -> bool:
+        saved, storages = node.saved, node.storages
+        if not isinstance(saved, dict):
+            return False
+        parents, start = {i: parent for parent, _, i in node.edges}, tick()
+        inputs = [wrap(saved[i], parents.get(i), storages.get(i)) for i in range(len(self.operands))]
+        with watching(without=Watcher), np.errstate(all="ignore"), activate(self.result.device):
+            last: Any = self._apply_steps(inputs, inline=True)[self.result]._node
+        earlier = history([last], start)
+        # They take their places on the clock between `node` and whatever came before it.
+        for position, other in enumerate(earlier):
+            other.time = node.time - position / len(earlier)  # type: ignore[assignment]
+        node.op, node.edges, node.saved, node.storages = last.op, last.edges, last.saved, last.storages
+        return True
+
+    def send_back(
+        self, walk: Any, node: Node, edges: tuple[Edge, ...], saved: Saved, g: Any, mask: Any
+    ) -> None:
+        parents = {i: parent for parent, _, i in edges}
+        wanted = tuple([(i, parent.op.pattern is not None) for i, parent in parents.items()])
+        arrays = [saved[i] for i in self.positions] + ([g] if mask is None else [g, mask])
+        if self.frees and not walk.retain_graph:
+            node.saved = None
+            node.storages.clear()
+            saved.clear()  # the caller still holds it
+
+        def backward(arrays: list[Array]) -> Any:
+            if (key := (mask is not None, wanted)) not in self.backward:
+                self.backward[key] = self._make_backward(arrays, *key)
+            return self.backward[key](arrays)
+
+        def subgraph_backward(*arrays: Array) -> Any:
+            return backward(list(arrays))
+
+        terms = run_as_one_step(subgraph_backward, arrays, {}) if walk.traced else backward(arrays)
+        memory = [id(owner(metadata(x.values if type(x) is Scattered else x))) for _, x, _ in terms]
+        users = Counter(memory) if len(set(memory)) < len(memory) else None
+        for (i, grad, selected), buffer in zip(terms, memory, strict=True):
+            walk._deposit(parents[i], grad, selected, None if users and users[buffer] > 1 else g)
+
+    def _pull(
+        self, inputs: Sequence[Tensor], nodes: dict[int, Node], g: Any, mask: Any
+    ) -> tuple[list[Tensor], list[tuple[int, Any, Array]]]:
+        """Run the steps and then the engine's backward pass. Gives what is kept, and the gradients."""
+        tensors = self._apply_steps(inputs, inline=False)
+        root: Any = tensors[self.result]._node
+        walk = Pass([(root, None)], None, retain_graph=False, create_graph=False)
+        with GradMode(False):
+            walk._deposit(root, g, mask)
+        walk.run([node for node in walk.order if node.edges])
+        totals = {i: walk.pending[node] for i, node in nodes.items() if node in walk.pending}
+        return [tensors[x] for x in self.kept], [(i, *part) for i in totals for part in totals[i].parts()]
+
+    def _leaves(self, arrays: Sequence[Array], wanted: Wanted) -> tuple[list[Tensor], dict[int, Node]]:
+        nodes = {
+            i: Node(_MASKED_INPUT if masked else _INPUT, (), {}, {}, arrays[i].shape, self._total_dtype(i))
+            for i, masked in wanted
+        }
+        return [wrap(arrays[i], nodes.get(i)) for i in range(len(self.operands))], nodes
+
+    def _total_dtype(self, position: int) -> DType:
+        return self.operands[position].dtype
+
+    def trace_backward(
+        self, arrays: Sequence[Array], g: Array, mask: Array, wanted: Wanted
+    ) -> tuple[Graph, list[Share]]:
+        """The backward pass at these inputs, as a graph from what is kept, `g` and any `mask`.
+
+        Its steps start with the forward pass, from which `needed` takes whatever was not kept.
+        """
+        inputs, nodes = self._leaves(arrays, wanted)
+        shares: list[Share] = []
+
+        def pull(inputs: list[Tensor], g: Tensor, mask: Tensor | None) -> Any:
+            kept, terms = self._pull(inputs, nodes, g, mask)
+            found = []
+            for i, grad, selected in terms:
+                key, indices = grad.key.split() if type(grad) is Scattered else (None, [])
+                shares.append(Share(i, selected is not None, key))
+                found += [grad if key is None else grad.values, *[selected] * shares[-1].masked, *indices]
+            return [*kept, g, mask], [x if isinstance(x, Tensor) else wrap_result(x) for x in found]
+
+        tracer = _RuleTracer()
+        with watching(without=Watcher), np.errstate(all="ignore"):
+            tracer.run(pull, (inputs, wrap_result(g), None if mask is None else wrap_result(mask)), {})
+        graph = tracer.graph
+        if graph.problem is None:
+            remove_writes(graph)
+            given, graph.result = graph.result
+            graph.inputs = [x for x in given if x is not None]
+            graph.steps = needed(graph.steps, graph.result, set(graph.inputs))
+        return graph, shares
+
+    def _make_backward(self, arrays: list[Array], masked: bool, wanted: Wanted) -> Backward:
+        count = len(self.kept)
+        graph, shares = self.trace_backward(arrays, arrays[count], arrays[-1] if masked else None, wanted)
+        if graph.problem or graph.captured or not all(step.pure for step in graph.steps):
+            return functools.partial(self._untraced, masked, wanted)
+        constants = {x: tensor._array for x, tensor in graph.constants.items()}
+        program = Program(graph.inputs, graph.steps, graph.result, constants)
+        # The pass may add to a gradient in place, so a constant is handed out as a copy.
+        renewed = [i for i, x in enumerate(graph.result) if x.root in constants]
+
+        def backward(arrays: list[Array]) -> list[tuple[int, Any, Array]]:
+            results = program(arrays)
+            for i in renewed:
+                results[i] = results[i].copy()
+            found, terms = iter(results), []
+            for position, has_mask, key in shares:
+                grad, selected = next(found), next(found) if has_mask else None
+                terms.append(
+                    (position, grad if key is None else Scattered(grad, key.filled(found)), selected)
+                )
+            return terms
+
+        return backward
+
+    def _untraced(self, masked: bool, wanted: Wanted, arrays: list[Array]) -> list[tuple[int, Any, Array]]:
+        """For rules that cannot be traced: run the steps again, and their backward pass as it is."""
+        with watching(without=Watcher):
+            g, mask = arrays[len(self.kept)], arrays[-1] if masked else None
+            return self._pull(*self._leaves(arrays, wanted), g, mask)[1]
