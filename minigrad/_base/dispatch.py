@@ -10,7 +10,6 @@ import importlib
 import logging  # noqa: F401  (Numba logs as it loads, so a fork must take `loading` before the logging lock)
 import os
 import threading
-import warnings
 from collections.abc import Callable, Collection
 from contextvars import ContextVar
 from typing import Any, NamedTuple, TypeVar, cast
@@ -20,6 +19,7 @@ import numpy as np
 from minigrad._base.devices import is_gpu_array, to_host
 from minigrad._base.dtypes import Array, DType
 from minigrad._base.interrupts import setting, uninterrupted
+from minigrad._base.warn_once import warn_once
 
 Reference = TypeVar("Reference", bound=Callable[..., Any])
 
@@ -238,13 +238,9 @@ def _load(target: str) -> Callable[..., Any] | None:
         with loading:
             return cast(Callable[..., Any], getattr(importlib.import_module(module), function))
     except ImportError as error:
-        _warn_once(f"minigrad is using its slower reference code, because a kernel did not import: {error}")
+        message = f"minigrad is using its slower reference code, because a kernel did not import: {error}"
+        warn_once(message, RuntimeWarning)
         return None
-
-
-@functools.cache
-def _warn_once(message: str) -> None:
-    warnings.warn(message, RuntimeWarning, stacklevel=2)
 
 
 def is_left_out(fast: Array, plain: Array) -> bool:

@@ -7,8 +7,6 @@ and no dense kernel sees a sparse buffer.
 from __future__ import annotations
 
 import functools
-import sys
-import warnings
 from collections.abc import Callable, Sequence
 from typing import Any, TypeVar, cast
 
@@ -19,6 +17,7 @@ from minigrad._base.devices import activate, device_of
 from minigrad._base.dtypes import Array
 from minigrad._base.sparse_formats import SparseArray
 from minigrad._base.trees import map_tree
+from minigrad._base.warn_once import warn_once
 from minigrad._core.modes import GradMode, recording
 from minigrad._core.sparse_views import linked_view
 from minigrad._core.tape import Node, Operation
@@ -29,7 +28,6 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 
 _DENSIFY = Operation("tostype")
 _DENSIFY.pattern = "moves"
-_warned: set[str] = set()
 
 
 class DenseFallbackWarning(UserWarning):
@@ -45,25 +43,12 @@ def is_sparse(x: object) -> bool:
     return isinstance(x._array, SparseArray) if isinstance(x, Tensor) else is_sparse_matrix(x)
 
 
-def _is_an_error(message: str) -> bool:
-    for action, pattern, category, _, _ in warnings.filters:
-        if issubclass(DenseFallbackWarning, category) and (pattern is None or pattern.match(message)):
-            return action == "error"
-    return False
-
-
 def report(caller: str, operands: Sequence[Any]) -> None:
     """Warn, once for each op and combination of storage types. As an error it is raised every time."""
     stypes = ", ".join(getattr(raw(x), "stype", "dense") for x in operands if hasattr(x, "shape"))
     dispatch.note(dispatch.Call(caller, None, (f"no kernel for {stypes}",)))
     message = f"{caller} has no sparse kernel for storage ({stypes}), so it made its operands dense"
-    if message in _warned and not _is_an_error(message):
-        return
-    frame, level = sys._getframe(), 1
-    while frame.f_back is not None and frame.f_globals.get("__name__", "").startswith("minigrad."):
-        frame, level = frame.f_back, level + 1
-    warnings.warn(f"{message}. Call x.tostype('dense') yourself to accept that.", DenseFallbackWarning, level)
-    _warned.add(message)
+    warn_once(f"{message}. Call x.tostype('dense') yourself to accept that.", DenseFallbackWarning)
 
 
 def dense_array(caller: str, array: SparseArray) -> Array:

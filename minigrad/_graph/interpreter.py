@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from typing import Any
 
+import numpy as np
+
 from minigrad._base.trees import map_tree
 from minigrad._core.autocast import Autocast
 from minigrad._core.modes import GradMode, recording
@@ -55,7 +57,8 @@ def run_step(step: Step, tensors: dict[Value, Tensor]) -> None:
 def run(graph: Graph, *inputs: Tensor) -> Any:
     """What the traced function would return for `inputs`. The ops are recorded, and watchers see them."""
     tensors = dict(zip(graph.inputs, inputs, strict=True)) | graph.captured
-    with GradMode(False), watching(without=Autocast):  # the casts of autocast are among the steps
+    # The casts of autocast are among the steps, and so are rules, whose discarded slopes may be infinite.
+    with GradMode(False), watching(without=Autocast), np.errstate(all="ignore"):
         tensors |= {x: constant.copy("K") for x, constant in graph.constants.items()}
         for step in graph.live_steps():
             run_step(step, tensors)

@@ -93,8 +93,11 @@ class Subgraph(Op):
     def execute(
         self, inputs: Sequence[Any], arrays: list[Array], options: dict[str, Any], forward: Callable[..., Any]
     ) -> tuple[Tensor, ...]:
-        result, residuals = self.run(inputs)
-        return result, *map(wrap, residuals)
+        result, kept = self.run(inputs)
+        residuals = list(map(wrap, kept))
+        if result._node is not None:  # which makes them values to a tracer
+            result._node.storages.update((i, x._storage) for i, x in enumerate(residuals, len(inputs) + 1))
+        return result, *residuals
 
     def run(self, inputs: Sequence[Tensor]) -> tuple[Tensor, list[Array]]:
         """The result, on the tape if it belongs there, and the other arrays that were saved."""
@@ -148,6 +151,7 @@ class Subgraph(Op):
     ) -> None:
         parents = {i: parent for parent, _, i in edges}
         wanted = tuple([(i, parent.op.pattern is not None) for i, parent in parents.items()])
+        key = mask is not None, wanted
         arrays = [saved[i] for i in self.positions] + ([g] if mask is None else [g, mask])
         if self.frees and not walk.retain_graph:
             node.saved = None
@@ -155,7 +159,7 @@ class Subgraph(Op):
             saved.clear()  # the caller still holds it
 
         def backward(arrays: list[Array]) -> Any:
-            if (key := (mask is not None, wanted)) not in self.backward:
+            if key not in self.backward:
                 self.backward[key] = self._make_backward(arrays, *key)
             return self.backward[key](arrays)
 

@@ -12,6 +12,7 @@ from typing import Any, ClassVar
 import numpy as np
 
 from minigrad._base.devices import activate, to_host
+from minigrad._base.interrupts import setting
 from minigrad._base.trees import containers, leaves, map_tree
 from minigrad._core import autocast
 from minigrad._core.modes import recording
@@ -72,11 +73,8 @@ class Tracer(Watcher):
         if before and reasons.foreign_random_state() != before:
             self.give_up(reasons.FOREIGN_DRAW)
         if self.graph.problem is None:
-            token = raw_reads.listener.set(None)  # or the outer tracer would hear of our own reads
-            try:
+            with setting(raw_reads.listener, None):  # or the outer tracer would hear of our own reads
                 self._finish(result)
-            finally:
-                raw_reads.listener.reset(token)
         if outer is not None and not outer.inside and (effect := self._effect_outside()):
             outer.give_up(f"in a nested trace {effect}")
         return result

@@ -27,7 +27,7 @@ _TARGET = {_CHECK: 1, _ASSIGN: 0, _OVERWRITE: 1}
 _IN_PLACE = (_ops.add, _ops.subtract, _ops.multiply, _ops.divide)
 
 
-@op(amp="unchanged")
+@op(amp="unchanged", name="assign")
 def assigned(target: Array, source: Array, *indices: Array, key: Key) -> Array:
     """A copy of `target`, with `source` at `key`."""
     new = target.copy()

@@ -25,7 +25,7 @@ from minigrad._core.tensor import Tensor, describe, wrap
 from minigrad._core.watching import Watcher, watching
 from minigrad._inspection import faults, lines
 from minigrad._inspection.faults import Fault
-from minigrad._inspection.names import Names, lineage
+from minigrad.nn._module.names import Names, lineage
 
 
 class AnomalyError(FloatingPointError, RuntimeError):

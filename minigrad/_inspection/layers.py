@@ -13,15 +13,15 @@ from minigrad._base.devices import Compressed, is_array
 from minigrad._base.interrupts import contextmanager
 from minigrad._base.tables import Table, byte_size
 from minigrad._base.trees import leaves, map_tree
-from minigrad._core.journal import Journal
 from minigrad._core.modes import GradMode, recording
 from minigrad._core.operands import tensors_in
 from minigrad._core.storage import owner, tick
 from minigrad._core.tape import ModuleCall, history, module_call
 from minigrad._core.tensor import Tensor, describe
 from minigrad._core.watching import Watcher, watching
-from minigrad._inspection.names import Names, lineage
 from minigrad.nn import Module
+from minigrad.nn._module.names import Names, lineage
+from minigrad.nn._module.undo import Undo
 from minigrad.random import _streams
 
 _HEADER = ("layer", "type", "output", "calls", "parameters", "weights", "outputs", "saved")
@@ -152,19 +152,12 @@ def _copied(x: Any) -> Any:
 @contextmanager
 def _undone(model: Module) -> Iterator[None]:
     """Take back writes to tensors, and changes to the modules' attributes and the containers among them."""
-    containers: list[Any] = [vars(module) for module in model.modules()]
-    containers += [
-        x for attributes in containers for x in attributes.values() if type(x) in (list, dict, set)
-    ]
-    contents, journal = [container.copy() for container in containers], Journal()
+    undo = Undo(model)
     try:
-        with journal.open(), _streams._replaying({}):
+        with undo.journal.open(), _streams._replaying({}):
             yield
     finally:
-        journal.undo()
-        for container, items in zip(containers, contents, strict=True):
-            container.clear()
-            (container.extend if isinstance(container, list) else container.update)(items)
+        undo.restore()
 
 
 def _add_uncalled(root: _Layer) -> None:

@@ -10,7 +10,7 @@ from typing import Literal
 
 from minigrad._core.tape import Leaf, ModuleCall, Node, history, maker
 from minigrad._core.tensor import describe
-from minigrad._inspection.names import Names, lineage
+from minigrad.nn._module.names import Names, lineage
 
 
 @dataclass

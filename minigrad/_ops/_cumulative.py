@@ -60,7 +60,7 @@ def _(g: Array, a: Array, axis: int) -> Array:
 
 def _shifted(x: Array, first: int) -> Array:
     """`x` moved one place along its last axis, with `first` coming in."""
-    return np.concatenate([np.full_like(x[..., :1], first), x[..., :-1]], axis=-1)
+    return np.concatenate([np.zeros_like(x[..., :1]) + first, x[..., :-1]], axis=-1)
 
 
 def products_before(rows: Array) -> Array:

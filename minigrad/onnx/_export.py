@@ -196,7 +196,7 @@ def _aligned(recordings: Sequence[Recording]) -> list[tuple[Step, ...]]:
     rows = list(itertools.zip_longest(*map(needed_steps, recordings)))
     for row in rows:
         if len({step and step.name for step in row}) > 1:
-            origin = next(step.name + r.places[step] for step, r in zip(row, recordings, strict=True) if step)
+            origin = next(step.name + step.place for step in row if step)
             raise size_error(
                 origin, "the model runs different ops at different sizes, as a loop or an `if` does"
             )

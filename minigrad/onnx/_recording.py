@@ -11,32 +11,31 @@ from typing import Any
 import numpy as np
 
 from minigrad._base import dispatch
+from minigrad._base.interrupts import setting
 from minigrad._core.autocast import Autocast
-from minigrad._core.journal import Journal
 from minigrad._core.modes import GradMode
 from minigrad._core.storage import Storage
 from minigrad._core.tensor import Tensor
 from minigrad._core.watching import Event, watching
-from minigrad._graph import Step, Tracer, Value, reasons
+from minigrad._graph import Step, Tracer, Value, raw_reads, reasons, remove_writes
 from minigrad.nn import Module
-from minigrad.nn._module.scopes import Scopes
+from minigrad.nn._module.names import Names
+from minigrad.nn._module.undo import Undo
 from minigrad.onnx._errors import ExportError
 
 
 class Recording(Tracer):
-    """A trace, with the place of each step, the names of the weights, and which values share memory."""
+    """A trace, with the place of each step and the names of the weights."""
 
     follows_backward = False
 
     def __init__(self) -> None:
         super().__init__()
-        self.scopes = Scopes()
-        self.places: dict[Step, str] = {}
+        self.module_names = Names()
         self.names: dict[int, str] = {}  # by the tensor's id
-        self.owners: dict[Value, Value] = {}  # the first value in the same memory
-        self._first: dict[Storage, Value] = {}
+        self._first: dict[Storage, Value] = {}  # the first value in each buffer
         self._modules: dict[int, tuple[Module, dict[str, Any]]] = {}
-        self._containers: list[tuple[Any, Any]] = []
+        self.undo = Undo()
 
     def adopt(self, root: Module) -> None:
         """Remember a module's attributes, name its weights and switch it to evaluation mode."""
@@ -47,16 +46,10 @@ class Recording(Tracer):
             self.names.setdefault(id(tensor), prefix + name)
         for module in root.modules():
             self._modules.setdefault(id(module), (module, dict(vars(module))))
-            self._containers += [(x, x.copy()) for x in vars(module).values() if type(x) in (list, dict)]
+        # A module may first be called in the middle of the trace, which must not see these reads.
+        with setting(raw_reads.listener, None):
+            self.undo.remember(root)
         root.eval()
-
-    def restore(self) -> None:
-        for module, attributes in self._modules.values():
-            vars(module).clear()
-            vars(module).update(attributes)
-        for container, items in reversed(self._containers):
-            container.clear()
-            (container.update if isinstance(container, dict) else container.extend)(items)
 
     def check_stateless(self) -> None:
         used = {id(tensor) for tensor in self.graph.captured.values()}
@@ -66,7 +59,7 @@ class Recording(Tracer):
                     self.give_up(f"it replaces {type(module).__name__}.{name}, and ONNX keeps no state")
 
     def _module(self) -> str:
-        return f" in {scope.path}" if (scope := self.scopes.current()) else ""
+        return f" in {scope.path}" if (scope := self.module_names.current_scope()) else ""
 
     def give_up(self, reason: str, *, retry: bool = False) -> None:
         super().give_up(reason + self._module())
@@ -101,16 +94,16 @@ class Recording(Tracer):
 
     def _begin(self, function: Any, args: Sequence[Any], options: dict[str, Any]) -> Step:
         step = super()._begin(function, args, options)
-        self.places[step] = self._module() + reasons.place()
+        step.place = self._module() + reasons.place()
         return step
 
     def _add(self, tensor: Tensor, step: Step | None = None, base: Value | None = None) -> Value:
         value = super()._add(tensor, step, base)
-        self.owners[value] = self._first.setdefault(tensor._storage, value)
+        self._first.setdefault(tensor._storage, value)
         return value
 
     def _kept(self, result: Any) -> bool:
-        return False  # caches and saved activations are dropped by `restore`
+        return False  # caches and saved activations are dropped by `undo`
 
 
 def _called_by_user(frame: FrameType | None) -> str | None:
@@ -124,13 +117,12 @@ def _called_by_user(frame: FrameType | None) -> str | None:
 
 @contextmanager
 def _undone(recording: Recording) -> Iterator[None]:
-    journal, states = Journal(), (random.getstate(), np.random.get_state())  # noqa: NPY002
+    states = random.getstate(), np.random.get_state()  # noqa: NPY002
     try:
-        with journal.open():
+        with recording.undo.journal.open():
             yield
     finally:
-        journal.undo()
-        recording.restore()
+        recording.undo.restore()
         random.setstate(states[0])
         np.random.set_state(states[1])  # noqa: NPY002
 
@@ -145,4 +137,5 @@ def record(model: Callable[..., Any], args: Sequence[Any], kwargs: dict[str, Any
             recording.run(model, args, kwargs)
         recording.check_stateless()
     recording.refuse()
+    remove_writes(recording.graph, everywhere=True)
     return recording

@@ -16,7 +16,7 @@ from minigrad._core.operands import tensors_in
 from minigrad._core.tape import maker
 from minigrad._core.tensor import Tensor, describe, raw
 from minigrad._core.watching import Watcher
-from minigrad.nn._module.scopes import Scope, Scopes
+from minigrad.nn._module.names import Names, Scope
 
 
 @dataclass(slots=True)
@@ -50,14 +50,14 @@ class Recorder(Watcher):
         self.log: list[dispatch.Call] = []
         self.origin, self.thread = time.perf_counter(), threading.get_ident()
         self.stopped, self._last_device = False, CPU
-        self._scopes = Scopes()
+        self._names = Names()
         self._open: list[Event] = []
         self._nesting: list[tuple[Event, Event]] = []
         self._marks: list[tuple[Event, Device, Any, Any]] = []
 
     @property
     def scope(self) -> Scope | None:
-        return self._scopes.current()
+        return self._names.current_scope()
 
     def _rule(self) -> Event | None:
         """The gradient rule that is running. Under create_graph or checkpoint, it calls ops and modules."""
@@ -108,7 +108,7 @@ class Recorder(Watcher):
             event.self_time = event.time
         for outer, inner in self._nesting:
             outer.self_time = max(outer.self_time - inner.time, 0.0)
-        self._marks, self._nesting, self._scopes = [], [], Scopes()
+        self._marks, self._nesting, self._names = [], [], Names()
 
     def on_op(
         self, proceed: Callable[..., Any], op: Any, inputs: Sequence[Any], options: dict[str, Any]
@@ -131,7 +131,7 @@ class Recorder(Watcher):
             return
         parts = [part for part in (g if isinstance(g, tuple) else (g,)) if part is not None]
         with self.timing(
-            node.op.name, "backward", self._scopes.of(node.call), device_of(raw(parts[0]))
+            node.op.name, "backward", self._names.scope(node.call), device_of(raw(parts[0]))
         ) as event:
             proceed(walk, node, g, *state)
         event.inputs = tuple(map(describe, parts))

@@ -2,7 +2,7 @@ import pytest
 
 import minigrad as mg
 from minigrad._base import devices
-from minigrad._kernels.cudnn import guarded, library
+from minigrad._kernels.cudnn import library
 from minigrad._kernels.cudnn.binding import Binding
 from tests import emulator
 from tests.emulator.cudnn import StandIn
@@ -16,7 +16,7 @@ def standin(cuda, monkeypatch):
     stand_in = StandIn()
     found = library.Library(Binding(stand_in), library.OUR_BINDING)
     monkeypatch.setattr(library, "_search", lambda: found)
-    monkeypatch.setattr(guarded, "_warned", set())
+    monkeypatch.setattr("minigrad._base.warn_once._warned", set())
     monkeypatch.setattr(devices, "_fault_words", {})
     with mg.backends.cudnn.flags(enabled=True):
         yield stand_in

@@ -98,7 +98,7 @@ def test_a_step_allocates_nothing_the_size_of_the_table(name, options):
     ],
 )
 def test_everything_else_falls_back_with_a_warning(name, stypes, device, monkeypatch):
-    monkeypatch.setattr(sparse_fallback, "_warned", set())
+    monkeypatch.setattr("minigrad._base.warn_once._warned", set())
     start, grad = (mg.tensor(x, device=device) for x in (START.clip(0), (START < 0) * 1.0))
     dense, p = leaf(start, device), start.tostype(stypes[0]).copy().requires_grad_()
     dense.grad, p._grad = grad, grad.tostype(stypes[1])

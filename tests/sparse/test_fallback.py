@@ -12,7 +12,6 @@ import minigrad as mg
 import minigrad.nn.functional as F
 from minigrad._base import dispatch
 from minigrad._base.sparse_formats import SparseArray
-from minigrad._core import sparse_fallback
 from minigrad._core.operands import tensors_in
 from minigrad.opperf._draw import Fixed
 from minigrad.sparse import DenseFallbackWarning
@@ -24,7 +23,7 @@ from tests.helpers import assert_close, leaf
 
 @pytest.fixture(autouse=True)
 def nothing_warned_yet(monkeypatch):
-    monkeypatch.setattr(sparse_fallback, "_warned", set())
+    monkeypatch.setattr("minigrad._base.warn_once._warned", set())
 
 
 def outcome(row, call, stype, device):

@@ -6,12 +6,12 @@ A family is a module with a `TITLE`, its `KERNELS`, which are named after the re
 
 from __future__ import annotations
 
-import warnings
 from collections.abc import Hashable
 from typing import Any
 
 from minigrad._base import dispatch
 from minigrad._base.dtypes import Array
+from minigrad._base.warn_once import warn_once
 from minigrad._kernels.cudnn import batch_norm, convolution, local_response, recurrence, settings
 from minigrad._kernels.cudnn.library import Failure, Library, find
 from minigrad._kernels.cudnn.trial import Trial
@@ -21,17 +21,14 @@ FAMILIES = {
     for family in (convolution, batch_norm, local_response, recurrence)
     for name in family.KERNELS
 }
-_warned: set[str] = set()
 
 
-def _warn_once(subject: str, reason: str) -> None:
-    if subject not in _warned:
-        _warned.add(subject)
-        message = (
-            f"minigrad is running {subject} without cuDNN: {reason}. Results are right, but may come more "
-            "slowly. To do without cuDNN and this warning, set mg.backends.cudnn.enabled = False."
-        )
-        warnings.warn(message, RuntimeWarning, stacklevel=2)
+def _warn(subject: str, reason: str) -> None:
+    message = (
+        f"minigrad is running {subject} without cuDNN: {reason}. Results are right, but may come more "
+        "slowly. To do without cuDNN and this warning, set mg.backends.cudnn.enabled = False."
+    )
+    warn_once(message, RuntimeWarning, subject=f"cuDNN: {subject}")
 
 
 def _classify(name: str, arrays: tuple[Array, ...], options: dict[str, Any]) -> tuple[int, str, Any]:
@@ -47,13 +44,13 @@ def _exact_call(name: str, key: Hashable, arrays: tuple[Array, ...], options: di
 def refusal(name: str, arrays: tuple[Array, ...], options: dict[str, Any]) -> str | None:
     """Why cuDNN must not take this call. The first of each kind on a device waits for its trial."""
     if isinstance(library := find(), str):
-        _warn_once("on the GPU", library)
+        _warn("on the GPU", library)
         return library
     _, title, kind = key = _classify(name, arrays, options)
     if key not in library.verdicts:
         library.verdicts[key] = reason = _verdict(library, name, kind)
         if reason:
-            _warn_once(f"some {title}", reason)
+            _warn(f"some {title}", reason)
     if library.failures and (reason := library.failures.get(_exact_call(name, key, arrays, options))):
         return reason
     return library.verdicts[key]
@@ -75,6 +72,6 @@ def run(name: str, *arrays: Array, **options: Any) -> Any:
         return getattr(FAMILIES[name], name)(library, kind, *arrays, **options)
     except Failure as failure:
         library.failures[_exact_call(name, key, arrays, options)] = reason = str(failure)
-    _warn_once(f"some {title}", reason)
+    _warn(f"some {title}", reason)
     # The table now finds this call refused, and goes on to the next kernel or to the reference.
     return dispatch.overridable(dispatch.references[name])(*arrays, **options)

@@ -14,11 +14,11 @@ import numpy as np
 from minigrad import _ops
 from minigrad._base.devices import is_array
 from minigrad._base.dtypes import COMPLEXES, DIFFERENTIABLE, accumulator
-from minigrad._core.journal import Journal
 from minigrad._core.storage import owner
 from minigrad._core.tensor import ArrayLike, Tensor, raw
 from minigrad.nn._module.parameter import Parameter
 from minigrad.nn._module.snapshot import accepts, writable
+from minigrad.nn._module.undo import Undo
 from minigrad.nn._module.wrappers import identity
 
 Module = Any  # the class imports this file
@@ -31,23 +31,12 @@ _ancestors: ContextVar[tuple[int, ...]] = ContextVar("minigrad.load_state_dict",
 @contextmanager
 def undone_on_error(root: Module) -> Iterator[None]:
     """Take back writes to tensors, and changes to the modules' attributes and the containers among them."""
-    containers: list[Any] = [vars(module) for module in root.modules()]
-    containers += [x for held in containers for x in held.values() if type(x) in (list, dict, set)]
-    contents, journal = [container.copy() for container in containers], Journal()
-    tensors = [*root.parameters(), *root.buffers()]
-    arrays = [(x, x._array, x._grad) for x in tensors]
+    undo = Undo(root)
     try:
-        with journal.open():
+        with undo.journal.open():
             yield
     except BaseException:
-        journal.undo()
-        for tensor, array, grad in arrays:
-            if tensor._array is not array:  # its `data` was assigned
-                tensor._replace(array.copy())
-                tensor._grad = grad
-        for container, items in zip(containers, contents, strict=True):
-            container.clear()
-            (container.extend if isinstance(container, list) else container.update)(items)
+        undo.restore()
         raise
 
 

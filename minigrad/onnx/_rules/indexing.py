@@ -2,14 +2,20 @@
 
 from __future__ import annotations
 
+import dataclasses
+import math
 import operator
 from typing import Any
 
 import numpy as np
 
-from minigrad._base.devices import is_gpu_array, to_host
-from minigrad._base.trees import leaves
-from minigrad.onnx._builder import END, INT64, Builder, Symbol
+from minigrad._base.devices import to_host
+from minigrad._core.accumulate import Key
+from minigrad._graph import writes
+from minigrad._ops import _gathering, _indexing
+from minigrad.nn._linear import embedding
+from minigrad.nn._resampling import bilinear
+from minigrad.onnx._builder import END, INT64, Builder, Symbol, wide
 from minigrad.onnx._errors import Unsupported
 from minigrad.onnx._rules.table import rule
 
@@ -20,8 +26,6 @@ def _integers(g: Builder, item: Any) -> list[Symbol]:
         if item.dtype == bool:
             raise Unsupported("the shape that a boolean index gives depends on the data")
         return [g.cast(item, INT64)]
-    if any(isinstance(leaf, Symbol) for leaf in leaves(item)):
-        raise Unsupported("its index is a list of tensors; stack them")
     array = np.asarray(to_host(item) if hasattr(item, "dtype") else item)
     if array.dtype == bool and not array.ndim:
         raise Unsupported("its index is a single True or False")
@@ -82,43 +86,38 @@ def select(g: Builder, x: Symbol, index: Any) -> Symbol:
     )
 
 
-rule("gather", takes="any")(lambda g, x, *indices, key: select(g, x, key.filled(iter(indices)).items))
-rule("index", takes="any")(lambda g, x, key: select(g, x, key.items))
+rule(_indexing._gather, takes="any")(
+    lambda g, x, *indices, key: select(g, x, key.filled(iter(indices)).items)
+)
+rule(_indexing._getitem, takes="any")(lambda g, x, key: select(g, x, key.items))
 
 
-@rule("take", takes="any")
-def _take(g: Builder, x: Symbol, indices: Any, axis: int | None, mode: str) -> Symbol:
-    picks = g.cast(to_host(indices) if is_gpu_array(indices) else indices, INT64)
-    if axis is None or not x.ndim:
-        x, axis, length = g.reshape(x, [-1]), 0, int(np.prod(x.shape))
-    else:
-        length = x.shape[axis]
+@rule(_gathering._take, takes="any")
+def _take(g: Builder, x: Symbol, indices: Symbol, axis: int, mode: str) -> Symbol:
+    picks, length = g.cast(indices, INT64), x.shape[axis]
     if mode != "raise":
         picks = g.node("Mod", picks, length) if mode == "wrap" else g.node("Clip", picks, 0, length - 1)
     return g.node("Gather", x, picks, axis=axis)
 
 
-@rule(takes="float16")
-def _take_along_axis(g: Builder, arr: Any, indices: Any, axis: int | None = -1) -> Symbol:
-    x, picks = arr if isinstance(arr, Symbol) else g.constant(arr), g.cast(indices, INT64)
-    if axis is None:
-        return g.node("Gather", g.reshape(x, [-1]), picks)
-    lanes = list(g.shape)
+@rule(_gathering._take_along_axis, takes="float16")
+def _take_along_axis(g: Builder, x: Symbol, indices: Symbol, *, axis: int) -> Symbol:
+    picks, lanes = g.cast(indices, INT64), list(g.shape)
     lanes[axis] = 1
     return g.node("GatherElements", g.node("Expand", x, lanes), g.node("Expand", picks, lanes), axis=axis)
 
 
-@rule(takes="any")
+@rule(embedding._checked_ids, takes="any")
 def _checked_ids(g: Builder, caller: str, ids: Symbol, count: int | None, error: type) -> Symbol:
     return ids
 
 
-@rule()
+@rule(embedding._one_hot)
 def _one_hot(g: Builder, ids: Symbol, *, classes: int) -> Symbol:
     return g.unsqueeze(ids, -1).equals(g.arange(classes))
 
 
-@rule()
+@rule(bilinear.bilinear)
 def _grid_sample(g: Builder, x: Symbol, rows: Symbol, columns: Symbol) -> Symbol:
     """ONNX's own node takes positions from -1 to 1, which would round them again."""
     batch, channels, height, width = x.shape
@@ -140,6 +139,32 @@ def _grid_sample(g: Builder, x: Symbol, rows: Symbol, columns: Symbol) -> Symbol
     return g.node("Sum", *terms)
 
 
-@rule(takes="any")
+@rule(embedding._embedding, takes="any")
 def _embedding(g: Builder, weight: Symbol, ids: Symbol, *, padding: int | None, by_frequency: bool) -> Symbol:
     return g.node("Gather", weight, ids)
+
+
+@rule(writes.positions, takes="any")
+def _positions(g: Builder, x: Symbol) -> Symbol:
+    return dataclasses.replace(g.reshape(g.arange(math.prod(x.shape)), x.shape), shape=x.shape)
+
+
+@rule(writes.assigned_flat, takes="any")
+def _assigned_flat(g: Builder, target: Symbol, places: Symbol, source: Symbol) -> Symbol:
+    flat = (g.reshape(x, [-1]) for x in (target, places, source))
+    return g.reshape(g.node("ScatterElements", *flat), target.shape)
+
+
+@rule(writes.assigned, takes="any")
+def _assigned(g: Builder, target: Symbol, source: Any, *indices: Symbol, key: Key) -> Symbol:
+    items, source = key.filled(iter(indices)).items, g.cast(source, target.dtype)
+    only = items[0] if len(items) == 1 else None
+    if only is ... and source.ndim <= target.ndim:
+        return g.node("Expand", source, target.shape)
+    if isinstance(only, Symbol) and only.dtype == bool:
+        if source.ndim:
+            raise Unsupported("only one number can be assigned through a boolean mask")
+        mask, kind = g.unsqueeze(only, *range(only.ndim, target.ndim)), wide(target.dtype)
+        return g.where(mask, g.cast(source, kind), g.cast(target, kind))
+    places = select(g, _positions(g, target), items)
+    return _assigned_flat(g, target, places, g.node("Expand", source, g.node("Shape", places)))

@@ -5,15 +5,19 @@ from __future__ import annotations
 import numpy as np
 
 from minigrad._base.dtypes import Shape
+from minigrad.nn._activation import relu_softmax
+from minigrad.nn._linear import linear
+from minigrad.nn._loss import distance_ops
+from minigrad.nn._normalization import batch_norm, local_response, standardize, unit_vectors
 from minigrad.onnx._builder import Builder, Symbol, wide
 from minigrad.onnx._errors import Unsupported
 from minigrad.onnx._rules.table import rule
 
-rule("softmax", takes="float16")(lambda g, x, axis: g.node("Softmax", x, axis=axis))
-rule("log_softmax")(lambda g, x, axis: g.node("LogSoftmax", x, axis=axis))
+rule(relu_softmax.softmax_op, takes="float16")(lambda g, x, axis: g.node("Softmax", x, axis=axis))
+rule(relu_softmax.log_softmax_op)(lambda g, x, axis: g.node("LogSoftmax", x, axis=axis))
 
 
-@rule(takes="float16")
+@rule(linear._linear, takes="float16")
 def _linear(g: Builder, x: Symbol, weight: Symbol, bias: Symbol | None) -> Symbol:
     if x.dtype.kind != "f":
         raise Unsupported(f"Gemm needs floats, got {x.dtype}")
@@ -24,7 +28,7 @@ def _or_filled(g: Builder, parameter: Symbol | None, fill: float, shape: Shape, 
     return g.cast(np.full(shape, fill) if parameter is None else parameter, like.dtype)
 
 
-@rule()
+@rule(batch_norm._frozen_norm)
 def _standardize_by(
     g: Builder,
     x: Symbol,
@@ -39,7 +43,7 @@ def _standardize_by(
     return g.node("BatchNormalization", x, *affine, g.cast(mean, x.dtype), g.cast(var, x.dtype), epsilon=eps)
 
 
-@rule()
+@rule(standardize.standardize)
 def _standardize(
     g: Builder,
     x: Symbol,
@@ -72,7 +76,7 @@ def _standardize(
     return y if bias is None else y + g.reshape(g.cast(bias, x.dtype), affine)
 
 
-@rule()
+@rule(local_response.local_response)
 def _local_response_norm(g: Builder, x: Symbol, *, size: int, alpha: float, beta: float, k: float) -> Symbol:
     # LRN puts an even window's odd channel on the other side, and engines want images.
     if size % 2 and x.ndim == 4 and min(alpha, beta) > 0:
@@ -89,7 +93,7 @@ def _rescaled(g: Builder, x: Symbol, axes: Shape, floor: float) -> tuple[Symbol,
     return x / scale, floor / scale
 
 
-@rule()
+@rule(unit_vectors.unit_vectors)
 def _normalize(g: Builder, x: Symbol, *, axes: Shape, floor: float, smooth: bool) -> Symbol:
     y, least = _rescaled(g, x, axes, floor)
     squares = g.reduce("Sum", y * y, axes)
@@ -99,7 +103,7 @@ def _normalize(g: Builder, x: Symbol, *, axes: Shape, floor: float, smooth: bool
     return y / g.where(length.equals(0), 1, length)
 
 
-@rule()
+@rule(distance_ops.euclidean)
 def _distance(g: Builder, a: Symbol, b: Symbol, *, eps: float) -> Symbol:
     gap = a - b + eps
     scale = g.node("Max", g.reduce("Max", abs(gap), [-1]), float(np.finfo(gap.dtype).tiny))
@@ -107,7 +111,7 @@ def _distance(g: Builder, a: Symbol, b: Symbol, *, eps: float) -> Symbol:
     return g.node("Squeeze", g.node("Sqrt", g.reduce("Sum", y * y, [-1])) * scale, [-1])
 
 
-@rule()
+@rule(distance_ops.cosine)
 def _cosine_similarity(g: Builder, a: Symbol, b: Symbol, *, axis: int, eps: float) -> Symbol:
     def direction(x: Symbol) -> Symbol:
         y, floor = _rescaled(g, x, (axis,), eps)

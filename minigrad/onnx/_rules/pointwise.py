@@ -8,6 +8,8 @@ from typing import Any
 
 import numpy as np
 
+from minigrad._ops import _exponential, _indexing, _nan, _rounding, _special
+from minigrad.nn._activation import piecewise, relu_softmax, smooth
 from minigrad.onnx._builder import BOOL, Builder, Symbol, wide
 from minigrad.onnx._errors import Unsupported
 from minigrad.onnx._rules.table import rule
@@ -125,53 +127,53 @@ def _single(kind: str, **attributes: float) -> Callable[[Builder, Symbol], Symbo
     return lambda g, x: g.node(kind, x, **attributes)
 
 
-rule("sigmoid", "expit", takes="float16")(_single("Sigmoid"))
-rule("erf")(_single("Erf"))
-rule("softsign")(_single("Softsign"))
-rule("hardswish")(_single("HardSwish"))
-rule("hardsigmoid")(_single("HardSigmoid", alpha=1 / 6, beta=0.5))
-rule("silu")(lambda g, x: x * g.node("Sigmoid", x))
-rule("mish")(lambda g, x: x * g.node("Tanh", g.node("Softplus", x)))
-rule("tanhshrink")(lambda g, x: x - g.node("Tanh", x))
-rule("logsigmoid", "log_expit")(lambda g, x: -g.node("Softplus", -x))
-rule("leaky_relu", takes="float16")(lambda g, x, slope: g.node("LeakyRelu", x, alpha=slope))
-rule("prelu")(lambda g, x, slope: g.where(x < 0, x * slope, x))
-rule("hardtanh")(lambda g, x, low, high: g.node("Clip", x, low, high))
-rule("hardshrink")(lambda g, x, lambd: g.where(abs(x) <= lambd, 0, x))
-rule("softshrink")(lambda g, x, lambd: x - g.node("Clip", x, -lambd, lambd))
-rule("threshold")(lambda g, x, threshold, value: g.where(x <= threshold, value, x))
-rule("replace_nan")(lambda g, x, value: g.where(x.equals(x), x, value))
+rule(_exponential.sigmoid, _special._expit, takes="float16")(_single("Sigmoid"))
+rule(_special.erf)(_single("Erf"))
+rule(smooth._softsign)(_single("Softsign"))
+rule(piecewise._hardswish)(_single("HardSwish"))
+rule(piecewise._hardsigmoid)(_single("HardSigmoid", alpha=1 / 6, beta=0.5))
+rule(smooth._silu)(lambda g, x: x * g.node("Sigmoid", x))
+rule(smooth._mish)(lambda g, x: x * g.node("Tanh", g.node("Softplus", x)))
+rule(smooth._tanhshrink)(lambda g, x: x - g.node("Tanh", x))
+rule(smooth._logsigmoid, _special._log_expit)(lambda g, x: -g.node("Softplus", -x))
+rule(piecewise._leaky_relu, takes="float16")(lambda g, x, slope: g.node("LeakyRelu", x, alpha=slope))
+rule(piecewise._prelu)(lambda g, x, slope: g.where(x < 0, x * slope, x))
+rule(piecewise._hardtanh)(lambda g, x, low, high: g.node("Clip", x, low, high))
+rule(piecewise._hardshrink)(lambda g, x, lambd: g.where(abs(x) <= lambd, 0, x))
+rule(piecewise._softshrink)(lambda g, x, lambd: x - g.node("Clip", x, -lambd, lambd))
+rule(piecewise._threshold)(lambda g, x, threshold, value: g.where(x <= threshold, value, x))
+rule(_nan._replace_nan)(lambda g, x, value: g.where(x.equals(x), x, value))
 
 
-@rule(takes="float16")
+@rule(relu_softmax._relu, takes="float16")
 def _relu(g: Builder, x: Symbol) -> Symbol:
     return g.node("Relu", x) if x.dtype.kind == "f" else g.node("Max", g.cast(x, wide(x.dtype)), 0)
 
 
-@rule()
+@rule(_special._ndtr)
 def _ndtr(g: Builder, x: Symbol) -> Symbol:
     return (g.node("Erf", x / math.sqrt(2)) + 1) * 0.5
 
 
-@rule()
+@rule(smooth._gelu)
 def _gelu(g: Builder, x: Symbol) -> Symbol:
     return g.node("Gelu", x) if g.opset >= 20 else x * _ndtr(g, x)
 
 
-@rule()
+@rule(smooth._gelu_tanh)
 def _gelu_tanh(g: Builder, x: Symbol) -> Symbol:
     if g.opset >= 20:
         return g.node("Gelu", x, approximate="tanh")
     return x * 0.5 * (1 + g.node("Tanh", math.sqrt(2 / math.pi) * (x + 0.044715 * x * x * x)))
 
 
-@rule()
+@rule(smooth._softplus)
 def _softplus(g: Builder, x: Symbol, *, beta: float, threshold: float) -> Symbol:
     scaled = x * beta
     return g.where(scaled > threshold, x, g.node("Softplus", scaled) / beta)
 
 
-@rule("elu", "celu", "selu")
+@rule(smooth._elu, smooth._celu, smooth._selu)
 def _exponential_unit(g: Builder, x: Symbol, *, slope: float, depth: float, width: float) -> Symbol:
     if width != 1:
         return g.where(x > 0, x * slope, depth * _expm1(g, x / width))
@@ -180,13 +182,13 @@ def _exponential_unit(g: Builder, x: Symbol, *, slope: float, depth: float, widt
     )
 
 
-@rule()
+@rule(smooth._glu)
 def _glu(g: Builder, x: Symbol, *, axis: int) -> Symbol:
     middle = g.shape[axis]
     return g.part(x, axis, 0, middle) * g.node("Sigmoid", g.part(x, axis, middle))
 
 
-@rule()
+@rule(_rounding._round)
 def _round(g: Builder, x: Symbol, *, decimals: int) -> Symbol:
     if x.dtype.kind != "f" and decimals >= 0:
         return x
@@ -194,6 +196,6 @@ def _round(g: Builder, x: Symbol, *, decimals: int) -> Symbol:
     return g.node("Round", x * unit) / unit if decimals >= 0 else g.node("Round", x / unit) * unit
 
 
-@rule()
+@rule(_indexing._where)
 def _where(g: Builder, condition: Symbol, x: Any, y: Any) -> Symbol:
     return g.where(g.cast(condition, BOOL), g.cast(x, wide(g.dtype)), g.cast(y, wide(g.dtype)))

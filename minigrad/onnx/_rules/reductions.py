@@ -8,6 +8,11 @@ from collections.abc import Callable
 from typing import Any
 
 from minigrad._base.dtypes import FLOAT16, DType, Shape
+from minigrad._ops import _cumulative, _extrema, _moments, _positions, _products, _reductions, _sorting
+from minigrad._ops import _einsum as einsum_ops
+from minigrad._ops import _logsumexp as logsumexp_ops
+from minigrad._ops import _matmul as matmul_ops
+from minigrad.linalg import _norms
 from minigrad.onnx._builder import BOOL, INT64, Builder, Symbol, wide
 from minigrad.onnx._errors import Unsupported
 from minigrad.onnx._rules.table import rule
@@ -25,29 +30,32 @@ def _reduction(kind: str) -> Callable[..., Symbol]:
     return translate
 
 
-for _kind in ("Sum", "Prod", "Mean", "Max", "Min"):
-    rule(_kind.lower())(_reduction(_kind))
+rule(_reductions._sum)(_reduction("Sum"))
+rule(_reductions._prod)(_reduction("Prod"))
+rule(_moments._mean)(_reduction("Mean"))
+rule(_extrema._max)(_reduction("Max"))
+rule(_extrema._min)(_reduction("Min"))
 
 
-@rule()
+@rule(_positions._count_nonzero)
 def _count_nonzero(g: Builder, x: Symbol, *, axis: Shape, keepdims: bool) -> Symbol:
     return g.reduce("Sum", g.cast(g.cast(x, BOOL), INT64), axis, keepdims)
 
 
-@rule()
+@rule(_reductions._truth)
 def _truth(g: Builder, x: Symbol, *, axis: Shape, keepdims: bool, every: bool) -> Symbol:
     count = _count_nonzero(g, ~g.cast(x, BOOL) if every else x, axis=axis, keepdims=keepdims)
     return count.equals(0) if every else count > 0
 
 
-@rule()
+@rule(_moments._spread)
 def _spread(g: Builder, x: Symbol, *, axis: Shape, keepdims: bool, divisor: float, root: bool) -> Symbol:
     deviation = x - g.reduce("Mean", x, axis)
     variance = g.reduce("Sum", deviation * deviation, axis, keepdims) / divisor
     return g.node("Sqrt", variance) if root else variance
 
 
-@rule()
+@rule(logsumexp_ops._logsumexp)
 def _logsumexp(g: Builder, x: Symbol, scale: Symbol | None, *, axis: Shape, keepdims: bool) -> Symbol:
     top = g.reduce("Max", x if scale is None else g.where(scale.equals(0), -math.inf, x), axis)
     shift = g.where(abs(top) < math.inf, top, 0)
@@ -56,7 +64,7 @@ def _logsumexp(g: Builder, x: Symbol, scale: Symbol | None, *, axis: Shape, keep
     return g.reshape(g.node("Log", g.reduce("Sum", terms, axis)) + shift, g.shape)
 
 
-@rule()
+@rule(_norms._p_norm)
 def _norm(g: Builder, x: Symbol, *, axis: Shape, p: float) -> Symbol:
     return g.reshape(g.node("Pow", g.reduce("Sum", g.node("Pow", abs(x), p), axis), 1 / p), g.shape)
 
@@ -71,11 +79,11 @@ def _position(kind: str) -> Callable[..., Symbol]:
     return translate
 
 
-rule("argmax")(_position("ArgMax"))
-rule("argmin")(_position("ArgMin"))
+rule(_extrema._argmax)(_position("ArgMax"))
+rule(_extrema._argmin)(_position("ArgMin"))
 
 
-@rule()
+@rule(_cumulative._cumsum)
 def _cumsum(g: Builder, x: Symbol, *, axis: int, dtype: DType | None) -> Symbol:
     return g.node("CumSum", g.cast(g.cast(x, g.dtype), wide(g.dtype)), g.constant(axis, INT64))
 
@@ -88,23 +96,23 @@ def _top(g: Builder, x: Symbol, k: int, axis: int, largest: bool) -> tuple[Symbo
     return values, indices
 
 
-@rule()
+@rule(_sorting._sort)
 def _sort(g: Builder, x: Symbol, *, axis: int, kind: Any, descending: bool) -> Symbol:
     return _top(g, x, x.shape[axis], axis, descending)[0]
 
 
-@rule()
+@rule(_sorting._argsort)
 def _argsort(g: Builder, x: Symbol, *, axis: int, kind: Any = None, descending: bool = False) -> Symbol:
     return _top(g, x, x.shape[axis], axis, descending)[1]
 
 
-@rule()
+@rule(_sorting._topk)
 def _topk(g: Builder, x: Symbol, *, k: int, axis: int, largest: bool, by_value: bool) -> Symbol:
     indices = _top(g, x, k, axis, largest)[1]
     return indices if by_value else _top(g, indices, k, axis, False)[0]
 
 
-@rule(takes="float16")
+@rule(matmul_ops.product, takes="float16")
 def _matmul(g: Builder, x: Symbol, y: Symbol) -> Symbol:
     if g.always(lambda step: not all((*step.args[0].shape, *step.args[1].shape))):
         return g.node("Expand", g.constant(0, wide(g.dtype)), g.shape)  # engines mishandle empty operands
@@ -112,13 +120,13 @@ def _matmul(g: Builder, x: Symbol, y: Symbol) -> Symbol:
     return g.cast(x, dtype) @ g.cast(y, dtype)
 
 
-@rule()
+@rule(_products._vecdot)
 def _vecdot(g: Builder, x: Symbol, y: Symbol) -> Symbol:
     rank = max(x.ndim, y.ndim)
     return g.reduce("Sum", g.cast(x, wide(g.dtype)) * g.cast(y, wide(g.dtype)), [rank - 1], False)
 
 
-@rule("einsum", "einsum_single")
+@rule(einsum_ops._contract, einsum_ops._sum_out)
 def _einsum(g: Builder, x: Symbol, y: Symbol | None = None, **terms: str) -> Symbol:
     x = g.cast(x, wide(g.dtype))
     if y is None:

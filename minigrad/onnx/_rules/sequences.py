@@ -7,6 +7,9 @@ from typing import Any
 
 import numpy as np
 
+from minigrad.nn import _sequences
+from minigrad.nn._attention import ops as attention_ops
+from minigrad.nn._recurrent import ops as recurrent_ops
 from minigrad.onnx._builder import INT64, Builder, Symbol
 from minigrad.onnx._errors import Unsupported
 from minigrad.onnx._rules.table import rule
@@ -20,12 +23,12 @@ _CELLS: dict[str, tuple[str, list[int], dict[str, Any]]] = {
 }
 
 
-@rule()
+@rule(_sequences.valid_steps)
 def _valid_steps(g: Builder, caller: str, lengths: Any, batch: int, steps: int, like: Symbol) -> Symbol:
     return g.arange(steps) < g.reshape(g.cast(lengths, INT64), [batch, 1])
 
 
-@rule()
+@rule(recurrent_ops.recurrence)
 def _recurrence(
     g: Builder,
     x: Symbol,
@@ -67,7 +70,7 @@ def _recurrence(
     return g.where(valid, out, 0), g.where(counts > 0, final, state)
 
 
-@rule()
+@rule(attention_ops.attention_weights)
 def _attention_weights(
     g: Builder,
     q: Symbol,
@@ -93,7 +96,7 @@ def _attention_weights(
     return g.where(g.reduce("Max", scores, [max(q.ndim, k.ndim) - 1]).equals(-math.inf), 0, weights)
 
 
-@rule()
+@rule(attention_ops.attention)
 def _attention(
     g: Builder,
     q: Symbol,

@@ -1,7 +1,8 @@
-"""The rules, by the name of their op."""
+"""The rules, by their op."""
 
 from __future__ import annotations
 
+import inspect
 from collections.abc import Callable
 from typing import Any, Literal, NamedTuple, TypeAlias, TypeVar
 
@@ -15,15 +16,15 @@ class Rule(NamedTuple):
     takes: Takes
 
 
-RULES: dict[str, Rule] = {}
+RULES: dict[Any, Rule] = {}
 
 
-def rule(*names: str, takes: Takes = "wide") -> Callable[[Function], Function]:
-    """Register a rule for the named ops, or for the op that it is named after."""
+def rule(*ops: Any, takes: Takes = "wide") -> Callable[[Function], Function]:
+    """Register a rule for ops, or for functions marked `trace_as_one_step`."""
 
     def register(translate: Function) -> Function:
-        for name in names or (translate.__name__.lstrip("_"),):
-            RULES[name] = Rule(translate, takes)
+        for op in ops:
+            RULES[inspect.unwrap(op)] = Rule(translate, takes)
         return translate
 
     return register

@@ -9,7 +9,10 @@ import numpy as np
 
 from minigrad._base.dtypes import Array, Shape
 from minigrad._graph import Step
+from minigrad.nn._convolution import ops as convolution_ops
+from minigrad.nn._pooling import ops as pooling_ops
 from minigrad.nn._pooling.ops import _divisors
+from minigrad.nn._resampling import interpolate
 from minigrad.nn._windows import adaptive_spans
 from minigrad.onnx._builder import INT64, Builder, Symbol
 from minigrad.onnx._errors import Unsupported
@@ -25,13 +28,13 @@ def _check_input(x: Symbol) -> None:
         raise Unsupported(f"engines take no empty axis but the batch, got {x.shape}")
 
 
-@rule(takes="float16")
+@rule(convolution_ops._conv, takes="float16")
 def _conv(g: Builder, x: Symbol, weight: Symbol, bias: Symbol | None, **window: Any) -> Symbol:
     _check_input(x)
     return g.node("Conv", x, weight, bias, kernel_shape=weight.shape[2:], **_window(**window))
 
 
-@rule("conv_input_grad", takes="float16")
+@rule(convolution_ops._conv_input_grad, takes="float16")
 def _conv_transpose(
     g: Builder, x: Symbol, weight: Symbol, bias: Symbol | None = None, *, input_size: Shape, **window: Any
 ) -> Symbol:
@@ -94,7 +97,7 @@ def _padded(g: Builder, x: Symbol, padding: Shape, fill: float) -> Symbol:
     return g.node("Pad", x, [0, 0, *padding, 0, 0, *ends], fill)
 
 
-@rule(takes="float16")
+@rule(pooling_ops._max_pool, takes="float16")
 def _max_pool(
     g: Builder, x: Symbol, *, kernel: Shape, stride: Shape, padding: Shape, dilation: Shape, out_size: Shape
 ) -> Symbol:
@@ -112,7 +115,7 @@ def _max_pool(
     return g.node("MaxPool", _padded(g, x, padding, -math.inf), **window)
 
 
-@rule(takes="float16")
+@rule(pooling_ops._avg_pool, takes="float16")
 def _avg_pool(
     g: Builder,
     x: Symbol,
@@ -149,7 +152,7 @@ def _is_plain_resize(step: Step) -> bool:
     return bool(linear and (align_corners or math.isclose(spacing, old / new)) and new > 1)
 
 
-@rule()
+@rule(interpolate._resample)
 def _interpolate(g: Builder, x: Symbol, *, axis: int, resize: Any, transposed: bool) -> Symbol:
     if transposed:
         raise Unsupported("its gradient has no ONNX translation")

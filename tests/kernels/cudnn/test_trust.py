@@ -131,7 +131,7 @@ def test_a_warning_that_is_an_error_leaves_the_process_usable(standin):
 
 def test_a_missing_library(standin, monkeypatch):
     monkeypatch.undo()
-    monkeypatch.setattr("minigrad._kernels.cudnn.guarded._warned", set())
+    monkeypatch.setattr("minigrad._base.warn_once._warned", set())
     monkeypatch.setattr(library, "_search", library._search.__wrapped__)
     monkeypatch.setattr(library, "_FILE", "libcudnn-that-is-not-installed.so")
     monkeypatch.setattr(library, "_wheel_files", lambda distribution: [])

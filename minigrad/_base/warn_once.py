@@ -1,0 +1,26 @@
+"""Warnings that would be a nuisance if they came with every call."""
+
+from __future__ import annotations
+
+import sys
+import warnings
+
+_warned: set[str] = set()
+
+
+def _is_an_error(message: str, category: type[Warning]) -> bool:
+    for action, pattern, filtered, _, _ in warnings.filters:
+        if issubclass(category, filtered) and (pattern is None or pattern.match(message)):
+            return action == "error"
+    return False
+
+
+def warn_once(message: str, category: type[Warning], *, subject: str | None = None) -> None:
+    """Warn at the user's line, once for each message or `subject`. As an error it is raised every time."""
+    if (subject or message) in _warned and not _is_an_error(message, category):
+        return
+    frame, level = sys._getframe(), 1
+    while frame.f_back is not None and frame.f_globals.get("__name__", "").startswith("minigrad."):
+        frame, level = frame.f_back, level + 1
+    warnings.warn(message, category, level)
+    _warned.add(subject or message)
