@@ -15,12 +15,17 @@ def _is_an_error(message: str, category: type[Warning]) -> bool:
     return False
 
 
-def warn_once(message: str, category: type[Warning], *, subject: str | None = None) -> None:
-    """Warn at the user's line, once for each message or `subject`. As an error it is raised every time."""
-    if (subject or message) in _warned and not _is_an_error(message, category):
+def warn_once(
+    message: str, category: type[Warning], *, subject: str | None = None, enforce: bool = False
+) -> None:
+    """Warn at the user's line, once for each message or `subject`.
+
+    With `enforce`, a warning that is filtered as an error is raised every time.
+    """
+    if (subject or message) in _warned and not (enforce and _is_an_error(message, category)):
         return
+    _warned.add(subject or message)
     frame, level = sys._getframe(), 1
     while frame.f_back is not None and frame.f_globals.get("__name__", "").startswith("minigrad."):
         frame, level = frame.f_back, level + 1
     warnings.warn(message, category, level)
-    _warned.add(subject or message)

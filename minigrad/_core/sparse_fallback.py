@@ -48,7 +48,9 @@ def report(caller: str, operands: Sequence[Any]) -> None:
     stypes = ", ".join(getattr(raw(x), "stype", "dense") for x in operands if hasattr(x, "shape"))
     dispatch.note(dispatch.Call(caller, None, (f"no kernel for {stypes}",)))
     message = f"{caller} has no sparse kernel for storage ({stypes}), so it made its operands dense"
-    warn_once(f"{message}. Call x.tostype('dense') yourself to accept that.", DenseFallbackWarning)
+    warn_once(
+        f"{message}. Call x.tostype('dense') yourself to accept that.", DenseFallbackWarning, enforce=True
+    )
 
 
 def dense_array(caller: str, array: SparseArray) -> Array:
