@@ -8,6 +8,8 @@ from typing import Any
 
 import numpy as np
 
+from minigrad._ops._conversion import _astype
+from minigrad._ops._shape import _broadcast_to
 from minigrad import _ops
 from minigrad._base.devices import namespace
 from minigrad._base.dtypes import FLOATS, Array
@@ -162,11 +164,17 @@ class _Rewriter:
         items = index if type(index) is tuple else (index,)
         if step.results or values_in([x for x in (*items, source) if type(x) is not Value]):
             return False  # a traced gradient reads its indices, or it has tensors in lists
-        if not isinstance(source, (Value, *SCALARS)):
+        if type(source) is not Value:
             constant = _ops.tensor(source, target.dtype, device=target.device)
             self.graph.constants[source := Value(constant)] = constant
-        key = Key(tuple(Tensor if type(x) is Value else x for x in items), repeats=True)
-        new, views = self._emit(target, step, assigned, target, source, *values_in(items), key=key), []
+        if index is ... and len(source.shape) <= len(target.shape):  # which does not read the old values
+            source = self._emit(source, step, _astype, source, dtype=target.dtype)
+            source.base, source.dtype = None, target.dtype
+            new = self._emit(target, step, _broadcast_to, source, shape=target.shape)
+        else:
+            key = Key(tuple(Tensor if type(x) is Value else x for x in items), repeats=True)
+            new = self._emit(target, step, assigned, target, source, *values_in(items), key=key)
+        views = []
         while traced in self.sources:
             views.append(traced)
             traced = self.sources[traced]

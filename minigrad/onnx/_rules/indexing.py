@@ -156,11 +156,9 @@ def _assigned_flat(g: Builder, target: Symbol, places: Symbol, source: Symbol) -
 
 
 @rule(writes.assigned, takes="any")
-def _assigned(g: Builder, target: Symbol, source: Any, *indices: Symbol, key: Key) -> Symbol:
+def _assigned(g: Builder, target: Symbol, source: Symbol, *indices: Symbol, key: Key) -> Symbol:
     items, source = key.filled(iter(indices)).items, g.cast(source, target.dtype)
     only = items[0] if len(items) == 1 else None
-    if only is ... and source.ndim <= target.ndim:
-        return g.node("Expand", source, target.shape)
     if isinstance(only, Symbol) and only.dtype == bool:
         if source.ndim:
             raise Unsupported("only one number can be assigned through a boolean mask")
