@@ -183,7 +183,8 @@ class Subgraph(Op):
             walk._deposit(root, g, mask)
         walk.run([node for node in walk.order if node.edges])
         totals = {i: walk.pending[node] for i, node in nodes.items() if node in walk.pending}
-        return [tensors[x] for x in self.kept], [(i, *part) for i in totals for part in totals[i].parts()]
+        terms = [(i, grad, selected) for i, total in totals.items() for grad, selected in total.parts()]
+        return [tensors[x] for x in self.kept], terms
 
     def _leaves(self, arrays: Sequence[Array], wanted: Wanted) -> tuple[list[Tensor], dict[int, Node]]:
         nodes = {
@@ -228,7 +229,9 @@ class Subgraph(Op):
     def _make_backward(self, arrays: list[Array], masked: bool, wanted: Wanted) -> Backward:
         count = len(self.kept)
         graph, shares = self.trace_backward(arrays, arrays[count], arrays[-1] if masked else None, wanted)
-        if graph.problem or graph.captured or not all(step.pure for step in graph.steps):
+        # Other kernels than the forward pass had may have made other residuals.
+        fits = [x.shape for x in graph.inputs] == [array.shape for array in arrays]
+        if graph.problem or graph.captured or not fits or not all(step.pure for step in graph.steps):
             return functools.partial(self._untraced, masked, wanted)
         constants = {x: tensor._array for x, tensor in graph.constants.items()}
         program = Program(graph.inputs, graph.steps, graph.result, constants)

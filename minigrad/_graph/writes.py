@@ -8,8 +8,6 @@ from typing import Any
 
 import numpy as np
 
-from minigrad._ops._conversion import _astype
-from minigrad._ops._shape import _broadcast_to
 from minigrad import _ops
 from minigrad._base.devices import namespace
 from minigrad._base.dtypes import FLOATS, Array
@@ -17,13 +15,18 @@ from minigrad._base.trees import map_tree
 from minigrad._core.accumulate import Key
 from minigrad._core.mutation import begin_write
 from minigrad._core.op import Op, op
-from minigrad._core.operands import SCALARS
 from minigrad._core.tensor import Tensor
 from minigrad._graph.graph import Graph, Step, Value, values_in
 from minigrad._ops._assignment import assign
+from minigrad._ops._conversion import _astype
+from minigrad._ops._shape import _broadcast_to
 from minigrad._ops._ufunc import Ufunc
 
-_CHECK, _ASSIGN, _OVERWRITE = map(inspect.unwrap, (begin_write, assign, Ufunc._overwrite))
+_CHECK, _ASSIGN, _OVERWRITE = (
+    inspect.unwrap(begin_write),
+    inspect.unwrap(assign),
+    inspect.unwrap(Ufunc._overwrite),
+)
 # The calls that make up a write, and which of their arguments is the destination.
 _TARGET = {_CHECK: 1, _ASSIGN: 0, _OVERWRITE: 1}
 _IN_PLACE = (_ops.add, _ops.subtract, _ops.multiply, _ops.divide)
@@ -152,7 +155,8 @@ class _Rewriter:
         return new if new in step.tracked or not (_made(target).tracked or new.step.tracked) else None
 
     def _replace_anywhere(self, step: Step, traced: Value) -> bool:
-        target, index = self.current(traced), ...
+        target = self.current(traced)
+        index: Any = ...
         if step.function is _OVERWRITE:
             ufunc, _, operands, options = step.args
             source = self._emit(target, step, ufunc, *operands, **options)

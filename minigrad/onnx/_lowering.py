@@ -24,7 +24,7 @@ from minigrad.onnx._rules import RULES
 from minigrad.onnx._rules.pointwise import apply_ufunc
 
 # Steps that check their arguments, and compute nothing.
-_CHECKS = set(map(inspect.unwrap, (warn_if_any, _check_labels, check_values)))
+_CHECKS = {inspect.unwrap(warn_if_any), inspect.unwrap(_check_labels), inspect.unwrap(check_values)}
 
 
 def needed_steps(recording: Recording) -> list[Step]:

@@ -1,6 +1,7 @@
 """A compiled result is on the tape as the eager one is."""
 
 import weakref
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -8,6 +9,8 @@ import pytest
 import minigrad as mg
 import minigrad.nn.functional as F
 from minigrad._core.tape import history
+from minigrad._core.watching import Watcher, watching
+from minigrad._graph import Subgraph
 from tests.compiler.programs import assert_same
 from tests.helpers import leaf
 
@@ -169,3 +172,64 @@ def test_backward_frees_what_was_saved():
     del h
     y.sum().backward()
     assert array() is None
+
+
+def test_the_backward_pass_is_traced_once_and_then_visits_one_node():
+    class Rules(Watcher):
+        def on_rule(self, proceed, walk, node, g, *state):
+            names.append(node.op.name)
+            proceed(walk, node, g, *state)
+
+    compiled, names = mg.compile(lambda x, w: F.softmax(x @ w, -1)[0].sum()), []
+    compiled(*operands())
+    with mock.patch.object(
+        Subgraph, "trace_backward", autospec=True, side_effect=Subgraph.trace_backward
+    ) as tracing:
+        for _ in range(3):
+            loss = compiled(*operands())
+            with watching(Rules()):
+                loss.backward()
+    assert (tracing.call_count, names) == (1, ["mg.compile", "leaf", "leaf"] * 3)
+
+
+def test_masks_ties_and_indices_follow_the_data_of_each_call(device):
+    def function(x, i):
+        return np.sort(np.where(x > 0, np.sqrt(x), x)[i] * x.max()) * 2
+
+    compiled = mg.compile(function)
+    for values, picks in [([1.0, 2, 3], [0, 1]), ([4.0, -1, 1], [2, 0]), ([0.0, 9, 9], [1, 1])] * 2:
+        found = []
+        for f in (compiled, function):
+            x = leaf(values, device)
+            with np.errstate(all="ignore"):
+                found += mg.autograd.grad(f(x, mg.tensor(picks))[0], x)
+        assert_same(*found, 1e-12)
+    assert "eagerly" not in compiled.explain()
+
+
+@pytest.mark.parametrize("mode", [mg.detect_anomaly, mg.profiler.profile, lambda: mg.amp.autocast("cpu")])
+def test_the_first_backward_pass_may_run_in_another_mode(mode):
+    def scenario(f):
+        x, w = (leaf(x.numpy(), dtype=np.float32) for x in operands())
+        loss = (f(x, w) ** 2).sum()
+        with mode():
+            loss.backward()
+        return x.grad, w.grad
+
+    compiled = mg.compile(layer)
+    scenario(compiled)
+    for pair in zip(scenario(compiled), scenario(layer), strict=True):
+        assert_same(*pair)
+
+
+def test_a_sparse_gradient_stays_sparse():
+    table = mg.nn.Embedding(5, 2, sparse=True)
+    replayed(lambda ids: (table(ids) * 2).sum(), mg.tensor([1, 3])).backward()
+    assert table.weight.grad.stype == "row_sparse"
+
+
+def test_leaves_never_share_a_gradient():
+    x, w = operands()
+    replayed(lambda x, w: ((x + w) @ mg.eye(3)).sum(), x, w).backward()
+    x.grad[...] = 0
+    assert w.grad.tolist() == [[1] * 3] * 3
