@@ -27,7 +27,7 @@ SHAPED_BY_DATA = {
     *("argwhere", "nonzero", "flatnonzero", "ix_", "compress", "extract", "piecewise", "place", "setitem"),
     *("getitem", "unique", "unique_all", "unique_counts", "unique_inverse", "unique_values", "trim_zeros"),
     *("bincount", "histogram", "histogram_bin_edges", "delete", "insert", "repeat"),
-    *("linalg.eig", "linalg.eigvals", "linalg.lstsq"),
+    *("split", "array_split", "hsplit", "vsplit", "dsplit", "linalg.eig", "linalg.eigvals", "linalg.lstsq"),
 }
 # These read values in Python: to check them, to choose a method, or to leave an untracked call to NumPy.
 READ_VALUES = {
