@@ -12,7 +12,6 @@ import math
 import operator
 import os
 import threading
-import warnings
 from collections.abc import Callable, Collection, Hashable
 from contextvars import ContextVar
 from typing import Any, NamedTuple, TypeVar, cast
@@ -24,6 +23,7 @@ from minigrad._base.caches import BoundedCache
 from minigrad._base.devices import is_array, to_host
 from minigrad._base.dtypes import Array, DType
 from minigrad._base.interrupts import setting, uninterrupted
+from minigrad._base.warn_once import warn_once
 
 Reference = TypeVar("Reference", bound=Callable[..., Any])
 
@@ -286,13 +286,9 @@ def _load(target: str) -> Callable[..., Any] | None:
         with loading:
             return cast(Callable[..., Any], getattr(importlib.import_module(module), function))
     except ImportError as error:
-        _warn_once(f"minigrad is using its slower reference code, because a kernel did not import: {error}")
+        message = f"minigrad is using its slower reference code, because a kernel did not import: {error}"
+        warn_once(message, RuntimeWarning)
         return None
-
-
-@functools.cache
-def _warn_once(message: str) -> None:
-    warnings.warn(message, RuntimeWarning, stacklevel=2)
 
 
 def is_left_out(fast: Array, plain: Array) -> bool:
