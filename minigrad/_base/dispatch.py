@@ -104,7 +104,7 @@ def register(
     refuses: Callable[..., str | None] | None = None,
     reads_values: bool = False,
 ) -> None:
-    """Offer `target` ("module:function", imported on first use) in place of the reference `name`.
+    """Use `target` ("module:function", imported on first use) in place of the reference `name`.
 
     It applies when the first argument is on a `device` of this type, has one of `dtypes`, and the largest
     argument has from `min_size` to `max_size` elements. `refuses` sees the call's arguments and may give a

@@ -1,4 +1,4 @@
-"""Warnings that would be a nuisance if they came with every call."""
+"""Warnings that point at the user's line, each time or only once."""
 
 from __future__ import annotations
 
@@ -22,9 +22,15 @@ def warn_once(
 
     With `enforce`, a warning that is filtered as an error is raised every time.
     """
-    if (subject or message) in _warned and not (enforce and _is_an_error(message, category)):
-        return
-    _warned.add(subject or message)
+    if not (enforce and _is_an_error(message, category)):
+        if (subject or message) in _warned:
+            return
+        _warned.add(subject or message)
+    warn(message, category)
+
+
+def warn(message: str, category: type[Warning] = UserWarning) -> None:
+    """Warn at the user's line, however many of our frames lie between."""
     frame, level = sys._getframe(), 1
     while frame.f_back is not None and frame.f_globals.get("__name__", "").startswith("minigrad."):
         frame, level = frame.f_back, level + 1

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 from collections.abc import Hashable, Sequence
-from typing import Any
 
 import numpy as np
 
@@ -18,7 +17,7 @@ from minigrad._compiler.symbols import Formula, Unfusable
 from minigrad._core.op import Op
 from minigrad._graph import Step, Value
 from minigrad._graph.graph import frozen, needed
-from minigrad._graph.subgraph import Backward, Share, Subgraph, Wanted
+from minigrad._graph.subgraph import Backward, Share, Subgraph, Terms, Wanted
 from minigrad._ops._conversion import _astype, _copy
 from minigrad._ops._indexing import _where
 from minigrad._ops._moments import _mean
@@ -136,12 +135,12 @@ class Chain(Subgraph):
         """The backward pass, traced at one element."""
         *ones, g = (np.ones(1, x.dtype) for x in (*self.operands, self.result))
         with dispatch.settings(kernels=False, log=None):
-            graph, shares = self.trace_backward(ones, g, np.ones(1, bool) if masked else None, wanted)
+            graph, shares, _ = self.trace_backward(ones, g, np.ones(1, bool) if masked else None, wanted)
         if graph.problem is not None or any(share.key for share in shares):
             raise Unfusable
         return formula(graph.inputs, graph.steps, graph.result, graph.constants), shares
 
-    def _make_backward(self, arrays: list[Array], masked: bool, wanted: Wanted) -> Backward:
+    def _first_backward(self, arrays: list[Array], masked: bool, wanted: Wanted) -> tuple[Backward, Terms]:
         whole, shares = self.backward_formula(masked, wanted)
         shape, terms = self.result.shape, iter(whole.outputs)
         # Operands with the same gradient, as those of a sum have, share one array.
@@ -161,14 +160,14 @@ class Chain(Subgraph):
         self.loops.append(loop)
         inputs = merged.inputs
 
-        def backward(arrays: list[Array]) -> list[tuple[int, Any, Array]]:
+        def backward(arrays: list[Array]) -> Terms:
             found, terms = loop([arrays[i] for i in inputs]), []
             for position, x, i, j in places:
                 grad = found[i] if x.shape == shape else cast(found[i].reshape(x.shape), accumulator(x.dtype))
                 terms.append((position, grad, None if j is None else found[j].reshape(x.shape)))
             return terms
 
-        return backward
+        return backward, backward(arrays)
 
 
 class Fused:

@@ -26,7 +26,7 @@ from minigrad._core.watching import Watcher, watchers, watching
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
-_DENSIFY = Operation("tostype")
+_DENSIFY = Operation("densify")
 _DENSIFY.pattern = "moves"
 
 
@@ -96,7 +96,7 @@ def try_kernel(name: str, function: Callable[..., Any], args: Sequence[Any], kwa
 
 
 def sparse_aware(function: Function) -> Function:
-    """Offer calls with a sparse first or second argument to the table, under the function's name."""
+    """Look up calls with a sparse first or second argument in the table, under the function's name."""
 
     @functools.wraps(function)
     def call(*args: Any, **kwargs: Any) -> Any:

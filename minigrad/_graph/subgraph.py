@@ -27,10 +27,12 @@ from minigrad._graph.writes import remove_writes
 
 # For each input whose gradient is wanted: its position, and whether a mask is wanted too.
 Wanted: TypeAlias = tuple[tuple[int, bool], ...]
-# Takes what was saved, the gradient and its mask if any. Gives positions of inputs, gradients and masks.
-Backward: TypeAlias = Callable[[list[Array]], list[tuple[int, Any, Array]]]
+# Positions of inputs, with their gradients and masks.
+Terms: TypeAlias = list[tuple[int, Any, Array]]
+# Takes what was saved, the gradient and its mask if any.
+Backward: TypeAlias = Callable[[list[Array]], Terms]
 
-_INPUT, _MASKED_INPUT = Operation("input"), Operation("input")
+_INPUT, _MASKED_INPUT = Operation("input"), Operation("masked input")
 _MASKED_INPUT.pattern = "moves"
 _NO_RULE = refusal("a subgraph sends its own gradients")
 
@@ -41,6 +43,14 @@ class Share(NamedTuple):
     position: int
     masked: bool
     key: Key | None  # if it is `Scattered`
+
+
+def _terms(shares: list[Share], arrays: list[Array]) -> Terms:
+    found, terms = iter(arrays), []
+    for position, has_mask, key in shares:
+        grad, selected = next(found), next(found) if has_mask else None
+        terms.append((position, grad if key is None else Scattered(grad, key.filled(found)), selected))
+    return terms
 
 
 class _RuleTracer(Tracer):
@@ -117,8 +127,10 @@ class Subgraph(Op):
         return result, residuals
 
     def _apply_steps(self, inputs: Sequence[Tensor], inline: bool) -> dict[Value, Tensor]:
-        """Every value, computed op by op on the tape."""
+        """The result and the values that are kept, computed op by op on the tape."""
         tensors = dict(zip(self.operands, inputs, strict=True))
+        last_uses = {x: step for step in self.steps for x in step.operands}
+        last_uses.update(dict.fromkeys(self.kept, None))  # type: ignore[arg-type]
         with GradMode(True):
             for step in self.steps:
                 recording.set(step.recording)
@@ -129,6 +141,9 @@ class Subgraph(Op):
                 else:
                     results = op.apply_many(*args, **step.options)
                 tensors.update(zip(step.results, results, strict=True))
+                for x in step.operands:
+                    if last_uses[x] is step:
+                        tensors.pop(x, None)
         return tensors
 
     def unfold(self, node: Node) -> bool:
@@ -153,15 +168,16 @@ class Subgraph(Op):
         wanted = tuple([(i, parent.op.pattern is not None) for i, parent in parents.items()])
         key = mask is not None, wanted
         arrays = [saved[i] for i in self.positions] + ([g] if mask is None else [g, mask])
-        if self.frees and not walk.retain_graph:
+        if self.frees and not walk.retain_graph and len(edges) == len(node.edges):
             node.saved = None
             node.storages.clear()
             saved.clear()  # the caller still holds it
 
         def backward(arrays: list[Array]) -> Any:
-            if key not in self.backward:
-                self.backward[key] = self._make_backward(arrays, *key)
-            return self.backward[key](arrays)
+            if key in self.backward:
+                return self.backward[key](arrays)
+            self.backward[key], terms = self._first_backward(arrays, *key)
+            return terms
 
         def subgraph_backward(*arrays: Array) -> Any:
             return backward(list(arrays))
@@ -174,7 +190,7 @@ class Subgraph(Op):
 
     def _pull(
         self, inputs: Sequence[Tensor], nodes: dict[int, Node], g: Any, mask: Any
-    ) -> tuple[list[Tensor], list[tuple[int, Any, Array]]]:
+    ) -> tuple[list[Tensor], Terms]:
         """Run the steps and then the engine's backward pass. Gives what is kept, and the gradients."""
         tensors = self._apply_steps(inputs, inline=False)
         root: Any = tensors[self.result]._node
@@ -198,8 +214,8 @@ class Subgraph(Op):
 
     def trace_backward(
         self, arrays: Sequence[Array], g: Array, mask: Array, wanted: Wanted
-    ) -> tuple[Graph, list[Share]]:
-        """The backward pass at these inputs, as a graph from what is kept, `g` and any `mask`.
+    ) -> tuple[Graph, list[Share], list[Array]]:
+        """The backward pass at these inputs, as a graph from what is kept, `g` and `mask`, and its values.
 
         Its steps start with the forward pass, from which `needed` takes whatever was not kept.
         """
@@ -217,42 +233,40 @@ class Subgraph(Op):
 
         tracer = _RuleTracer()
         with watching(without=Watcher), np.errstate(all="ignore"):
-            tracer.run(pull, (inputs, wrap_result(g), None if mask is None else wrap_result(mask)), {})
+            _, found = tracer.run(
+                pull, (inputs, wrap_result(g), None if mask is None else wrap_result(mask)), {}
+            )
         graph = tracer.graph
         if graph.problem is None:
             remove_writes(graph)
             given, graph.result = graph.result
             graph.inputs = [x for x in given if x is not None]
             graph.steps = needed(graph.steps, graph.result, set(graph.inputs))
-        return graph, shares
+        return graph, shares, [x._array for x in found]
 
-    def _make_backward(self, arrays: list[Array], masked: bool, wanted: Wanted) -> Backward:
-        count = len(self.kept)
-        graph, shares = self.trace_backward(arrays, arrays[count], arrays[-1] if masked else None, wanted)
+    def _first_backward(self, arrays: list[Array], masked: bool, wanted: Wanted) -> tuple[Backward, Terms]:
+        """What later passes will run, and this one's gradients."""
+        count, shapes = len(self.kept), [array.shape for array in arrays]
+        g, mask = arrays[count], arrays[-1] if masked else None
+        del arrays[len(self.operands) :]  # tracing computes the activations again, so free them first
+        graph, shares, first = self.trace_backward(arrays, g, mask, wanted)
         # Other kernels than the forward pass had may have made other residuals.
-        fits = [x.shape for x in graph.inputs] == [array.shape for array in arrays]
+        fits = [x.shape for x in graph.inputs] == shapes
         if graph.problem or graph.captured or not fits or not all(step.pure for step in graph.steps):
-            return functools.partial(self._untraced, masked, wanted)
+            return functools.partial(self._untraced, masked, wanted), _terms(shares, first)
         constants = {x: tensor._array for x, tensor in graph.constants.items()}
         program = Program(graph.inputs, graph.steps, graph.result, constants)
         # The pass may add to a gradient in place, so a constant is handed out as a copy.
         renewed = [i for i, x in enumerate(graph.result) if x.root in constants]
 
-        def backward(arrays: list[Array]) -> list[tuple[int, Any, Array]]:
-            results = program(arrays)
+        def as_terms(results: list[Array]) -> Terms:
             for i in renewed:
                 results[i] = results[i].copy()
-            found, terms = iter(results), []
-            for position, has_mask, key in shares:
-                grad, selected = next(found), next(found) if has_mask else None
-                terms.append(
-                    (position, grad if key is None else Scattered(grad, key.filled(found)), selected)
-                )
-            return terms
+            return _terms(shares, results)
 
-        return backward
+        return lambda arrays: as_terms(program(arrays)), as_terms(first)
 
-    def _untraced(self, masked: bool, wanted: Wanted, arrays: list[Array]) -> list[tuple[int, Any, Array]]:
+    def _untraced(self, masked: bool, wanted: Wanted, arrays: list[Array]) -> Terms:
         """For rules that cannot be traced: run the steps again, and their backward pass as it is."""
         with watching(without=Watcher):
             g, mask = arrays[len(self.kept)], arrays[-1] if masked else None

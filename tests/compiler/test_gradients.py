@@ -1,5 +1,6 @@
 """A compiled result is on the tape as the eager one is."""
 
+import tracemalloc
 import weakref
 from unittest import mock
 
@@ -8,6 +9,7 @@ import pytest
 
 import minigrad as mg
 import minigrad.nn.functional as F
+from minigrad._base import dispatch
 from minigrad._core.tape import history
 from minigrad._core.watching import Watcher, watching
 from minigrad._graph import Subgraph
@@ -233,3 +235,31 @@ def test_leaves_never_share_a_gradient():
     replayed(lambda x, w: ((x + w) @ mg.eye(3)).sum(), x, w).backward()
     x.grad[...] = 0
     assert w.grad.tolist() == [[1] * 3] * 3
+
+
+def test_each_input_may_get_a_pass_of_its_own():
+    def scenario(f):
+        x, w = operands()
+        loss = f(x, w)
+        return [mg.autograd.grad(loss, leaf)[0] for leaf in (x, w)]
+
+    same_when_compiled(lambda x, w: (np.tanh(x @ x.T).sum() + np.tanh(w @ w.T).sum()) * 2, scenario)
+
+
+def test_tracing_the_backward_pass_does_not_hold_the_activations_twice():
+    def deep(x):
+        for _ in range(20):
+            x = np.tanh(x @ weight)
+        return x.sum()
+
+    def peak(f):
+        tracemalloc.start()
+        try:
+            f(mg.ones((500, 16))).backward()
+            return tracemalloc.get_traced_memory()[1]
+        finally:
+            tracemalloc.stop()
+
+    weight, compiled = leaf(np.eye(16)), mg.compile(deep)
+    with dispatch.settings(kernels=False):
+        assert max(peak(compiled) for _ in range(3)) < 1.6 * peak(deep)
