@@ -3,6 +3,7 @@
 import sys
 from unittest import mock
 
+import numpy as np
 import pytest
 
 import minigrad as mg
@@ -79,3 +80,12 @@ def test_layers_give_the_same_bits_with_and_without_plans(name, mode):
     planned = _steps(name, "cpu", MODES[mode])
     with watching(Watcher()):
         assert planned == _steps(name, "cpu", MODES[mode])
+
+
+@pytest.mark.parametrize("sizes", [(1, 1, 1), (3, 1, 1), (1, 1, 3), (1, 3, 1), (3, 1, 3), (2, 3, 4)])
+def test_small_products_keep_zero_times_infinity(sizes):
+    rows, inner, columns = sizes
+    for a, b in ((0, mg.inf), (mg.inf, 0)):
+        x, weight = mg.full((rows, inner), a, mg.float32), mg.full((columns, inner), b, mg.float32)
+        with np.errstate(invalid="ignore"):
+            assert mg.isnan(F.linear(x, weight)).all()

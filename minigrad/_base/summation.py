@@ -6,10 +6,12 @@ total, which in float32 drifts after some thousands of terms and stalls at 2**24
 
 from __future__ import annotations
 
+import functools
 import math
 from typing import Any
 
 import numpy as np
+from numpy import ndarray
 from numpy.lib.array_utils import normalize_axis_tuple
 
 from minigrad._base.devices import is_gpu_array
@@ -19,7 +21,10 @@ from minigrad._base.dtypes import FLOAT64, Array, DType, DTypeLike, Shape, accum
 LONGEST, BLOCK = 1024, 256
 # The same for products and scattered sums, which cost more to cut up.
 STRETCH = 4096
+# Below this BLAS keeps to one thread, and is done before a kernel has started.
+SMALLEST_MATRIX = 16384
 _ON_HOST = (np.ndarray, np.generic)
+_add_up: Any = np.add.reduce
 SINGLES = frozenset(map(np.dtype, (np.float32, np.complex64)))
 
 
@@ -55,7 +60,9 @@ def drifts(x: Array, axes: Shape) -> bool:
 
 def add_up(x: Array, axis: int | Shape | None, keepdims: bool = False, dtype: DTypeLike = None) -> Array:
     """`x.sum`, for raw arrays and Tensors."""
-    if x.size <= LONGEST or not (type(x) is np.ndarray or is_gpu_array(x)):
+    if type(x) is ndarray and (x.size <= LONGEST or (type(axis) is int and x.shape[axis] <= LONGEST)):
+        return _add_up(x, axis, dtype, None, keepdims)
+    if x.size <= LONGEST or not (type(x) is ndarray or is_gpu_array(x)):
         return x.sum(axis=axis, dtype=dtype, keepdims=keepdims)
     axes = tuple(range(x.ndim)) if axis is None else normalize_axis_tuple(axis, x.ndim)
     if (own := x.dtype if dtype is None else dtype) not in SINGLES or not drifts(x, axes):
@@ -64,13 +71,21 @@ def add_up(x: Array, axis: int | Shape | None, keepdims: bool = False, dtype: DT
     return total if keepdims else total.squeeze(axes)
 
 
+@functools.lru_cache(maxsize=256)
+def filled(shape: int | Shape, value: float, dtype: DType) -> Array:
+    """A small constant, made once. A product with ones is NumPy's quickest way to a short sum."""
+    array = np.full(shape, value, dtype)
+    array.flags.writeable = False
+    return array
+
+
 def spread(x: Array, shape: Shape) -> Array:
     """`np.broadcast_to`, for the gradient of a sum. Filling a small array is many times quicker."""
     if math.prod(shape) > LONGEST or not issubclass(type(x), _ON_HOST):
         return np.broadcast_to(x, shape)
-    filled = np.empty(shape, x.dtype)
-    filled[...] = x
-    return filled
+    copies = np.empty(shape, x.dtype)
+    copies[...] = x
+    return copies
 
 
 def _in_blocks(x: Array, axes: Shape, dtype: DType) -> Array:

@@ -14,7 +14,7 @@ import numpy as np
 
 from minigrad._base.casting import cast, widen
 from minigrad._base.devices import CPU, is_gpu_array, namespace
-from minigrad._base.dtypes import COMPLEXES, HALVES, Array, DType, Shape, accumulator
+from minigrad._base.dtypes import COMPLEXES, FLOAT32, HALVES, Array, DType, Shape, accumulator
 from minigrad._base.large_arrays import LARGE, call_large, selected
 from minigrad._base.sparse_formats import RowSparse, dense_zeros
 from minigrad._base.summation import SINGLES, add_up, crowded, double
@@ -87,6 +87,13 @@ class Outer(NamedTuple):
 def _mask(values: Array, mask: Array) -> Array:
     if type(values) is type(mask) is np.ndarray and values.size >= LARGE:
         return selected(values, mask)
+    return zero_unless(mask, values)
+
+
+def zero_unless(mask: Array, values: Array) -> Array:
+    """`np.where(mask, values, 0)`. That branches on each element, which multiplying the bits does not."""
+    if type(values) is type(mask) is np.ndarray and values.dtype is FLOAT32:
+        return (values.view(np.int32) * mask).view(FLOAT32)
     return np.where(mask, values, values.dtype.type(0))
 
 

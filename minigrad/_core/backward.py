@@ -161,6 +161,8 @@ class Pass:
                 else:
                     self._deposit(parent, *carry_mask(op, rule, saved, grad, mask))
                 continue
+            if type(grad) is Selected and parent.op.pattern is None:  # the mask would go no further
+                grad = grad.values
             # A gradient that needs no cast, no sum over a broadcast and no owner waits as a bare array.
             on_host = type(grad) in _ON_HOST
             if (on_host or is_gpu_array(grad)) and grad.dtype is parent.dtype and grad.shape == parent.shape:

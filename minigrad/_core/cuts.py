@@ -19,7 +19,7 @@ from minigrad._base.callers import Line, is_displaying, users_line
 from minigrad._base.interrupts import contextmanager
 from minigrad._core.journal import replaying
 from minigrad._core.storage import tick
-from minigrad._core.tape import Leaf, Node, Operation, history
+from minigrad._core.tape import Leaf, Node, Operation, history, time_of
 
 # What a line may have said, and the version that keeps the gradient.
 _REMEDIES = {
@@ -136,7 +136,7 @@ def _unmarked_sources(start: Node) -> list[Node]:
 def check_cuts(caller: str, roots: Sequence[Node], nodes: Iterable[Node]) -> None:
     """Raise if a conversion of something computed from `nodes` could have fed `roots`."""
     global _latest_loss
-    _latest_loss = max(root.time for root in roots)
+    _latest_loss = max(map(time_of, roots))
     if not (marks := [(cut, node) for node in nodes if node.cuts for cut in node.cuts]):
         return
     spans = sorted({(cut, cut.end(node)) for cut, node in marks}, key=lambda span: span[0].time)

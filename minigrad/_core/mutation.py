@@ -8,23 +8,24 @@ import weakref
 from collections.abc import Callable
 from typing import Any
 
-import numpy as np
+from numpy import ndarray
 
 from minigrad._base.devices import activate, device_of
 from minigrad._base.dtypes import DIFFERENTIABLE
 from minigrad._core.copy_on_write import copy_saved
 from minigrad._core.journal import before_change, open_journals
-from minigrad._core.modes import recording
+from minigrad._core.modes import call_in_mode, recording
 from minigrad._core.storage import Storage, extent, tick
 from minigrad._core.tape import Leaf, Node, dead_end
 from minigrad._core.tensor import Tensor, describe
-from minigrad._core.watching import announce, trace_as_one_step
+from minigrad._core.watching import announce, trace_as_one_step, watchers
 
 
 def _sharing(root: Tensor) -> list[Tensor]:
     """The tensors other than its views that share memory with `root`."""
-    aliases = root._storage.aliases
-    if aliases is None or (len(aliases) == 1 and id(root) in aliases):  # as for a parameter
+    if (aliases := root._storage.aliases) is None:
+        return []
+    if len(references := aliases.valuerefs()) == 1 and references[0]() is root:  # as for a parameter
         return []
     return [alias for alias in aliases.values() if alias is not root]
 
@@ -57,6 +58,17 @@ def begin_write(caller: str, target: Tensor, *sources: Any) -> bool:
     return recorded
 
 
+def begin_update(caller: str, target: Tensor) -> None:
+    """`begin_write` under `no_grad`. A parameter or a buffer mostly needs none of what that does."""
+    array, storage = target._array, target._storage
+    if (
+        watchers.get() or open_journals.get() or storage.locked or storage.footprint
+        or type(array) is not ndarray or not array.flags.writeable
+        or (storage.readers and any(map(operator.call, storage.readers)))
+    ):  # fmt: skip
+        call_in_mode(False, begin_write, caller, target)
+
+
 def spare_saved(target: Tensor, key: tuple[Any, ...] = (...,)) -> None:
     """Copy what the tape still needs of `target[key]`."""
     readers = (storage := target._storage).readers or ()
@@ -70,7 +82,7 @@ def check_write(caller: str, target: Tensor, *sources: Any) -> bool:
     array = target._array
     if target._storage.locked:
         raise ValueError(f"{caller}: {target._storage.locked}")
-    if isinstance(array, np.ndarray):
+    if isinstance(array, ndarray):
         read_only = not array.flags.writeable
     else:
         read_only = (
@@ -80,7 +92,7 @@ def check_write(caller: str, target: Tensor, *sources: Any) -> bool:
         )
     if read_only:
         raise ValueError(f"{caller}: the destination is read-only, as broadcast views are; write to a copy()")
-    root = target._root()
+    root = target if target._view is None else target._root()
     if open_journals.get():
         before_change(
             root._storage,
@@ -116,8 +128,9 @@ def check_write(caller: str, target: Tensor, *sources: Any) -> bool:
 
 def end_write(target: Tensor, node: Node | None = None) -> None:
     """Note that `target` has changed. A recorded write brings `node`, its base's new history."""
-    announce("write", target)
-    root, storage = target._root(), target._storage
+    if watchers.get():
+        announce("write", target)
+    root, storage = target if target._view is None else target._root(), target._storage
     storage.written_at = tick()
     bypassed = _sharing(root)
     if node is None:

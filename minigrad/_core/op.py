@@ -27,7 +27,7 @@ from __future__ import annotations
 import inspect
 import operator
 from collections.abc import Callable, Sequence
-from typing import Any, Literal, NamedTuple, TypeAlias, TypeVar
+from typing import Any, Literal, TypeAlias, TypeVar
 
 from numpy import ndarray
 
@@ -45,15 +45,9 @@ AmpClass: TypeAlias = Literal["low", "full", "widest", "unchanged"]
 Function = TypeVar("Function", bound=Callable[..., Any])
 # Options that hold no float.
 _STRUCTURAL = ("axis", "keepdims", "dtype", "order")
-
-
-class _Source(NamedTuple):
-    """Where a value that a rule reads comes from, worked out once. An option has no position."""
-
-    name: str
-    of_shape: bool
-    is_result: bool
-    position: int | None
+# Where a value that a rule reads comes from: its name, whether only the shape is read, whether it is a
+# result, and its position, which an option lacks. A plain tuple unpacks faster than a named one.
+_Source: TypeAlias = tuple[str, bool, bool, int | None]
 
 
 class Op(Operation):
@@ -112,12 +106,12 @@ class Op(Operation):
 
     def _source(self, read: str) -> _Source:
         if read == "indices" and self.variadic:
-            return _Source(read, False, False, None)
+            return read, False, False, None
         for name in (read, read.removesuffix("_shape")):
             for is_result, names in enumerate((self.inputs, self.outputs + self.residuals)):
                 if name in names:
-                    return _Source(read, name != read, bool(is_result), names.index(name))
-        return _Source(read, False, False, None)
+                    return read, name != read, bool(is_result), names.index(name)
+        return read, False, False, None
 
     def joint_gradient(self, *names: str) -> Callable[[Function], Function]:
         """Register the op's only rule, which returns the named inputs' gradients in that order."""
@@ -184,7 +178,7 @@ class Op(Operation):
         if type(result) is ndarray and result.shape:
             results: tuple[Tensor, ...] = (wrap(result),)
         else:
-            results = tuple(map(wrap_result, result if isinstance(result, tuple) else (result,)))
+            results = tuple(map(wrap_result, result)) if isinstance(result, tuple) else (wrap_result(result),)
             for tensor in results:
                 if not tensor._array.shape:  # CuPy has no scalars, so go by what NumPy's would be
                     tensor._storage.scalar = self.pattern != "moves" or self.view or _is_scalar(inputs[0])
@@ -212,7 +206,7 @@ class Op(Operation):
         options: dict[str, Any],
     ) -> None:
         out = results[0]._array
-        if out.dtype.kind != "f" and len(self.outputs) == 1 and out.dtype not in DIFFERENTIABLE:
+        if (dtype := out.dtype).kind != "f" and len(self.outputs) == 1 and dtype not in DIFFERENTIABLE:
             return
         saved: Saved = {}
         storages: dict[Any, Storage] = {}
@@ -231,11 +225,13 @@ class Op(Operation):
                 value = results[position] if is_result else inputs[position]
                 if of_shape:
                     saved[name] = getattr(value, "shape", ())
-                elif isinstance(value, Tensor):
+                elif not isinstance(value, Tensor):
+                    saved[name] = value
+                elif (storage := value._storage).exposed or value._array.dtype is not dtype:
                     saved[name], storages[name] = self._save(value, out)
                 else:
-                    saved[name] = value
-        node = Node(self, edges, saved, storages, out.shape, out.dtype)
+                    saved[name], storages[name], storage.guarded = value._array, storage, True
+        node = Node(self, edges, saved, storages, out.shape, dtype)
         if len(self.outputs) == 1:
             results[0]._node = node
             return
@@ -275,7 +271,7 @@ def op(*, amp: AmpClass, **traits: Any) -> Callable[[Callable[..., Any]], Op]:
 
 def _special(name: str, options: dict[str, Any], edges: tuple[Edge, ...]) -> Any:
     if name == "tracked":
-        return frozenset(input_name for _, _, input_name in edges)
+        return frozenset([input_name for _, _, input_name in edges])
     return options if name == "options" else None
 
 

@@ -26,6 +26,7 @@ from minigrad._core.watching import Event, Watcher, watchers, watching
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 _PLAIN = frozenset({type(None), type(...), bool, int, str, type, Device})
+_NUMPY_VALUES = (np.dtype, np.generic)
 # A longer list is data, and not an option.
 _LONGEST = 256
 
@@ -43,7 +44,7 @@ class _Step(NamedTuple):
 class _Plan(NamedTuple):
     """Its values are the tensors among the arguments, then the `others`: constants, and room for results."""
 
-    steps: list[_Step]
+    steps: list[tuple[Any, ...]]  # each `_Step` as a plain tuple, which unpacks faster
     others: list[Any]
     result: int
 
@@ -65,9 +66,9 @@ def _describe(values: Iterable[Any], signature: list[Any], tensors: list[Tensor]
             untracked = (x._node if x._view is None else x._current_node()) is None
             signature += array.dtype.type, array.shape, array.strides, untracked
             tensors.append(x)
-        elif kind is float or isinstance(x, np.dtype | np.generic):
+        elif kind is float or isinstance(x, _NUMPY_VALUES):
             signature += kind, x or repr(x)  # -0.0 equals 0.0
-        elif isinstance(x, tuple | list) and len(x) <= _LONGEST:
+        elif isinstance(x, (tuple, list)) and len(x) <= _LONGEST:
             signature += kind, len(x)
             if not _describe(x, signature, tensors):
                 return False
@@ -204,7 +205,7 @@ class _Planner(Watcher):
             if value != position and step is not self.steps[-1]:
                 step.last_uses.append(value)
         others = [None if isinstance(x, Tensor) else x for x in self.values[self.arguments :]]
-        return _Plan(self.steps, others, position) if self.possible else ()
+        return _Plan(list(map(tuple, self.steps)), others, position) if self.possible else ()
 
 
 def _modes() -> tuple[Any, ...]:

@@ -30,6 +30,7 @@ ModuleCall: TypeAlias = "tuple[weakref.ref[Any], type, ModuleCall | None]"
 
 module_call: ContextVar[ModuleCall | None] = ContextVar("minigrad.module_call", default=None)
 _current_call = module_call.get
+time_of = operator.attrgetter("time")
 
 
 class Operation:
@@ -177,5 +178,5 @@ def history(roots: Iterable[Node], since: int = 0) -> list[Node]:
             if parent not in seen and parent.time >= since:
                 seen.add(parent)
                 nodes.append(parent)
-    nodes.sort(key=operator.attrgetter("time"), reverse=True)
+    nodes.sort(key=time_of, reverse=True)
     return nodes

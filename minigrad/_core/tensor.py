@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Self, TypeAlias
 
 import numpy as np
+from numpy import ndarray
 
 from minigrad._base.callers import is_formatting, is_matplotlib_type_check, scipy_entry, wants_plain_arrays
 from minigrad._base.devices import CPU, Device, DeviceLike, activate, device_of, move, to_host
@@ -497,7 +498,7 @@ def wrap(array: Array, node: Node | None = None, storage: Storage | None = None)
 
 def wrap_result(value: Array) -> Tensor:
     """`wrap`, for what a NumPy function returned, which may be a scalar."""
-    if not isinstance(value, _SCALAR):
+    if type(value) is ndarray or not isinstance(value, _SCALAR):
         return wrap(value)
     tensor = wrap(np.asarray(value))
     tensor._storage.scalar = True

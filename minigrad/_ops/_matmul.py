@@ -7,12 +7,13 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
+from numpy import ndarray
 
 from minigrad._base.casting import cast, widen
 from minigrad._base.devices import is_gpu_array
-from minigrad._base.dispatch import overridable
-from minigrad._base.dtypes import HALVES, Array, DTypeLike, Shape, accumulator
-from minigrad._base.summation import matrix_product
+from minigrad._base.dispatch import current, overridable
+from minigrad._base.dtypes import FLOAT32, FLOAT64, HALVES, Array, DTypeLike, Shape, accumulator
+from minigrad._base.summation import SMALLEST_MATRIX, matrix_product
 from minigrad._core.autocast import amp_class
 from minigrad._core.modes import recording
 from minigrad._core.op import Op
@@ -41,6 +42,14 @@ class _Matmul(Op):
     A model's products, tracked or under `no_grad`, go through the table. There they share one pool with its
     other kernels, where BLAS's threads would spin against them.
     """
+
+    def __call__(self, x1: Array, x2: Array) -> Array:
+        """Rules multiply many small matrices, for which the way through the table costs more than BLAS."""
+        small = type(x1) is ndarray is type(x2) and x1.size < SMALLEST_MATRIX and x2.size < SMALLEST_MATRIX
+        if small and x1.dtype is x2.dtype and x1.dtype in (FLOAT32, FLOAT64) and not current().any_size:
+            # `dot` starts sooner, but takes a single number as a scale, and then 0 * inf is 0.
+            return x1.dot(x2) if x1.ndim == 2 == x2.ndim and 1 not in x1.shape + x2.shape else x1 @ x2
+        return super().__call__(x1, x2)
 
     def execute(
         self, inputs: Sequence[Any], arrays: list[Array], options: dict[str, Any], forward: Callable[..., Any]

@@ -28,6 +28,7 @@ from minigrad._ops._ufunc_methods import UfuncMethods
 _NUMBERS = frozenset({bool, int, float, complex})
 # Saving a copy of this many elements costs less than protecting them from writes.
 _TINY = 256
+_NOTHING: dict[str, Any] = {}
 _ABSENT: Any = object()
 # These keep a float dtype, and give the same bits however an array is cut up, so threads can share them.
 _SHARED = (np.add, np.subtract, np.multiply, np.divide, np.tanh)
@@ -114,20 +115,22 @@ class Ufunc(UfuncMethods):
             saved: Saved = {}
             storages: dict[str, Any] = {}
             if (dtype := out.dtype) is FLOAT32 or dtype is FLOAT64:
-                copying = out.size <= _TINY
+                copying = not names or out.size <= _TINY
                 for name in names:
                     value = a if name == first else b if name == "x2" else result if name == "out" else None
                     if not isinstance(value, Tensor):
                         saved[name] = value
-                    elif (array := value._array).dtype is not dtype or (storage := value._storage).exposed:
+                    elif (array := value._array).dtype is not dtype:
                         break
                     elif copying:
-                        saved[name], storages[name], storage.guarded = array.copy(), None, True
+                        saved[name], storages[name], value._storage.guarded = array.copy(), None, True
+                    elif (storage := value._storage).exposed:
+                        break
                     else:
                         saved[name], storages[name], storage.guarded = array, storage, True
                 else:
                     result._node = node = Node(
-                        self, edges, saved, {} if copying else storages, out.shape, dtype
+                        self, edges, saved, _NOTHING if copying else storages, out.shape, dtype
                     )
                     node.storages = storages
                     return result

@@ -79,14 +79,9 @@ def _seed(caller: str, output: Tensor, given: ArrayLike) -> Tensor:
         return seed.astype(output.dtype)
 
 
-def _start(
-    caller: str,
-    outputs: Tensor | Iterable[Tensor],
-    gradients: Any,
-    targets: list[Node] | None,
-    retain_graph: bool | None,
-    create_graph: bool,
-) -> Pass:
+def _seeds(caller: str, outputs: Tensor | Iterable[Tensor], gradients: Any) -> list[tuple[Node, Tensor]]:
+    if gradients is None and isinstance(outputs, Tensor) and (node := outputs._current_node()):
+        return [(node, _seed(caller, outputs, None))]
     roots = _tracked(caller, "output", outputs)
     # Beside a single output, a list is its gradient, unless it holds just that gradient.
     listed = isinstance(gradients, list | tuple) and (
@@ -100,10 +95,21 @@ def _start(
         gradients = [None] * len(roots) if gradients is None else [gradients]
     if len(gradients) != len(roots):
         raise ValueError(f"{caller}: got {len(gradients)} gradients for {len(roots)} outputs")
-    seeds = [(node, _seed(caller, out, given)) for (out, node), given in zip(roots, gradients, strict=True)]
+    return [(node, _seed(caller, out, given)) for (out, node), given in zip(roots, gradients, strict=True)]
+
+
+def _start(
+    caller: str,
+    outputs: Tensor | Iterable[Tensor],
+    gradients: Any,
+    targets: list[Node] | None,
+    retain_graph: bool | None,
+    create_graph: bool,
+) -> Pass:
+    seeds = _seeds(caller, outputs, gradients)
     retain_graph = create_graph if retain_graph is None else retain_graph
     walk = Pass(seeds, targets, retain_graph=retain_graph, create_graph=create_graph)
-    losses = [node for _, node in roots]
+    losses = [node for node, _ in seeds]
     check_cuts(caller, losses, walk.order if targets is None else (*walk.order, *targets))
     # Converting these from now on is logging. A retained graph's other results may go into another loss.
     for node in walk.order if not retain_graph else losses if targets is None and not create_graph else ():

@@ -11,7 +11,7 @@ from minigrad._base.casting import cast, widen
 from minigrad._base.devices import activate, namespace
 from minigrad._base.dispatch import overridable
 from minigrad._base.dtypes import Array, Shape
-from minigrad._core.accumulate import Selected
+from minigrad._core.accumulate import Selected, zero_unless
 from minigrad._core.op import op
 from minigrad._core.operands import as_tensor
 from minigrad._core.tensor import ArrayLike, Tensor, wrap
@@ -30,7 +30,7 @@ _MIXING = (np.uint64(30), np.uint64(0xBF58476D1CE4E5B9)), (np.uint64(27), np.uin
 
 @overridable
 def _masked_scale(x: Array, kept: Array, *, scale: float) -> Array:
-    return cast(np.where(kept, widen(x), 0) * scale, x.dtype)
+    return cast(zero_unless(kept, widen(x)) * scale, x.dtype)
 
 
 @op(amp="unchanged", pattern="elementwise", uncast=("kept",))

@@ -55,7 +55,7 @@ class Adam(Optimizer):
         self._require_betas(group)
 
     def _update(self, batch: Batch, group: Group) -> None:
-        lr, eps, decay = (float(group[name]) for name in ("lr", "eps", "weight_decay"))
+        lr, eps, decay = float(group["lr"]), float(group["eps"]), float(group["weight_decay"])
         beta1, beta2 = map(float, group["betas"])
         decoupled = group["decoupled_weight_decay"]
         # Both bias corrections are folded into the scalars, which saves two passes over the arrays.

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator
+from operator import is_
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -12,15 +13,18 @@ from minigrad._base.dtypes import HALVES, Array, accumulator
 from minigrad._base.sparse_formats import RowSparse, SparseArray, convert
 from minigrad._core import sparse_fallback
 from minigrad._core.cuts import check_unreached
-from minigrad._core.mutation import begin_write, end_write
+from minigrad._core.mutation import begin_update, end_write
 from minigrad._core.tensor import Tensor, wrap
 from minigrad._ops._stypes import replace_contents
+from minigrad.optim._moments import Joined, worth_joining
 
 MASTER = "master_weight"
 
 # A parameter, its dense weights, and its gradient, which is dense or `RowSparse`.
 Member: TypeAlias = tuple[Tensor, Array, Array]
 States: TypeAlias = dict[Tensor, dict[str, Any]]
+# The state that was created in one buffer, by its name and the id of the batch's first parameter.
+Buffers: TypeAlias = dict[tuple[str, int], Joined]
 
 
 def admit(caller: str, parameters: list[Tensor], takes_rows: bool) -> list[Member]:
@@ -34,7 +38,7 @@ def admit(caller: str, parameters: list[Tensor], takes_rows: bool) -> list[Membe
         weights, grad = parameter._array, parameter._grad._array
         sparse_weights = isinstance(weights, SparseArray)
         if not sparse_weights:
-            begin_write(caller, parameter)
+            begin_update(caller, parameter)
         if sparse_weights or (isinstance(grad, SparseArray) and not (takes_rows and type(grad) is RowSparse)):
             sparse_fallback.report(caller, (weights, grad))
             weights, grad = (
@@ -46,7 +50,7 @@ def admit(caller: str, parameters: list[Tensor], takes_rows: bool) -> list[Membe
 
 
 def batches(
-    caller: str, members: list[Member], states: States, count_step: Callable[[Tensor], int]
+    caller: str, members: list[Member], states: States, buffers: Buffers, count_step: Callable[[Tensor], int]
 ) -> Iterator[Batch]:
     alike: dict[tuple[Any, ...], list[Member]] = {}
     for member in members:
@@ -55,14 +59,16 @@ def batches(
         key = kind, count_step(parameter), device_of(weights).index, weights.dtype, grad.dtype
         alike.setdefault(key, []).append(member)
     for (kind, step, *_), chosen in alike.items():
-        yield kind(caller, chosen, states, step)
+        yield kind(caller, chosen, states, buffers, step)
 
 
 class Batch:
     """Parameters with the same device, dtype, dtype of gradient and number of steps taken."""
 
-    def __init__(self, caller: str, members: list[Member], states: States, step: int) -> None:
-        self.caller, self.states, self.step = caller, states, step
+    def __init__(
+        self, caller: str, members: list[Member], states: States, buffers: Buffers, step: int
+    ) -> None:
+        self.caller, self.states, self.buffers, self.step = caller, states, buffers, step
         self.parameters, self.weights, self.grads = map(list, zip(*members, strict=True))
         self.device, self.dtype = device_of(self.weights[0]), self.weights[0].dtype
 
@@ -90,11 +96,12 @@ class Batch:
 
     def _held(self, name: str, create: Callable[[Array], Array]) -> list[Array]:
         """State follows its parameter to another device or dtype."""
-        arrays, dtype = [], accumulator(self.dtype)
+        arrays, dtype, created = [], accumulator(self.dtype), []
         for parameter, weights in zip(self.parameters, self.weights, strict=True):
             state = self.states[parameter]
             if (held := state.get(name)) is None:
                 held = state[name] = wrap(create(weights))
+                created.append(held)
             elif held._array.shape != weights.shape:
                 raise RuntimeError(
                     f"{self.caller}: {name} has shape {held.shape}, but its parameter now has "
@@ -103,17 +110,26 @@ class Batch:
             elif held._array.dtype != dtype or device_of(held._array) is not self.device:
                 held = state[name] = held.to(dtype=dtype, device=self.device)
             if held._storage.guarded or held._storage.linked_copies:  # otherwise nothing is watching it
-                begin_write(self.caller, held)
+                begin_update(self.caller, held)
                 end_write(held)
             arrays.append(held._array)
-        return arrays
+        key = name, id(self.parameters[0])
+        new = len(created) == len(arrays)  # so that nobody has seen the arrays yet
+        if new and worth_joining(arrays) and all(x.flags.c_contiguous for x in arrays):
+            arrays = self.buffers[key] = Joined(arrays)
+            for held, part in zip(created, arrays, strict=True):
+                held._array = part
+        joined: list[Array] = self.buffers.get(key) or []
+        return joined if len(joined) == len(arrays) and all(map(is_, joined, arrays)) else arrays
 
 
 class RowBatch(Batch):
     """The rows that row-sparse gradients have. They are taken out, updated as dense arrays, and put back."""
 
-    def __init__(self, caller: str, members: list[Member], states: States, step: int) -> None:
-        super().__init__(caller, members, states, step)
+    def __init__(
+        self, caller: str, members: list[Member], states: States, buffers: Buffers, step: int
+    ) -> None:
+        super().__init__(caller, members, states, buffers, step)
         self.taken: list[tuple[list[Array], list[Array]]] = []
 
     def operands(self) -> tuple[list[Array], list[Array], list[Array] | None]:

@@ -19,6 +19,19 @@ Arrays: TypeAlias = list[Array]
 _JOINED = 32768  # elements
 
 
+class Joined(list[Array]):
+    """Arrays that are the consecutive parts of `whole`, which an elementwise update can take instead."""
+
+    def __init__(self, arrays: Arrays) -> None:
+        self.whole, start = np.concatenate(arrays, axis=None), 0
+        super().__init__(self.whole[start : (start := start + x.size)].reshape(x.shape) for x in arrays)
+
+
+def worth_joining(arrays: Arrays) -> bool:
+    """Whether a NumPy call for each of `arrays` costs more than copying them into one."""
+    return len(arrays) > 2 and type(arrays[0]) is np.ndarray and sum([x.size for x in arrays]) < _JOINED
+
+
 def each_parameter(
     params: Arrays, grads: Arrays, masters: Arrays | None, *state: Arrays | None, maximize: bool = False
 ) -> Iterator[Arrays]:
@@ -29,7 +42,7 @@ def each_parameter(
             # A weight that is not its master rounded has been overwritten, and the master must follow it.
             current = widen(stored)
             weights[...] = np.where(widen(weights.astype(stored.dtype)) == current, weights, current)
-        yield [weights, -grad if maximize else grad, *(None if each is None else each[i] for each in state)]
+        yield [weights, -grad if maximize else grad, *[each and each[i] for each in state]]
         if masters is not None:
             stored[...] = weights.astype(stored.dtype)
 
@@ -42,17 +55,19 @@ def real_parts(*arrays: Array) -> list[Arrays]:
 
 
 def each_real_part(*lists: Any, maximize: bool) -> Iterator[Arrays]:
-    """For elementwise updates. Small parameters come joined into one, since a call costs more than a copy."""
+    """For elementwise updates. Small parameters come joined into one."""
     params = lists[0]
-    joining = len(params) > 2 and type(params[0]) is np.ndarray and sum([x.size for x in params]) < _JOINED
-    joining = joining and len({id(x if x.base is None else x.base) for x in params}) == len(params)
-    joined = [each and [np.concatenate(each, axis=None)] for each in lists] if joining else lists
-    for arrays in each_parameter(*joined, maximize=maximize):
+    if not worth_joining(params) or len({id(x if x.base is None else x.base) for x in params}) < len(params):
+        for arrays in each_parameter(*lists, maximize=maximize):
+            yield from real_parts(*arrays)
+        return
+    wholes = [each and [each.whole if type(each) is Joined else np.concatenate(each, None)] for each in lists]
+    for arrays in each_parameter(*wholes, maximize=maximize):
         yield from real_parts(*arrays)
-    for position, each in enumerate(lists if joining else ()):
+    for each, joined in zip(lists, wholes, strict=True):
         start = 0
-        for x in each if each and position != 1 else ():  # the gradients have not changed
-            x[...] = joined[position][0][start : (start := start + x.size)].reshape(x.shape)
+        for x in each if each and type(each) is not Joined and each is not lists[1] else ():  # not gradients
+            x[...] = joined[0][start : (start := start + x.size)].reshape(x.shape)
 
 
 @functools.cache

@@ -12,11 +12,11 @@ from typing import Any, ClassVar, TypeAlias
 from minigrad._base.arguments import as_real
 from minigrad._base.devices import activate
 from minigrad._base.interrupts import atomic, uninterrupted
-from minigrad._core.modes import GradMode
+from minigrad._core.modes import GradMode, call_in_mode
 from minigrad._core.tensor import Tensor
 from minigrad._core.watching import reported
 from minigrad.optim import _states
-from minigrad.optim._batches import Batch, admit, batches
+from minigrad.optim._batches import Batch, Buffers, admit, batches
 from minigrad.optim._resumption import Resumption
 
 Parameters: TypeAlias = Iterable[Tensor] | Iterable[tuple[str, Tensor]] | Iterable[dict[str, Any]]
@@ -80,8 +80,12 @@ class Optimizer:
         """The ids of the parameters, and of any that the user has taken out of `param_groups` again."""
         return set(map(id, self._parameters()))
 
+    @functools.cached_property
+    def _buffers(self) -> Buffers:
+        return {}
+
     def __getstate__(self) -> dict[str, Any]:
-        return {key: value for key, value in vars(self).items() if key != "_added"}
+        return {key: value for key, value in vars(self).items() if key not in ("_added", "_buffers")}
 
     def add_param_group(self, param_group: Group) -> None:
         """Optimize more parameters, with the defaults for options that the group leaves out."""
@@ -147,19 +151,23 @@ class Optimizer:
     @reported(".step")
     def step(self, closure: Callable[[], Any] | None = None) -> Any:
         """Update every parameter that has a gradient. `closure` runs first, and its result is returned."""
-        name, loss = type(self).__name__, None
+        loss = None
         if closure is not None:
             with GradMode(True):
                 loss = closure()
-        with uninterrupted(), GradMode(False):
-            # Whatever may be refused comes first, so that no step is left half done.
-            admitted = [admit(name, group["params"], self._takes_rows) for group in self.param_groups]
-            for group, members in zip(self.param_groups, admitted, strict=True):
-                for batch in batches(name, members, self.state, self._count_step):
-                    with activate(batch.device):
-                        self._update(batch, group)
-                        batch.finish()
+        with uninterrupted():
+            call_in_mode(False, self._update_all)
         return loss
+
+    def _update_all(self) -> None:
+        name = type(self).__name__
+        # Whatever may be refused comes first, so that no step is left half done.
+        admitted = [admit(name, group["params"], self._takes_rows) for group in self.param_groups]
+        for group, members in zip(self.param_groups, admitted, strict=True):
+            for batch in batches(name, members, self.state, self._buffers, self._count_step):
+                with activate(batch.device):
+                    self._update(batch, group)
+                    batch.finish()
 
     def _update(self, batch: Batch, group: Group) -> None:
         """Change the weights and the state of `batch` in place, leaving its gradients as they are."""

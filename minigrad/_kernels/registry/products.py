@@ -8,11 +8,10 @@ import numpy as np
 
 from minigrad._base import dispatch
 from minigrad._base.dtypes import Array
+from minigrad._base.summation import SMALLEST_MATRIX
 from minigrad._kernels.cpu.runtime.refusals import WIDE, empty, empty_window
 from minigrad._kernels.strides import as_transposed_matrices, memory_order
 
-# Below this BLAS keeps to one thread, and is done before a kernel has started.
-SMALLEST_MATRIX = 16384
 SMALLEST_STREAMED = 1 << 18  # for a layer with one sample
 
 

@@ -12,8 +12,10 @@ from minigrad._base.dispatch import overridable
 from minigrad._base.dtypes import COMPLEXES, HALVES, Array, DTypeLike
 from minigrad._base.summation import add_up
 from minigrad._core import overflow
+from minigrad._core.accumulate import zero_unless
 from minigrad._core.op import Op, op
 from minigrad._core.operands import as_tensor
+from minigrad._core.rules import known_all
 from minigrad._core.sparse_fallback import sparse_aware
 from minigrad._core.tensor import ArrayLike, Tensor, describe
 from minigrad._ops._assignment import deliver
@@ -31,7 +33,7 @@ def _relu(x: Array) -> Array:
 @_relu.gradient("x")
 @overridable
 def _relu_backward(g: Array, out: Array) -> Array:
-    return cast(np.where(out <= 0, g.dtype.type(0), g), g.dtype)
+    return cast(zero_unless(~(out <= 0), g), g.dtype)
 
 
 @sparse_aware
@@ -60,11 +62,16 @@ def _softmax(x: Array, *, axis: int) -> Array:
     return cast(weights / add_up(weights, axis, keepdims=True), x.dtype)
 
 
+def weighted_by(p: Array, g: Array) -> Array:
+    """`p * g`, where an entry of probability zero has no say even if `g` is infinite, as after a log."""
+    finite = np.isfinite(g)
+    return p * (g if known_all(finite) else np.where((p == 0) & ~finite, 0, g))
+
+
 @overridable
 def _softmax_backward(g: Array, out: Array, *, axis: int) -> Array:
-    # An entry of probability zero has no say, even if its own gradient is infinite, as after a log.
     p = widen(out)
-    weighted = p * np.where((p == 0) & ~np.isfinite(g), 0, widen(g))
+    weighted = weighted_by(p, widen(g))
     return cast(weighted - p * add_up(weighted, axis, keepdims=True), out.dtype)
 
 

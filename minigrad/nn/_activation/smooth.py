@@ -32,6 +32,11 @@ def _gated(x: Array, gate: Array) -> Array:
     return np.maximum(x, -_FAR) * gate
 
 
+def _gate(x: Array) -> Array:
+    """`_sigmoid` inside a formula, where a raw array is wide already and may overflow."""
+    return np.reciprocal(1 + np.exp(-x)) if type(x) is np.ndarray and x.size < 1024 else _sigmoid(x)
+
+
 def _sigmoid_slope(x: Array) -> Array:
     return _sigmoid(x) * _sigmoid(-x)
 
@@ -65,7 +70,7 @@ _CUBIC = 0.044715 * _LINEAR
 
 @Activation
 def _gelu_tanh(x: Array) -> Array:
-    return _gated(x, _sigmoid(x * (_LINEAR + _CUBIC * x * x)))
+    return _gated(x, _gate(x * (_LINEAR + _CUBIC * x * x)))
 
 
 @_gelu_tanh.backward
@@ -73,7 +78,7 @@ def _gelu_tanh_backward(g: Array, x: Array) -> Array:
     x = _near(x)
     cubic = _CUBIC * x * x
     inner = x * (_LINEAR + cubic)
-    return g * (_sigmoid(inner) * (1 + x * (_LINEAR + 3 * cubic) * _sigmoid(-inner)))
+    return g * (_gate(inner) * (1 + x * (_LINEAR + 3 * cubic) * _gate(-inner)))
 
 
 def gelu(input: ArrayLike, approximate: str = "none") -> Tensor:
@@ -85,12 +90,12 @@ def gelu(input: ArrayLike, approximate: str = "none") -> Tensor:
 
 @Activation
 def _silu(x: Array) -> Array:
-    return _gated(x, _sigmoid(x))
+    return _gated(x, _gate(x))
 
 
 @_silu.backward
 def _silu_backward(g: Array, x: Array) -> Array:
-    return g * (_sigmoid(x) * (1 + _near(x) * _sigmoid(-x)))
+    return g * (_gate(x) * (1 + _near(x) * _gate(-x)))
 
 
 def silu(input: ArrayLike, inplace: bool = False) -> Tensor:
@@ -105,7 +110,7 @@ def _logsigmoid(x: Array) -> Array:
 
 @_logsigmoid.backward
 def _logsigmoid_backward(g: Array, x: Array) -> Array:
-    return g * _sigmoid(-x)
+    return g * _gate(-x)
 
 
 def logsigmoid(input: ArrayLike) -> Tensor:
@@ -120,7 +125,7 @@ def _softplus(x: Array, *, beta: float, threshold: float) -> Array:
 
 @_softplus.backward
 def _softplus_backward(g: Array, x: Array, *, beta: float, threshold: float) -> Array:
-    return np.where(x * beta > threshold, g, g * _sigmoid(x * beta))
+    return np.where(x * beta > threshold, g, g * _gate(x * beta))
 
 
 def softplus(input: ArrayLike, beta: float = 1.0, threshold: float = 20.0) -> Tensor:

@@ -12,6 +12,7 @@ from minigrad._base.dtypes import DTypeLike, Shape, accumulator
 from minigrad._core.operands import as_tensors
 from minigrad._core.plans import per_signature
 from minigrad._core.tensor import ArrayLike, Tensor, describe
+from minigrad._ops._matmul import as_rows
 from minigrad.nn import init
 from minigrad.nn._attention.functions import as_mask, attend
 from minigrad.nn._linear.linear import Linear, linear
@@ -79,9 +80,13 @@ def _extended(x: Tensor, axis: int, count: int, fill: Any) -> Tensor:
     return _ops.concatenate([x, _ops.broadcast_to(_ops.asarray(fill, x.dtype, device=x.device), shape)], axis)
 
 
+def _is_batch_first(x: Tensor) -> bool:
+    return x.ndim == 3 and x.strides[0] < x.strides[1] and dispatch.current().kernels
+
+
 def _project(x: Tensor, weight: Tensor, bias: ArrayLike) -> Tensor:
     """`linear` on (L, N, E). It takes the rows in memory order, so batch-first data is not copied."""
-    if x.ndim == 3 and x.strides[0] < x.strides[1] and dispatch.current().kernels:
+    if _is_batch_first(x):
         return linear(x.swapaxes(0, 1), weight, bias).swapaxes(0, 1)
     return linear(x, weight, bias)
 
@@ -134,7 +139,10 @@ def multi_head_attention_forward(
 
     def by_head(x: Tensor, w: Tensor, b: Tensor | None, static: Tensor | None) -> Tensor:
         if static is None:
-            return _project(x, w, b).reshape(len(x), count, num_heads, size).transpose(1, 2, 0, 3)
+            if _is_batch_first(x):
+                rows = linear(as_rows(x.swapaxes(0, 1)), w, b)
+                return rows.reshape(count, len(x), num_heads, size).swapaxes(1, 2)
+            return linear(as_rows(x), w, b).reshape(len(x), count, num_heads, size).transpose(1, 2, 0, 3)
         _expect("static_k and static_v", static, (count * num_heads, *static.shape[1:2], size))
         return static.reshape(count, num_heads, static.shape[1], size)
 

@@ -17,6 +17,7 @@ from minigrad._base.dispatch import overridable
 from minigrad._base.dtypes import Array
 from minigrad._core.op import op
 from minigrad._ops._matmul import product
+from minigrad.nn._activation.relu_softmax import weighted_by
 
 
 @op(amp="low", uncast=("bias",))
@@ -36,8 +37,7 @@ def attention_weights(
         if allowed is not None:
             scores = np.where(allowed, scores, -np.inf)
         if scores.size:
-            top = scores.max(-1, keepdims=True)
-            scores -= np.where(top == -np.inf, 0, top)
+            scores -= np.maximum(scores.max(-1, keepdims=True), np.finfo(scores.dtype).min)
     weights = np.exp(scores, out=scores)
     # The largest term is 1, unless the whole row is masked and has to stay 0.
     weights /= np.maximum(weights.sum(-1, keepdims=True), 1)
@@ -46,8 +46,7 @@ def attention_weights(
 
 @attention_weights.joint_gradient("q", "k", "bias")
 def _through_weights(g: Array, q: Array, k: Array, out: Array, scale: float) -> tuple[Array, Array, Array]:
-    # An entry of weight zero has no say, even if its own gradient is infinite, as after a log.
-    weighted = out * np.where((out == 0) & ~np.isfinite(g), 0, g)
+    weighted = weighted_by(out, g)
     d_scores = weighted - out * weighted.sum(-1, keepdims=True)
     return product(d_scores, widen(k) * scale), product(d_scores.swapaxes(-1, -2), widen(q) * scale), d_scores
 
@@ -76,7 +75,7 @@ def _attention_backward(
     d_weights = _dropped(product(g, widen(v).swapaxes(-1, -2)), kept, gain)
     dq, dk, d_scores = _through_weights(d_weights, q, k, weights, scale)
     dv = product(_dropped(weights, kept, gain).swapaxes(-1, -2), g)
-    grads = tuple(cast(grad, q.dtype) for grad in (dq, dk, dv))
+    grads = cast(dq, q.dtype), cast(dk, q.dtype), cast(dv, q.dtype)
     return (*grads, d_scores) if bias_tracked else grads
 
 

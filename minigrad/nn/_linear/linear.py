@@ -6,12 +6,14 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
+from numpy import ndarray
+
 from minigrad._base.arguments import as_axis, as_count
 from minigrad._base.casting import cast, widen
 from minigrad._base.devices import DeviceLike
 from minigrad._base.dispatch import overridable
-from minigrad._base.dtypes import Array, DTypeLike
-from minigrad._base.summation import add_up
+from minigrad._base.dtypes import FLOAT32, Array, DTypeLike
+from minigrad._base.summation import LONGEST, add_up, filled
 from minigrad._core.op import op
 from minigrad._core.operands import as_tensor
 from minigrad._core.plans import per_signature
@@ -45,6 +47,8 @@ def _linear_weight_grad(g: Array, x: Array) -> Array:
 @overridable
 def channel_sum(g: Array) -> Array:
     """The sum over every axis but the channels', which is the gradient of a bias."""
+    if type(g) is ndarray and g.ndim == 2 and g.size < 8192 and len(g) <= LONGEST and g.dtype is FLOAT32:
+        return filled(len(g), 1, FLOAT32).dot(g)  # BLAS keeps to one thread for this few
     return cast(add_up(widen(g), (0, *range(2, g.ndim))), g.dtype)
 
 

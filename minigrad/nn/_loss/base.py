@@ -55,7 +55,7 @@ def _average(losses: Array, counts: Array) -> Array:
 
 def _total(counts: Array) -> Array:
     total = counts.sum()
-    return total + (total == 0)
+    return total if type(total) is np.float32 and total else total + (total == 0)
 
 
 @_average.gradient("losses")

@@ -178,7 +178,7 @@ def _check_labels(caller: str, labels: Tensor, classes: int, ignore_index: int) 
     """Labels on a GPU are checked by whatever reads them, which avoids waiting here."""
     values = labels._array
     # Read as unsigned, a negative label is a huge one.
-    if is_gpu_array(values) or values.view(np.uint64).max(initial=0) < classes:
+    if is_gpu_array(values) or not values.size or 0 <= values.item(values.view(np.uint64).argmax()) < classes:
         return
     if (bad := (values != ignore_index) & ((values < 0) | (values >= classes))).any():
         raise IndexError(

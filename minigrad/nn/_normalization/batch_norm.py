@@ -13,8 +13,7 @@ from minigrad._base.devices import DeviceLike, activate, is_gpu_array
 from minigrad._base.dispatch import overridable
 from minigrad._base.dtypes import FLOATS, HALVES, Array, DTypeLike, Shape, accumulator, as_dtype
 from minigrad._base.summation import add_up
-from minigrad._core.modes import call_in_mode
-from minigrad._core.mutation import begin_write, end_write
+from minigrad._core.mutation import begin_update, end_write
 from minigrad._core.op import op
 from minigrad._core.operands import as_tensor, as_tensors
 from minigrad._core.plans import forgo_plan, per_signature
@@ -106,7 +105,7 @@ def _blend_statistics(
 
 
 def _overwrite(caller: str, buffer: Tensor, values: Array) -> None:
-    call_in_mode(False, begin_write, caller, buffer)
+    begin_update(caller, buffer)
     buffer._array[...] = values
     end_write(buffer)
 
@@ -134,6 +133,12 @@ def _update(
         blended = _blend_statistics(*arrays, momentum=as_real(caller, "momentum", momentum), count=count)
         for buffer, values in zip(running, blended, strict=True):
             _overwrite(caller, buffer, values)
+
+
+@trace_as_one_step
+def _count_batch(batches: Tensor) -> None:
+    with activate(batches.device):
+        _overwrite("batch_norm", batches, batches._array[()] + 1)
 
 
 def _widen_in_place(caller: str, buffer: ArrayLike) -> None:
@@ -297,7 +302,7 @@ class _BatchNorm(_RunningNorm):
             "batch_norm", x, axes, *running, self.weight, self.bias, measure, momentum, self.eps, seen
         )
         if tracking and batches is not None and not averaging:
-            batches += 1
+            _count_batch(batches)
         return y
 
 

@@ -18,15 +18,12 @@ from minigrad._core.op import op
 from minigrad._core.tensor import Tensor
 from minigrad._ops._exponential import sigmoid
 from minigrad._ops._matmul import as_rows
+from minigrad._ops._trigonometry import _tanh_slope
 
 
 def _split(x: Array, parts: int) -> list[Array]:
     width = x.shape[-1] // parts
     return [x[..., i * width : (i + 1) * width] for i in range(parts)]
-
-
-def _tanh_slope(x: Array) -> Array:
-    return 4 * sigmoid(2 * x) * sigmoid(-2 * x)  # 1 - tanh(x) ** 2 rounds to 0 for large x
 
 
 class Cell:
@@ -61,10 +58,10 @@ class _Tanh(Cell):
         return np.tanh(sums), c
 
     def slopes(self, sums: Array, h: Array, c: Array) -> list[Array]:
-        return [_tanh_slope(sums)]
+        return [sums]
 
     def step_back(self, dh: Array, dc: Array, slopes: list[Array]) -> tuple[Array, Array, Array]:
-        return dh * slopes[0], None, dc
+        return _tanh_slope(dh, slopes[0]), None, dc
 
 
 class _ReLU(Cell):
@@ -103,7 +100,7 @@ class _GRU(Cell):
         new, reset, update, recalled = _split(sums, 4)
         r, kept, replaced = sigmoid(reset), sigmoid(update), sigmoid(-update)
         candidate = new + r * recalled
-        by_new = replaced * _tanh_slope(candidate)
+        by_new = _tanh_slope(replaced, candidate)
         by_reset = r * sigmoid(-reset) * recalled * by_new
         by_update = kept * replaced * (h - np.tanh(candidate))
         return [np.concatenate([by_new, by_reset, by_update, by_new * r], -1), kept]
@@ -126,8 +123,8 @@ class _LSTM(Cell):
         (i, f, _, o), g = _split(gates, 4), np.tanh(candidate)
         i_slope, f_slope, _, o_slope = _split(gates * sigmoid(-sums), 4)
         next_c = f * c + i * g
-        by_sums = i_slope * g, f_slope * c, _tanh_slope(candidate) * i, o_slope * np.tanh(next_c)
-        return [np.concatenate(by_sums, -1), o * _tanh_slope(next_c), f]
+        by_sums = i_slope * g, f_slope * c, _tanh_slope(i, candidate), o_slope * np.tanh(next_c)
+        return [np.concatenate(by_sums, -1), _tanh_slope(o, next_c), f]
 
     def step_back(self, dh: Array, dc: Array, slopes: list[Array]) -> tuple[Array, Array, Array]:
         by_sums, by_cell, f = slopes
@@ -169,7 +166,8 @@ def recurrence(
         next_h = next_h if w_hr is None else next_h @ w_hr.T
         trail.append((next_h, sums, h, c))
         h, c = _where_valid(valid, t, next_h, h), _where_valid(valid, t, next_c, c)
-    out, *residuals = (np.stack(column) for column in zip(*(trail[::-1] if reverse else trail), strict=True))
+    stack: Any = np.array if type(x) is np.ndarray else np.stack  # the same, in a fifth of the time
+    out, *residuals = map(stack, zip(*(trail[::-1] if reverse else trail), strict=True))
     return cast(_where_valid(valid, ..., out), dtype), cast(np.concatenate([h, c], 1), dtype), *residuals
 
 
