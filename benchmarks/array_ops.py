@@ -20,11 +20,12 @@ from typing import Any
 import minigrad as mg
 from minigrad._base.trees import map_tree
 from minigrad._core.tensor import raw
-from minigrad.opperf._draw import Call, Draw, Fixed
+from minigrad.opperf._draw import Call, Fixed
 
 sys.path.insert(0, str(Path(__file__).parent.parent))
 from tests import catalogue
 from tests.catalogue.row import Row
+from tests.catalogue.samples.draw import Draw
 
 LIMIT = 1.2
 # Below this NumPy has made a view or an empty buffer without touching the elements, and a ratio would compare

@@ -9,9 +9,8 @@ from typing import Any, NamedTuple
 import minigrad
 from minigrad import optim
 from minigrad.opperf._cases import arrays, layers
-from minigrad.opperf._categories import category_of
+from minigrad.opperf._cases.functions import FUNCTIONS
 from minigrad.opperf._draw import Case
-from minigrad.opperf._samples import FUNCTIONS, SAMPLES
 
 
 class Benchmark(NamedTuple):
@@ -31,12 +30,15 @@ def find(name: str, root: object) -> Any:
 
 @functools.cache
 def benchmarks() -> dict[str, Benchmark]:
-    cases = {name: [sample] for name, sample in SAMPLES.items()}
-    cases |= arrays.CASES | {f"F.{name}": made for name, made in layers.CASES.items()}
-    found = [
-        Benchmark(name, category_of(name), FUNCTIONS.get(name) or find(name, minigrad), own)
-        for name, own in cases.items()
-    ]
+    found = []
+    for category, table in arrays.CATEGORIES.items():
+        for names, shared in table.items():
+            cases = shared if isinstance(shared, list) else [shared]
+            found += [
+                Benchmark(n, category, FUNCTIONS.get(n) or find(n, minigrad), cases) for n in names.split()
+            ]
+    for name, cases in layers.CASES.items():
+        found.append(Benchmark(f"F.{name}", layers.category_of(name), find(f"F.{name}", minigrad), cases))
     for name in optim.__all__:
         kind = getattr(optim, name)
         if isinstance(kind, type) and kind is not optim.Optimizer:

@@ -59,7 +59,7 @@ def cases_of(benchmark: Benchmark, inputs: Any) -> list[Case]:
 
 
 def _from_catalogue(known: list[inspect.Parameter], case: Case, d: Draw) -> Call:
-    """A sampler spells out every option. Without those at their defaults, it is what a user would write."""
+    """The case without the options that are at their defaults, as a user would write it."""
 
     def is_default(value: Any, parameter: inspect.Parameter | None) -> bool:
         return parameter is not None and type(value) is type(parameter.default) and value == parameter.default

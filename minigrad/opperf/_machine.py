@@ -13,9 +13,9 @@ import numpy as np
 import minigrad as mg
 from minigrad._core.tensor import raw
 from minigrad._kernels.cpu.runtime import threads
+from minigrad.opperf._prepared import waiter
 from minigrad.opperf._records import Settings
 from minigrad.opperf._timing import Passes, sample, settle
-from minigrad.opperf._trial import waiter
 
 _SMALLEST_COPY, _LARGEST_COPY = 256 << 10, 256 << 20
 

@@ -23,11 +23,11 @@ from minigrad.opperf._draw import Call, Case, Draw, SmallDraw
 from minigrad.opperf._inputs import cases_of, describe, prepare
 from minigrad.opperf._machine import Ceilings, describe_machine
 from minigrad.opperf._peer import Peer, PeerError, require_same
+from minigrad.opperf._prepared import PreparedOp
 from minigrad.opperf._records import ABSENT, Result, Settings, regressions, summarize
 from minigrad.opperf._report import Report
 from minigrad.opperf._selection import select
 from minigrad.opperf._timing import Samples, sample, settle
-from minigrad.opperf._trial import Trial
 
 _DTYPES = ("float16", "bfloat16", "float32", "float64")
 # Unless told how many: at least this many runs, and more until the seconds are over.
@@ -141,30 +141,32 @@ class _Runner:
         return result
 
     def _measure(self, benchmark: Benchmark, call: Call, result: Result) -> None:
-        trial = Trial(benchmark, call, self.settings)
-        result.kernels, result.peak_memory = trial.kernels, trial.peak_memory()
+        prepared = PreparedOp(benchmark, call, self.settings)
+        result.kernels, result.peak_memory = prepared.kernels, prepared.peak_memory()
         samples = None
         if self.peer is not None:
             try:
-                samples = self._take_turns(self.peer, benchmark, call, trial, result)
+                samples = self._take_turns(self.peer, benchmark, call, prepared, result)
             except PeerError as error:
                 result.peer_note = str(error)
         if samples is None:
-            sample(trial.passes, *self.warmup)
-            samples = sample(trial.passes, *self.runs)
-        result.runs, result.times = len(samples), summarize(samples, trial.passes.backward is not None)
+            sample(prepared.passes, *self.warmup)
+            samples = sample(prepared.passes, *self.runs)
+        result.runs, result.times = len(samples), summarize(samples, prepared.passes.backward is not None)
         seconds = result.times.get("total", result.times["forward"]).p50
-        result.rate, result.rate_unit, result.ceiling = self.ceilings.rate(trial.flops, trial.bytes, seconds)
+        result.rate, result.rate_unit, result.ceiling = self.ceilings.rate(
+            prepared.flops, prepared.bytes, seconds
+        )
 
     def _take_turns(
-        self, peer: Peer, benchmark: Benchmark, call: Call, trial: Trial, result: Result
+        self, peer: Peer, benchmark: Benchmark, call: Call, prepared: PreparedOp, result: Result
     ) -> Samples:
         """Our samples. The peer's go into `result`."""
         if benchmark.category == "custom" or not peer.ask("has", benchmark.name):
             raise PeerError(ABSENT)
-        backward = trial.passes.backward is not None
+        backward = prepared.passes.backward is not None
         marks, their_backward = peer.ask("load", benchmark.name, call, backward)
-        require_same(benchmark.name, trial.fingerprint, marks)
+        require_same(benchmark.name, prepared.fingerprint, marks)
         ours: Samples = []
         theirs: Samples = []
         (count, seconds), warmup = self.runs, self.warmup
@@ -173,8 +175,8 @@ class _Runner:
             runs = (count + turn) // turns, seconds / turns
             settle()
             theirs += peer.ask("sample", warmup, runs)
-            sample(trial.passes, *warmup)
-            ours += sample(trial.passes, *runs)
+            sample(prepared.passes, *warmup)
+            ours += sample(prepared.passes, *runs)
             warmup = (min(warmup[0], 1), 0.0)  # enough to wake the threads and refill the caches
         result.peer_times = summarize(theirs, their_backward)
         return ours

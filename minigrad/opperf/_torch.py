@@ -12,10 +12,10 @@ from minigrad._base.dtypes import Array
 from minigrad._base.trees import leaves
 from minigrad.opperf._draw import Call
 from minigrad.opperf._inputs import in_dtype, is_float, map_arrays
+from minigrad.opperf._prepared import SPARSE_ROWS
 from minigrad.opperf._records import Settings
 from minigrad.opperf._timing import Passes, Samples, fingerprint, noise, sample, settle
-from minigrad.opperf._trial import SPARSE_ROWS
-from minigrad.opperf._twins import twin
+from minigrad.opperf._torch_equivalents import equivalent
 
 
 class Worker:
@@ -31,11 +31,11 @@ class Worker:
         return str(torch.__version__)
 
     def has(self, name: str) -> bool:
-        return twin(self.torch, name, self.device) is not None
+        return equivalent(self.torch, name, self.device) is not None
 
     def load(self, name: str, call: Call, run_backward: bool) -> tuple[list[tuple[int, float]], bool]:
         """Make the case ready and run it once. Give its fingerprint, and whether it has a backward pass."""
-        function = twin(self.torch, name, self.device)
+        function = equivalent(self.torch, name, self.device)
         assert function is not None
         call = in_dtype(map_arrays(call, self._place), self.dtype)
         inputs = list({id(x): x for x in self._tensors((call.args, call.kwargs))}.values())

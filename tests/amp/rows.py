@@ -8,8 +8,9 @@ import numpy as np
 import minigrad as mg
 from minigrad._base.dtypes import FLOATS
 from minigrad._core.operands import tensors_in
-from minigrad.opperf._draw import Draw, Fixed
+from minigrad.opperf._draw import Fixed
 from minigrad.testing.strategies import _values
+from tests.catalogue.samples.draw import Draw
 from tests.catalogue.test_rows import flatten
 
 

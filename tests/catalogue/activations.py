@@ -11,8 +11,9 @@ import numpy as np
 from minigrad import random
 from minigrad._base.dtypes import Array
 from minigrad.nn import functional
-from minigrad.opperf._draw import Call, Draw
+from minigrad.opperf._draw import Call
 from tests.catalogue.row import Bad, Row
+from tests.catalogue.samples.draw import Draw
 
 _ROW = np.ones((2, 3))
 

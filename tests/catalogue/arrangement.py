@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 
 import minigrad as mg
+from minigrad.opperf._cases.functions import FUNCTIONS, assigned_through_views
 from minigrad.opperf._draw import Call
-from minigrad.opperf._samples.arrangement import assigned, assigned_through_views
 from tests.catalogue.row import Bad, Row
 
 
@@ -42,7 +42,7 @@ ROWS = [
     ),
     Row(
         "setitem",
-        reference=assigned,
+        reference=FUNCTIONS["setitem"],
         bad=[
             Bad(Call(_MATRIX, np.array([2]), 0.0), IndexError, "out of bounds"),
             Bad(Call(_MATRIX, 0, np.ones(2)), ValueError, "assignment: "),

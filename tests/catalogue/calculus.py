@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import numpy as np
 
+from minigrad.opperf._cases.functions import FUNCTIONS, scipy_special
 from minigrad.opperf._draw import Call
-from minigrad.opperf._samples.calculus import FUNCTIONS, scipy_special
 from tests.catalogue.row import Bad, Row
 
 _MATRIX, _THREE = np.arange(6.0).reshape(2, 3), np.arange(3.0)
@@ -55,5 +55,5 @@ ROWS = [
     Row("ldexp", bad=[Bad(Call(_THREE, _THREE), TypeError, "not supported")]),
     Row("frexp", bad=_NOT_REAL),
     Row("modf", bad=_NOT_REAL),
-    *(Row(name, reference=function) for name, function in FUNCTIONS.items()),
+    *(Row(name, reference=function) for name, function in FUNCTIONS.items() if name.startswith("scipy.")),
 ]

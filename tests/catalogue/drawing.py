@@ -8,8 +8,8 @@ import numpy as np
 from hypothesis import strategies as st
 
 from minigrad._base.dtypes import Array, Shape
-from minigrad.opperf._draw import Draw
 from minigrad.testing import strategies
+from tests.catalogue.samples.draw import Draw
 
 # Every row meets every scenario, as far as its op allows, instead of leaving the awkward ones to chance.
 SCENARIOS = ("plain", "0-d", "empty", "strided", "mixed", "complex")

@@ -5,8 +5,8 @@ from __future__ import annotations
 import numpy as np
 
 from minigrad.opperf._draw import Call
-from minigrad.opperf._samples.elementwise import SAMPLES
 from tests.catalogue.row import Bad, Row
+from tests.catalogue.samples.elementwise import SAMPLES
 
 _MISMATCH = Call(np.ones((2, 3)), np.ones(4))
 _UFUNCS = {name: ufunc for name in SAMPLES if isinstance(ufunc := getattr(np, name), np.ufunc)}

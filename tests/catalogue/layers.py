@@ -7,8 +7,9 @@ from collections.abc import Callable
 import numpy as np
 
 from minigrad._base.dtypes import Array
-from minigrad.opperf._draw import Call, Case, Draw, Fixed
+from minigrad.opperf._draw import Call, Fixed
 from tests.catalogue.row import Bad, Row
+from tests.catalogue.samples.draw import Case, Draw
 
 
 def _linear(d: Draw) -> Call:

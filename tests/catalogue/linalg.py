@@ -9,9 +9,10 @@ import numpy as np
 from numpy.linalg import LinAlgError
 
 import minigrad as mg
-from minigrad.opperf._draw import Call, Draw
-from minigrad.opperf._samples.linalg import SAMPLES, matrices
+from minigrad.opperf._draw import Call
 from tests.catalogue.row import Bad, Row
+from tests.catalogue.samples.draw import Draw
+from tests.catalogue.samples.linalg import SAMPLES, matrices
 
 _M, _V, _SINGULAR = np.ones((2, 3)), np.ones(4), np.array([[1.0, 2], [2, 4]])
 

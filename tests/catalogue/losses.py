@@ -9,8 +9,9 @@ from typing import Any
 import numpy as np
 
 from minigrad._base.dtypes import Array
-from minigrad.opperf._draw import Call, Case, Draw
+from minigrad.opperf._draw import Call
 from tests.catalogue.row import Bad, Row
+from tests.catalogue.samples.draw import Case, Draw
 
 
 def _reduction(d: Draw) -> str:

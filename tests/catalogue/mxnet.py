@@ -12,8 +12,9 @@ from typing import Any
 import numpy as np
 
 from minigrad._base.dtypes import Array
-from minigrad.opperf._draw import Call, Draw, Fixed
+from minigrad.opperf._draw import Call, Fixed
 from tests.catalogue.row import Bad, Row
+from tests.catalogue.samples.draw import Draw
 
 
 def _classified(d: Draw) -> Call:

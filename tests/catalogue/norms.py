@@ -7,8 +7,9 @@ from typing import Any
 import numpy as np
 
 from minigrad._base.dtypes import Array, Shape
-from minigrad.opperf._draw import Call, Draw
+from minigrad.opperf._draw import Call
 from tests.catalogue.row import Bad, Row
+from tests.catalogue.samples.draw import Draw
 
 # Large enough that finite differences cope with a group of nearly equal values.
 _EPS = 0.1

@@ -6,9 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from minigrad.opperf._draw import Call, Draw
-from minigrad.opperf._samples.products import on_a_copy
+from minigrad.opperf._cases.functions import on_a_copy
+from minigrad.opperf._draw import Call
 from tests.catalogue.row import Bad, Row
+from tests.catalogue.samples.draw import Draw
 
 _M, _V = np.ones((2, 3)), np.ones(4)
 

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import numpy as np
 
-from minigrad.opperf._cases.arrays import near_one
 from minigrad.opperf._draw import Call
 from tests.catalogue.row import Bad, Row
+from tests.catalogue.samples.draw import Draw
 
 _BAD_AXES = (
     Bad(Call(np.ones((2, 3)), axis=2), np.exceptions.AxisError, "axis 2 is out of bounds"),
@@ -15,6 +15,10 @@ _BAD_AXES = (
 
 
 _EMPTY = Bad(Call(np.ones((0, 3)), axis=0), ValueError, "size 0.*initial")
+
+
+def near_one(d: Draw) -> Call:
+    return Call(d.array(low=0.9, high=1.1), axis=-1)
 
 
 ROWS = [

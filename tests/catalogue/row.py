@@ -10,8 +10,10 @@ import numpy as np
 
 import minigrad
 from minigrad.opperf._benchmarks import find
-from minigrad.opperf._draw import Call, Case
-from minigrad.opperf._samples import FUNCTIONS, SAMPLES
+from minigrad.opperf._cases.functions import FUNCTIONS
+from minigrad.opperf._draw import Call
+from tests.catalogue.samples import SAMPLES
+from tests.catalogue.samples.draw import Case
 
 
 class Bad(NamedTuple):
@@ -26,8 +28,8 @@ class Bad(NamedTuple):
 class Row:
     """One op. `name` is its path from `minigrad`, and `reference` defaults to the same path from `numpy`.
 
-    Where the reference raises, the op must raise the same type. `sample` and `function` default to what
-    `minigrad/opperf/_samples/` has under the name. Give a `function` to put results in a canonical form.
+    Where the reference raises, the op must raise the same type. `sample` defaults to what `samples/` has
+    under the name, and `function` to what opperf calls. Give a `function` to put results in a canonical form.
     `bench` stands in for `sample` in `benchmarks/array_ops.py`.
     """
 

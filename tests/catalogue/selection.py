@@ -9,8 +9,8 @@ import numpy as np
 
 import minigrad as mg
 from minigrad._base.dtypes import Array
+from minigrad.opperf._cases.functions import on_a_copy
 from minigrad.opperf._draw import Call, Fixed
-from minigrad.opperf._samples.selection import on_a_copy
 from tests.catalogue.row import Bad, Row
 
 

@@ -9,9 +9,10 @@ from typing import Any
 import numpy as np
 
 from minigrad._base.dtypes import Array, Shape
-from minigrad.opperf._draw import Call, Case, Draw, Fixed
-from minigrad.opperf._samples.attention import SAMPLES
+from minigrad.opperf._draw import Call, Fixed
 from tests.catalogue.row import Bad, Row
+from tests.catalogue.samples.attention import SAMPLES
+from tests.catalogue.samples.draw import Case, Draw
 
 _GATES = {"rnn": 1, "gru": 3, "lstm": 4}
 

@@ -14,11 +14,11 @@ import minigrad as mg
 from minigrad._base import dispatch
 from minigrad._core.operands import tensors_in
 from minigrad.opperf._draw import Call, Fixed
-from minigrad.opperf._samples import _FAMILIES
 from minigrad.testing import GradcheckError, gradcheck, gradgradcheck
 from minigrad.testing.strategies import _laid_out
 from tests.catalogue import listed_rows, rows
 from tests.catalogue.drawing import SCENARIOS, HypothesisDraw
+from tests.catalogue.samples import FAMILIES
 
 ROWS = rows()
 # By the size of the narrowest float among the inputs and the result.
@@ -201,7 +201,10 @@ def test_bad_inputs_raise_and_leave_the_device_usable(row, device):
 
 
 def test_no_row_or_sampler_hides_another_of_its_name():
-    for names in ([row.name for row in listed_rows()], [name for _, family in _FAMILIES for name in family]):
+    for names in (
+        [row.name for row in listed_rows()],
+        [name for family in FAMILIES for name in family.SAMPLES],
+    ):
         assert len(set(names)) == len(names)
 
 

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import numpy as np
 
+from minigrad.opperf._cases.functions import FUNCTIONS
 from minigrad.opperf._draw import Call
-from minigrad.opperf._samples.ufunc_methods import FUNCTIONS, divided_into
 from tests.catalogue.row import Bad, Row
 
 _MISFIT = Bad(Call(np.ones(2), np.ones(3), np.ones(3)), ValueError, "divide|shape")
@@ -13,5 +13,5 @@ _MISFIT = Bad(Call(np.ones(2), np.ones(3), np.ones(3)), ValueError, "divide|shap
 
 ROWS = [
     *(Row(name, reference=function) for name, function in FUNCTIONS.items() if name.endswith(".at")),
-    Row("divide:out", reference=divided_into, bad=[_MISFIT]),
+    Row("divide:out", reference=FUNCTIONS["divide:out"], bad=[_MISFIT]),
 ]

@@ -11,8 +11,9 @@ from typing import Any
 import numpy as np
 
 from minigrad._base.dtypes import Array, Shape
-from minigrad.opperf._draw import Call, Draw
+from minigrad.opperf._draw import Call
 from tests.catalogue.row import Bad, Row
+from tests.catalogue.samples.draw import Draw
 
 # For each axis and each window along it, the coordinates of its cells, padding included.
 Axes = list[list[range]]

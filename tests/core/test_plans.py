@@ -17,8 +17,9 @@ from minigrad._core.plans import per_signature
 from minigrad._core.watching import Watcher, trace_as_one_step, watching
 from minigrad._graph.raw_reads import reporting_to
 from minigrad.nn import functional as F
-from minigrad.opperf._draw import Fixed, SmallDraw
+from minigrad.opperf._draw import Fixed
 from tests.catalogue import rows
+from tests.catalogue.samples.draw import SmallDraw
 from tests.helpers import leaf
 
 

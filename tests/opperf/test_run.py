@@ -14,9 +14,9 @@ from minigrad._kernels.cpu.runtime import memory
 from minigrad.opperf import _inputs, _machine, categories, run_performance_test
 from minigrad.opperf._benchmarks import benchmarks
 from minigrad.opperf._draw import Draw
+from minigrad.opperf._prepared import PreparedOp
 from minigrad.opperf._records import Settings
 from minigrad.opperf._selection import select
-from minigrad.opperf._trial import Trial
 from tests.catalogue import rows
 from tests.helpers import ROOT
 
@@ -38,10 +38,13 @@ def test_every_case_is_for_an_op_and_can_be_told_from_the_others():
     from minigrad.opperf._cases import arrays, layers
 
     class Shapes(Draw):
-        def array(self, shape=None, kinds="f", low=0, high=1):
-            return np.broadcast_to(1.0, self.shape() if shape is None else shape)
+        def array(self, shape, kinds="f", low=0, high=1):
+            return np.broadcast_to(1.0, shape)
 
-    assert {*arrays.CASES, *(f"F.{name}" for name in layers.CASES)} <= benchmarks().keys()
+    names = [name for table in arrays.CATEGORIES.values() for key in table for name in key.split()]
+    names += [f"F.{name}" for name in layers.CASES]
+    assert set(names) <= benchmarks().keys()
+    assert len(set(names)) == len(names)
     for benchmark in (each for each in benchmarks().values() if len(each.cases) > 1):
         words = [_inputs.describe(case(Shapes())) for case in _inputs.cases_of(benchmark, None)]
         assert len(set(words)) == len(words), benchmark.name
@@ -153,8 +156,8 @@ def test_channels_last(quick):
 
 def test_ops_without_inputs_get_the_device_and_dtype(quick, device):
     (zeros,) = select("zeros")
-    trial = Trial(zeros, zeros.cases[0](Draw()), Settings("float16", device, True, False))
-    made = trial.passes.forward()
+    prepared = PreparedOp(zeros, zeros.cases[0](Draw()), Settings("float16", device, True, False))
+    made = prepared.passes.forward()
     assert (made.device.type, made.dtype) == (device, np.float16)
 
 
@@ -188,7 +191,7 @@ def test_peak_memory_sees_recycled_buffers_and_leaves_tracing_as_it_was(quick):
 def test_arithmetic_is_counted(quick, op, inputs, flops):
     (benchmark,) = select(op)
     call = _inputs.cases_of(benchmark, inputs)[0](Draw())
-    assert Trial(benchmark, _inputs.prepare(benchmark, call, FLOAT32), FLOAT32).flops == flops
+    assert PreparedOp(benchmark, _inputs.prepare(benchmark, call, FLOAT32), FLOAT32).flops == flops
 
 
 def test_rates(costing):

@@ -7,9 +7,10 @@ import pytest
 
 import minigrad as mg
 from minigrad._core.operands import tensors_in
-from minigrad.opperf._draw import Draw, Fixed
-from minigrad.opperf._samples import calculus, statistics
+from minigrad.opperf._draw import Fixed
 from tests import catalogue
+from tests.catalogue.samples import calculus, statistics
+from tests.catalogue.samples.draw import Draw
 
 ROWS = [row for row in catalogue.rows() if row.name in statistics.SAMPLES | calculus.SAMPLES]
 rows = pytest.mark.parametrize("row", ROWS, ids=lambda row: row.name)

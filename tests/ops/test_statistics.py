@@ -8,8 +8,8 @@ from numpy import inf, nan
 from numpy.testing import assert_allclose, assert_array_equal
 
 import minigrad as mg
-from minigrad.opperf._samples.statistics import METHODS
 from tests import emulator
+from tests.catalogue.samples.statistics import METHODS
 
 
 @pytest.fixture

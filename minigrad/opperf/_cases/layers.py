@@ -1,11 +1,11 @@
 """Cases for `nn.functional` and the optimizers, from well-known models.
 
-Batches are cut to keep a call in the milliseconds. What is missing here, chiefly the elementwise activations,
-takes its sampler's million elements.
+Batches are cut to keep a call in the milliseconds. The elementwise activations are in `arrays.py`.
 """
 
 from __future__ import annotations
 
+import re
 from typing import Any
 
 import numpy as np
@@ -89,6 +89,28 @@ def _speech(d: Draw) -> Call:
     return Call(scores - np.log(np.exp(scores).sum(-1, keepdims=True)), targets, *lengths)
 
 
+def _windowed(d: Draw) -> Call:
+    batch, heads, steps = d.size(most=2, large=4), d.size(most=2, large=4), d.size(most=6, large=1024)
+    q, k, v = (d.array((batch, heads, steps, d.size(most=2, large=32))) for _ in range(3))
+    return Call(q, k, v, d.size(most=3, large=32), [1] * heads, lengths=[steps] * batch)
+
+
+def _affine_grid(d: Draw) -> Call:
+    batch, side = d.size(most=2, large=128), d.size(most=3, large=64)
+    return Call(d.array((batch, 2, 3)), (batch, 1, side, side), False)
+
+
+def _grid_sample(d: Draw) -> Call:
+    n, side = d.size(most=2, large=16), d.size(most=3, large=64)
+    grid = d.array((n, side, side, 2), "f", -1.37, 1.29)
+    return Call(d.array((n, n, side, side)), grid, align_corners=False)
+
+
+def _spatial_transformer(d: Draw) -> Call:
+    n, side = d.size(most=2, large=16), d.size(most=3, large=64)
+    return Call(d.array((n, n, side, side)), d.array((n, 6), "f", -0.737, 0.829), (side, side))
+
+
 def _probabilities(d: Draw) -> Any:
     odds = d.array(sized(d, 1024, 1000), "f", 0.1, 1)
     return odds / odds.sum(1, keepdims=True)
@@ -136,9 +158,13 @@ CASES: dict[str, list[Case]] = {
         case(*[floats(1, 12, 512, 64)] * 3, is_causal=True),
     ],
     "multi_head_attention_forward": [_self_attention],
+    "sliding_window_attention": [_windowed],
     "interpolate": [
         case(floats(8, 64, 32, 32), scale_factor=2, mode=mode) for mode in ("nearest", "bilinear")
     ],
+    "affine_grid": [_affine_grid],
+    "grid_sample": [_grid_sample],
+    "spatial_transformer": [_spatial_transformer],
     "conv1d": [_conv((4, 80, 1000), 384, 3, bias=True)],  # Whisper
     "conv2d": [
         _conv((4, 3, 224, 224), 64, 7, stride=2),  # ResNet: the stem, two 3x3, a strided one and a 1x1
@@ -193,6 +219,20 @@ CASES: dict[str, list[Case]] = {
     "cosine_embedding_loss": [case(_EMBEDDINGS, _EMBEDDINGS, signs(1024))],
     **{name: [case(_EMBEDDINGS, _EMBEDDINGS)] for name in ("cosine_similarity", "pairwise_distance")},
 }
+
+_CATEGORIES = {
+    "convolution": r"conv.*",
+    "pooling": r".*pool\dd",
+    "attention": r".*attention.*",
+    "loss": r".*cross_entropy.*|.*_loss|kl_div|cosine_similarity|pairwise_distance",
+    "activation": r"(log_)?softmax|gelu|[pr]relu",
+    "resampling": r"interpolate|affine_grid|grid_sample",
+}
+
+
+def category_of(name: str) -> str:
+    matching = (category for category, pattern in _CATEGORIES.items() if re.fullmatch(pattern, name))
+    return next(matching, "nn_basic")
 
 
 def optimizer_cases(name: str) -> list[Case]:

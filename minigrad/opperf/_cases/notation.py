@@ -26,13 +26,13 @@ def case(*args: Any, **kwargs: Any) -> Case:
     return draw
 
 
-def sized(d: Draw, *shape: int) -> Shape:
-    """`shape`, or for a small draw at most 8 along each axis. Equal sizes stay equal."""
-    return tuple(d.size(1, 8, large=n) for n in shape)
+def sized(d: Draw, *shape: int, most: int = 8) -> Shape:
+    """`shape`, or for a small draw at most `most` along each axis. Equal sizes stay equal."""
+    return tuple(d.size(1, most, large=n) for n in shape)
 
 
-def size(n: int) -> Drawn:
-    return Drawn(lambda d: sized(d, n)[0])
+def size(n: int, most: int = 8) -> Drawn:
+    return Drawn(lambda d: sized(d, n, most=most)[0])
 
 
 def floats(*shape: int, low: float = -2, high: float = 2) -> Drawn:
@@ -54,8 +54,8 @@ def weights(*shape: int) -> Drawn:
     return Drawn(lambda d: initial(d, *sized(d, *shape)))
 
 
-def labels(classes: int, *shape: int, least: int = 0) -> Drawn:
-    return Drawn(lambda d: d.rng.integers(least, sized(d, classes)[0], sized(d, *shape)))
+def labels(classes: int, *shape: int) -> Drawn:
+    return Drawn(lambda d: d.rng.integers(0, sized(d, classes)[0], sized(d, *shape)))
 
 
 def signs(*shape: int) -> Drawn:

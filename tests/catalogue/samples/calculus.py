@@ -2,14 +2,11 @@
 
 from __future__ import annotations
 
-import importlib
-from collections.abc import Callable
-from typing import Any
-
 import numpy as np
 
 from minigrad._base.dtypes import Array
-from minigrad.opperf._draw import Call, Case, Draw
+from minigrad.opperf._draw import Call
+from tests.catalogue.samples.draw import Case, Draw
 
 
 def _rising(d: Draw, count: int) -> Array:
@@ -89,10 +86,6 @@ def _logsumexp(d: Draw) -> Call:
     return Call(a, d.axis(a.ndim, multiple=True, allow_none=True), b, d.flag())
 
 
-def scipy_special(name: str) -> Callable[..., Any]:
-    return lambda *args: getattr(importlib.import_module("scipy.special"), name)(*args)
-
-
 def _between(kinds: str, low: float, high: float, count: int = 1) -> Case:
     return lambda d: Call(*(d.array(shape, kinds, low, high) for shape in d.broadcastable(count)))
 
@@ -124,8 +117,4 @@ SAMPLES: dict[str, Case] = {
     **{f"scipy.special.{name}": _between("f", 0.1, 0.9) for name in ("erfinv", "logit")},
     **{f"scipy.special.{name}": _between("fc", 0.3, 4) for name in ("gamma", "digamma")},
     "scipy.special.xlogy": _between("fc", 0.3, 3, count=2),
-}
-# These are reached only by calling SciPy's on a tensor.
-FUNCTIONS: dict[str, Callable[..., Any]] = {
-    name: scipy_special(name.rpartition(".")[2]) for name in SAMPLES if name.startswith("scipy.")
 }

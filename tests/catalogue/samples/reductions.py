@@ -6,7 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from minigrad.opperf._draw import Call, Case, Draw
+from minigrad.opperf._draw import Call
+from tests.catalogue.samples.draw import Case, Draw
 
 
 def _reduction(kinds: str, **extras: tuple[Any, ...]) -> Case:

@@ -2,13 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from typing import Any
-
 import numpy as np
 
-import minigrad as mg
-from minigrad.opperf._draw import Call, Case, Draw
+from minigrad.opperf._draw import Call
+from tests.catalogue.samples.draw import Case, Draw
 
 _EQUATIONS = (
     "ij,jk->ik", "ij,jk", "bij,bkj->bki", "ij,ij->i", "ij,j", "i,j", "ii->i", "ii", "ij->", "ji", "iji->j",
@@ -112,15 +109,6 @@ def _fill(d: Draw) -> Call:
     return Call(x, d.choice(value, value, 3), wrap=d.flag())
 
 
-def on_a_copy(fill: Callable[..., None]) -> Callable[..., Any]:
-    def filled(x: Any, value: Any, wrap: bool) -> Any:
-        x = x.copy()
-        fill(x, value, wrap)
-        return x
-
-    return filled
-
-
 def _triangle_size(d: Draw) -> Call:
     return Call(d.size(), k=_offset(d), m=d.choice(None, d.size()))
 
@@ -154,4 +142,3 @@ SAMPLES: dict[str, Case] = {
     "diag_indices_from": lambda d: Call(d.array((d.size(),) * d.choice(2, 3))),
     "vander": lambda d: Call(d.array((d.size(large=10**5),)), d.choice(10, None, 0, 1), d.flag()),
 }
-FUNCTIONS: dict[str, Callable[..., Any]] = {"fill_diagonal": on_a_copy(mg.fill_diagonal)}

@@ -29,7 +29,7 @@ def waiter(device: str) -> Callable[[], None]:
     return (lambda: None) if device == "cpu" else functools.partial(mg.cuda.synchronize, device)
 
 
-class Trial:
+class PreparedOp:
     """Making one runs the op once, which compiles its kernels. `flops` and `bytes` are for a whole run."""
 
     def __init__(self, benchmark: Benchmark, call: Call, settings: Settings) -> None:

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from minigrad.opperf._draw import Call, Case, Draw
+from minigrad.opperf._draw import Call
+from tests.catalogue.samples.draw import Case, Draw
 
 _NORMS = (None, "ortho", "forward", "backward")
 

@@ -7,7 +7,8 @@ from typing import Any
 import numpy as np
 
 from minigrad._base.dtypes import Array
-from minigrad.opperf._draw import Call, Case, Draw, Fixed
+from minigrad.opperf._draw import Call, Fixed
+from tests.catalogue.samples.draw import Case, Draw
 
 METHODS = (
     "linear", "lower", "higher", "nearest", "midpoint", "inverted_cdf", "averaged_inverted_cdf",

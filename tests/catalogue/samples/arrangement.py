@@ -3,14 +3,12 @@
 from __future__ import annotations
 
 import math
-import operator
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
-from minigrad._base.dtypes import Array
-from minigrad.opperf._draw import Call, Case, Draw
+from minigrad.opperf._draw import Call
+from tests.catalogue.samples.draw import Case, Draw
 
 
 def _permutation(d: Draw, count: int) -> list[int]:
@@ -79,19 +77,6 @@ def _setitem(d: Draw) -> Call:
     return Call(x, index, d.array(d.broadcastable(1, x[index].shape)[0], kinds))
 
 
-def assigned(x: Array, index: Any, value: Array) -> Array:
-    y = x.copy()
-    y[index] = value
-    return y
-
-
-def assigned_through_views(x: Array, value: Array) -> Array:
-    y = x.copy()
-    row = y[-1]
-    y.T[::2].reshape(y.T[::2].shape)[..., -1] *= value
-    return row * y
-
-
 def _dtype(d: Draw) -> Any:
     return d.choice(None, np.float32, np.int8, bool, np.complex128)
 
@@ -136,9 +121,4 @@ SAMPLES: dict[str, Case] = {
     "arange": lambda d: Call(d.choice(0, -1.5), d.size(large=10**6), d.choice(1, 2, 0.3, -1)),
     "eye": lambda d: Call(d.size(), d.choice(None, d.size()), d.choice(0, 1, -2), _dtype(d) or float),
     "identity": lambda d: Call(d.size(), _dtype(d)),
-}
-FUNCTIONS: dict[str, Callable[..., Any]] = {
-    "getitem": operator.getitem,
-    "setitem": assigned,
-    "setitem:views": assigned_through_views,
 }

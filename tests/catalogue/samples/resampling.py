@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from minigrad._base.dtypes import Array, Shape
-from minigrad.opperf._draw import Call, Case, Draw
+from minigrad.opperf._draw import Call
+from tests.catalogue.samples.draw import Case, Draw
 
 
 def _sides(d: Draw, rank: int) -> Shape:

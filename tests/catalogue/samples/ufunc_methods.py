@@ -4,12 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from functools import partial
-from typing import Any
 
 import numpy as np
 
 from minigrad._base.dtypes import Array
-from minigrad.opperf._draw import Call, Case, Draw
+from minigrad.opperf._draw import Call
+from tests.catalogue.samples.draw import Case, Draw
 
 _KINDS = {"add": "fcib", "multiply": "fci", "subtract": "fci", "logical_xor": "bf"}
 
@@ -45,26 +45,11 @@ def _at(d: Draw, name: str) -> Call:
     return Call(x, index, d.array(d.broadcastable(1, x[index].shape)[0], "f"))
 
 
-def _on_a_copy(ufunc: Any) -> Callable[..., Array]:
-    def run(x: Array, index: Any, values: Array) -> Array:
-        y = x.copy()
-        ufunc.at(y, index, values)
-        return y
-
-    return run
-
-
 def _into(d: Draw) -> Call:
     out = d.array(kinds="fc")
     first, second, mask = d.broadcastable(3, out.shape)
     options = d.choice({}, {"where": d.array(mask, "b")}, {"dtype": np.complex128})
     return Call(out, d.array(first), d.array(second, low=0.5), **options)
-
-
-def divided_into(out: Array, x1: Array, x2: Array, **options: Any) -> Array:
-    result = out.copy()
-    np.divide(x1, x2, out=result, **options)
-    return result
 
 
 def _method(method: str, sample: Callable[..., Call], ufuncs: str) -> dict[str, Case]:
@@ -78,8 +63,4 @@ SAMPLES: dict[str, Case] = {
     **_method("at", _at, "add multiply maximum"),
     **_method("outer", _outer, "subtract"),
     "divide:out": _into,
-}
-FUNCTIONS: dict[str, Callable[..., Any]] = {
-    **{name: _on_a_copy(getattr(np, name.removesuffix(".at"))) for name in SAMPLES if name.endswith(".at")},
-    "divide:out": divided_into,
 }

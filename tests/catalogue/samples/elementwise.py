@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import numpy as np
 
-from minigrad.opperf._draw import Call, Case, Draw
+from minigrad.opperf._draw import Call
+from tests.catalogue.samples.draw import Case, Draw
 
 
 def _ufuncs(names: str, kinds: str = "fcib", low: float = -2, high: float = 2) -> dict[str, Case]:

@@ -7,7 +7,8 @@ from typing import Any
 import numpy as np
 
 from minigrad._base.dtypes import Array, Shape
-from minigrad.opperf._draw import Call, Case, Draw
+from minigrad.opperf._draw import Call
+from tests.catalogue.samples.draw import Case, Draw
 
 
 def _resized(shape: Shape, axis: int, size: int) -> Shape:

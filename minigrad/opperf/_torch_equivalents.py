@@ -7,7 +7,7 @@ import operator
 from collections.abc import Callable
 from typing import Any, TypeAlias
 
-Twin: TypeAlias = Callable[..., Any]
+Equivalent: TypeAlias = Callable[..., Any]
 
 # Where the path from `torch` is not the op's own. None marks a name that means something else there.
 _PATHS = {
@@ -27,7 +27,7 @@ _PATHS = {
 _KEYWORDS = {"axis": "dim", "axes": "dim", "keepdims": "keepdim", "k": "diagonal"}
 
 
-def twin(torch: Any, name: str, device: str) -> Twin | None:
+def equivalent(torch: Any, name: str, device: str) -> Equivalent | None:
     if name in (adapted := _adapted(torch, device)):
         return adapted[name]
     path = _PATHS.get(name, name.replace("F.", "nn.functional.").removeprefix("scipy."))
@@ -44,14 +44,14 @@ def twin(torch: Any, name: str, device: str) -> Twin | None:
 
 
 @functools.cache
-def _adapted(torch: Any, device: str) -> dict[str, Twin]:
+def _adapted(torch: Any, device: str) -> dict[str, Equivalent]:
     return _layers(torch) | _arrays(torch) | _creation(torch, device)
 
 
-def _layers(torch: Any) -> dict[str, Twin]:
+def _layers(torch: Any) -> dict[str, Equivalent]:
     F = torch.nn.functional
 
-    def recurrent(kind: str) -> Twin:
+    def recurrent(kind: str) -> Equivalent:
         def run(x: Any, hx: Any, params: Any, bidirectional: bool = False, nonlinearity: str = "tanh") -> Any:
             function = getattr(torch, f"rnn_{nonlinearity}" if kind == "rnn" else kind)
             return function(x, hx, params, True, 1, 0.0, True, bidirectional, False)
@@ -81,11 +81,11 @@ def _layers(torch: Any) -> dict[str, Twin]:
     }
 
 
-def _creation(torch: Any, device: str) -> dict[str, Twin]:
-    def placed(function: Twin) -> Twin:
+def _creation(torch: Any, device: str) -> dict[str, Equivalent]:
+    def placed(function: Equivalent) -> Equivalent:
         return functools.partial(function, device=device)
 
-    def indices(function: Twin) -> Twin:
+    def indices(function: Equivalent) -> Equivalent:
         return lambda n, k=0, m=None: function(n, m or n, k, device=device).unbind()
 
     plain = (
@@ -108,13 +108,13 @@ def _creation(torch: Any, device: str) -> dict[str, Twin]:
     }
 
 
-def _arrays(torch: Any) -> dict[str, Twin]:
-    def spread(function: Twin) -> Twin:
+def _arrays(torch: Any) -> dict[str, Equivalent]:
+    def spread(function: Equivalent) -> Equivalent:
         return lambda x, axis=None, ddof=0, keepdims=False: function(
             x, axis, correction=ddof, keepdim=keepdims
         )
 
-    def quantile(function: Twin, scale: float = 1) -> Twin:
+    def quantile(function: Equivalent, scale: float = 1) -> Equivalent:
         return lambda x, q=0.5, axis=None, method="linear", keepdims=False: function(
             x, q / scale, axis, keepdims, interpolation=method
         )
@@ -128,7 +128,7 @@ def _arrays(torch: Any) -> dict[str, Twin]:
         flat = [width for pair in reversed(widths) for width in pair]
         return torch.nn.functional.pad(x[None], flat, mode, constant_values or None)[0]
 
-    def counted(inverse: bool, counts: bool) -> Twin:
+    def counted(inverse: bool, counts: bool) -> Equivalent:
         return lambda x: torch.unique(x, return_inverse=inverse, return_counts=counts)
 
     def converted(x: Any, dtype: type) -> Any:

@@ -3,14 +3,13 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
-import minigrad as mg
 from minigrad._base.dtypes import Array, Shape
-from minigrad.opperf._draw import Call, Case, Draw
+from minigrad.opperf._draw import Call
+from tests.catalogue.samples.draw import Case, Draw
 
 _MODES = ("raise", "wrap", "clip")
 
@@ -174,15 +173,6 @@ def _isin(d: Draw) -> Call:
     return Call(x, d.array(kinds="ifb"), invert=d.flag(), kind=d.choice(None, "sort", "table"))
 
 
-def on_a_copy(write: Callable[..., None]) -> Callable[..., Array]:
-    def written(x: Array, *args: Any) -> Array:
-        y = x.copy("K")
-        write(y, *args)
-        return y
-
-    return written
-
-
 SAMPLES: dict[str, Case] = {
     "take": _take,
     "take_along_axis": _take_along_axis,
@@ -215,11 +205,4 @@ SAMPLES: dict[str, Case] = {
     **{f"unique_{name}": lambda d: Call(d.array()) for name in ("all", "counts", "inverse")},
     "unique_values": lambda d: Call(d.array()),
     "isin": _isin,
-}
-FUNCTIONS: dict[str, Callable[..., Any]] = {
-    **{
-        name: on_a_copy(getattr(mg, name)) for name in ("put", "put_along_axis", "putmask", "place", "copyto")
-    },
-    "sort:descending": lambda x, axis: mg.sort(x, axis, descending=True),
-    "argsort:descending": lambda x, axis: mg.argsort(x, axis, descending=True),
 }
