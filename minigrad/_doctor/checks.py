@@ -41,7 +41,7 @@ class Entry(NamedTuple):
 class Findings:
     ran: set[Entry] = field(default_factory=set)
     failed: dict[Entry, str] = field(default_factory=dict)
-    # Failures that cannot be pinned on a kernel.
+    # Failures that cannot be traced to a kernel.
     errors: list[str] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
 
@@ -64,17 +64,17 @@ def check(device: str, dtypes: Iterable[DType]) -> Findings:
         for dtype in dtypes:
             for name, probe in PROBES.items():
                 with cudnn.flags(enabled=with_cudnn, allow_tf32=False):
-                    ran = _examine(name, probe, device, dtype, findings)
+                    ran = _check_probe(name, probe, device, dtype, findings)
                 if any(entry.family == "cudnn" for entry in ran):  # our own kernels are its fallback
                     with cudnn.flags(enabled=False):
-                        _examine(name, probe, device, dtype, findings)
+                        _check_probe(name, probe, device, dtype, findings)
                 if device == "cpu":  # at their true size, the probes reach the kernels for small arrays
-                    _examine(name, probe, device, dtype, findings, any_size=False)
+                    _check_probe(name, probe, device, dtype, findings, any_size=False)
     findings.warnings = list(dict.fromkeys(str(warning.message) for warning in caught))
     return findings
 
 
-def _examine(
+def _check_probe(
     name: str, probe: Probe, device: str, dtype: DType, findings: Findings, any_size: bool = True
 ) -> list[Entry]:
     """A kernel that fails is set aside and the probe run again, so that it cannot hide those after it."""
@@ -93,13 +93,13 @@ def _examine(
     if error is None:
         return ran
     problem = f"in {name}, {dtype}: {type(error).__name__}: {error}"
-    culprit = _culprit(error, ran)
-    if culprit is None or culprit in findings.failed:
+    kernel = _failed_kernel(error, ran)
+    if kernel is None or kernel in findings.failed:
         place = f"after {ran[-1].name} ({ran[-1].family})" if ran else "before any kernel"
         findings.errors.append(f"{place}, {problem}")
         return ran
-    findings.failed[culprit] = problem
-    return _examine(name, probe, device, dtype, findings, any_size)
+    findings.failed[kernel] = problem
+    return _check_probe(name, probe, device, dtype, findings, any_size)
 
 
 def _run(probe: Probe, new: Inputs) -> None:
@@ -111,7 +111,7 @@ def _run(probe: Probe, new: Inputs) -> None:
             mg.cuda.synchronize()
 
 
-def _culprit(error: Exception, ran: list[Entry]) -> Entry | None:
+def _failed_kernel(error: Exception, ran: list[Entry]) -> Entry | None:
     """The kernel that the comparison names, or else the latest one whose code raised."""
     modules = {frame.f_globals.get("__name__") for frame, _ in traceback.walk_tb(error.__traceback__)}
     named = [entry for entry in ran if f"{entry.target} disagrees" in str(error)]

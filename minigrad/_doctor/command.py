@@ -65,7 +65,7 @@ def _report(device: str, dtypes: list[DType], findings: Findings) -> int:
             continue
         if entry in findings.ran:
             groups.setdefault(("ok", entry.family), []).append(entry.name)
-        elif reason := _excuse(entry, override, dtypes):
+        elif reason := _why_not_run(entry, override, dtypes):
             groups.setdefault(("off", reason), []).append(entry.name)
         elif dispatch._load(entry.target) is None:
             failed[entry] = "it did not import"
@@ -80,7 +80,7 @@ def _report(device: str, dtypes: list[DType], findings: Findings) -> int:
     return len(failed) + len(findings.errors)
 
 
-def _excuse(entry: Entry, override: dispatch.Override, dtypes: list[DType]) -> str | None:
+def _why_not_run(entry: Entry, override: dispatch.Override, dtypes: list[DType]) -> str | None:
     """A good reason why this kernel did not run."""
     if override.dtypes and not any(dtype in override.dtypes for dtype in dtypes):
         return "for other dtypes"

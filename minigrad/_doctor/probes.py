@@ -64,7 +64,7 @@ def _weights(new: Inputs) -> Tensor:
 
 
 def _large(new: Inputs) -> Tensor:
-    """Only arrays of this size are offered to the kernels for arithmetic and selection."""
+    """Only arrays of this size reach the kernels for arithmetic and selection."""
     x = new(LARGE)
     return mg.where(x > 0, x, 0) * x  # type: ignore[no-any-return]
 

@@ -1,7 +1,7 @@
 """`mg.detect_anomaly`: stopping where a NaN or an infinity first appears.
 
 Our own code makes some on purpose and discards them: a composition inside its steps, and the backward pass
-for elements that were not selected. So the op that made one is noted at once, but accused only when the
+for elements that were not selected. So the op that made one is noted at once, but reported only when the
 value reaches the user: in the result of the function that they called, or in the gradient of a leaf.
 """
 
@@ -53,7 +53,7 @@ class _Detector(Watcher):
     def __init__(self, checking: bool, line: Line | None = None) -> None:
         self.checking, self.line = checking, line
         # For each backward pass, the nodes whose gradients are bad so far, and how each came to be.
-        self.blame: WeakKeyDictionary[Any, dict[Node, str]] = WeakKeyDictionary()
+        self.causes: WeakKeyDictionary[Any, dict[Node, str]] = WeakKeyDictionary()
 
     def on_op(
         self, proceed: Callable[..., Any], op: Any, inputs: Sequence[Any], options: dict[str, Any]
@@ -71,7 +71,7 @@ class _Detector(Watcher):
             return proceed(name, args, kwargs)
         start = tick()
         with np.errstate(all="ignore"):
-            with watching(without=_Detector):  # what a Function does inside is its own affair
+            with watching(without=_Detector):  # what a Function does inside is not checked
                 result = proceed(name, args, kwargs)
             self._forward(name, list(tensors_in(result)), args, kwargs, None, start)
         return result
@@ -109,19 +109,19 @@ class _Detector(Watcher):
                 f" The NaN was already in {known or describe(fault.carrier)}, which no checked op made."
             )
 
-        def judge(returned: Any) -> None:
+        def raise_if_bad(returned: Any) -> None:
             if any(map(faults.is_bad, tensors_in(returned))):
                 raise AnomalyError(f"detect_anomaly: {message}")
 
-        if not lines.when_our_call_returns(judge):
-            judge(results)
+        if not lines.when_our_call_returns(raise_if_bad):
+            raise_if_bad(results)
 
     def on_rule(self, proceed: Callable[..., Any], walk: Any, node: Any, g: Any, *state: Any) -> None:
         if not self.checking:
             proceed(walk, node, g, *state)
             return
-        blame = self.blame.setdefault(walk, {})
-        cause, arrived = blame.pop(node, None), faults.in_gradient(g)
+        causes = self.causes.setdefault(walk, {})
+        cause, arrived = causes.pop(node, None), faults.in_gradient(g)
         if arrived is None:
             cause = None
         elif cause is None:
@@ -133,8 +133,8 @@ class _Detector(Watcher):
             cause = cause or f"a gradient hook gave {fault.what}."
             raise AnomalyError(f"detect_anomaly: {cause}{_destination(node)}")
         for parent, _, name in node.edges:
-            if parent not in blame and (fault := faults.in_gradient(walk.pending.get(parent))) is not None:
-                blame[parent] = cause or _accuse_rule(maker(node), name, fault)
+            if parent not in causes and (fault := faults.in_gradient(walk.pending.get(parent))) is not None:
+                causes[parent] = cause or _rule_message(maker(node), name, fault)
 
 
 def _within(call: ModuleCall | None) -> str:
@@ -143,7 +143,7 @@ def _within(call: ModuleCall | None) -> str:
     return f" in {Names().path(call)}" + (f" ({call[1].__name__})" if call[2] else "")
 
 
-def _accuse_rule(node: Node, input_name: Any, fault: Fault) -> str:
+def _rule_message(node: Node, input_name: Any, fault: Fault) -> str:
     hooked = ", or a hook on its result," if node.hooks else ""
     which = f"argument {input_name}" if isinstance(input_name, int) else f"input {input_name}"
     line = getattr(node, "line", None)

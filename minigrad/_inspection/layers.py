@@ -50,7 +50,7 @@ class _Layer:
     children: dict[int, _Layer] = field(default_factory=dict)
 
 
-class _Survey(Watcher):
+class _LayerRecorder(Watcher):
     def __init__(self, model: Module) -> None:
         self.top, self.names, self.outside = _Layer(model, ""), Names(), module_call.get()
         # Holding a call keeps its id from being reused.
@@ -108,12 +108,12 @@ def summary(model: Module, /, *inputs: Any, depth: int | None = None, **kwargs: 
     parameters = list(model.parameters())
     weights, training = [*parameters, *model.buffers()], model.training
     try:
-        root, saved = _survey(model, inputs, kwargs, weights, evaluate=False)
+        root, saved = _record_layers(model, inputs, kwargs, weights, evaluate=False)
     except ValueError:
         if not training:
             raise
         # One example is a natural input here, and batch norm cannot train on it.
-        (root, saved), training = _survey(model, inputs, kwargs, weights, evaluate=True), False
+        (root, saved), training = _record_layers(model, inputs, kwargs, weights, evaluate=True), False
     _add_uncalled(root)
 
     rows = list(_rows(root, "", depth))
@@ -130,16 +130,16 @@ def summary(model: Module, /, *inputs: Any, depth: int | None = None, **kwargs: 
     return Summary(header, rows, (0, 1, 2), caption, total, trainable, weight_bytes, saved)
 
 
-def _survey(model: Module, inputs: Any, kwargs: Any, weights: list[Tensor], evaluate: bool) -> Any:
-    survey, start = _Survey(model), tick()
+def _record_layers(model: Module, inputs: Any, kwargs: Any, weights: list[Tensor], evaluate: bool) -> Any:
+    recorder, start = _LayerRecorder(model), tick()
     inputs, kwargs = map_tree(_copied, (inputs, kwargs))
-    with _undone(model), watching(survey):
+    with _undone(model), watching(recorder):
         result = (model.eval() if evaluate else model)(*inputs, **kwargs)
-        saved = survey.count_saved(result, weights, start)
-    called = list(survey.top.children.values())
+        saved = recorder.count_saved(result, weights, start)
+    called = list(recorder.top.children.values())
     # A class with a `__call__` of its own is not seen, though its layers are.
     is_seen = len(called) == 1 and vars(called[0].module) is vars(model)
-    return called[0] if is_seen else survey.top, saved
+    return called[0] if is_seen else recorder.top, saved
 
 
 def _copied(x: Any) -> Any:

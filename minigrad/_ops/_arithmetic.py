@@ -128,7 +128,7 @@ def cone(gradient: Array, g: Array, direction: Array, size: Array, curvature: An
     """A magnitude's `gradient`, `g * direction / size`, made right for second derivatives at the tip.
 
     A loss such as `size**2` is smooth there, and `g / size` tends to the derivative of `g` by `size`. That is
-    `curvature(g)`, which the engine offers under `create_graph`. The term that it adds is zero in value.
+    `curvature(g)`, which the engine provides under `create_graph`. The term that it adds is zero in value.
     """
     if curvature is None or known_all(
         away := (size != 0) | (constant(g).reshape(size.shape) != 0), wait=True

@@ -150,7 +150,7 @@ def asarray(
         source = wrap(np.array(a, dtype)) if direct else as_tensor(a)
     result = source
     if dtype is not None and dtype != result.dtype:
-        result = _astype.apply(_bridge(result, dtype), dtype=dtype)
+        result = _astype.apply(_via_float32(result, dtype), dtype=dtype)
     if device is not None and (destination := as_device(device)) != result.device:
         result = _transfer.apply(result, source=result.device, destination=destination)
     fresh = fresh or result is not source
@@ -164,7 +164,7 @@ def asarray(
     return result
 
 
-def _bridge(x: Tensor, dtype: DType) -> Tensor:
+def _via_float32(x: Tensor, dtype: DType) -> Tensor:
     """There is no direct cast between the two 16-bit floats."""
     return _astype.apply(x, dtype=FLOAT32) if x.dtype in HALVES and dtype in HALVES else x
 

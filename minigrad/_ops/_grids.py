@@ -62,7 +62,7 @@ def _spaced(caller: str, start: Tensor, stop: Tensor, num: int, endpoint: bool) 
     return _linspace.apply(start, stop, num=num, intervals=max(num - bool(endpoint), 1))
 
 
-def _home(caller: str, device: DeviceLike, *operands: ArrayLike) -> Device:
+def _result_device(caller: str, device: DeviceLike, *operands: ArrayLike) -> Device:
     return common_device(caller, operands) if device is None else as_device(device)
 
 
@@ -92,7 +92,7 @@ def linspace(
     requires_grad: bool = False,
 ) -> Any:
     """`num` evenly spaced values from `start` to `stop`, and with `retstep` their spacing."""
-    natural, home = _promoted("linspace", start, stop), _home("linspace", device, start, stop)
+    natural, home = _promoted("linspace", start, stop), _result_device("linspace", device, start, stop)
     first, last = _endpoints(start, stop, natural, home)
     values = _spaced("linspace", first, last, num, endpoint)
     dtype = natural if dtype is None else as_dtype(dtype)
@@ -117,7 +117,7 @@ def logspace(
     requires_grad: bool = False,
 ) -> Tensor:
     """`base` to the power of `linspace(start, stop)`."""
-    home = _home("logspace", device, start, stop, base)
+    home = _result_device("logspace", device, start, stop, base)
     if type(base) not in (int, float, complex) and (base := asarray(base, device=home)).ndim:
         # Like NumPy's, these endpoints are then arrays and no longer weak.
         start, stop = (array(x, copy=None, ndmin=base.ndim) for x in (start, stop))
@@ -140,7 +140,7 @@ def geomspace(
     requires_grad: bool = False,
 ) -> Tensor:
     """`num` values from `start` to `stop`, each the same multiple of the one before."""
-    home = _home("geomspace", device, start, stop)
+    home = _result_device("geomspace", device, start, stop)
     ends = [as_tensor(x, "geomspace") for x in (start, stop)]
     if not all(x.all() for x in ends):
         raise ValueError("geomspace: a geometric sequence cannot start or stop at zero")

@@ -18,7 +18,7 @@ from minigrad._core.watching import watchers
 def shortcut(function: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
     """`function` of the raw values, as tensors. It must return fresh memory.
 
-    None says to take the careful road: for gradients, a watcher, a GPU or 16-bit floats, or because an
+    None says to use the composition: for gradients, a watcher, a GPU or 16-bit floats, or because an
     intermediate value left the range.
     """
     if watchers.get():

@@ -70,15 +70,15 @@ _ndtr = _special("ndtr", "The standard normal distribution function.")
 _HALF_ROOT_PI = math.sqrt(math.pi) / 2
 
 
-def _bell(x: Array, rate: float) -> Array:
+def _gaussian(x: Array, rate: float) -> Array:
     wide = widen(x)
     return np.exp(wide * wide * -rate)
 
 
-erf.gradient("x")(lambda g, x: g * (_bell(x, 1) / _HALF_ROOT_PI))
-_erfc.gradient("x")(lambda g, x: g * (_bell(x, 1) / -_HALF_ROOT_PI))
-_erfinv.gradient("x")(lambda g, out: g * (_HALF_ROOT_PI / _bell(out, 1)))
-_ndtr.gradient("x")(lambda g, x: g * (_bell(x, 0.5) / math.sqrt(2 * math.pi)))
+erf.gradient("x")(lambda g, x: g * (_gaussian(x, 1) / _HALF_ROOT_PI))
+_erfc.gradient("x")(lambda g, x: g * (_gaussian(x, 1) / -_HALF_ROOT_PI))
+_erfinv.gradient("x")(lambda g, out: g * (_HALF_ROOT_PI / _gaussian(out, 1)))
+_ndtr.gradient("x")(lambda g, x: g * (_gaussian(x, 0.5) / math.sqrt(2 * math.pi)))
 
 _expit = _special("expit", "`1 / (1 + exp(-x))`.")
 _log_expit = _special("log_expit", "`log(expit(x))`, accurate far from 0.")

@@ -41,7 +41,7 @@ def replace_contents(target: Tensor, result: Tensor) -> Tensor:
         raise ValueError(
             f"assignment: the result has shape {result.shape}, but the output has {target.shape}"
         )
-    # What was saved from the old buffers is still good, so the write is stamped on a new storage.
+    # What was saved from the old buffers is still good, so the write is recorded on a new storage.
     old, storage = target._storage, Storage()
     storage.aliases, storage.linked_copies, storage.locked = old.aliases, old.linked_copies, old.locked
     begin_write("assignment", wrap(np.empty(0, target.dtype), target._node, storage), result)

@@ -86,7 +86,7 @@ def _switch(name: str) -> property:
     )
 
 
-class _Switchboard(_types.ModuleType):
+class _ModuleWithProperties(_types.ModuleType):
     """This module's class, which gives it properties and refuses a misspelt switch."""
 
     def __setattr__(self, name: str, value: _typing.Any) -> None:
@@ -99,5 +99,5 @@ class _Switchboard(_types.ModuleType):
 
 
 for _name in _SWITCHES:
-    setattr(_Switchboard, _name, _switch(_name))
-_sys.modules[__name__].__class__ = _Switchboard
+    setattr(_ModuleWithProperties, _name, _switch(_name))
+_sys.modules[__name__].__class__ = _ModuleWithProperties

@@ -75,21 +75,21 @@ class Snapshot:
         if not record and self._arrays == before:
             return x
         try:
-            twin = (base or object).__new__(kind)
+            clone = (base or object).__new__(kind)
         except TypeError:  # it is written in C
             return x
         if isinstance(x, dict):
             for key, item in base.items(x):
-                base.__setitem__(twin, key, self.of(item))
+                base.__setitem__(clone, key, self.of(item))
             if isinstance(x, defaultdict):
                 attributes["default_factory"] = x.default_factory
             if attributes and getattr(x, "__dict__", None) is x:
-                attributes = {"__dict__": twin}
+                attributes = {"__dict__": clone}
         elif isinstance(x, list | deque):
-            base.extend(twin, map(self.of, x))
+            base.extend(clone, map(self.of, x))
         for name, value in attributes.items():
-            object.__setattr__(twin, name, value)
-        return twin
+            object.__setattr__(clone, name, value)
+        return clone
 
 
 def _frozen(x: Any) -> bool:

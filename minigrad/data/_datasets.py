@@ -102,7 +102,7 @@ def source_of(caller: str, generator: Any) -> Any:
 
 
 def random_split(dataset: Any, lengths: Sequence[float], generator: Any = None) -> list[Subset[Any]]:
-    """Deal `dataset` at random into subsets whose `lengths` are counts, or fractions that sum to 1."""
+    """Split `dataset` at random into subsets whose `lengths` are counts, or fractions that sum to 1."""
     total, counts = len(dataset), list(lengths)
     if math.isclose(sum(counts), 1) and min(counts) >= 0:
         counts = [math.floor(total * fraction) for fraction in lengths]

@@ -15,11 +15,11 @@ from minigrad._base.devices import DeviceLike, as_device, is_array
 from minigrad._base.trees import map_tree
 from minigrad._core.tensor import Tensor
 from minigrad.data._buffers import Reader, Snapshot
-from minigrad.data._chance import Chance
 from minigrad.data._collate import default_collate
 from minigrad.data._datasets import Sample, is_stream, sliced, source_of
 from minigrad.data._epoch import Epoch
 from minigrad.data._prefetch import Prefetcher, wait_for_readers
+from minigrad.data._random_state import EpochRandomState
 from minigrad.data._transforms import takes_batches
 
 
@@ -106,14 +106,16 @@ class DataLoader(Generic[Sample]):
     def __iter__(self) -> Iterator[Any]:
         wait_for_readers(self.dataset, self.timeout)
         # The one draw of an epoch that anything else can see, made on the caller's thread.
-        chance = Chance(source_of("DataLoader", self.generator).integers(2**63, size=2), self._streams)
-        epoch = Epoch(self._batches(chance), chance.route)
+        random_state = EpochRandomState(
+            source_of("DataLoader", self.generator).integers(2**63, size=2), self._streams
+        )
+        epoch = Epoch(self._batches(random_state), random_state.route)
         if not self.num_workers:
             return epoch
-        start = self.worker_init_fn and functools.partial(chance.start, self.worker_init_fn)
+        start = self.worker_init_fn and functools.partial(random_state.start, self.worker_init_fn)
         return Prefetcher(self.dataset, epoch, start, self.num_workers * self.prefetch_factor, self.timeout)
 
-    def _batches(self, chance: Chance) -> Iterator[Any]:
+    def _batches(self, random_state: EpochRandomState) -> Iterator[Any]:
         read = Reader(self.dataset)
         make: Callable[[Any], Any] = functools.partial(self._fetch, read)
         parts: Iterable[Any]
@@ -128,8 +130,8 @@ class DataLoader(Generic[Sample]):
         copies = self.num_workers and not (
             self.collate_fn in (None, default_collate) and takes_batches(self.transform)
         )
-        for part in chance.reading(parts if self.batch_size is None else self._grouped(parts)):
-            batch = chance.for_samples(lambda part: self._finished(make(part)), part)
+        for part in random_state.reading(parts if self.batch_size is None else self._grouped(parts)):
+            batch = random_state.for_samples(lambda part: self._finished(make(part)), part)
             yield Snapshot().of(batch) if copies else batch
 
     def _order(self) -> Iterable[Any]:

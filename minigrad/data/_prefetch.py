@@ -40,7 +40,7 @@ class Prefetcher:
     def __next__(self) -> Any:
         if not self._stop.alive:
             raise StopIteration
-        self._worker.orders.put(None)
+        self._worker.requests.put(None)
         batch = self._result()
         # The thread always records, since it cannot know in which mode a batch will be asked for.
         if recording.get() or not _has_history(batch):
@@ -64,12 +64,12 @@ class _Worker(threading.Thread):
         self.dataset, self.epoch, self.init, self.depth = dataset, epoch, init, depth
         self.adopt_streams, self.stopped = share_streams(), False
         # None asks for a batch, and an event asks to be set once there is nothing to do.
-        self.orders: queue.SimpleQueue[threading.Event | None] = queue.SimpleQueue()
+        self.requests: queue.SimpleQueue[threading.Event | None] = queue.SimpleQueue()
         self.results: queue.SimpleQueue[tuple[Any, BaseException | None]] = queue.SimpleQueue()
 
     def stop(self) -> None:
         self.stopped = True
-        self.orders.put(None)
+        self.requests.put(None)
 
     def run(self) -> None:
         try:
@@ -90,7 +90,7 @@ class _Worker(threading.Thread):
                 if _has_history(batch):  # the next must see its parameters as this step leaves them
                     self.depth = 0
                 self.results.put((batch, None))
-            elif (idle := self.orders.get()) is None:
+            elif (idle := self.requests.get()) is None:
                 ahead -= 1
             else:
                 idle.set()
@@ -101,7 +101,7 @@ def _has_history(batch: Any) -> bool:
 
 
 def wait_for_readers(dataset: Any, timeout: float) -> None:
-    """Let earlier epochs' threads come to rest, or they would take samples from a stream that restarts."""
+    """Let earlier epochs' threads become idle, or they would take samples from a stream that restarts."""
     deadline = time.monotonic() + (timeout or math.inf)
     for thread in threading.enumerate():
         if (
@@ -109,6 +109,6 @@ def wait_for_readers(dataset: Any, timeout: float) -> None:
             and thread.dataset is dataset
             and thread is not threading.current_thread()
         ):
-            thread.orders.put(idle := threading.Event())
+            thread.requests.put(idle := threading.Event())
             while thread.is_alive() and not idle.wait(0.001) and time.monotonic() < deadline:
                 pass

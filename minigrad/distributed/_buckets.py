@@ -50,7 +50,7 @@ class Bucket:
         own = {p: grad._array for p in self.parameters if (grad := grads.get(p)) is not None}
         kinds = [_kind(grads.get(p)) for p in self.parameters]
         size = sum(p.nbytes for p in self.parameters)
-        group().meet(f"backward() through {self.name}, of {len(kinds)} parameters in {size} bytes")
+        group().agree_on(f"backward() through {self.name}, of {len(kinds)} parameters in {size} bytes")
         agreed = group().gather(np.array(kinds, np.uint8)).max(axis=0).tolist()
         alike: dict[tuple[Device, DType], list[Tensor]] = {}
         for parameter, kind in zip(self.parameters, agreed, strict=True):

@@ -33,7 +33,7 @@ _FOLDS: dict[ReduceOp, Any] = {ReduceOp.PRODUCT: np.prod, ReduceOp.MIN: np.min, 
 
 def barrier() -> None:
     """Wait until every rank is here."""
-    group().meet("barrier()")
+    group().agree_on("barrier()")
 
 
 def all_reduce(tensor: Tensor, op: ReduceOp | str = ReduceOp.SUM) -> None:
@@ -106,7 +106,7 @@ def gather(tensor: Tensor, gather_list: Sequence[Tensor] | None = None, dst: int
 def all_gather_object(object_list: list[Any], obj: Any) -> None:
     """Fill `object_list`, which has a place for each rank, with every rank's `obj`. It is sent pickled."""
     _check_length("all_gather_object", "object_list", object_list)
-    group().meet("all_gather_object()")
+    group().agree_on("all_gather_object()")
     object_list[:] = group().gather_objects(obj)
 
 
@@ -115,7 +115,7 @@ def broadcast_object_list(object_list: list[Any], src: int = 0) -> None:
     src = _as_rank("broadcast_object_list", "src", src)
     if not isinstance(object_list, list):
         raise TypeError(f"broadcast_object_list: expected a list, got {describe(object_list)}")
-    group().meet(f"broadcast_object_list(src={src})")
+    group().agree_on(f"broadcast_object_list(src={src})")
     received = group().gather_objects(object_list if group().rank == src else None)[src]
     if group().rank != src:
         object_list[:] = received
@@ -146,18 +146,18 @@ def as_reals(values: Array) -> Array:
     return values.view(np.finfo(values.dtype).dtype) if values.dtype in COMPLEXES else values
 
 
-def _meet(caller: str, array: Array, details: str) -> None:
-    group().meet(f"{caller}({describe(array)} on {device_of(array).type}{details})")
+def _agree_on(caller: str, array: Array, details: str) -> None:
+    group().agree_on(f"{caller}({describe(array)} on {device_of(array).type}{details})")
 
 
 def _gathered(caller: str, array: Array, details: str = "") -> Array:
-    _meet(caller, array, details)
+    _agree_on(caller, array, details)
     rows = group().gather(as_bytes(array)).reshape(-1).view(array.dtype)
     return rows.reshape(group().size, *array.shape)
 
 
 def _received(caller: str, array: Array, src: int) -> Array:
-    _meet(caller, array, f", src={src}")
+    _agree_on(caller, array, f", src={src}")
     group().broadcast(data := as_bytes(array), src)
     return data.view(array.dtype).reshape(array.shape)
 
@@ -176,7 +176,7 @@ def _reduced(caller: str, array: Array, op: ReduceOp | str, details: str = "") -
             rows = _gathered(caller, array, details).astype(wide, copy=False)
             values = _FOLDS[op](rows.reshape(group().size, array.size), axis=0)
         else:
-            _meet(caller, array, details)
+            _agree_on(caller, array, details)
             values = array.astype(wide, order="C").reshape(-1)
             group().start_sum(reals := as_reals(values)).wait()
             if op is ReduceOp.AVG:

@@ -10,7 +10,7 @@ from minigrad._base.dtypes import Array
 class Transfer:
     """A sum that is under way. This one is already done."""
 
-    def nudge(self) -> None:
+    def poll(self) -> None:
         """Let it make progress, without waiting."""
 
     def wait(self) -> None:
@@ -22,7 +22,7 @@ class Group:
 
     rank, size, local_rank = 0, 1, 0
 
-    def meet(self, call: str) -> None:
+    def agree_on(self, call: str) -> None:
         """Wait for every rank, and raise on all unless all describe the same `call`. Precedes any data."""
 
     def start_sum(self, values: Array) -> Transfer:

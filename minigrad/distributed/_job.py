@@ -105,7 +105,7 @@ def _join(timeout: float) -> Group:
             f"the mpiexec of the library that mpi4py loaded, {mpi.get_vendor()[0]}."
         )
     joined = MpiGroup(mpi, timeout)
-    _watch_for_the_end(joined)
+    _install_exit_hooks(joined)
     _share_cores(joined)
     set_rank(joined.rank)
     return joined
@@ -134,7 +134,7 @@ def _share_cores(joined: MpiGroup) -> None:
         library.set_num_threads(min(library.num_threads, share))
 
 
-def _watch_for_the_end(joined: MpiGroup) -> None:
+def _install_exit_hooks(joined: MpiGroup) -> None:
     """Left alone, a rank that fails waits in MPI_Finalize for ranks that are waiting for it."""
     report, process = sys.excepthook, os.getpid()
 

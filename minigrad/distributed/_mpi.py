@@ -1,7 +1,7 @@
 """A group of MPI processes that never waits for a rank that is not coming.
 
-MPI itself hangs, or mixes up memory, when ranks make different calls. So each call starts with a meeting, at
-which the ranks compare what they are about to do. Exiting is one more thing to announce there.
+MPI itself hangs, or mixes up memory, when ranks make different calls. So each call starts with a barrier, at
+which the ranks compare what they are about to do. A rank that exits says so there too.
 """
 
 from __future__ import annotations
@@ -22,9 +22,9 @@ from minigrad.distributed._nccl import Nccl, connect
 
 _CALL_BYTES = 192
 _EXIT = "exit"
-# After this many seconds at a meeting, a rank naps between looks and leaves its core to others.
-_PATIENCE, _LONGEST_NAP = 0.002, 0.01
-_give_way = getattr(os, "sched_yield", lambda: time.sleep(0))
+# After this many seconds at that barrier, a rank sleeps between polls and leaves its core to others.
+_SPIN_SECONDS, _LONGEST_SLEEP = 0.002, 0.01
+_yield_cpu = getattr(os, "sched_yield", lambda: time.sleep(0))
 
 
 class _Sum(Transfer):
@@ -32,7 +32,7 @@ class _Sum(Transfer):
         self.group, self.values, self.host = group, values, to_host(values)
         self.request = group.comm.Iallreduce(group.mpi.IN_PLACE, self.host, group.mpi.SUM)
 
-    def nudge(self) -> None:
+    def poll(self) -> None:
         self.request.Test()  # MPI moves data only while it is being called
 
     def wait(self) -> None:
@@ -61,7 +61,7 @@ class MpiGroup(Group):
         self.nccl: Nccl | None = None
         self.tried_nccl = False
 
-    def finish(self, request: Any, napping: bool = False) -> None:
+    def finish(self, request: Any, sleeping: bool = False) -> None:
         start = time.monotonic()
         try:
             while not request.Test():
@@ -71,10 +71,10 @@ class MpiGroup(Group):
                         f"distributed: rank {self.rank} waited {self.timeout:g} s for the others in "
                         f"{self.call}. One is stuck, or needs longer: see init(timeout=...)."
                     )
-                if napping and waited > _PATIENCE:
-                    time.sleep(min(waited / 50, _LONGEST_NAP))
+                if sleeping and waited > _SPIN_SECONDS:
+                    time.sleep(min(waited / 50, _LONGEST_SLEEP))
                 else:
-                    _give_way()
+                    _yield_cpu()
         except BaseException:
             self.abandoned.append(request)
             self.ended = f"rank {self.rank} gave up waiting in {self.call}"
@@ -86,11 +86,11 @@ class MpiGroup(Group):
         if len(text) > _CALL_BYTES:
             text = text[: _CALL_BYTES - 12] + b"... %08x" % zlib.crc32(text)
         calls = bytearray(_CALL_BYTES * self.size)
-        self.finish(self.comm.Iallgather(text.ljust(_CALL_BYTES), calls), napping=True)
+        self.finish(self.comm.Iallgather(text.ljust(_CALL_BYTES), calls), sleeping=True)
         starts = range(0, len(calls), _CALL_BYTES)
         return [calls[start : start + _CALL_BYTES].rstrip().decode(errors="replace") for start in starts]
 
-    def meet(self, call: str) -> None:
+    def agree_on(self, call: str) -> None:
         if self.ended is None:
             calls = self._calls(call)
             if _EXIT in calls:

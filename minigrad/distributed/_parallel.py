@@ -56,7 +56,7 @@ class DistributedDataParallel(Module):
             self._replica.check_alike()
             self._replica.copy_from_first(self._replica.parameters)
             self._replica.sync_buffers()
-            self._replica.enlist()
+            self._replica.register()
 
     def forward(self, *args: Any, **kwargs: Any) -> Any:
         with in_replica():
@@ -69,7 +69,7 @@ class DistributedDataParallel(Module):
                 )
             # A rank that uses none of the parameters still has to take part in the backward pass.
             replica.outputs = {node.time for x in tensors_in(result) if (node := x._current_node())}
-            replica.enlist()  # a deep copy has not yet
+            replica.register()  # a deep copy has not yet
         return result
 
     @contextmanager

@@ -20,7 +20,7 @@ from minigrad.distributed._job import group
 from minigrad.nn import Module
 
 _numbers = itertools.count()
-_living: weakref.WeakSet[Replica] = weakref.WeakSet()
+_registered: weakref.WeakSet[Replica] = weakref.WeakSet()
 
 
 class Replica:
@@ -35,9 +35,9 @@ class Replica:
         self.buckets: list[Bucket] | None = None
         self._versions: list[tuple[Storage, int]] = []  # of the buffers, when they were last made equal
 
-    def enlist(self) -> None:
-        _living.add(self)
-        _gradients.relay_for = _relay_for
+    def register(self) -> None:
+        _registered.add(self)
+        _gradients.relay_for = _averaging_for
 
     def check_alike(self) -> None:
         """Raise on every rank unless all have the same parameters and buffers."""
@@ -50,7 +50,7 @@ class Replica:
             )
             for name, x in named()
         ]
-        group().meet("DistributedDataParallel()")
+        group().agree_on("DistributedDataParallel()")
         first, *others = group().gather_objects(entries)
         for rank, theirs in enumerate(others, 1):
             for expected, found in itertools.zip_longest(first, theirs, fillvalue="nothing more"):
@@ -72,7 +72,9 @@ class Replica:
             return
         known = set(self._versions)
         changed = [x._storage.exposed or _version(x) not in known for x in buffers]
-        group().meet(f"sending {len(buffers)} buffers of {self.name}, {sum(x.nbytes for x in buffers)} bytes")
+        group().agree_on(
+            f"sending {len(buffers)} buffers of {self.name}, {sum(x.nbytes for x in buffers)} bytes"
+        )
         anywhere = group().gather(np.array(changed, np.uint8)).any(axis=0)
         self.copy_from_first(list(itertools.compress(buffers, anywhere)))
         self._versions = list(map(_version, buffers))
@@ -82,7 +84,7 @@ class Replica:
         if self.buckets is None:
             positions = {parameter: i for i, parameter in enumerate(self.parameters)}
             order = dict.fromkeys(positions[x] for x in (*leaves, *self.parameters[::-1]) if x in positions)
-            group().meet(f"backward() through {self.name}, for the first time")
+            group().agree_on(f"backward() through {self.name}, for the first time")
             ordered = (self.parameters[i] for i in group().gather_objects(list(order))[0])
             runs = in_buckets(ordered, self.capacity)
             self.buckets = [Bucket(f"{self.name}, bucket {i}", run) for i, run in enumerate(runs)]
@@ -104,9 +106,9 @@ def _broadcast(tensors: list[Tensor]) -> None:
             start += tensor.nbytes
 
 
-def _relay_for(walk: Pass, accumulates: bool) -> _gradients.Relay | None:
+def _averaging_for(walk: Pass, accumulates: bool) -> _gradients.Relay | None:
     """What to put the gradients of `walk` through, if it goes through any replica."""
-    if not (replicas := [replica for replica in _living if replica.syncing]):
+    if not (replicas := [replica for replica in _registered if replica.syncing]):
         return None
     leaves = [x for node in _gradients.finishing_order(walk) if (x := leaf_tensor(node)) is not None]
     reached = set(leaves)
@@ -128,7 +130,7 @@ def _relay_for(walk: Pass, accumulates: bool) -> _gradients.Relay | None:
 def _averaged(
     replicas: list[Replica], leaves: list[Tensor], grads: Iterable[tuple[Tensor, Tensor]], accumulates: bool
 ) -> Iterator[tuple[Tensor, Tensor]]:
-    """Run the pass by drawing on `grads`, and send each bucket as soon as it and those before it are full."""
+    """Run the pass by iterating over `grads`, and send each bucket once it and those before it are full."""
     waiting = deque(bucket for replica in replicas for bucket in replica.plan(leaves))
     started: list[Bucket] = []
     to_come, found = set(leaves), dict[Tensor, Tensor]()
@@ -147,7 +149,7 @@ def _averaged(
                 start_full_buckets()
                 for bucket in started:
                     for transfer in bucket.transfers:
-                        transfer.nudge()
+                        transfer.poll()
             to_come.clear()  # the tape may lead to a leaf and bring it no gradient
             start_full_buckets()
         finally:

@@ -1,4 +1,4 @@
-"""Dealing a dataset out to the ranks."""
+"""Sharding a dataset among the ranks."""
 
 from __future__ import annotations
 

@@ -37,7 +37,7 @@ def _sum_of_powers(a: Array, axis: Shape, p: float) -> Array:
     return add_up((conjugate(a) * a).real if p == 2 else abs(a) ** p, axis, keepdims=True)
 
 
-def _is_comfortable(x: Array) -> bool:
+def _is_in_range(x: Array) -> bool:
     """Whether `x` is finite, and too large for underflow to have mattered. A GPU is not asked."""
     limits = np.finfo(x.dtype)
     return not is_gpu_array(metadata(x)) and known_all((x > limits.tiny / limits.eps) & (x < np.inf))
@@ -57,7 +57,7 @@ def _p_norm(a: Array, *, axis: Shape, p: float) -> Array:
     with np.errstate(all="ignore"):
         if a.size == 0 or not is_gpu_array(a):
             total = _sum_of_powers(a, axis, p)
-            if a.size == 0 or _is_comfortable(total):
+            if a.size == 0 or _is_in_range(total):
                 return total ** (1 / p)
         scale = _scale(a, axis, p)
         # Complex division would turn an infinity into NaN.
@@ -68,7 +68,7 @@ def _p_norm(a: Array, *, axis: Shape, p: float) -> Array:
 @opaque
 def _norm_backward(g: Array, a: Array, out: Array, axis: Shape, p: float, curvature: Any) -> Array:
     unscaled = a
-    if a.size and not _is_comfortable(out):  # the slope does not depend on the scale
+    if a.size and not _is_in_range(out):  # the slope does not depend on the scale
         a = a / _scale(constant(a), axis, p)
         out = _p_norm(a, axis=axis, p=p)
     if p == 2:
@@ -105,7 +105,7 @@ def _of_matrices(caller: str, x: Tensor, axis: Shape, ord: Any) -> Tensor:
     if ord not in (2, -2, "nuc"):
         raise ValueError(f"{caller}: ord must be 'fro', 'nuc', ±1, ±2 or ±inf for matrices, got {ord!r}")
     s = svdvals(moveaxis(x, axis, (-2, -1)))
-    s = where(s == 0, 0, s)  # the tip of a cone, as for abs
+    s = where(s == 0, 0, s)  # no slope at 0, as for abs
     return (s.sum(-1) if ord == "nuc" else _extreme(s, (-1,), ord)).reshape(kept_shape(x.shape, axis))
 
 

@@ -49,11 +49,11 @@ def sample(passes: Passes, runs: int, seconds: float = 0.0) -> Samples:
 
 def settle() -> None:
     """Wait for this process's threads to stop spinning, as OpenMP's and BLAS's do long after their work."""
-    nap = 0.01  # the clock of a running thread moves only at the scheduler's ticks
+    pause = 0.01  # the clock of a running thread moves only at the scheduler's ticks
     for _ in range(40):
         before = time.process_time()
-        time.sleep(nap)
-        if time.process_time() - before < nap / 10:
+        time.sleep(pause)
+        if time.process_time() - before < pause / 10:
             return
 
 

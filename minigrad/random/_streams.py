@@ -48,7 +48,7 @@ class Stream:
         self.rng = _numpy_random().default_rng(seed)
         self.bit_generator = self.rng.bit_generator
         self.lock = threading.RLock()
-        _living.add(self)
+        _all_streams.add(self)
 
     def run(self, draw: Draw) -> Any:
         announce("draw")
@@ -115,7 +115,7 @@ def _directly(stream: Stream, draw: Draw) -> Any:
 _route: ContextVar[Route] = ContextVar("minigrad.random", default=_directly)
 _in_replica = ContextVar("minigrad.random.in_replica", default=False)
 _shared: dict[str, Stream] = {}
-_living: weakref.WeakSet[Stream] = weakref.WeakSet()
+_all_streams: weakref.WeakSet[Stream] = weakref.WeakSet()
 
 
 @functools.cache
@@ -169,12 +169,12 @@ def get_state() -> State:
 
 def set_state(state: State) -> None:
     """Return the global stream to where `get_state` found it."""
-    trial = Stream(0).bit_generator
+    scratch = Stream(0).bit_generator
     try:
-        trial.state = state
+        scratch.state = state
     except (KeyError, TypeError, ValueError, OverflowError) as error:
         raise ValueError(f"set_state: needs a dict from get_state(), got {state!r}") from error
-    _global().run(Seeding({**state, **trial.state}))
+    _global().run(Seeding({**state, **scratch.state}))
 
 
 @contextmanager
@@ -242,7 +242,7 @@ def _before_fork() -> None:
 
 
 def _after_fork_in_child() -> None:
-    for stream in _living:  # threads that were drawing are gone, and hold our lock and NumPy's
+    for stream in _all_streams:  # threads that were drawing are gone, and hold our lock and NumPy's
         stream.lock = threading.RLock()
         stream.bit_generator.lock._at_fork_reinit()
     if "global" in _shared:

@@ -16,9 +16,9 @@ from minigrad._base.devices import is_array, to_host
 from minigrad._core.modes import GradMode
 from minigrad._core.tensor import Tensor, raw
 from minigrad.data import DataLoader, Subset, TensorDataset
-from minigrad.data._chance import seed_globals
 from minigrad.data._datasets import is_stream
 from minigrad.data._prefetch import wait_for_readers
+from minigrad.data._random_state import seed_globals
 from minigrad.data._vision import _Images
 
 # More data than this is sampled at even steps: the items of a list, and the elements of an array.
@@ -93,7 +93,7 @@ def facts(loader: Any, validation: Any) -> dict[str, Any]:
         while isinstance(dataset, Subset):
             dataset = dataset.dataset
         if dataset is not None and not is_stream(dataset) and not list(_held(dataset)):
-            found[f"the {name} dataset's data"] = _steady_samples(batches.dataset)
+            found[f"the {name} dataset's data"] = _deterministic_samples(batches.dataset)
     return found
 
 
@@ -107,7 +107,7 @@ def check_facts(saved: dict[str, Any], own: dict[str, Any]) -> None:
             raise ValueError(f"{name} was {before} in its run, and is {now} in this one")
 
 
-def _steady_samples(dataset: Any) -> Any:
+def _deterministic_samples(dataset: Any) -> Any:
     """Rows of (index, field, *fingerprint), without the fields that have random numbers of their own."""
     wait_for_readers(dataset, 0)
     size, deadline = _length(dataset) or 0, time.monotonic() + _SECONDS

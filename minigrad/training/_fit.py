@@ -14,13 +14,13 @@ from minigrad.nn import Module
 from minigrad.optim import Optimizer
 from minigrad.optim.lr_scheduler import LRScheduler, OneCycleLR, ReduceLROnPlateau
 from minigrad.training._display import Display
-from minigrad.training._feed import Feed
 from minigrad.training._history import History
 from minigrad.training._loop import Loop
-from minigrad.training._measuring import Judge, Measure, Metrics
+from minigrad.training._measuring import Evaluator, Measure, Metrics
+from minigrad.training._process_group import ProcessGroup
+from minigrad.training._resumable_loader import ResumableLoader
 from minigrad.training._run import Run
 from minigrad.training._settings import description
-from minigrad.training._team import Team
 
 
 def fit(
@@ -53,12 +53,12 @@ def fit(
 
     An interrupt lets the step finish, and returns the history so far, whose `status` is "interrupted".
     """
-    judge = Judge("fit", model, loss_fn, metrics)
+    evaluator = Evaluator("fit", model, loss_fn, metrics)
     epochs = as_count("fit", "epochs", epochs)
     _check_optimizer(model, optimizer)
-    judge.check_batches("loader", loader, epochs)
+    evaluator.check_batches("loader", loader, epochs)
     if validation is not None:
-        judge.check_batches("validation", validation, epochs)
+        evaluator.check_batches("validation", validation, epochs)
     if max_grad_norm is not None and not max_grad_norm > 0:
         raise ValueError(f"fit: max_grad_norm must be above 0, got {max_grad_norm}")
     if not isinstance(scaler, GradScaler | None):
@@ -67,19 +67,19 @@ def fit(
         raise TypeError(f"fit: checkpoint must be the name of a file, got {describe(checkpoint)}")
     if (monitor or mode) and patience is None and not isinstance(schedule, ReduceLROnPlateau):
         raise ValueError("fit: monitor and mode need patience, or a ReduceLROnPlateau schedule")
-    validated = [] if validation is None else [f"val_{name}" for name in judge.names]
+    validated = [] if validation is None else [f"val_{name}" for name in evaluator.names]
     monitor = monitor or ("val_loss" if validated else "loss")
-    if monitor not in judge.names + validated:
-        raise ValueError(f"fit: monitor must be one of {judge.names + validated}, got {monitor!r}")
+    if monitor not in evaluator.names + validated:
+        raise ValueError(f"fit: monitor must be one of {evaluator.names + validated}, got {monitor!r}")
     sign = _sign(monitor, mode, schedule)
     goal = (
         "no patience" if patience is None else f"patience for a {'lower' if sign > 0 else 'higher'} {monitor}"
     )
     parts = {"model": model, "optimizer": optimizer, "schedule": schedule, "scaler": scaler}
-    team, every = Team(model), _schedule_unit(schedule, schedule_every, optimizer)
+    world, every = ProcessGroup(model), _schedule_unit(schedule, schedule_every, optimizer)
     call = {"loss_fn": description(loss_fn), "schedule_every": every}
     loop = Loop(
-        judge=judge,
+        evaluator=evaluator,
         optimizer=optimizer,
         loader=loader,
         epochs=epochs,
@@ -92,8 +92,8 @@ def fit(
         max_grad_norm=max_grad_norm,
         scaler=scaler or GradScaler(enabled=False),
         checkpoint=checkpoint,
-        run=Run(parts, Feed(loader, validation), judge.names, validated, goal, team, call),
-        display=Display(progress, plot, silent=team.rank > 0),
+        run=Run(parts, ResumableLoader(loader, validation), evaluator.names, validated, goal, world, call),
+        display=Display(progress, plot, silent=world.rank > 0),
     )
     # Grad mode and autocast are context variables, so wherever the loop is broken off, the caller's are safe.
     return contextvars.copy_context().run(loop)

@@ -14,7 +14,7 @@ _MOST_ROWS, _MOST_POINTS = 30, 500
 
 
 class History(Mapping[str, list[float]]):
-    """Columns with a value for each epoch: "epoch", "loss", the metrics, their "val_" twins, "lr", "seconds".
+    """Columns with a value for each epoch: "epoch", "loss", the metrics, their "val_" forms, "lr", "seconds".
 
     An interrupted epoch has a row too, with NaN for what was not measured.
     """

@@ -1,4 +1,4 @@
-"""Letting Ctrl-C, or a notebook's stop button, take effect only where the state is whole."""
+"""Letting Ctrl-C, or a notebook's stop button, take effect only where the state is consistent."""
 
 from __future__ import annotations
 

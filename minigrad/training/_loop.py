@@ -19,13 +19,13 @@ from minigrad.optim.lr_scheduler import LRScheduler, ReduceLROnPlateau
 from minigrad.training._display import Display
 from minigrad.training._history import History
 from minigrad.training._interrupts import Interrupts
-from minigrad.training._measuring import Judge, keeping_modes, padded_batch, pooled
+from minigrad.training._measuring import Evaluator, keeping_modes, padded_batch, pooled
 from minigrad.training._run import Diverged, Run
 
 
 @dataclass
 class Loop:
-    judge: Judge
+    evaluator: Evaluator
     optimizer: Optimizer
     loader: Iterable[Any]
     epochs: int
@@ -46,9 +46,9 @@ class Loop:
     padded: dict[int, int] = field(default_factory=dict)
 
     def __call__(self) -> History:
-        model, history = self.judge.model, self.run.history
+        model, history = self.evaluator.model, self.run.history
         # Ranks would each stop at a step of their own, so there an interrupt ends the job.
-        alone = self.run.team.size == 1
+        alone = self.run.world.size == 1
         with self.interrupts if alone else nullcontext(), keeping_modes(model), GradMode(True):
             if not model.training:  # otherwise layers that were put in evaluation mode stay frozen
                 model.train()
@@ -60,7 +60,7 @@ class Loop:
             except KeyboardInterrupt:
                 if not alone:
                     raise
-                self._break_off()
+                self._handle_interrupt()
             finally:
                 self.optimizer.zero_grad()
                 self.display.close(history)
@@ -71,11 +71,11 @@ class Loop:
     def _begin(self) -> None:
         run = self.run
         resuming = self.checkpoint is not None and os.path.exists(self.checkpoint)
-        if len(set(run.team.gather(resuming))) > 1:
+        if len(set(run.world.gather(resuming))) > 1:
             raise ValueError(f"fit: only some ranks find {self.checkpoint}; give all of them the same file")
         changes = []
         if self.checkpoint is not None:
-            run.take_stock()
+            run.record_start()
             if resuming:
                 changes = run.resume(self.checkpoint, self._goes_on)
         done = len(run.history.step_losses) + len(run.tally)
@@ -108,13 +108,13 @@ class Loop:
 
     def _remaining_batches(self) -> Iterator[Any]:
         run, self.resumable = self.run, False
-        present, self.padded = run.feed.random_state(), padded_batch(self.loader)
-        batches, used = run.feed.epoch(run.epochs_done, len(run.tally), run.random_at_start)
+        present, self.padded = run.data.random_state(), padded_batch(self.loader)
+        batches, used = run.data.epoch(run.epochs_done, len(run.tally), run.random_at_start)
         if run.tally:
             with self.interrupts.allowed():
                 for _ in self.interrupts.between(itertools.islice(batches, used)):
                     pass
-            run.feed.set_random_state(present)
+            run.data.set_random_state(present)
         return batches
 
     def _step(self, batches: Iterator[Any]) -> bool:
@@ -122,18 +122,18 @@ class Loop:
         optimizer, scaler, self.resumable = self.optimizer, self.scaler, False
         self.optimizer.zero_grad()
         with self.interrupts.allowed():
-            self.run.feed.move_on()
+            self.run.data.mark_advanced()
             try:
                 batch = next(batches)
             except StopIteration:
                 self.resumable = True
                 return False
-            if not self.run.tally and self.run.feed.note(
+            if not self.run.tally and self.run.data.record_first_batch(
                 batch, self.run.epochs_done, self.run.random_at_start
             ):
                 self._save()
-                self.run.feed.move_on()
-            loss, row = self.judge.measure(batch, self.padded.get(len(self.run.tally)))
+                self.run.data.mark_advanced()
+            loss, row = self.evaluator.measure(batch, self.padded.get(len(self.run.tally)))
             scaler.scale(loss).backward()
         if self.max_grad_norm is not None:
             scaler.unscale_(optimizer)
@@ -149,19 +149,16 @@ class Loop:
     def _validate(self) -> dict[str, float]:
         if self.validation is None:
             return {}
-        before = self.run.feed.random_state()
-        try:
-            with self.interrupts.allowed():
-                batches = self.interrupts.between(self.validation)
-                means = self.judge.evaluate(batches, padded_batch(self.validation), self.run.team)
-        finally:
-            self.run.feed.set_random_state(before)  # so that validating does not change the training
+        # Validating must not change the random numbers that training gets.
+        with self.run.data.keeping_random_state(), self.interrupts.allowed():
+            batches = self.interrupts.between(self.validation)
+            means = self.evaluator.evaluate(batches, padded_batch(self.validation), self.run.world)
         return {f"val_{name}": value for name, value in means.items()}
 
     def _end_epoch(self, validation: dict[str, float]) -> None:
         run, self.resumable = self.run, False
-        if run.team.size > 1:  # with the same figures, all ranks change the rate, and stop, together
-            run.tally.rows = [pooled(step) for step in zip(*run.team.gather(run.tally.read()), strict=True)]
+        if run.world.size > 1:  # with the same figures, all ranks change the rate, and stop, together
+            run.tally.rows = [pooled(step) for step in zip(*run.world.gather(run.tally.read()), strict=True)]
         means = run.tally.means()
         watched = (means | validation)[self.monitor]
         if isinstance(self.schedule, ReduceLROnPlateau):
@@ -171,7 +168,7 @@ class Loop:
         run.record_epoch(validation)
         run.next_epoch()
         if self.patience is not None and self.sign * watched < run.best_score:
-            run.best_weights, run.best_score = self.judge.model.state_dict(), self.sign * watched
+            run.best_weights, run.best_score = self.evaluator.model.state_dict(), self.sign * watched
             run.history.best_epoch = run.epochs_done
         self.display.end_epoch(means, validation)
         # With best weights to go back to, a run that has diverged still ends well.
@@ -186,9 +183,9 @@ class Loop:
         if self.run.epochs_done < self.epochs:
             self.run.history.status = "stopped early"
         if self.patience is not None and self.run.best_weights is not None:
-            self.judge.model.load_state_dict(self.run.best_weights)
+            self.evaluator.model.load_state_dict(self.run.best_weights)
 
-    def _break_off(self) -> None:
+    def _handle_interrupt(self) -> None:
         run = self.run
         run.history.status, run.history.best_weights = "interrupted", run.best_weights
         self.scaler._start_round()

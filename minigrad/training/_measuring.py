@@ -16,7 +16,7 @@ from minigrad.data import Dataset, DistributedSampler, IterableDataset
 from minigrad.data._loader import _as_tensors
 from minigrad.nn import Module
 from minigrad.training._means import Denominators
-from minigrad.training._team import Team
+from minigrad.training._process_group import ProcessGroup
 
 # From a batch's output and target to their mean loss, or to a metric's mean.
 Measure: TypeAlias = Callable[[Any, Any], Any]
@@ -72,7 +72,7 @@ def padded_batch(loader: Any) -> dict[int, int]:
     return {last // size: last % size + 1} if repeated else {}
 
 
-class Judge:
+class Evaluator:
     """A model with its loss and metrics."""
 
     def __init__(self, caller: str, model: Module, loss_fn: Measure, metrics: Metrics) -> None:
@@ -129,15 +129,15 @@ class Judge:
         return number.reshape(()) if number.ndim else number, denominators.total()
 
     def evaluate(
-        self, batches: Iterable[Any], padded: dict[int, int], team: Team | None = None
+        self, batches: Iterable[Any], padded: dict[int, int], world: ProcessGroup | None = None
     ) -> dict[str, float]:
         tally = Tally(self.names)
         with keeping_modes(self.model), GradMode(False):
             self.model.eval()
             for batch in batches:
                 tally.add(self.measure(batch, padded.get(len(tally)))[1])
-        if team is not None:
-            tally.rows = [row for rows in team.gather(tally.read()) for row in rows]
+        if world is not None:
+            tally.rows = [row for rows in world.gather(tally.read()) for row in rows]
         if not tally:
             raise ValueError(f"{self.caller}: there are no batches to evaluate")
         return tally.means()
@@ -180,6 +180,6 @@ def evaluate(
     model: Module, loss_fn: Measure, loader: Iterable[Any], metrics: Metrics = ()
 ) -> dict[str, float]:
     """The loss and metrics over all of `loader`'s samples, in evaluation mode and without gradients."""
-    judge = Judge("evaluate", model, loss_fn, metrics)
-    judge.check_batches("loader", loader)
-    return judge.evaluate(loader, padded_batch(loader))
+    evaluator = Evaluator("evaluate", model, loss_fn, metrics)
+    evaluator.check_batches("loader", loader)
+    return evaluator.evaluate(loader, padded_batch(loader))

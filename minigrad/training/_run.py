@@ -14,11 +14,11 @@ from minigrad._base.devices import to_host
 from minigrad._core.tensor import Tensor, raw
 from minigrad._serialization import load, save
 from minigrad.training import _settings
-from minigrad.training._feed import Feed
 from minigrad.training._history import History
 from minigrad.training._measuring import Tally
+from minigrad.training._process_group import ProcessGroup
+from minigrad.training._resumable_loader import ResumableLoader
 from minigrad.training._settings import Settings
-from minigrad.training._team import Team
 
 _VERSION_KEY, _VERSION = "minigrad.fit", 2
 _TUNED = ("schedule", "scaler")
@@ -37,21 +37,21 @@ class Run:
     def __init__(
         self,
         parts: dict[str, Any],
-        feed: Feed,
+        data: ResumableLoader,
         names: list[str],
         validated: list[str],
         goal: str,
-        team: Team,
+        world: ProcessGroup,
         call: dict[str, str],
     ) -> None:
         self.parts = {name: part for name, part in parts.items() if part is not None}
         self.history = History(["epoch", *names, *validated, "lr", "seconds"])
         self.best_score = math.inf  # lower is better
         self.best_weights: dict[str, Tensor] | None = None
-        self._names, self.feed, self.team, self._call = names, feed, team, call
+        self._names, self.data, self.world, self._call = names, data, world, call
         # What a resumed run must have too.
         kinds = [type(part).__name__ for name, part in self.parts.items() if name != "model"]
-        self._setup = [*kinds, *names, *validated, goal, *[f"{team.size} ranks"] * (team.size > 1)]
+        self._setup = [*kinds, *names, *validated, goal, *[f"{world.size} ranks"] * (world.size > 1)]
         self.next_epoch()
 
     @property
@@ -62,15 +62,15 @@ class Run:
         self.tally, self.seconds = Tally(self._names), 0.0
         self.lr = float(self.parts["optimizer"].param_groups[0]["lr"])
         # From here the loader gives the same batches again, so a run can resume in mid-epoch.
-        self.random_at_start = self.feed.random_state()
+        self.random_at_start = self.data.random_state()
 
     def record_epoch(self, validation: dict[str, float]) -> None:
         row = {"epoch": self.epochs_done + 1, **self.tally.means(), **validation}
         self.history._add({**row, "lr": self.lr, "seconds": self.seconds}, [r[0] for r in self.tally.rows])
 
-    def take_stock(self) -> None:
+    def record_start(self) -> None:
         """Note what a checkpoint must know of how the run began."""
-        self.feed.take_stock()
+        self.data.record_start()
         self._first_settings = self._settings()
         self._never_finite = self._not_finite()  # a mask, say
 
@@ -83,11 +83,13 @@ class Run:
         return [name for name, x in state.items() if isinstance(x, Tensor) and not _is_finite(x)]
 
     def save(self, path: Path) -> None:
-        spoilt = [name for name in self._not_finite() if name not in self._never_finite]
-        present = self.feed.random_state() if self.tally else self.random_at_start
-        ranks = self.team.gather((spoilt, [present, self.random_at_start], self.feed.mark()))
-        spoilt, randoms, datas = map(list, zip(*ranks, strict=True))
-        if names := max(spoilt):
+        not_finite = [name for name in self._not_finite() if name not in self._never_finite]
+        present = self.data.random_state() if self.tally else self.random_at_start
+        ranks = self.world.gather(
+            (not_finite, [present, self.random_at_start], self.data.checkpoint_record())
+        )
+        not_finite, randoms, datas = map(list, zip(*ranks, strict=True))
+        if names := max(not_finite):
             lower = "lower the learning rate, set max_grad_norm or check the data, and resume"
             if "schedule" in self.parts:
                 lower = (
@@ -98,9 +100,9 @@ class Run:
                 f"training has diverged: {names[0]} holds NaN or infinity. {os.fspath(path)} keeps the last "
                 f"finite weights; {lower}"
             )
-        if self.team.rank == 0:
+        if self.world.rank == 0:
             save(self._state(randoms, datas), path)
-        self.team.gather(None)  # so that no rank goes on to read the file before this
+        self.world.gather(None)  # so that no rank goes on to read the file before this
 
     def _state(self, randoms: list[Any], datas: list[Any]) -> dict[str, Any]:
         history = self.history
@@ -136,10 +138,10 @@ class Run:
             said += _settings.call_changes(
                 state["call"], self._call, over or state["best"]["epoch"] is not None
             )
-            self.feed.resume(state["data"][self.team.rank], not state["history"][0], bool(state["epoch"][0]))
+            self.data.resume(state["data"][self.world.rank], not state["history"][0], bool(state["epoch"][0]))
         except (KeyError, ValueError) as error:
             problem = str(error)
-        if problem := next(filter(None, self.team.gather(problem)), None):
+        if problem := next(filter(None, self.world.gather(problem)), None):
             raise _refusal(path, problem)
         try:
             self._load_parts(state, changes)
@@ -152,8 +154,8 @@ class Run:
             self.lr = float(self.parts["optimizer"].param_groups[0]["lr"])
         history.best_epoch, self.best_score, self.best_weights = best["epoch"], best["score"], best["model"]
         self._first_settings |= state["settings"] | changes
-        present, self.random_at_start = state["random"][self.team.rank]
-        self.feed.set_random_state(present)
+        present, self.random_at_start = state["random"][self.world.rank]
+        self.data.set_random_state(present)
         return said
 
     def _changes(self, state: dict[str, Any]) -> tuple[Settings, list[str]]:

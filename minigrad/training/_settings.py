@@ -1,4 +1,4 @@
-"""Hyperparameters, which a checkpoint's state dicts would otherwise replace without a word."""
+"""Hyperparameters, which a checkpoint's state dicts would otherwise replace silently."""
 
 from __future__ import annotations
 
@@ -100,7 +100,7 @@ def call_changes(before: dict[str, str], now: dict[str, str], settled: bool) -> 
     said = {name: f"{name} was {x} and is {now[name]}" for name, x in before.items() if x != now[name]}
     if "schedule_every" in said:
         raise ValueError(said["schedule_every"])
-    # An edit to the user's own function may only log, or mend a crash.
+    # An edit to the user's own function may only log, or fix a crash.
     if said and settled and all(call["loss_fn"].startswith("minigrad.") for call in (before, now)):
         raise ValueError(f"{said['loss_fn']}, but its run is over or has a best epoch by the other loss")
     return list(said.values())

@@ -118,10 +118,14 @@ def test_a_refusal_that_reads_values_is_asked_every_time(double):
 def test_a_chosen_kernel_follows_the_thread_count(monkeypatch):
     from minigrad._kernels.cpu.runtime import threads
 
-    x, hired, hire = mg.ones(1 << 20, mg.float32), [], threads._Pool.hire
-    monkeypatch.setattr(threads._Pool, "hire", lambda pool, count: hired.append(count) or hire(pool, count))
+    x, started, start_workers = mg.ones(1 << 20, mg.float32), [], threads._Pool.start_workers
+    monkeypatch.setattr(
+        threads._Pool,
+        "start_workers",
+        lambda pool, count: started.append(count) or start_workers(pool, count),
+    )
     for count in (1, 3):
         monkeypatch.setattr(threads, "_chosen", count)
         with dispatch.settings(kernels=True):
             mg.nn.functional.relu(x)
-        assert hired[-1] == count - 1
+        assert started[-1] == count - 1

@@ -99,7 +99,7 @@ def buckets_are_sent_while_backward_runs(device):
     def spy(values):
         events.append("send")
         transfer = start_sum(values)
-        return mock.Mock(nudge=transfer.nudge, wait=lambda: (events.append("wait"), transfer.wait()))
+        return mock.Mock(poll=transfer.poll, wait=lambda: (events.append("wait"), transfer.wait()))
 
     def announce(layer, _, result):
         result.register_hook(lambda _: events.append(model.module.layers.index(layer)))
@@ -124,7 +124,7 @@ def gradients_accumulate(device):
     model, plain = twins(Branches, device, bucket_cap_mb=0)
     compare(model, plain, through(device, (0, 1), (2,)), through(device, (0,)))
     compare(model, plain, through(device, (3, 0), (1,)))  # on top of averages
-    with model.no_sync(), mock.patch.object(_job.group(), "meet", side_effect=AssertionError):
+    with model.no_sync(), mock.patch.object(_job.group(), "agree_on", side_effect=AssertionError):
         through(device, (0,))(model, 0).backward()
 
 

@@ -18,7 +18,7 @@ struct Gates {
 
 __device__ inline int count_gates(int mode) { return mode == LSTM ? 4 : mode == GRU ? 3 : 1; }
 
-// A GRU keeps the two shares of its candidate apart: its sums are new, reset, update and recalled.
+// A GRU keeps the two shares of its candidate apart: its sums are new, reset, update and hidden_new.
 __device__ inline int count_sums(int mode) { return mode == GRU ? 4 : count_gates(mode); }
 
 template <typename A>
@@ -64,8 +64,8 @@ __global__ void cell(Out<T> out, Out<Acc<T>> all_sums, Out<Acc<T>> next_h, Out<A
       result = sigmoid(shown) * tanh(memory);
     } else if (mode == GRU) {
       const A fresh = sums[0] = input(2), reset = sums[1] = both(0);
-      const A update = sums[2] = both(1), recalled = sums[3] = hidden(2);
-      result = sigmoid(-update) * tanh(fresh + sigmoid(reset) * recalled) + sigmoid(update) * h[i];
+      const A update = sums[2] = both(1), hidden_new = sums[3] = hidden(2);
+      result = sigmoid(-update) * tanh(fresh + sigmoid(reset) * hidden_new) + sigmoid(update) * h[i];
     } else {
       const A sum = sums[0] = both(0);
       result = mode == RNN_TANH ? tanh(sum) : sum <= 0 ? 0 : sum;

@@ -2,7 +2,7 @@
 
 cuDNN works in float32, so it cannot be right for a channel whose mean dwarfs its spread or whose squares
 overflow. Asking whether there is one would stall the GPU. So each call is followed by a kernel of
-mend_batch_norm.cu, which redoes those channels in float64 and does not touch the data of the others.
+fixup_batch_norm.cu, which redoes those channels in float64 and does not touch the data of the others.
 """
 
 from __future__ import annotations
@@ -18,15 +18,15 @@ from minigrad._base.dtypes import FLOAT32, Array, DType, Shape
 from minigrad._kernels.cuda.launch import Kernel, per_row
 from minigrad._kernels.cudnn import api, descriptors, layout
 from minigrad._kernels.cudnn.library import Library
+from minigrad._kernels.cudnn.self_test import SelfTest
 from minigrad._kernels.cudnn.settings import Settings
-from minigrad._kernels.cudnn.trial import Trial
 
 TITLE = "batch norms"
 KERNELS = ("standardize", "standardize_backward", "standardize_by")
 
-_mend_training = Kernel("mend_batch_norm.cu", "mend_training")
-_mend_inference = Kernel("mend_batch_norm.cu", "mend_inference")
-_mend_backward = Kernel("mend_batch_norm.cu", "mend_backward")
+_fixup_training = Kernel("fixup_batch_norm.cu", "fixup_training")
+_fixup_inference = Kernel("fixup_batch_norm.cu", "fixup_inference")
+_fixup_backward = Kernel("fixup_batch_norm.cu", "fixup_backward")
 
 
 class Kind(NamedTuple):
@@ -42,24 +42,24 @@ def kind_of(name: str, switches: Settings, *arrays: Array, **options: Any) -> Ki
     return Kind(x.dtype, name != "standardize_by", layout.is_channels_last(x), math.prod(x.shape[2:]) == 1)
 
 
-def verify(trial: Trial, kind: Kind) -> None:
+def verify(self_test: SelfTest, kind: Kind) -> None:
     shape = (6, 8, 1) if kind.flat else (3, 8, 5)
-    x, g = (trial.sample(shape, kind.dtype, channels_last=kind.channels_last) for _ in range(2))
-    weight, bias = (trial.sample((8, 1), kind.dtype) for _ in range(2))
+    x, g = (self_test.sample(shape, kind.dtype, channels_last=kind.channels_last) for _ in range(2))
+    weight, bias = (self_test.sample((8, 1), kind.dtype) for _ in range(2))
     eps = 0.25  # large enough to show
     if kind.training:
         options = {"axes": (0, 2), "eps": eps, "center": True}
-        moments = trial.compare("standardize", x, weight, bias, **options)[1]
+        moments = self_test.compare("standardize", x, weight, bias, **options)[1]
         moments[0] += 0.5  # after inference the moments are not the batch's own, and have to be believed
         moments[2] *= 1.5
-        trial.compare("standardize_backward", g, x, weight, moments, affine=weight.shape, **options)
+        self_test.compare("standardize_backward", g, x, weight, moments, affine=weight.shape, **options)
     else:
-        mean, var = (trial.sample((8, 1), FLOAT32) for _ in range(2))
-        trial.compare("standardize_by", x, mean, abs(var), weight, bias, eps=eps)
+        mean, var = (self_test.sample((8, 1), FLOAT32) for _ in range(2))
+        self_test.compare("standardize_by", x, mean, abs(var), weight, bias, eps=eps)
 
 
 class _Batch:
-    """Any (N, C, ...) as the image (N, C, rest, 1), in the terms of cuDNN and of the mending kernels."""
+    """Any (N, C, ...) as the image (N, C, rest, 1), in the terms of cuDNN and of the fix-up kernels."""
 
     def __init__(self, library: Library, kind: Kind, x: Array) -> None:
         (samples, channels), rest = x.shape[:2], math.prod(x.shape[2:])
@@ -91,7 +91,7 @@ def standardize(
         "batchNormalizationForwardTraining", api.BATCHNORM_SPATIAL, one, zero, batch.whole, x, batch.whole,
         out, batch.per_channel, weight, bias, 1.0, mean, var, eps, None, None,
     )  # fmt: skip
-    _mend_training(batch.grid, x, weight, bias, mean, var, out, moments, batch.sizes, eps)
+    _fixup_training(batch.grid, x, weight, bias, mean, var, out, moments, batch.sizes, eps)
     return y, moments
 
 
@@ -106,7 +106,7 @@ def standardize_by(
         "batchNormalizationForwardInference", api.BATCHNORM_SPATIAL, one, zero, batch.whole, x, batch.whole,
         out, batch.per_channel, *vectors, eps,
     )  # fmt: skip
-    _mend_inference(batch.grid, x, *vectors, out, batch.sizes, eps)
+    _fixup_inference(batch.grid, x, *vectors, out, batch.sizes, eps)
     return y
 
 
@@ -125,5 +125,5 @@ def standardize_backward(
         batch.whole, g, batch.whole, out, batch.per_channel, weight, d_weight, d_bias, eps, moments[0],
         inverse_spread,
     )  # fmt: skip
-    _mend_backward(batch.grid, g, x, weight, moments, out, d_weight, d_bias, batch.sizes, eps)
+    _fixup_backward(batch.grid, g, x, weight, moments, out, d_weight, d_bias, batch.sizes, eps)
     return (dx, d_weight.reshape(affine), d_bias.reshape(affine)) if affine else (dx,)

@@ -10,8 +10,8 @@ from minigrad._kernels.cudnn import descriptors, layout, settings
 from minigrad._kernels.cudnn.algorithms import BACKWARD_DATA, BACKWARD_FILTER, FORWARD, Pass, Plan
 from minigrad._kernels.cudnn.descriptors import Window
 from minigrad._kernels.cudnn.library import Library
+from minigrad._kernels.cudnn.self_test import SelfTest
 from minigrad._kernels.cudnn.settings import Settings
-from minigrad._kernels.cudnn.trial import Trial
 
 TITLE = "convolutions"
 KERNELS = ("conv", "conv_input_grad", "conv_weight_grad")
@@ -41,24 +41,24 @@ def kind_of(name: str, switches: Settings, first: Array, second: Array, *_: Arra
     return Kind(dtype, tf32, deterministic, last, kernel, window, depthwise)
 
 
-def verify(trial: Trial, kind: Kind) -> None:
+def verify(self_test: SelfTest, kind: Kind) -> None:
     # Multiples of 8 channels, as tensor cores need, and sizes that differ along every axis.
     groups = min(kind.window.groups, 8 if kind.depthwise else 2)
     inputs, outputs = (1, 1) if kind.depthwise else (8, 16)
-    kind = trial.kind = kind._replace(window=kind.window._replace(groups=groups))
+    kind = self_test.kind = kind._replace(window=kind.window._replace(groups=groups))
     reach = zip(kind.kernel, kind.window.dilation, kind.window.stride, strict=True)
     size = tuple((k - 1) * dilation + stride + 1 + axis for axis, (k, dilation, stride) in enumerate(reach))
 
-    sample = functools.partial(trial.sample, dtype=kind.dtype, channels_last=kind.channels_last)
+    sample = functools.partial(self_test.sample, dtype=kind.dtype, channels_last=kind.channels_last)
     x, weight = sample((2, groups * inputs, *size)), sample((groups * outputs, inputs, *kind.kernel))
     window = kind.window._asdict()
     for biased in (False, True):
         bias, input_bias = (
-            trial.sample((n,), x.dtype) if biased else None for n in (len(weight), x.shape[1])
+            self_test.sample((n,), x.dtype) if biased else None for n in (len(weight), x.shape[1])
         )
-        dy = sample(trial.compare("conv", x, weight, bias, **window).shape)
-        trial.compare("conv_input_grad", dy, weight, input_bias, input_size=size, **window)
-    trial.compare("conv_weight_grad", dy, x, kernel=kind.kernel, **window)
+        dy = sample(self_test.compare("conv", x, weight, bias, **window).shape)
+        self_test.compare("conv_input_grad", dy, weight, input_bias, input_size=size, **window)
+    self_test.compare("conv_weight_grad", dy, x, kernel=kind.kernel, **window)
 
 
 @functools.lru_cache(descriptors.REMEMBERED)

@@ -1,7 +1,7 @@
-"""The only way into cuDNN. A kind of call has to pass a trial first, and a call that fails is made elsewhere.
+"""The only way into cuDNN. Each kind of call must pass a self-test first, and one that fails falls back.
 
 A family is a module with a `TITLE`, its `KERNELS`, which are named after the references they replace, a
-`kind_of(name, settings, *arrays, **options)` and a `verify(trial, kind)`.
+`kind_of(name, settings, *arrays, **options)` and a `verify(self_test, kind)`.
 """
 
 from __future__ import annotations
@@ -14,7 +14,7 @@ from minigrad._base.dtypes import Array
 from minigrad._base.warn_once import warn_once
 from minigrad._kernels.cudnn import batch_norm, convolution, local_response, recurrence, settings
 from minigrad._kernels.cudnn.library import Failure, Library, find, found
-from minigrad._kernels.cudnn.trial import Trial
+from minigrad._kernels.cudnn.self_test import SelfTest
 
 FAMILIES = {
     name: family
@@ -42,23 +42,23 @@ def _exact_call(name: str, key: Hashable, arrays: tuple[Array, ...], options: di
 
 
 def refusal(name: str, arrays: tuple[Array, ...], options: dict[str, Any]) -> str | None:
-    """Why cuDNN must not take this call. The first of each kind on a device waits for its trial."""
+    """Why cuDNN must not take this call. The first of each kind on a device waits for its self-test."""
     if isinstance(library := find(), str):
         _warn("on the GPU", library)
         return library
     _, title, kind = key = _classify(name, arrays, options)
-    if key not in library.verdicts:
-        library.verdicts[key] = reason = _verdict(library, name, kind)
+    if key not in library.tested:
+        library.tested[key] = reason = _self_test_failure(library, name, kind)
         if reason:
             _warn(f"some {title}", reason)
     if library.failures and (reason := library.failures.get(_exact_call(name, key, arrays, options))):
         return reason
-    return library.verdicts[key]
+    return library.tested[key]
 
 
-def _verdict(library: Library, name: str, kind: Any) -> str | None:
+def _self_test_failure(library: Library, name: str, kind: Any) -> str | None:
     try:
-        FAMILIES[name].verify(Trial(library, FAMILIES[name], kind), kind)
+        FAMILIES[name].verify(SelfTest(library, FAMILIES[name], kind), kind)
     except Failure as failure:
         return str(failure)
     return None

@@ -57,7 +57,7 @@ class Library:
         self.binding, self.binding_name = binding, binding_name
         self.version: int = self.call("getVersion")
         # For each kind of call that was tried: None if it can be trusted, and otherwise why not.
-        self.verdicts: dict[Hashable, str | None] = {}
+        self.tested: dict[Hashable, str | None] = {}
         # Why a call of a trusted kind failed, by its shapes.
         self.failures: dict[Hashable, str] = {}
         self._handles = _Handles()
@@ -160,6 +160,6 @@ def status() -> Status:
     """What to tell someone who asks about cuDNN. This needs no GPU, and neither warns nor raises."""
     if isinstance(library := find(), str):
         return Status(None, None, library, 0, ())
-    reasons = [*library.verdicts.values(), *library.failures.values()]
+    reasons = [*library.tested.values(), *library.failures.values()]
     declined = tuple(dict.fromkeys(filter(None, reasons)))
     return Status(library.binding_name, library.version, None, reasons.count(None), declined)

@@ -9,8 +9,8 @@ from minigrad._base.devices import cupy
 from minigrad._base.dtypes import FLOAT16, FLOAT32, FLOAT64, Array, DType
 from minigrad._kernels.cudnn import api, descriptors
 from minigrad._kernels.cudnn.library import Library, Owned
+from minigrad._kernels.cudnn.self_test import SelfTest
 from minigrad._kernels.cudnn.settings import Settings
-from minigrad._kernels.cudnn.trial import Trial
 
 TITLE = "local response norms"
 KERNELS = ("local_response", "local_response_backward")
@@ -29,14 +29,14 @@ def kind_of(name: str, switches: Settings, *arrays: Array, **options: Any) -> Ki
     return Kind(arrays[0].dtype, **options)
 
 
-def verify(trial: Trial, kind: Kind) -> None:
+def verify(self_test: SelfTest, kind: Kind) -> None:
     # Large enough for the neighbours to matter, which with the usual alpha takes values near 100.
     scale = min(math.sqrt(kind.k / kind.alpha), 1e3)
     shape = (2, kind.size + 3, 3)
-    x, g = trial.sample(shape, kind.dtype, scale), trial.sample(shape, kind.dtype)
+    x, g = self_test.sample(shape, kind.dtype, scale), self_test.sample(shape, kind.dtype)
     options = {"size": kind.size, "alpha": kind.alpha, "beta": kind.beta, "k": kind.k}
-    trial.compare("local_response", x, **options)
-    trial.compare("local_response_backward", g, x, **options)
+    self_test.compare("local_response", x, **options)
+    self_test.compare("local_response_backward", g, x, **options)
 
 
 def _converted(kind: Kind, x: Array, dtype: DType) -> Array:

@@ -18,8 +18,8 @@ from minigrad._kernels.cudnn import api, descriptors
 from minigrad._kernels.cudnn.layout import arranged
 from minigrad._kernels.cudnn.library import Library
 from minigrad._kernels.cudnn.padding import Padded, Unpadded
+from minigrad._kernels.cudnn.self_test import SelfTest
 from minigrad._kernels.cudnn.settings import Settings
-from minigrad._kernels.cudnn.trial import Trial
 from minigrad._kernels.cudnn.weights import GATES, weight_space
 
 TITLE = "recurrent layers"
@@ -42,22 +42,22 @@ def kind_of(name: str, switches: Settings, *arrays: Array, mode: str, reverse: b
     return Kind(x.dtype, tf32, mode, reverse, w_hr is not None, valid is not None)
 
 
-def verify(trial: Trial, kind: Kind) -> None:
+def verify(self_test: SelfTest, kind: Kind) -> None:
     lengths, features, hidden = np.array([4, 0, 1, 3, 4]), 16, 8
     rows, width = GATES[kind.mode] * hidden, 4 if kind.projects else hidden
     steps, batch = int(lengths.max()), len(lengths)
     shapes = (steps, batch, features), (batch, width + hidden * (kind.mode == "LSTM")), (steps, batch, width)
-    x, state, d_out, d_final = (trial.sample(shape, kind.dtype) for shape in (*shapes, shapes[1]))
+    x, state, d_out, d_final = (self_test.sample(shape, kind.dtype) for shape in (*shapes, shapes[1]))
     shapes_of_weights = (rows, features), (rows, width), (rows,), (rows,), (width, hidden)
-    *weights, w_hr = (trial.sample(shape, kind.dtype, 0.2) for shape in shapes_of_weights)
+    *weights, w_hr = (self_test.sample(shape, kind.dtype, 0.2) for shape in shapes_of_weights)
     if kind.mode == "RNN_RELU":  # away from the kink, where rounding could switch a gradient on or off
         weights[2][:] = np.resize([6, -12], rows)
     valid = (np.arange(steps)[:, None] < lengths)[..., None] if kind.padded else None
     arrays = x, state, *weights, w_hr if kind.projects else None, valid
     options = {"mode": kind.mode, "reverse": kind.reverse}
-    trial.compare("recurrence", *arrays, **options)
+    self_test.compare("recurrence", *arrays, **options)
     tracked = frozenset(("x", "state", *_WEIGHTS[: 4 + kind.projects]))
-    trial.compare("recurrence_replay", d_out, d_final, *arrays, **options, tracked=tracked)
+    self_test.compare("recurrence_replay", d_out, d_final, *arrays, **options, tracked=tracked)
 
 
 class _Run:

@@ -54,20 +54,20 @@ class Hooks:
 
     def call(self, module: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         """`module.forward(*args, **kwargs)`, with the hooks around it."""
-        result, watch, waiting = None, None, None
+        result, backward_hooks, waiting = None, None, None
         try:
             for hook in self.at("before forward"):
                 args, kwargs = _new_arguments(hook, module, args, kwargs)
             if recording.get() and (self.at("before backward") or self.at("after backward")):
-                watch = _Watch(module, self.at("before backward"), self.at("after backward"))
-                args = watch.enter(args)
+                backward_hooks = _BackwardHooks(module, self.at("before backward"), self.at("after backward"))
+                args = backward_hooks.enter(args)
             result = module.forward(*args, **kwargs)
-            if watch is not None:
-                watch.repeat_writes()
+            if backward_hooks is not None:
+                backward_hooks.repeat_writes()
             waiting = self.at("after forward")
             while waiting:
                 result = _new_result(waiting.pop(0), module, args, kwargs, result)
-            return result if watch is None else watch.leave(result)
+            return result if backward_hooks is None else backward_hooks.leave(result)
         except Exception as error:
             for hook in self.at("after forward") if waiting is None else waiting:
                 try:
@@ -76,8 +76,8 @@ class Hooks:
                     error.add_note(f"A forward hook with always_call then raised {second!r}")
             raise
         finally:
-            if watch is not None:
-                watch.hand_back(args)
+            if backward_hooks is not None:
+                backward_hooks.restore_arguments(args)
 
 
 def _new_arguments(hook: Hook, module: Any, args: Any, kwargs: Any) -> tuple[Any, Any]:
@@ -115,7 +115,7 @@ def _entries(values: Sequence[Any]) -> list[Tensor | None]:
     return entries
 
 
-class _Gate(Operation):
+class _GradientHook(Operation):
     """Passes values through, and shows all of their gradients at once to `see`, which returns new ones."""
 
     joint = True
@@ -138,16 +138,16 @@ class _Gate(Operation):
         if tracked:
             first = next(iter(tracked.values()))
             edges = tuple((node, pick(i), i) for i, node in tracked.items())
-            hub = Node(self, edges, {}, {}, first.shape, first.dtype)
+            joint_node = Node(self, edges, {}, {}, first.shape, first.dtype)
             for i in tracked:
                 with activate(values[i].device):
                     array = values[i]._array.copy(order="K")
-                passed[i] = wrap(array, output_node(hub, i, array))
+                passed[i] = wrap(array, output_node(joint_node, i, array))
         return tuple(passed)
 
 
-class _Watch:
-    """The backward hooks of one call: a gate after the module and a gate before it."""
+class _BackwardHooks:
+    """The backward hooks of one call: a `_GradientHook` after the module and one before it."""
 
     def __init__(self, module: Any, before: list[Hook], after: list[Hook]) -> None:
         self.module, self.before, self.after = module, before, after
@@ -155,11 +155,11 @@ class _Watch:
         self.originals: dict[Any, Any] = {}
 
     def enter(self, args: tuple[Any, ...]) -> tuple[Any, ...]:
-        """The arguments, gated. A list or dict among them stays the caller's, since `forward` may fill it."""
+        """The hooked arguments. A list or dict among them stays the caller's, since `forward` may fill it."""
         given = _entries(args)
-        passed = _Gate(len(given), self._see_inputs)(given) if self.after else given
+        passed = _GradientHook(len(given), self._see_inputs)(given) if self.after else given
         self.originals = {new: old for new, old in zip(passed, given, strict=True) if new is not old}
-        self.gated = bool(self.originals)
+        self.inputs_hooked = bool(self.originals)
         self.forms = [None if x is None else (x.shape, x.dtype, x.device) for x in given]
         remaining = (x for x in passed if x is not None)
         return map_tensors(lambda _: next(remaining), args, in_place=True)  # type: ignore[no-any-return]
@@ -170,7 +170,7 @@ class _Watch:
             if new._storage.written_at:
                 old[...] = new
 
-    def hand_back(self, args: tuple[Any, ...]) -> None:
+    def restore_arguments(self, args: tuple[Any, ...]) -> None:
         """Put the caller's own tensors back in its containers."""
         originals, self.originals = self.originals, {}
         map_tensors(lambda x: originals.get(x, x), args, in_place=True)
@@ -182,14 +182,14 @@ class _Watch:
                 f"{type(result).__name__}. Return them in tuples, lists, dicts or dataclasses."
             )
         given = _entries(result if isinstance(result, tuple | list) else [result])
-        remaining = (x for x in _Gate(len(given), self._see_outputs)(given) if x is not None)
+        remaining = (x for x in _GradientHook(len(given), self._see_outputs)(given) if x is not None)
         return map_tensors(lambda _: next(remaining), result)
 
     def _see_outputs(self, grad_output: Gradients) -> Gradients:
         for hook in self.before:
             grad_output = self._replaced(grad_output, hook(self.module, grad_output))
         self.grad_output = grad_output
-        if not self.gated:  # no gradient will reach the arguments, so this is the only chance
+        if not self.inputs_hooked:  # no gradient will reach the arguments, so call their hooks now
             self._see_inputs((None,) * len(self.forms))
         return grad_output
 
@@ -197,7 +197,7 @@ class _Watch:
         grad_output, self.grad_output = self.grad_output, None
         if grad_output is None:  # a higher derivative can come this way without passing the results
             return grad_input
-        if self.gated:  # then, as in PyTorch, every tensor among the arguments shows a gradient
+        if self.inputs_hooked:  # then, as in PyTorch, every tensor among the arguments shows a gradient
             grad_input = tuple(
                 _ops.zeros(*form[:2], device=form[2]) if form and g is None else g
                 for g, form in zip(grad_input, self.forms, strict=True)

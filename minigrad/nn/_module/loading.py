@@ -85,13 +85,13 @@ class Loading:
                 if identity(child) in _ancestors.get():
                     self.unexpected += parts[name]
                 elif child._has_own("load_state_dict"):
-                    self._hand_over(child, parts[name], f"{prefix}{name}.")
+                    self._delegate(child, parts[name], f"{prefix}{name}.")
                 else:
                     self._load(child, parts[name], f"{prefix}{name}.")
         finally:
             _ancestors.reset(token)
 
-    def _hand_over(self, child: Module, state: State, prefix: str) -> None:
+    def _delegate(self, child: Module, state: State, prefix: str) -> None:
         """Call a child's own `load_state_dict`, as a user would."""
         part = {key.removeprefix(prefix): writable(x) for key, x in state.items()}
         for name in child._named_state():

@@ -38,7 +38,7 @@ def test_a_block_is_reused_only_when_nothing_sees_it(hold):
 
 def test_a_signal_handler_can_allocate_in_the_middle_of_an_allocation():
     handler = threading.Thread(target=memory.empty, args=(BIG, FLOAT32))  # a thread, so as not to hang
-    with memory._shelves.lock:
+    with memory._pool.lock:
         handler.start()
         handler.join(30)
         assert not handler.is_alive()
@@ -63,7 +63,7 @@ def test_changing_sizes_keep_little_more_than_the_most_in_use(monkeypatch):
     monkeypatch.setattr(memory, "SMALLEST_SLACK", 0)
     for count in 16, 8, 4, 2, 1, 16:
         held = [memory.empty((BIG[0] * 16 // count,), FLOAT32) for _ in range(count)]
-        assert memory._shelves.held <= 1.125 * sum(x.nbytes for x in held)
+        assert memory._pool.held <= 1.125 * sum(x.nbytes for x in held)
         del held
 
 
@@ -82,10 +82,10 @@ def test_kernels_leak_nothing_without_the_garbage_collector():
     gc.collect()
     gc.disable()
     try:
-        held = memory._shelves.held
+        held = memory._pool.held
         for _ in range(50):
             step()
-        assert memory._shelves.held == held
+        assert memory._pool.held == held
         assert gc.collect() == 0
     finally:
         gc.enable()

@@ -109,7 +109,7 @@ def test_a_kernel_that_raises_is_reported():
 def test_idle_threads_go_to_sleep():
     _tally.run(np.zeros(50, np.int64), -1, count=50, cost=COSTLY)
     deadline = time.monotonic() + PATIENCE
-    while any(worker.watching for worker in threads._pool.workers):
+    while any(worker.polling for worker in threads._pool.workers):
         assert time.monotonic() < deadline
         time.sleep(0.001)
 
@@ -145,7 +145,7 @@ def test_workers_get_a_large_stack_whatever_the_program_gives_its_threads(monkey
     monkeypatch.setattr(threading.Thread, "start", lambda _: sizes.append(threading.stack_size()))
     usual = threading.stack_size(256 << 10)
     try:
-        threads._Pool().hire(2)
+        threads._Pool().start_workers(2)
     finally:
         afterwards = threading.stack_size(usual)
     assert sizes == [threads.STACK_BYTES] * 2 and afterwards == 256 << 10

@@ -14,7 +14,7 @@ SIZES = (0, 1, 31, 33, 1025)
 
 
 def batch_norm(x):
-    """Training and inference. Means this large are what mend_batch_norm.cu redoes."""
+    """Training and inference. Means this large are what fixup_batch_norm.cu redoes."""
     mean, var = mg.full(2, 50, x.dtype, device=x.device), mg.ones(2, x.dtype, device=x.device)
     return F.batch_norm(x, None, None, training=True) + F.batch_norm(x, mean, var)
 

@@ -95,7 +95,7 @@ def test_a_call_that_always_fails(standin, call, family):
 
 
 @pytest.mark.parametrize(("call", "family"), COMPUTING.items())
-def test_a_call_that_fails_only_after_its_trial(standin, call, family):
+def test_a_call_that_fails_only_after_its_self_test(standin, call, family):
     taken = check_family(family)
     standin.fail(call)
     assert falls_back(family, f"{call} failed") < taken
@@ -110,7 +110,7 @@ def test_a_failure_at_one_size_leaves_the_others_alone(standin):
     assert "conv" in check(FAMILIES["conv"][0], normal((1, 2, 4, 5), (3, 2, 3, 3)))
 
 
-def test_each_kind_has_its_own_trial(standin):
+def test_each_kind_has_its_own_self_test(standin):
     def lie_when_strided(a):
         if a.convDesc.stride != (1, 1):
             _scaled("alpha")(a)
@@ -152,7 +152,7 @@ def test_what_cupys_binding_lacks_falls_back(standin, monkeypatch):
     assert not falls_back("lstm", "cupy.cuda.cudnn has no setRNNDescriptor_v8")
 
 
-def test_trials_leave_random_numbers_and_pending_faults_alone(standin, cuda):
+def test_self_tests_leave_random_numbers_and_pending_faults_alone(standin, cuda):
     def draws():
         return [mg.random.normal(size=2, device=device).tolist() for device in ("cpu", cuda)]
 

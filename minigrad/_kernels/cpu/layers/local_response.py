@@ -11,7 +11,7 @@ from minigrad._base.dtypes import Array
 from minigrad._kernels.cpu.runtime import memory, threads
 from minigrad._kernels.strides import memory_order
 
-LARGEST_BASE = 2.0**20  # its powers stay in range, for the exponents that are offered
+LARGEST_BASE = 2.0**20  # its powers stay in range, for the exponents that this kernel accepts
 BLOCK = 1 << 16  # elements worked on together, so that the temporaries stay in the cache
 
 

@@ -1,4 +1,4 @@
-"""CTC, a sample at a time and a vector of states at once, in float64. `nn/_ctc.py` explains the method."""
+"""CTC, a sample at a time and a vector of states at once, in float64. `nn/_loss/ctc.py` has the method."""
 
 from __future__ import annotations
 

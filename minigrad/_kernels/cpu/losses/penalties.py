@@ -1,4 +1,4 @@
-"""The elementwise losses and their slopes. `nn/_penalties.py` has the same formulas, with the reasons."""
+"""The elementwise losses and their slopes. `nn/_loss/elementwise_ops.py` explains the formulas."""
 
 from __future__ import annotations
 

@@ -11,21 +11,21 @@ from minigrad._kernels.cpu.runtime.simd import Vector, fma, full, where
 from minigrad._kernels.cpu.runtime.special import (
     at_least,
     at_most,
-    bell,
     decay,
     expm1,
+    gaussian,
     log1p,
     logistic,
     logistic_slope,
     magnitude,
-    mills,
+    mills_ratio,
 )
 
 # Beyond these every gate, and the normal distribution function, is exactly 0 or 1. Clipping avoids `inf * 0`.
 FAR, NORMAL_FAR = 1000.0, 40.0
-BELL_HEIGHT = 1 / math.sqrt(2 * math.pi)
+GAUSSIAN_HEIGHT = 1 / math.sqrt(2 * math.pi)
 # (1 + tanh(u)) / 2 cancels for negative u, so it is computed as sigmoid(2u).
-LINEAR = 4 * BELL_HEIGHT
+LINEAR = 4 * GAUSSIAN_HEIGHT
 CUBIC = 0.044715 * LINEAR
 
 
@@ -66,13 +66,13 @@ def tanh_backward(g: Vector, x: Vector) -> Vector:
 @Elementwise
 def gelu(x: Vector) -> Vector:
     a = at_most(magnitude(x), NORMAL_FAR)
-    return at_least(x, 0.0) - a * mills(a) * bell(a)
+    return at_least(x, 0.0) - a * mills_ratio(a) * gaussian(a)
 
 
 @Elementwise
 def gelu_backward(g: Vector, x: Vector) -> Vector:
     a = at_most(magnitude(x), NORMAL_FAR)
-    on_the_left = fma(a, -BELL_HEIGHT, mills(a)) * bell(a)
+    on_the_left = fma(a, -GAUSSIAN_HEIGHT, mills_ratio(a)) * gaussian(a)
     return g * where(x > 0.0, 1.0 - on_the_left, on_the_left)
 
 

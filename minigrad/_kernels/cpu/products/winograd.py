@@ -165,7 +165,7 @@ def _collect(y: Array, sums: Pointer, bias: Array, block: Shape, grid: Shape) ->
 
 
 @subroutine
-def _anticipate(x: Array, block: Shape, grid: Shape, shift: int, part: int, parts: int) -> None:
+def _prefetch_block(x: Array, block: Shape, grid: Shape, shift: int, part: int, parts: int) -> None:
     """Start fetching a `part` of the pixels under a block, so that they arrive while the products run."""
     (first, tiles, start, channels), (down, across) = block, grid
     for tile in range(first + tiles * part // parts, first + tiles * (part + 1) // parts):
@@ -207,9 +207,9 @@ def _convolve(
                 panel = advance(address(filters, (k, c // deep)), left * depth)
                 whole = ceil_div(columns, width) * width
                 if c == 0:
-                    _anticipate(y, (first, tiles, left, columns), grid, 0, k, 16)
+                    _prefetch_block(y, (first, tiles, left, columns), grid, 0, k, 16)
                 if by_tiles and left == 0:
-                    _anticipate(x, (first + tiles, tiles, c, depth), grid, 1, k, 16)
+                    _prefetch_block(x, (first + tiles, tiles, c, depth), grid, 1, k, 16)
                 multiply(band, out, sum_rows, a, rows, steps, panel, out, tiles, whole, depth, False, c > 0)
         flaws[item] = sum_lanes(_collect(y, sums, bias, (first, tiles, left, columns), grid))
 
@@ -242,8 +242,8 @@ def _correlate(
                     spread(gradients, g, k // 4, (first, tiles, top, height), grid, (0, 0), True)
                     spread(patches, x, k // 4, (first, tiles, left, columns), grid, padding, False)
                 if parts == 1:
-                    _anticipate(g, (first + tiles, tiles, top, height), grid, 0, k, 16)
-                    _anticipate(x, (first + tiles, tiles, left, columns), grid, 1, k, 16)
+                    _prefetch_block(g, (first + tiles, tiles, top, height), grid, 0, k, 16)
+                    _prefetch_block(x, (first + tiles, tiles, left, columns), grid, 1, k, 16)
                 corner, skip = address(out, (slab, k, top, left)), k % 4 * _PLANE * width
                 a, panel, add = advance(gradients, skip), advance(patches, skip), first > begin
                 whole = ceil_div(columns, width) * width

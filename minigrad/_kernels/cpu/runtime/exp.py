@@ -23,7 +23,7 @@ def exp(x: Vector) -> Vector:
     fraction_bits, exponent_bias, degree, vanishes = (
         (23, 127, 7, -104.0) if single else (52, 1023, 13, -746.0)
     )
-    # Lanes that will be 0 sit the calculation out, because underflow is very slow on some CPUs.
+    # Lanes that will be 0 skip the calculation, because underflow is very slow on some CPUs.
     vanished = x <= vanishes
     x = where(vanished, 0.0, x)
 

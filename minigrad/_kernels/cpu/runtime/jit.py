@@ -47,7 +47,7 @@ def even_block(total: int, most: int, multiple: int = 1) -> int:
     return ceil_div(total, ceil_div(total, most) * multiple) * multiple
 
 
-class _Announcer(event.Listener):  # type: ignore[misc]
+class _CompileNotice(event.Listener):  # type: ignore[misc]
     """Numba starts to compile only what it has not found on disk. The first time, say why there is a wait."""
 
     done = False
@@ -62,7 +62,7 @@ class _Announcer(event.Listener):  # type: ignore[misc]
         pass
 
 
-_announcer = _Announcer()
+_notice = _CompileNotice()
 
 
 def _compile(source: Callable[..., Any], signature: tuple[Any, ...], **options: bool) -> Any:
@@ -72,7 +72,7 @@ def _compile(source: Callable[..., Any], signature: tuple[Any, ...], **options: 
     function.__qualname__ += "_" + hashlib.sha256(f"{_VERSION}{signature}".encode()).hexdigest()[:16]
     dispatcher = numba.njit(nogil=True, **_OPTIONS, **options)(function)
     cache.enable(dispatcher)
-    with event.install_listener("numba:compile", _announcer):
+    with event.install_listener("numba:compile", _notice):
         dispatcher.compile(signature)
     dispatcher.disable_compile()
     return dispatcher
@@ -82,22 +82,22 @@ _SHARED, _WORKSPACE = numba.int64[::1], numba.uint8[::1]
 
 
 @functools.cache
-def _poster(arguments: tuple[Any, ...]) -> Callable[..., int]:
+def _launcher(arguments: tuple[Any, ...]) -> Callable[..., int]:
     """Kernels with the same types of argument share the code that takes them from Python."""
     signature = (_SHARED, _WORKSPACE, *[numba.int64] * 4, numba.types.Tuple(arguments))
-    return cast(Callable[..., int], _compile(work_stealing.post, signature).get_overload(signature))
+    return cast(Callable[..., int], _compile(work_stealing.launch, signature).get_overload(signature))
 
 
 @functools.cache
-def _watcher() -> threads.Watch:
-    return cast(threads.Watch, _compile(work_stealing.watch, (_SHARED, _WORKSPACE, numba.int64, numba.int64)))
+def _poller() -> threads.Poll:
+    return cast(threads.Poll, _compile(work_stealing.poll, (_SHARED, _WORKSPACE, numba.int64, numba.int64)))
 
 
 class _Compiled(NamedTuple):
     dispatcher: Any  # owns the code
     address: int
-    post: Callable[..., int]
-    watch: threads.Watch
+    launch: Callable[..., int]
+    poll: threads.Poll
 
 
 class Kernel:
@@ -120,8 +120,8 @@ class Kernel:
         for output in arguments[: self.outputs]:
             if not output.flags.writeable:
                 raise ValueError(f"{self.function.__name__}: an output is read-only")
-        table, workers, each = threads.enlist(compiled.watch, count, cost)
-        if compiled.post(table, threads.own.workspace, compiled.address, count, workers, each, arguments):
+        table, workers, each = threads.wake_workers(compiled.poll, count, cost)
+        if compiled.launch(table, threads.own.workspace, compiled.address, count, workers, each, arguments):
             raise RuntimeError(f"the kernel {self.function.__name__} failed; MINIGRAD_KERNELS=0 avoids it")
 
     def _specialize(self, kinds: tuple[Any, ...]) -> _Compiled:
@@ -139,7 +139,7 @@ class Kernel:
         )
         (result,) = dispatcher.overloads.values()
         address = result.library.get_pointer_to_function(result.fndesc.llvm_func_name)
-        return _Compiled(dispatcher, address, _poster(arguments), _watcher())
+        return _Compiled(dispatcher, address, _launcher(arguments), _poller())
 
 
 def kernel(*, outputs: int, workspace: bool = False) -> Callable[[Callable[..., None]], Kernel]:

@@ -28,74 +28,74 @@ def _eighth_of_memory() -> int:
 MOST_RECYCLED = max(512 << 20, _eighth_of_memory())  # in use and idle together
 
 
-class _Shelves:
+class _BufferPool:
     """Blocks by size. Each step takes constant time, however many a long tape holds."""
 
     def __init__(self) -> None:
         self.lock = threading.Lock()
-        # Every view keeps the array that a block was lent as alive. When that dies its reference lands in
-        # `returned`, without any Python code running.
-        self.lent: dict[int, tuple[weakref.ref[Array], memoryview]] = {}
-        self.returned: deque[weakref.ref[Array]] = deque()
+        # Every view keeps its block's array alive. When that array dies, its weak reference is put in
+        # `released`, without any Python code running.
+        self.active: dict[int, tuple[weakref.ref[Array], memoryview]] = {}
+        self.released: deque[weakref.ref[Array]] = deque()
         self.idle: dict[int, deque[memoryview]] = {}  # sizes and blocks alike have the latest last
         self.held = self.in_use = self.peak = 0
 
-    def borrow(self, size: int) -> Array:
+    def acquire(self, size: int) -> Array:
         if self.lock.locked():  # perhaps by this very thread, under a signal handler or a finalizer
             return allocate(size)
         step = 1 << (size.bit_length() - 4)  # so that nearly equal sizes share their blocks
         rounded = -(-size // step) * step
         with self.lock:
-            self._take_back()
+            self._collect_released()
             if rounded in self.idle:
-                block = self._unshelve(rounded, newest=True)  # the likeliest to be in the CPU's cache
+                block = self._pop_idle(rounded, newest=True)  # the likeliest to be in the CPU's cache
             elif self._make_room(rounded):
                 block = memoryview(allocate(rounded))
                 self.held += rounded
             else:
                 return allocate(size)
             array = np.frombuffer(block, np.uint8, size)
-            reference = weakref.ref(array, self.returned.append)
-            self.lent[id(reference)] = reference, block
+            reference = weakref.ref(array, self.released.append)
+            self.active[id(reference)] = reference, block
             self.in_use += rounded
             return array
 
-    def _take_back(self) -> None:
-        while self.returned:
-            if (loan := self.lent.pop(id(self.returned.popleft()), None)) is not None:
-                size = len(loan[1])
-                shelf = self.idle.pop(size, None) or deque()
-                shelf.append(loan[1])
-                self.idle[size] = shelf
+    def _collect_released(self) -> None:
+        while self.released:
+            if (entry := self.active.pop(id(self.released.popleft()), None)) is not None:
+                size = len(entry[1])
+                free_list = self.idle.pop(size, None) or deque()
+                free_list.append(entry[1])
+                self.idle[size] = free_list
                 self.in_use -= size
 
-    def _unshelve(self, size: int, newest: bool) -> memoryview:
-        shelf = self.idle.pop(size) if len(self.idle[size]) == 1 else self.idle[size]
-        return shelf.pop() if newest else shelf.popleft()
+    def _pop_idle(self, size: int, newest: bool) -> memoryview:
+        free_list = self.idle.pop(size) if len(self.idle[size]) == 1 else self.idle[size]
+        return free_list.pop() if newest else free_list.popleft()
 
     def _make_room(self, size: int) -> bool:
         """Free idle blocks, oldest first, until `size` more bytes fit. Say whether they do."""
         self.peak = max(self.peak, self.in_use + size)
         limit = min(MOST_RECYCLED, self.peak + max(self.peak * SLACK, SMALLEST_SLACK))
         while self.held + size > limit and self.idle:
-            self.held -= len(self._unshelve(next(iter(self.idle)), newest=False))
+            self.held -= len(self._pop_idle(next(iter(self.idle)), newest=False))
         return self.held + size <= limit
 
 
-_shelves = _Shelves()
+_pool = _BufferPool()
 
 
 def empty(shape: Shape, dtype: DType) -> Array:
     """An uninitialised C-ordered array that starts on a cache line and shares memory with no other."""
     size = math.prod(shape) * dtype.itemsize
-    raw = _shelves.borrow(size) if size >= SMALLEST_RECYCLED else allocate(size)
+    raw = _pool.acquire(size) if size >= SMALLEST_RECYCLED else allocate(size)
     return raw.view(dtype).reshape(shape)
 
 
 def release() -> None:
     """Free the idle blocks now, and the others as their arrays die."""
-    global _shelves
-    _shelves = _Shelves()
+    global _pool
+    _pool = _BufferPool()
 
 
 def allocate(size: int) -> Array:

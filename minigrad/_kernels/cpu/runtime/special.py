@@ -11,7 +11,7 @@ from minigrad._kernels.cpu.runtime.simd import Vector, fma, full, itemsize, wher
 # The series of (e**x - 1) / x in x, and of atanh(s) / s in s**2.
 EXPM1 = tuple(1 / math.factorial(power + 1) for power in range(17))
 ATANH = tuple(1 / (2 * power + 1) for power in range(17))
-# Chebyshev fits to (a + 4) * mills(a) in (a - 4) / (a + 4), up to where the bell underflows: a = 15 and 40.
+# Chebyshev fits to (a + 4) * mills_ratio(a) in (a - 4) / (a + 4), until `gaussian` underflows: a = 15 and 40.
 MILLS_32 = (
     0.755285139, -0.607896594, 0.387136683, -0.186523307, 0.0604061855, -0.00752540242, -0.00352097282,
     0.00156688169, 0.000188996519, -0.000125558386,
@@ -83,7 +83,7 @@ def log1p(x: Vector) -> Vector:
 
 
 @inline
-def bell(x: Vector) -> Vector:
+def gaussian(x: Vector) -> Vector:
     """`e**(-x * x / 2)`, for finite `x * x`. Rounding the square would cost the tails their last digits."""
     square = x * x
     rounded = exp(square * -0.5)
@@ -91,8 +91,8 @@ def bell(x: Vector) -> Vector:
 
 
 @inline
-def mills(a: Vector) -> Vector:
-    """The normal distribution's mass beyond `a`, over `bell(a)`, for `0 <= a <= 40`."""
+def mills_ratio(a: Vector) -> Vector:
+    """The normal distribution's mass beyond `a`, over `gaussian(a)`, for `0 <= a <= 40`."""
     inverse = 1.0 / (a + 4.0)
     t = (a - 4.0) * inverse
     return inverse * (polynomial(t, MILLS_32, 10) if itemsize(a) == 4 else polynomial(t, MILLS_64, 22))

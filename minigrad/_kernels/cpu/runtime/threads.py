@@ -33,11 +33,12 @@ STACK_BYTES = 8 << 20
 # Winograd's convolution uses the most, 0.6 MiB with the widest vectors.
 WORKSPACE_BYTES = 1 << 20
 
-# The shared integers: a cache line, the count that calls threads away, and a line for each thread.
+# The shared integers, by cache line: the job, a count of Python tasks submitted, and each thread's counter of
+# pieces left. A thread stops polling when the count of tasks changes, to look in its inbox.
 LINE, MOST_THREADS = 16, 256
-RECALLS, SEATS = 3 * LINE, 4 * LINE
+TASK_COUNT, COUNTERS = 3 * LINE, 4 * LINE
 
-Watch: TypeAlias = Callable[[Array, Array, int, int], None]
+Poll: TypeAlias = Callable[[Array, Array, int, int], None]
 Result = TypeVar("Result")
 
 
@@ -82,34 +83,35 @@ def _start(task: Callable[[], object]) -> None:
 
 
 class _Worker:
-    def __init__(self, shared: Array, seat: int) -> None:
+    def __init__(self, shared: Array, index: int) -> None:
         self.inbox: SimpleQueue[Callable[[], object]] = SimpleQueue()
-        self.shared, self.seat, self.watching = shared, seat, False
+        self.shared, self.index, self.polling = shared, index, False
         _start(self.serve)
 
     def serve(self) -> None:
         while True:
             self.inbox.get()()
 
-    def wake(self, watch: Watch) -> None:
-        def stand_by() -> None:
-            recalls = int(self.shared[RECALLS])  # before looking in the inbox, so that no task slips between
+    def wake(self, poll: Poll) -> None:
+        def poll_until_idle() -> None:
+            # Read before looking in the inbox, so that no task is missed.
+            task_count = int(self.shared[TASK_COUNT])
             if self.inbox.empty():
-                watch(self.shared, own.workspace, self.seat, recalls)
-            self.watching = False
+                poll(self.shared, own.workspace, self.index, task_count)
+            self.polling = False
 
-        self.watching = True
-        self.inbox.put(stand_by)
+        self.polling = True
+        self.inbox.put(poll_until_idle)
 
 
 class _Pool:
     def __init__(self) -> None:
-        self.shared = memory.empty((SEATS + MOST_THREADS * LINE,), np.dtype(np.int64))
+        self.shared = memory.empty((COUNTERS + MOST_THREADS * LINE,), np.dtype(np.int64))
         self.shared.fill(0)
         self.workers: list[_Worker] = []
         self.lock = threading.Lock()
 
-    def hire(self, helpers: int) -> list[_Worker]:
+    def start_workers(self, helpers: int) -> list[_Worker]:
         if len(self.workers) < helpers:
             # Starting fails at a limit on threads, or when the interpreter is exiting.
             with self.lock, contextlib.suppress(RuntimeError):
@@ -118,9 +120,9 @@ class _Pool:
         return self.workers[:helpers]
 
     def submit(self, job: _Job, helpers: int) -> None:
-        for worker in self.hire(helpers):
+        for worker in self.start_workers(helpers):
             worker.inbox.put(job.help)
-        self.shared[RECALLS] += 1
+        self.shared[TASK_COUNT] += 1
 
 
 def _environment_limit() -> int:
@@ -158,15 +160,15 @@ def set_num_threads(count: int | None) -> None:
     _chosen = count
 
 
-def enlist(watch: Watch, count: int, cost: int) -> tuple[Array, int, int]:
-    """Have threads `watch` for a kernel. Return the shared array, their number, and the pieces of each."""
+def wake_workers(poll: Poll, count: int, cost: int) -> tuple[Array, int, int]:
+    """Have threads `poll` for a kernel. Return the shared array, their number, and the pieces of each."""
     pool, pieces = _pool, min(count, cost * FINER // SMALLEST_PIECE)
     if pieces < 2:
         return pool.shared, 1, 1
-    helpers = pool.hire(min(get_num_threads(), pieces, MOST_THREADS) - 1)
+    helpers = pool.start_workers(min(get_num_threads(), pieces, MOST_THREADS) - 1)
     for worker in helpers:
-        if not worker.watching:
-            worker.wake(watch)
+        if not worker.polling:
+            worker.wake(poll)
     return pool.shared, len(helpers) + 1, min(-(-pieces // (len(helpers) + 1)), PIECES_PER_THREAD)
 
 
@@ -205,7 +207,7 @@ def on_large_stack(task: Callable[[], Result]) -> Result:
     try:
         with _pool.lock:
             _start(job.help)
-    except RuntimeError:  # as in `hire`
+    except RuntimeError:  # as in `start_workers`
         return task()
     if (error := job.outcomes.get()) is not None:
         raise error

@@ -146,7 +146,7 @@ def cosh(x: Vector) -> Vector:
 @inline
 def _tail(a: Vector) -> Vector:
     a = at_most(a, 15.0 if itemsize(a) == 4 else 40.0)
-    return special.bell(a) * special.mills(a)
+    return special.gaussian(a) * special.mills_ratio(a)
 
 
 @inline

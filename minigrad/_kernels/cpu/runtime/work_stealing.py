@@ -1,6 +1,6 @@
 """Hands the pieces of a kernel to the pool's threads in machine code, so that none of them needs the GIL.
 
-The caller posts its job in a shared array of integers, where every thread has a count of pieces left. A
+The caller writes its job in a shared array of integers, where every thread has a count of pieces left. A
 thread does its own first, which finds the last kernel's results in its cache, and then takes from the others.
 It reads the job only after claiming a piece, and the caller stays until all are done, so that is still live.
 """
@@ -18,13 +18,13 @@ from numba.extending import intrinsic, register_jitable
 
 from minigrad._base.dtypes import Array
 from minigrad._kernels.cpu.runtime.simd import Pointer, address, advance
-from minigrad._kernels.cpu.runtime.threads import LINE, RECALLS, SEATS
+from minigrad._kernels.cpu.runtime.threads import COUNTERS, LINE, TASK_COUNT
 
 # The shared array's other fields. Those that change during a job have cache lines to themselves.
 _CALL, _JOB, _COUNT, _THREADS, _EACH, _FAILED = range(LINE, LINE + 6)
 _TAKEN, _UNFINISHED = 0, 2 * LINE
 # How often an idle thread looks for work before it sleeps. That takes about a millisecond.
-PATIENCE = 4000
+IDLE_POLLS = 4000
 
 _I32, _I64 = ir.IntType(32), ir.IntType(64)
 # (job, start, stop, workspace) -> whether it raised
@@ -55,7 +55,7 @@ def _replace(_: Any, place: Any, old: Any, new: Any) -> Any:
 
 
 @intrinsic  # type: ignore[untyped-decorator]
-def _rest(_: Any, long: Any) -> Any:
+def _pause(_: Any, long: Any) -> Any:
     """Wait a moment, and if `long`, let any other thread have the core."""
 
     def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
@@ -111,12 +111,12 @@ def _work(shared: Pointer, workspace: Pointer, me: int) -> None:
     """Do pieces until none is left to claim."""
     threads = _read(advance(shared, _THREADS))
     for turn in range(threads):
-        seat = (me + turn) % threads
-        place = advance(shared, SEATS + seat * LINE)
+        index = (me + turn) % threads
+        place = advance(shared, COUNTERS + index * LINE)
         left = _read(place)
         while left > 0:
             if _replace(place, left, left - 1):
-                piece, pieces = (seat + 1) * shared[_EACH] - left, shared[_THREADS] * shared[_EACH]
+                piece, pieces = (index + 1) * shared[_EACH] - left, shared[_THREADS] * shared[_EACH]
                 start, stop = shared[_COUNT] * piece // pieces, shared[_COUNT] * (piece + 1) // pieces
                 if start < stop and _call(shared[_CALL], shared[_JOB], start, stop, workspace):
                     _add(advance(shared, _FAILED), 1)
@@ -132,19 +132,19 @@ def _share(
         return _call(call, job, 0, count, workspace)  # type: ignore[no-any-return]
     shared[_CALL], shared[_JOB], shared[_COUNT], shared[_THREADS] = call, job, count, threads
     shared[_EACH], shared[_FAILED], shared[_UNFINISHED] = each, 0, threads * each
-    for seat in range(threads):
-        _add(advance(shared, SEATS + seat * LINE), each)
+    for index in range(threads):
+        _add(advance(shared, COUNTERS + index * LINE), each)
     _work(shared, workspace, 0)
     waited = 0
     while _read(advance(shared, _UNFINISHED)):
         waited += 1
-        _rest(waited % 16 == 0)  # the thread that is waited for may need this core
+        _pause(waited % 16 == 0)  # the thread that is waited for may need this core
     failed: int = shared[_FAILED]
     _add(advance(shared, _TAKEN), -1)
     return failed
 
 
-def post(
+def launch(
     table: Array, workspace: Array, function: int, count: int, threads: int, each: int, arguments: Any
 ) -> int:
     """Run the kernel at address `function` in `each` pieces a thread. Return how many of them raised."""
@@ -153,12 +153,12 @@ def post(
     return _share(shared, room, call, job, count, threads, each)  # type: ignore[no-any-return]
 
 
-def watch(table: Array, workspace: Array, me: int, recalls: int) -> None:
-    """Help with jobs until there has been none for a while, or the count of `recalls` changes."""
+def poll(table: Array, workspace: Array, me: int, task_count: int) -> None:
+    """Help with jobs until there has been none for a while, or a Python task changes `task_count`."""
     shared, idle = address(table, (0,)), 0
-    while idle < PATIENCE and _read(advance(shared, RECALLS)) == recalls:
-        if _read(advance(shared, SEATS + me * LINE)) > 0:
+    while idle < IDLE_POLLS and _read(advance(shared, TASK_COUNT)) == task_count:
+        if _read(advance(shared, COUNTERS + me * LINE)) > 0:
             _work(shared, address(workspace, (0,)), me)
             idle = 0
         idle += 1
-        _rest(idle % 4 == 0)
+        _pause(idle % 4 == 0)

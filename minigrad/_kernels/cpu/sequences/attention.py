@@ -164,12 +164,12 @@ def _run(
 ) -> None:  # fmt: skip
     """`sizes` are the parts of a thread's workspace."""
     q, k, v, *_ = operands
-    teams = min(threads.get_num_threads(), math.prod(q.shape[:2]) * ceil_div(q.shape[2], span))
+    workers = min(threads.get_num_threads(), math.prod(q.shape[:2]) * ceil_div(q.shape[2], span))
     parts = np.cumsum([0, *sizes])
-    work, counter = memory.empty((teams, int(parts[-1])), q.dtype), np.zeros(1, np.int64)
+    work, counter = memory.empty((workers, int(parts[-1])), q.dtype), np.zeros(1, np.int64)
     cost = math.prod(q.shape[:3]) * (100 + k.shape[2] * (1 + (q.shape[3] + v.shape[3]) // 32))
     options = float(scale), bool(causal), float(gain), _pitch(k), span
-    loop.run(counter, work, parts, *own, *operands, *options, count=teams, cost=cost)
+    loop.run(counter, work, parts, *own, *operands, *options, count=workers, cost=cost)
 
 
 def _attend(out: Array, operands: list[Array], scale: float, causal: bool, gain: float = 1.0) -> Array:

@@ -1,6 +1,7 @@
 """The gates of the recurrent cells, for one sequence at one time step. `n` is the number of units.
 
-A GRU's sums are new, reset, update and recalled. An LSTM's are input, forget, candidate and output.
+A GRU's sums are new, reset, update and hidden_new: the candidate's terms from the input and from the hidden
+state stay apart. An LSTM's are input, forget, candidate and output.
 """
 
 from __future__ import annotations
@@ -103,10 +104,10 @@ def step_back(
             _put(dc, 0, j, n, d_memory * f)
         elif mode == GRU:
             (r, not_r), (kept, replaced) = _sigmoids(_get(sums, 1, j, n)), _sigmoids(_get(sums, 2, j, n))
-            recalled = _get(sums, 3, j, n)
-            candidate, slope = _tanh(first + r * recalled)
+            hidden_new = _get(sums, 3, j, n)
+            candidate, slope = _tanh(first + r * hidden_new)
             d_first, direct = g * replaced * slope, g * kept
-            _put(d_sums, 1, j, n, r * not_r * recalled * d_first)
+            _put(d_sums, 1, j, n, r * not_r * hidden_new * d_first)
             _put(d_sums, 2, j, n, kept * replaced * (_get(h, 0, j, n) - candidate) * g)
             _put(d_sums, 3, j, n, d_first * r)
         else:

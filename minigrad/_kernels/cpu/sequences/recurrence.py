@@ -23,11 +23,11 @@ from minigrad._kernels.cpu.sequences.cells import MODES, step, step_back
 @kernel(outputs=5)
 def _forward(
     start: int, stop: int, out: Array, sums: Array, hs: Array, cs: Array, shown: Array, w_hh: Array,
-    w_hr: Array, valid: Array, mode: int, skipped: int, teams: int,
+    w_hr: Array, valid: Array, mode: int, skipped: int, workers: int,
 ) -> None:  # fmt: skip
     """Add the hidden shares to `sums`, after its `skipped` columns. `shown` is what a projection is given."""
     (steps, batch, width), units, all_sums = out.shape, shown.shape[1], sums.shape[2]
-    top, bottom = batch * start // teams, batch * stop // teams
+    top, bottom = batch * start // workers, batch * stop // workers
     for t in range(steps):
         corner, h = address(sums, (t, top, skipped)), address(hs, (t, top))
         sizes = (bottom - top, all_sums - skipped, width, True)
@@ -62,11 +62,11 @@ def _add(total: Pointer, x: Pointer, count: int) -> None:
 def _backward(
     start: int, stop: int, d_sums: Array, d_bias: Array, dh: Array, dc: Array, d_projected: Array,
     d_shown: Array, d_out: Array, sums: Array, hs: Array, cs: Array, w_hh: Array, w_hr: Array, valid: Array,
-    mode: int, skipped: int, teams: int,
+    mode: int, skipped: int, workers: int,
 ) -> None:  # fmt: skip
     """Carry `dh` and `dc` back to the first step. `d_bias` adds up each sequence's `d_sums`."""
     (steps, batch, width), units, all_sums = hs.shape, d_shown.shape[1], sums.shape[2]
-    top, bottom, used = batch * start // teams, batch * stop // teams, all_sums - skipped
+    top, bottom, used = batch * start // workers, batch * stop // workers, all_sums - skipped
     for t in range(steps - 1, -1, -1):
         for row in range(top, bottom):
             if valid[t, row]:
@@ -94,11 +94,11 @@ def _backward(
 
 
 def _run(loop: Kernel, sums: Array, w_hh: Array, mode: str, *arrays: Array) -> None:
-    """Every team reads all the weights at every step, so there are no more teams than threads."""
+    """Every worker reads all the weights at every step, so there are no more workers than threads."""
     steps, batch, all_sums = sums.shape
-    teams = min(threads.get_num_threads(), ceil_div(batch, TILE_ROWS))
+    workers = min(threads.get_num_threads(), ceil_div(batch, TILE_ROWS))
     cost = steps * batch * (w_hh.size // 32 + 2 * all_sums)
-    loop.run(*arrays, MODES.index(mode), all_sums - len(w_hh), teams, count=teams, cost=cost)
+    loop.run(*arrays, MODES.index(mode), all_sums - len(w_hh), workers, count=workers, cost=cost)
 
 
 def _widened(*arrays: Array) -> list[Array]:

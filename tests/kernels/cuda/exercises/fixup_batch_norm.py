@@ -1,4 +1,4 @@
-"""A small run that reaches every check in mend_batch_norm.cu."""
+"""A small run that reaches every check in fixup_batch_norm.cu."""
 
 import numpy as np
 
@@ -34,15 +34,15 @@ def _run(channels, eps):
     (moments,) = _floats(np.zeros((3, len(channels))))
 
     reported = np.where(np.equal(channels, 4), -1, 6 / 5) * var.ravel()
-    batch_norm._mend_training(grid, *_floats(x, weight, bias, mean, reported), y, moments, batch, eps)
+    batch_norm._fixup_training(grid, *_floats(x, weight, bias, mean, reported), y, moments, batch, eps)
     _expect(y, scores * weight + bias)
     np.testing.assert_allclose(moments.get()[2], np.sqrt(var.ravel()), 1e-6)
     if 4 in channels:
         return
 
-    batch_norm._mend_inference(grid, *_floats(x, weight, bias, mean, var), again, batch, eps)
+    batch_norm._fixup_inference(grid, *_floats(x, weight, bias, mean, var), again, batch, eps)
     _expect(again, scores * weight + bias)
-    batch_norm._mend_backward(grid, *_floats(g, x, weight), moments, dx, d_weight, d_bias, batch, eps)
+    batch_norm._fixup_backward(grid, *_floats(g, x, weight), moments, dx, d_weight, d_bias, batch, eps)
     shift, stretch = (a.sum((0, 2), keepdims=True) for a in (g, g * scores))
     _expect(dx, (g - (shift + scores * stretch) / 6) * weight / spread)
     _expect(d_weight, stretch)

@@ -1,4 +1,4 @@
-"""The random numbers of one epoch, which neither timing nor seeding lets into the training loop's."""
+"""An epoch's random numbers, kept apart from the training loop's whatever the workers' timing or seeding."""
 
 from __future__ import annotations
 
@@ -17,10 +17,10 @@ from minigrad.random._streams import Draw, Seeding, Stream, _directly, _global, 
 States: TypeAlias = dict[str, Any]
 
 
-class Chance:
+class EpochRandomState:
     """What stands in for the global stream during an epoch over a dataset that `streams`, or does not.
 
-    A sampler or a stream draws the same on every rank, since it may be dealing the data out. What is done to
+    A sampler or a stream draws the same on every rank, since it may be sharding the data. What is done to
     the samples does not. On one process the two share a stream, until the samples' is seeded.
     """
 

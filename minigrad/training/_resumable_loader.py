@@ -1,4 +1,4 @@
-"""A run's batches: the random numbers behind them, and going on with them where a checkpoint left off."""
+"""Resuming a loader, and the random state behind it, where a checkpoint left off."""
 
 from __future__ import annotations
 
@@ -10,8 +10,9 @@ from contextlib import suppress
 from typing import Any
 
 from minigrad import random
-from minigrad.data._chance import global_states, set_global_states
+from minigrad._base.interrupts import contextmanager
 from minigrad.data._datasets import is_stream
+from minigrad.data._random_state import global_states, set_global_states
 from minigrad.training._fingerprints import agree, check_facts, facts, fields
 
 _REPLAYS = 8
@@ -19,7 +20,7 @@ _REPLAYS = 8
 _sources: weakref.WeakValueDictionary[str, Any] = weakref.WeakValueDictionary()
 
 
-class Feed:
+class ResumableLoader:
     def __init__(self, loader: Any, validation: Any) -> None:
         self._loader, self._validation = loader, validation
         self._shuffler = getattr(getattr(loader, "generator", None), "bit_generator", None)
@@ -39,22 +40,27 @@ class Feed:
             self._shuffler.state = state[1]
         set_global_states(state[2])
 
+    @contextmanager
+    def keeping_random_state(self) -> Iterator[None]:
+        before = self.random_state()
+        try:
+            yield
+        finally:
+            self.set_random_state(before)
+
     def epoch(self, number: int, used: int, at_start: list[Any]) -> tuple[Iterator[Any], int]:
-        """An epoch's batches, and how many to skip. For the `used` ones, the random state is wound back."""
+        """An epoch's batches, and how many to skip. For the `used` ones, the random state is restored."""
         _set_epoch(self._loader, number)
         if used or self._begun:
             self.set_random_state(self._begun[1] if self._begun else at_start)
         batches, self._begun = self._begun[0] if self._begun else self._loader, None
         return iter(batches), 0 if self._in_place else used
 
-    def take_stock(self) -> None:
-        before = self.random_state()
-        try:
+    def record_start(self) -> None:
+        with self.keeping_random_state():
             self.record = {"facts": facts(self._loader, self._validation), "source": "", "first batch": None}
-        finally:
-            self.set_random_state(before)
 
-    def mark(self) -> dict[str, Any]:
+    def checkpoint_record(self) -> dict[str, Any]:
         """The record for a checkpoint, by which the source is known again."""
         _sources.pop(self.record["source"], None)
         self.record["source"] = os.urandom(8).hex()
@@ -62,12 +68,12 @@ class Feed:
             _sources[self.record["source"]] = self._source
         return self.record
 
-    def move_on(self) -> None:
+    def mark_advanced(self) -> None:
         """An iterator that is read is not where the checkpoint left it."""
         if self.record and isinstance(self._source, Iterator):
             _sources.pop(self.record["source"], None)
 
-    def note(self, batch: Any, epoch: int, at_start: list[Any]) -> bool:
+    def record_first_batch(self, batch: Any, epoch: int, at_start: list[Any]) -> bool:
         """Call this with an epoch's first batch. It says whether a checkpoint must have that at once."""
         if not self.record or self.record["first batch"] is not None:
             return False
@@ -84,17 +90,14 @@ class Feed:
             self.record["source"], self._in_place = saved["source"], isinstance(self._loader, Generator)
             if self._in_place or not (in_mid_epoch and isinstance(self._source, Iterator)):
                 return
-        before = self.random_state()
-        try:
+        with self.keeping_random_state():
             batches = self._replay(first)
             self._begun = (batches, self.random_state()) if in_first_epoch else None
-        finally:
-            self.set_random_state(before)
 
     def _replay(self, first: dict[str, Any]) -> Iterator[Any]:
         """Begin the first epoch again. That tests whatever makes a batch: files, streams, transforms."""
         expected, earlier = first["fields"], None
-        doubts = list(range(len(expected)))
+        mismatched = list(range(len(expected)))
         for _ in range(1 if isinstance(self._source, Iterator) else _REPLAYS):
             _set_epoch(self._loader, first["epoch"])
             self.set_random_state(first["random"])
@@ -103,8 +106,10 @@ class Feed:
                 break
             # A field that varies between replays has random numbers of its own, and proves nothing.
             earlier = earlier or found
-            doubts = [i for i in doubts if not agree(found[i], expected[i]) and agree(found[i], earlier[i])]
-            if not doubts:
+            mismatched = [
+                i for i in mismatched if not agree(found[i], expected[i]) and agree(found[i], earlier[i])
+            ]
+            if not mismatched:
                 return itertools.chain([batch], batches)
         used = ", or the iterator is partly used and must be made again" * isinstance(self._source, Iterator)
         raise ValueError(

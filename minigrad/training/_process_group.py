@@ -8,7 +8,7 @@ from minigrad import distributed
 from minigrad.nn import Module
 
 
-class Team:
+class ProcessGroup:
     """All the ranks if `model` is shared among them, and otherwise this process alone."""
 
     def __init__(self, model: Module) -> None:

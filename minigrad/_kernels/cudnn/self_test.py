@@ -17,7 +17,7 @@ from minigrad._kernels.cudnn.library import Failure, Library
 _TOLERANCE = {"float64": 1e-10, "float32": 5e-5, "tf32": 5e-3, "float16": 5e-3, "bfloat16": 3e-2}
 
 
-class Trial:
+class SelfTest:
     """Runs a family's kernels on the current GPU, and their references on the CPU.
 
     It has its own random numbers, and reads results without `to_host`, which would consume a pending fault.
@@ -49,7 +49,7 @@ class Trial:
         error, size = abs(got.astype(float) - expected.astype(float)).max(), abs(expected.astype(float)).max()
         if not error <= tolerance * size:
             raise Failure(
-                f"its {dtype} {name} was off by {error:.2g} in a trial with values up to {size:.2g}"
+                f"its {dtype} {name} was off by {error:.2g} in a self-test with values up to {size:.2g}"
             )
 
 

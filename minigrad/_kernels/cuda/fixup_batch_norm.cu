@@ -35,7 +35,7 @@ __device__ void fill_channel(T* out, Batch batch, Index channel, Value value) {
 
 // `means` and `unbiased` variances are cuDNN's. `moments` gets every channel's mean, excess and deviation.
 template <typename T>
-__global__ void mend_training(In<T> x, In<float> weight, In<float> bias, In<float> means, In<float> unbiased,
+__global__ void fixup_training(In<T> x, In<float> weight, In<float> bias, In<float> means, In<float> unbiased,
                               Out<T> y, Out<float> moments, Batch batch, double eps) {
   for (Index c = first_row(); c < batch.channels; c += row_step()) {
     double mean = means[c], variance = double(unbiased[c]) * (batch.count - 1) / batch.count;
@@ -55,7 +55,7 @@ __global__ void mend_training(In<T> x, In<float> weight, In<float> bias, In<floa
 }
 
 template <typename T>
-__global__ void mend_inference(In<T> x, In<float> weight, In<float> bias, In<float> means, In<float> variances,
+__global__ void fixup_inference(In<T> x, In<float> weight, In<float> bias, In<float> means, In<float> variances,
                                Out<T> y, Batch batch, double eps) {
   for (Index c = first_row(); c < batch.channels; c += row_step()) {
     const double mean = means[c], spread = sqrt(variances[c] + eps);
@@ -66,7 +66,7 @@ __global__ void mend_inference(In<T> x, In<float> weight, In<float> bias, In<flo
 }
 
 template <typename T>
-__global__ void mend_backward(In<T> g, In<T> x, In<float> weight, In<float> moments, Out<T> dx,
+__global__ void fixup_backward(In<T> g, In<T> x, In<float> weight, In<float> moments, Out<T> dx,
                               Out<float> d_weight, Out<float> d_bias, Batch batch, double eps) {
   for (Index c = first_row(); c < batch.channels; c += row_step()) {
     const double mean = double(moments[c]) + moments[batch.channels + c];
