@@ -1,4 +1,4 @@
-"""Which calls go to cuDNN. It takes them only once it has passed a trial: see `cudnn.guarded`."""
+"""Which calls go to cuDNN. It takes them only once it has passed a self-test: see `cudnn.guarded`."""
 
 from __future__ import annotations
 
