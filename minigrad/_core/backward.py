@@ -131,7 +131,7 @@ class Pass:
         if node.hooks:
             g, owned = self._run_hooks(node, g), False
             mask = None if mask is None else mask | (g != 0)
-        if not edges or node in self.targets:
+        if not edges or (self.targets and node in self.targets):
             self.results[node] = self._export(cast(g, node.dtype) if op.splits else g, owned and not edges)
         if self.needed is not None:
             edges = self._needed_of(edges)
@@ -161,10 +161,10 @@ class Pass:
                 else:
                     self._deposit(parent, *carry_mask(op, rule, saved, grad, mask))
                 continue
-            if type(grad) is Selected and parent.op.pattern is None:  # the mask would go no further
-                grad = grad.values
             # A gradient that needs no cast, no sum over a broadcast and no owner waits as a bare array.
             on_host = type(grad) in _ON_HOST
+            if not on_host and type(grad) is Selected and parent.op.pattern is None:  # the mask ends here
+                grad, on_host = grad.values, type(grad.values) is ndarray
             if (on_host or is_gpu_array(grad)) and grad.dtype is parent.dtype and grad.shape == parent.shape:
                 if (total := pending.get(parent)) is None:
                     # Behind a view and at a leaf, knowing who owns a large gradient can spare a copy.

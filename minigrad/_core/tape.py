@@ -52,6 +52,8 @@ class Operation:
 
     def __init__(self, name: str) -> None:
         self.name = name
+        # Python finds an instance's attributes faster than its class's, and a pass reads these at every node.
+        self.view, self.joint, self.composite = self.view, self.joint, self.composite
 
     def gradients(self, g: Any, saved: Saved) -> Any:
         raise NotImplementedError
