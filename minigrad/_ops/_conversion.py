@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import re
 import sys
-import warnings
 from typing import Any
 
 import numpy as np
@@ -26,6 +25,7 @@ from minigrad._base.dtypes import (
     require_numeric,
 )
 from minigrad._base.sparse_formats import SparseArray
+from minigrad._base.warn_once import warn
 from minigrad._core.modes import GradMode
 from minigrad._core.op import op
 from minigrad._core.operands import SCALARS, as_tensor, is_tracked, needs_stacking
@@ -40,7 +40,7 @@ __all__ = ["array", "asarray", "astype", "copy", "tensor"]
 def _astype(x: Array, *, dtype: DType) -> Array:
     if x.dtype in COMPLEXES and dtype not in COMPLEXES and dtype.kind != "b":
         message = "Casting complex values to real discards the imaginary part"
-        warnings.warn(message, np.exceptions.ComplexWarning, stacklevel=2)
+        warn(message, np.exceptions.ComplexWarning)
         x = x.with_values(x.values.real) if isinstance(x, SparseArray) else x.real
     return convert(x, dtype)
 

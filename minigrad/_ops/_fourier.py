@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import operator
-import warnings
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -23,6 +22,7 @@ from minigrad._base.dtypes import (
     as_dtype,
 )
 from minigrad._base.interrupts import import_module
+from minigrad._base.warn_once import warn
 from minigrad._core.autocast import amp_class
 from minigrad._core.op import op
 from minigrad._core.operands import as_tensor, common_device
@@ -113,7 +113,7 @@ def _lengths(caller: str, x: Tensor, s: Any, axes: Sequence[int] | None) -> list
     """Each axis to transform, after its length or None for the default."""
     if s is not None and (axes is None or any(n is None for n in s)):
         message = f"{caller}: NumPy has deprecated s without axes, and None in s; give both in full"
-        warnings.warn(message, DeprecationWarning, stacklevel=4)
+        warn(message, DeprecationWarning)
     if axes is None:
         axes = range(-(x.ndim if s is None else len(s)), 0)
     if s is not None and len(s) != len(axes):

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-import warnings
 from typing import Any
 
 import numpy as np
@@ -12,6 +11,7 @@ from minigrad._base.casting import cast, widen
 from minigrad._base.devices import activate
 from minigrad._base.dtypes import COMPLEXES, DIFFERENTIABLE, FLOAT64, Array, DTypeLike, Shape, as_dtype
 from minigrad._base.summation import add_up, drifts, spread
+from minigrad._base.warn_once import warn
 from minigrad._core.autocast import amp_class
 from minigrad._core.op import op
 from minigrad._core.operands import as_tensor, as_tensors
@@ -167,7 +167,7 @@ def _deviation(
         divisor = max(_count(x.shape, axes) - ddof, 0)
         if divisor == 0 and x.device.type == "cpu":
             forgo_plan()
-            warnings.warn("Degrees of freedom <= 0 for slice", RuntimeWarning, stacklevel=4)
+            warn("Degrees of freedom <= 0 for slice", RuntimeWarning)
         result = _spread.apply(x, axis=axes, keepdims=keepdims, divisor=float(divisor), root=root)
     else:
         result = _masked_deviation(caller, x, as_mask(caller, x, where), axes, keepdims, ddof, center)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import warnings
 from collections.abc import Callable
 from typing import Any
 
@@ -20,6 +19,7 @@ from minigrad._base.dtypes import (
     finfo,
 )
 from minigrad._base.summation import add_up, drifts
+from minigrad._base.warn_once import warn
 from minigrad._core.accumulate import Selected, select
 from minigrad._core.autocast import amp_class
 from minigrad._core.op import op
@@ -46,7 +46,7 @@ __all__ = [
 def warn_if_any(condition: Tensor, message: str) -> None:
     """NumPy's warning about a slice. A GPU gives none, since it would have to be waited for."""
     if not is_gpu_array(condition._array) and condition._array.any():
-        warnings.warn(message, RuntimeWarning, stacklevel=5)
+        warn(message, RuntimeWarning)
 
 
 @op(amp="unchanged", pattern="elementwise")

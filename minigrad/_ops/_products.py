@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 import operator
-import warnings
 from collections.abc import Sequence
 from typing import Any
 
@@ -15,6 +14,7 @@ from minigrad._base.casting import cast, widen
 from minigrad._base.devices import is_gpu_array
 from minigrad._base.dtypes import Array, DTypeLike, accumulator
 from minigrad._base.summation import dots
+from minigrad._base.warn_once import warn
 from minigrad._core.autocast import amp_class
 from minigrad._core.backward import conjugate
 from minigrad._core.op import op
@@ -211,7 +211,7 @@ def cross(
         raise ValueError(f"cross: needs vectors of 3 elements, got {x.shape[-1]} and {y.shape[-1]}")
     if 2 in lengths:
         message = "cross: NumPy has deprecated vectors of 2 elements; append a zero to each"
-        warnings.warn(message, DeprecationWarning, stacklevel=2)
+        warn(message, DeprecationWarning)
         x, y = (z if z.shape[-1] == 3 else concatenate([z, zeros_like(z[..., :1])], -1) for z in (x, y))
     result = _cross.apply(x, y)
     return moveaxis(result, -1, axisc) if 3 in lengths else result[..., 2]

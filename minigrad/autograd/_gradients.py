@@ -21,9 +21,9 @@ from minigrad._core.tensor import ArrayLike, Tensor, describe, metadata, wrap
 from minigrad._core.watching import watchers
 
 # Takes each leaf with its gradient as the pass finishes them, and gives the pairs to use instead.
-Relay: TypeAlias = Callable[[Iterator[tuple[Tensor, Tensor]]], Iterator[tuple[Tensor, Tensor]]]
+Averaging: TypeAlias = Callable[[Iterator[tuple[Tensor, Tensor]]], Iterator[tuple[Tensor, Tensor]]]
 # Set by `distributed`. It is shown each pass, and told whether the gradients include the earlier `.grad`.
-relay_for: Callable[[Pass, bool], Relay | None] | None = None
+averaging_for: Callable[[Pass, bool], Averaging | None] | None = None
 
 # Threads may share parameters, and adding to `.grad` is a read followed by a write.
 _grad_lock = threading.RLock()
@@ -125,9 +125,9 @@ def backward(
 ) -> None:
     """Add the gradients of `tensors` to `.grad` of the leaves. If it raises, no `.grad` has changed."""
     walk = _start("backward", tensors, grad_tensors, None, retain_graph, create_graph)
-    if relay := relay_for and relay_for(walk, True):
+    if average := averaging_for and averaging_for(walk, True):
         with _grad_lock:
-            for parameter, total in list(relay(_with_earlier(_stream(walk)))):
+            for parameter, total in list(average(_with_earlier(_stream(walk)))):
                 parameter._grad = total
         return
     walk.run(walk.order)
@@ -215,8 +215,8 @@ def stream_grads(loss: Tensor, gradient: ArrayLike = None) -> Iterator[tuple[Ten
         with GradMode(False):
             gradient = map_tree(lambda x: x.copy() if hasattr(x, "shape") else x, gradient)
     walk = _start("stream_grads", loss, gradient, None, False, False)
-    relay = relay_for and relay_for(walk, False)
-    return relay(_stream(walk)) if relay else _stream(walk)
+    average = averaging_for and averaging_for(walk, False)
+    return average(_stream(walk)) if average else _stream(walk)
 
 
 def finishing_order(walk: Pass) -> dict[Leaf, int]:

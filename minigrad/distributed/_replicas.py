@@ -37,7 +37,7 @@ class Replica:
 
     def register(self) -> None:
         _registered.add(self)
-        _gradients.relay_for = _averaging_for
+        _gradients.averaging_for = _averaging_for
 
     def check_alike(self) -> None:
         """Raise on every rank unless all have the same parameters and buffers."""
@@ -106,7 +106,7 @@ def _broadcast(tensors: list[Tensor]) -> None:
             start += tensor.nbytes
 
 
-def _averaging_for(walk: Pass, accumulates: bool) -> _gradients.Relay | None:
+def _averaging_for(walk: Pass, accumulates: bool) -> _gradients.Averaging | None:
     """What to put the gradients of `walk` through, if it goes through any replica."""
     if not (replicas := [replica for replica in _registered if replica.syncing]):
         return None

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-import warnings
 from collections.abc import Iterable, Iterator
 
 import numpy as np
@@ -13,6 +12,7 @@ from minigrad._base.arguments import as_real
 from minigrad._base.casting import widen
 from minigrad._base.devices import CPU, activate
 from minigrad._base.dtypes import COMPLEXES, FLOAT32, accumulator
+from minigrad._base.warn_once import warn
 from minigrad._core.modes import no_grad
 from minigrad._core.tensor import Tensor, describe, wrap_result
 from minigrad.linalg import vector_norm
@@ -32,7 +32,7 @@ def _gradients(caller: str, parameters: Tensor | Iterable[Tensor]) -> list[Tenso
                 f"{caller}: expected tensors, such as model.parameters(), got {describe(parameter)}"
             )
     if not listed and isinstance(parameters, Iterator):
-        warnings.warn(f"{caller}: got no parameters; an iterator works only once", stacklevel=4)
+        warn(f"{caller}: got no parameters; an iterator works only once")
     return [p.grad for p in dict.fromkeys(listed) if p.grad is not None and p.size]
 
 

@@ -209,3 +209,10 @@ def test_a_broadcast_target_warns():
 def test_values_out_of_range_raise(loss, error, device):
     with pytest.raises(error if device == "cpu" else IndexError):
         loss(mg.ones(2, device=device)).item()
+
+
+@pytest.mark.parametrize("call", [lambda x: F.mse_loss(x, x[0]), lambda x: mg.var(x[0, :1], ddof=1)])
+def test_a_warning_names_the_users_line(call):
+    with np.errstate(all="ignore"), pytest.warns((UserWarning, RuntimeWarning)) as caught:
+        call(mg.ones((3, 2)))
+    assert caught[0].filename == __file__

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import warnings
-
 import numpy as np
 
 from minigrad._base.arguments import as_axis
@@ -11,6 +9,7 @@ from minigrad._base.casting import cast, widen
 from minigrad._base.dispatch import overridable
 from minigrad._base.dtypes import COMPLEXES, HALVES, Array, DTypeLike
 from minigrad._base.summation import add_up
+from minigrad._base.warn_once import warn
 from minigrad._core import overflow
 from minigrad._core.accumulate import zero_unless
 from minigrad._core.op import Op, op
@@ -99,9 +98,7 @@ def _normalize(normalize: Op, input: ArrayLike, dim: int | None, dtype: DTypeLik
     x = as_float(normalize.name, input if dtype is None else as_tensor(input).astype(dtype, copy=False))
     if dim is None:
         dim = 0 if x.ndim in (0, 1, 3) else 1
-        warnings.warn(
-            f"{normalize.name}: no dim was given, so dim={dim} is used, as in PyTorch", stacklevel=3
-        )
+        warn(f"{normalize.name}: no dim was given, so dim={dim} is used, as in PyTorch")
     axis = as_axis(normalize.name, "dim", dim, max(x.ndim, 1))
     return normalize.apply(x, axis=axis) if x.ndim else normalize.apply(x[None], axis=0).reshape(())
 

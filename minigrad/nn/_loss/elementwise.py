@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 import math
-import warnings
 
 from minigrad import _ops
 from minigrad._base.arguments import as_real, check_choice
 from minigrad._base.dtypes import DType
+from minigrad._base.warn_once import warn
 from minigrad._core.autocast import amp_class
 from minigrad._core.plans import forgo_plan, per_signature
 from minigrad._core.tensor import ArrayLike, Tensor
@@ -35,7 +35,7 @@ def _operands(
     check_paired(caller, x, t)
     if t.ndim and t.shape != x.shape:
         forgo_plan()
-        warnings.warn(f"{caller}: input {x.shape} and target {t.shape} differ, so broadcast", stacklevel=3)
+        warn(f"{caller}: input {x.shape} and target {t.shape} differ, so broadcast")
     if weights and weights[0].shape != (shape := common_shape(caller, x, t)):
         raise ValueError(f"{caller}: expected weight of shape {shape}, got {weights[0].shape}")
     return x, t, weights[0] if weights else None, dtype

@@ -9,7 +9,6 @@ is masked out drops out. Labels get no gradient.
 from __future__ import annotations
 
 import math
-import warnings
 
 import numpy as np
 
@@ -17,6 +16,7 @@ from minigrad import _ops
 from minigrad._base.arguments import as_real, check_choice
 from minigrad._base.casting import cast, widen
 from minigrad._base.dtypes import Array, Shape, accumulator
+from minigrad._base.warn_once import warn
 from minigrad._core.autocast import amp_class
 from minigrad._core.op import op
 from minigrad._core.operands import as_tensors
@@ -99,9 +99,9 @@ def softmax_output(
     scores, soft = widen(x).reshape(rows, classes, positions), y.shape == x.shape
     if soft and (use_ignore or normalization != "null" or smooth_alpha):
         unused = "use_ignore, normalization and smooth_alpha do"
-        warnings.warn(f"{caller}: as in MXNet, {unused} not apply to probabilities as labels", stacklevel=2)
+        warn(f"{caller}: as in MXNet, {unused} not apply to probabilities as labels")
     elif multi_output and smooth_alpha:
-        warnings.warn(f"{caller}: as in MXNet, smooth_alpha does not apply with multi_output", stacklevel=2)
+        warn(f"{caller}: as in MXNet, smooth_alpha does not apply with multi_output")
     if soft:
         target = y.reshape(scores.shape).astype(scores.dtype, copy=False)
         weight = _ops.ones((), scores.dtype, device=x.device)

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import warnings
-
 import numpy as np
 
 from minigrad import _ops
@@ -13,6 +11,7 @@ from minigrad._base.devices import DeviceLike, activate, is_gpu_array
 from minigrad._base.dispatch import overridable
 from minigrad._base.dtypes import FLOATS, HALVES, Array, DTypeLike, Shape, accumulator, as_dtype
 from minigrad._base.summation import add_up
+from minigrad._base.warn_once import warn
 from minigrad._core.mutation import begin_update, end_write
 from minigrad._core.op import op
 from minigrad._core.operands import as_tensor, as_tensors
@@ -328,7 +327,7 @@ class _InstanceNorm(_RunningNorm):
             problem = f"{type(self).__name__}: expected {self.num_features} channels, got input {x.shape}"
             if self.affine:
                 raise ValueError(problem)
-            warnings.warn(problem, stacklevel=3)
+            warn(problem)
         state = self.running_mean, self.running_var, self.weight, self.bias
         measure = self.training or not self.track_running_stats
         y = instance_norm(batch, *state, measure, self.momentum or 0.0, self.eps)
