@@ -5,10 +5,15 @@ import sys
 from pathlib import Path
 
 import numpy as np
+import pytest
 
 import minigrad as mg
 
 ROOT = Path(__file__).parent.parent
+# For sweeps of the whole catalogue: both devices, with the second among the slow tests.
+slow_on_the_emulator = pytest.mark.parametrize(
+    "device", ["cpu", pytest.param("cuda", marks=[pytest.mark.cuda, pytest.mark.slow])]
+)
 
 
 def leaf(values, device="cpu", dtype=np.float64):

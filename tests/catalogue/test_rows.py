@@ -19,6 +19,7 @@ from minigrad.testing.strategies import _laid_out
 from tests.catalogue import listed_rows, rows
 from tests.catalogue.drawing import SCENARIOS, HypothesisDraw
 from tests.catalogue.samples import FAMILIES
+from tests.helpers import slow_on_the_emulator
 
 ROWS = rows()
 # By the size of the narrowest float among the inputs and the result.
@@ -180,6 +181,7 @@ def explore(row, device, differences=True):
         holds()
 
 
+@slow_on_the_emulator
 @pytest.mark.parametrize("row", ROWS, ids=lambda row: row.name)
 def test_values_and_gradients(row, device):
     explore(row, device, differences=device == "cpu")
