@@ -80,8 +80,11 @@ def train(
 ) -> None:
     model = distributed.DistributedDataParallel(model)  # in one process, this is just the model
     sampler = DistributedSampler(dataset, seed=args.seed)
+    # The bundled digits are so few that random shifts are worth most of a point.
+    bundled = args.dataset == "mnist" and args.data is None
+    shift = data.RandomCrop(28, padding=2, padding_mode="edge") if bundled else None
     loader: DataLoader[Any] = DataLoader(
-        dataset, max(args.batch_size // sampler.num_replicas, 1), sampler=sampler
+        dataset, max(args.batch_size // sampler.num_replicas, 1), sampler=sampler, transform=shift
     )
     optimizer, steps = optim.Adam(model.parameters(), args.lr), args.epochs * len(loader)
     schedule = optim.lr_scheduler.OneCycleLR(optimizer, args.lr, steps)
