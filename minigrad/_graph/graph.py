@@ -12,13 +12,13 @@ import numpy as np
 from minigrad._base.trees import leaves, map_tree
 from minigrad._core.autocast import Autocast
 from minigrad._core.op import Op
-from minigrad._core.tensor import Tensor
+from minigrad._core.tensor import Tensor, wrap
 
 
 class Value:
     """One tensor of the traced run. A write changes it for the steps that come later, as it did then."""
 
-    __slots__ = ("base", "device", "dtype", "scalar", "shape", "shares", "step", "strides")
+    __slots__ = ("base", "device", "dtype", "scalar", "shape", "shares", "step", "strides", "weak")
 
     def __init__(self, tensor: Tensor, step: Step | None = None, base: Value | None = None) -> None:
         self.shape, self.dtype, self.device = tensor.shape, tensor.dtype, tensor.device
@@ -27,6 +27,14 @@ class Value:
         self.step = step  # None for an input, a captured tensor or a constant
         self.base = base  # the value whose memory this one may share, if it is a view or an alias
         self.shares = False  # whether it did share memory with an earlier value
+        self.weak = False  # whether it is one of Python's numbers, which take the dtype of what they meet
+
+    @staticmethod
+    def number(x: bool | int | float | complex) -> Value:
+        """An input that is a Python number of the type of `x`, and is passed as the number itself."""
+        value = Value(wrap(np.zeros((), type(x))))
+        value.weak = True
+        return value
 
     def like(self, step: Step) -> Value:
         """A value of the same form, as the one result of `step`."""
