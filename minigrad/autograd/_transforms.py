@@ -15,7 +15,7 @@ import numpy as np
 
 from minigrad import _ops
 from minigrad._base.dtypes import COMPLEXES, DIFFERENTIABLE
-from minigrad._base.trees import aligned, leaves, map_tree, rebuild
+from minigrad._base.trees import MismatchError, flatten, leaves, map_tree
 from minigrad._core.backward import Pass
 from minigrad._core.cuts import Arguments, CutError, collecting_reads
 from minigrad._core.modes import GradMode, recording
@@ -28,6 +28,10 @@ Argnums: TypeAlias = int | Sequence[int]
 Tree: TypeAlias = Any
 
 _COTANGENT = Operation("cotangent")
+
+
+def rebuild(tree: Tree, values: Any) -> Tree:
+    return flatten(tree)[1].unflatten(values)
 
 
 class _Trace:
@@ -105,8 +109,8 @@ class _Trace:
     def matched(self, role: str, given: Tree, like: Tree, models: list[Tensor]) -> list[Tensor]:
         """The leaves of `given`, checked against those of `like`."""
         try:
-            values = aligned(given, like)
-        except ValueError:
+            values = flatten(like)[1].match(given)
+        except MismatchError:
             raise TypeError(
                 f"{self.caller}: the {role} must be nested like {map_tree(describe, like)}"
             ) from None

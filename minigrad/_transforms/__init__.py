@@ -1,0 +1,1 @@
+"""The derivatives that are built on `vmap`. Those that are not, and that `vmap` needs, are in `autograd`."""
