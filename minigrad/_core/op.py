@@ -59,6 +59,9 @@ class Op(Operation):
     in `uncast` keep their dtypes, under autocast and when they are saved.
     """
 
+    draws = False  # whether `forward` moves a random generator
+    checks = False  # whether it may raise or warn because of its inputs' values
+
     def __init__(
         self,
         forward: Callable[..., Any],

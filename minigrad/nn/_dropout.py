@@ -3,24 +3,25 @@
 from __future__ import annotations
 
 import math
+from typing import Any
 
 import numpy as np
 
 from minigrad._base.arguments import as_probability
 from minigrad._base.casting import cast, widen
-from minigrad._base.devices import activate, namespace
+from minigrad._base.devices import CPU, Device, activate, cupy, namespace
 from minigrad._base.dispatch import overridable
-from minigrad._base.dtypes import Array, Shape
+from minigrad._base.dtypes import FLOAT32, Array, Shape
 from minigrad._core.accumulate import Selected, zero_unless
 from minigrad._core.op import op
 from minigrad._core.operands import as_tensor
 from minigrad._core.tensor import ArrayLike, Tensor, wrap
-from minigrad._core.watching import trace_as_one_step
+from minigrad._core.watching import watchers
 from minigrad._ops._assignment import deliver
 from minigrad.nn._activation.pointwise import SELU_ALPHA, SELU_SCALE
 from minigrad.nn._arguments import as_float
 from minigrad.nn._module.module import Module
-from minigrad.random._streams import _noise
+from minigrad.random._draws import draw_seed
 
 _FLOOR = -SELU_ALPHA * SELU_SCALE  # where selu levels off
 # SplitMix64's constants.
@@ -54,26 +55,44 @@ def _(g: Array, kept: Array, scale: float) -> Selected:
     return Selected(_dropout(g, kept, scale=scale), kept)
 
 
-@overridable
-def _draw_kept(like: Array, *, shape: Shape, seed: int, limit: int) -> Array:
-    """Whether each 32 bits from the generator SplitMix64 exceed `limit`, on the device of `like`.
-
-    Any one output can be computed alone, so every kernel, on any number of threads, gives this same mask.
-    """
-    size = math.prod(shape)
-    z = namespace(like).arange(1, (size + 1) // 2 + 1, dtype=np.uint64) * _GAMMA + np.uint64(seed)
+def _split_mix(xp: Any, seeds: Array, size: int) -> Array:
+    """`size` times 32 bits from the generator SplitMix64, along the last axis of `seeds`."""
+    z = xp.arange(1, (size + 1) // 2 + 1, dtype=np.uint64) * _GAMMA + seeds
     for shift, factor in _MIXING:
         z ^= z >> shift
         z *= factor
-    return ((z ^ z >> _LAST_SHIFT).view(np.uint32)[:size] > np.uint32(limit)).reshape(shape)
+    return (z ^ z >> _LAST_SHIFT).view(np.uint32)[..., :size]
 
 
-@trace_as_one_step
+@overridable
+def _draw_kept(like: Array, *, shape: Shape, seed: int, limit: int) -> Array:
+    """Whether each 32 random bits exceed `limit`, on the device of `like`.
+
+    Any one output can be computed alone, so every kernel, on any number of threads, gives this same mask.
+    """
+    return (_split_mix(namespace(like), np.uint64(seed), math.prod(shape)) > np.uint32(limit)).reshape(shape)
+
+
+@op(amp="unchanged")
+def dropout_mask(seeds: Array, *, shape: Shape, limit: int, device: Device) -> Array:
+    """A mask of `shape` on `device` for each of `seeds`, which are on the host."""
+    if seeds.ndim == 0 and device is CPU:  # a kernel is chosen by its first argument's size
+        like = np.ndarray(shape, FLOAT32, bytes(4), 0, (0,) * len(shape))
+        return _draw_kept(like, shape=shape, seed=int(seeds), limit=limit)
+    xp = np if device is CPU else cupy()
+    with activate(device):
+        if seeds.ndim == 0:
+            return _draw_kept(xp.empty(1, FLOAT32), shape=shape, seed=int(seeds), limit=limit)
+        bits = _split_mix(xp, xp.asarray(seeds[..., None], np.uint64), math.prod(shape))
+        return (bits > np.uint32(limit)).reshape(seeds.shape + shape)
+
+
 def _kept(x: Tensor, shape: Shape, p: float) -> Tensor:
     """A mask that is false with probability `p`, which is above 0."""
-    seed = int(_noise().integers(2**63))
-    with activate(x.device):
-        return wrap(_draw_kept(x._array, shape=shape, seed=seed, limit=math.ceil(p * 2**32) - 1))
+    options = {"shape": shape, "limit": math.ceil(p * 2**32) - 1, "device": x.device}
+    if watchers.get():
+        return dropout_mask.apply(draw_seed.apply(), **options)
+    return wrap(dropout_mask.forward(draw_seed.forward(), **options))
 
 
 def _drop(caller: str, x: Tensor, shared: int, p: float, training: bool, inplace: bool) -> Tensor:

@@ -8,8 +8,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from minigrad import _ops
-from minigrad._base.devices import CPU, Device, DeviceLike, as_device, is_gpu_array, to_host
+from minigrad._base.devices import CPU, Device, DeviceLike, as_device
 from minigrad._base.dtypes import (
+    FLOAT32,
     FLOAT64,
     FLOATS,
     HALVES,
@@ -21,12 +22,11 @@ from minigrad._base.dtypes import (
     as_dtype,
     is_bfloat16,
 )
-from minigrad._core.op import explain
-from minigrad._core.operands import SCALARS, as_tensor, common_device, is_tracked
-from minigrad._core.tensor import Tensor, raw, wrap
-from minigrad._core.watching import trace_as_one_step
-from minigrad._ops._creation import create
+from minigrad._core.checks import Check
+from minigrad._core.operands import SCALARS, as_tensor, common_device, is_tracked, tensors_in
+from minigrad._core.tensor import Tensor
 from minigrad._ops._shape import as_shape
+from minigrad.random._draws import draw_seed, sampler, seeded_on_gpu
 from minigrad.random._streams import Stream
 
 
@@ -70,25 +70,32 @@ DISCRETE = {
 }  # fmt: skip
 
 
-def on_host(caller: str, name: str, value: Any) -> Any:
+def _on_host(caller: str, name: str, value: Any) -> Any:
     """A parameter as NumPy takes it. Fetching one from a GPU waits for it."""
-    if value is None or isinstance(value, (*SCALARS, str)):
-        return value
     if is_tracked(value):
         raise TypeError(
             f"{caller}: draws have no gradient with respect to {name}, so this would cut the graph; "
             f"pass {name}.detach()"
         )
-    array = to_host(as_tensor(value, caller)._array)
-    return array.astype(np.float32) if is_bfloat16(array.dtype) else array
+    x = as_tensor(value, caller)
+    return _ops.asarray(x, FLOAT32 if is_bfloat16(x.dtype) else None, device=CPU)
 
 
-def call(stream: Stream, name: str, **arguments: Any) -> Any:
-    """One of NumPy's methods, with its name on any error."""
-    try:
-        return getattr(stream, name)(**arguments)
-    except (TypeError, ValueError) as error:
-        raise explain(error, name, ()) from None
+def draw(stream: Stream, method: str, arguments: dict[str, Any], **options: Any) -> Tensor:
+    """NumPy's `method`, on the host. The numbers and arrays among `arguments` are the op's inputs."""
+    inputs = {}
+    for name, value in arguments.items():
+        if isinstance(value, SCALARS):
+            inputs[name] = value
+        elif value is None or type(value) is str:
+            options[name] = value
+        else:
+            inputs[name] = _on_host(method, name, value)
+    return sampler(method).apply(*inputs.values(), stream=stream, names=tuple(inputs), **options)
+
+
+def as_size(size: Any) -> Shape | None:
+    return None if size is None else (size,) if type(size) is int else as_shape(size)
 
 
 def destination(caller: str, device: DeviceLike, *parameters: Any) -> Device:
@@ -109,19 +116,12 @@ def _plain(
 ) -> Tensor:
     """Draws that are not on the tape."""
     if name in _ON_GPU and device.type != "cpu":
-        # CuPy cannot save a generator's state, so each draw gets a new generator.
-        seed, shape = int(stream.integers(2**63)), () if size is None else as_shape(size)
-        made = create(
-            name,
-            lambda xp: getattr(xp.random.default_rng(seed), name)(shape, accumulator(dtype)),
-            device,
-            False,
-        )
+        seed, shape = draw_seed.apply(stream=stream), as_size(size) or ()
+        made = seeded_on_gpu.apply(seed, method=name, shape=shape, dtype=accumulator(dtype), device=device)
+    elif name in _TAKE_DTYPE:
+        made = draw(stream, name, arguments, size=as_size(size), dtype=accumulator(dtype))
     else:
-        options = {key: on_host(name, key, value) for key, value in arguments.items()}
-        if name in _TAKE_DTYPE:
-            options["dtype"] = accumulator(dtype)
-        made = wrap(np.asarray(call(stream, name, size=size, **options), options.get("dtype")))
+        made = draw(stream, name, arguments, size=as_size(size))
     result = _ops.asarray(made, dtype, device=device)
     if name == "random" and dtype in HALVES:  # rounding to 16 bits can reach 1
         return _ops.minimum(result, np.nextafter(dtype.type(1), dtype.type(0)))
@@ -130,7 +130,7 @@ def _plain(
 
 def _shape_of(caller: str, size: Any, *shapes: Shape) -> Shape:
     """The shape to draw, to which parameters of `shapes` must broadcast."""
-    wanted = None if size is None else as_shape(size)
+    wanted = as_size(size)
     try:
         common = np.broadcast_shapes(*shapes, wanted or ())
     except ValueError:
@@ -142,32 +142,39 @@ def _shape_of(caller: str, size: Any, *shapes: Shape) -> Shape:
     return common
 
 
+@Check
+def _check_spread(_: Array, spread: Array, least: Array, *, caller: str, name: str) -> None:
+    if np.any(spread < least):
+        raise ValueError(f"{caller}: {name} must not be below {least}, got {spread}")
+
+
 def _shifted(
     stream: Stream, name: str, arguments: dict[str, Any], size: Any, dtype: DType, device: Device
 ) -> Tensor:
     """Draws as a function of their parameters. Those on a GPU go unchecked, to avoid waiting for it."""
     family = _FAMILIES[name]
-    given = {key: as_tensor(arguments[key], name) for key in family.parameters}
+    given: dict[str, Any] = {key: as_tensor(arguments[key], name) for key in family.parameters}
     if any(value.dtype.kind == "c" for value in given.values()):
         raise TypeError(f"{name}: {' and '.join(given)} must be real, got a complex number")
     shape = _shape_of(name, size, *(as_tensor(value, name).shape for value in arguments.values()))
-    spread, least = raw(given[family.parameters[-1]]), raw(given.get("low", 0))
-    if not is_gpu_array(spread) and not is_gpu_array(least) and np.any(spread < least):
-        raise ValueError(f"{name}: {family.parameters[-1]} must not be below {least}, got {spread}")
-    others = {key: on_host(name, key, value) for key, value in arguments.items() if key not in given}
+    given |= {key: float(arguments[key]) for key in given if isinstance(arguments[key], SCALARS)}
+    bounds = {key: given[key] for key in (family.parameters[-1], "low") if key in given}
+    if all(x.device is CPU for x in tensors_in(bounds)):
+        key = max(bounds, key=lambda key: isinstance(bounds[key], Tensor))
+        spread, least, *_ = *bounds.values(), 0
+        given[key] = _check_spread(given[key], spread, least, caller=name, name=family.parameters[-1])
+    others = {
+        key: x if isinstance(x, SCALARS) else _on_host(name, key, x)
+        for key, x in arguments.items()
+        if key not in given
+    }
     # The CPU's noise is double precision whatever the dtype, so that tracking does not change the numbers.
     wide = FLOAT64 if device.type == "cpu" else accumulator(dtype)
     noise = _plain(stream, family.noise, others, shape, wide, device)
-    parameters = [
-        float(arguments[key])
-        if isinstance(arguments[key], SCALARS)
-        else _ops.asarray(value, wide, device=device)
-        for key, value in given.items()
-    ]
+    parameters = [x if type(x) is float else _ops.asarray(x, wide, device=device) for x in given.values()]
     return _ops.asarray(family.shift(noise, *parameters), dtype)
 
 
-@trace_as_one_step
 def sample(
     stream: Stream, name: str, arguments: dict[str, Any], size: Any, dtype: DTypeLike, device: DeviceLike
 ) -> Tensor:
@@ -181,15 +188,14 @@ def sample(
     )
 
 
-@trace_as_one_step
 def integers(
     stream: Stream, low: Any, high: Any, size: Any, dtype: DTypeLike, endpoint: bool, device: DeviceLike
 ) -> Tensor:
     where = destination("integers", device, low, high)
     drawn = np.int64 if as_dtype(dtype) in FLOATS else dtype
-    bounds = {"low": on_host("integers", "low", low), "high": on_host("integers", "high", high)}
-    values = call(stream, "integers", **bounds, size=size, dtype=drawn, endpoint=endpoint)
-    return _ops.asarray(wrap(np.asarray(values, drawn)), dtype, device=where)
+    bounds = {"low": low, "high": high}
+    values = draw(stream, "integers", bounds, size=as_size(size), dtype=drawn, endpoint=endpoint)
+    return _ops.asarray(values, dtype, device=where)
 
 
 def correlated(
@@ -210,7 +216,7 @@ def correlated(
             f"{name}: mean and cov must have shapes (n,) and (n, n), got {center.shape} and {spread.shape}"
         )
     else:
-        shape = (() if size is None else as_shape(size)) + center.shape
+        shape = (as_size(size) or ()) + center.shape
         noise = _plain(stream, "standard_normal", {}, shape, FLOAT64, CPU).to(device)
         deviations = noise @ np.linalg.cholesky(_ops.asarray(spread, FLOAT64, device=device)).T
     return _ops.asarray(center, FLOAT64, device=device) + deviations

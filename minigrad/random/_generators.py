@@ -12,16 +12,17 @@ import numpy as np
 from minigrad import _ops
 from minigrad._base.devices import DeviceLike, is_array
 from minigrad._base.dtypes import DTypeLike
+from minigrad._core.op import explain
 from minigrad._core.operands import as_tensor, common_device
-from minigrad._core.tensor import ArrayLike, Tensor, wrap
+from minigrad._core.tensor import ArrayLike, Tensor
 from minigrad._ops._assignment import as_destination, deliver
 from minigrad.random._distributions import (
-    call,
+    as_size,
     correlated,
     destination,
+    draw,
     float_dtype,
     integers,
-    on_host,
     sample,
 )
 from minigrad.random._streams import Stream, _generator
@@ -218,12 +219,12 @@ class Generator:
     ) -> Tensor:
         """A sample of `a` along `axis`, or of `arange(a)`, with probabilities `p`. Gradients reach `a`."""
         where = destination("choice", device, a, p)
-        options = {"size": size, "replace": replace, "p": on_host("choice", "p", p), "shuffle": shuffle}
+        options = {"size": as_size(size), "replace": replace, "shuffle": shuffle}
         if _is_count(a):
-            result = wrap(np.asarray(call(self._stream, "choice", a=int(a), **options)))
+            result = draw(self._stream, "choice", {"a": a, "p": p}, **options)
         else:
             x, axis = _population("choice", a, axis)
-            result = _take(x, np.asarray(call(self._stream, "choice", a=x.shape[axis], **options)), axis)
+            result = _take(x, draw(self._stream, "choice", {"p": p}, a=x.shape[axis], **options), axis)
         return _ops.asarray(result, dtype, device=where, requires_grad=requires_grad)
 
     def permutation(
@@ -237,10 +238,10 @@ class Generator:
     ) -> Tensor:
         """A copy of `x` in a random order along `axis`, or `arange(x)` in a random order."""
         if _is_count(x):
-            result = wrap(self._stream.permutation(int(x)))
+            result = draw(self._stream, "permutation", {}, x=int(x))
         else:
             values, axis = _population("permutation", x, axis)
-            result = _take(values, self._stream.permutation(values.shape[axis]), axis)
+            result = _take(values, draw(self._stream, "permutation", {}, x=values.shape[axis]), axis)
         return _ops.asarray(
             result, dtype, device=destination("permutation", device, x), requires_grad=requires_grad
         )
@@ -258,7 +259,7 @@ class Generator:
         """A copy of `x` with each slice along `axis` in its own random order, or all mixed if None."""
         values = as_tensor(x, "permuted", common_device("permuted", (x, out)))
         positions = np.arange(values.size).reshape(values.shape)
-        mixed = values.ravel()[call(self._stream, "permuted", x=positions, axis=axis)]
+        mixed = values.ravel()[draw(self._stream, "permuted", {"x": positions}, axis=axis)]
         result = deliver("permuted", _ops.asarray(mixed, dtype, device=device), out, "safe")
         return _ops.asarray(result, requires_grad=True) if requires_grad else result
 
@@ -268,7 +269,10 @@ class Generator:
             target, axis = _population("shuffle", x, axis)
             target[...] = self.permutation(target, axis)
         else:
-            call(self._stream, "shuffle", x=x, axis=axis)
+            try:
+                self._stream.shuffle(x, axis)
+            except (TypeError, ValueError) as error:
+                raise explain(error, "shuffle", ()) from None
 
 
 class _Global(Generator):

@@ -66,7 +66,7 @@ def _dropout_row(name: str, rank: int, formula: Callable[[Array, Array, float], 
         return Call(x, d.choice(0.5, 0.2, 0.0), not d.flag())
 
     bad = [Bad(Call(np.ones((2,) * (rank + 2)), 1.5, True), ValueError, "between 0 and 1, got 1.5")]
-    return Row(f"nn.functional.{name}", sample, lambda x, p, training: x, checked, bad)
+    return Row(f"nn.functional.{name}", sample, lambda x, p, training: x, checked, bad, draws=True)
 
 
 def _rescaled(x: Array, kept: Array, p: float) -> Array:

@@ -30,7 +30,8 @@ class Row:
 
     Where the reference raises, the op must raise the same type. `sample` defaults to what `samples/` has
     under the name, and `function` to what opperf calls. Give a `function` to put results in a canonical form.
-    `bench` stands in for `sample` in `benchmarks/array_ops.py`.
+    `bench` stands in for `sample` in `benchmarks/array_ops.py`. A row that `draws` has a
+    `function` that fixes the random numbers.
     """
 
     name: str
@@ -39,6 +40,7 @@ class Row:
     function: Callable[..., Any] | None = None
     bad: Sequence[Bad] = ()
     bench: Case | None = None
+    draws: bool = False
 
     def __post_init__(self) -> None:
         short = self.name.replace("nn.functional.", "F.")
@@ -52,6 +54,11 @@ class Row:
     @property
     def ours(self) -> Callable[..., Any]:
         return self.function or self._find(minigrad)
+
+    @property
+    def unseeded(self) -> Callable[..., Any]:
+        """`ours`, with fresh numbers in every call."""
+        return self._find(minigrad) if self.draws else self.ours
 
     @property
     def theirs(self) -> Callable[..., Any]:

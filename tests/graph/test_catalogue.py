@@ -36,15 +36,11 @@ READ_VALUES = {
     *("add.at", "maximum.at", "multiply.at", "logical_xor.reduce"),
     *("tril_indices", "tril_indices_from", "triu_indices", "triu_indices_from"),
 }
-# Their rows seed the generator. `test_backward.py` replays these ops with fresh numbers.
-SEEDED = {
-    f"nn.functional.{name}" for name in ("alpha_dropout", "dropout", "dropout1d", "dropout2d", "dropout3d")
-}
 
 
 def differentiated(row, order):
     def function(scale, leaves, args, kwargs):
-        found = results = list(tensors_in(row.ours(*args, **kwargs)))
+        found = results = list(tensors_in(row.unseeded(*args, **kwargs)))
         for remaining in reversed(range(order)):
             tracked = [y for y in results if y is not None and y.requires_grad]
             if not tracked:
@@ -105,7 +101,7 @@ def test_a_traced_gradient_is_right_on_other_values(row, order, device):
     @given(st.data())
     def holds(data):
         problem = check(row, HypothesisDraw(data, "plain", zlib.crc32(row.name.encode())), device, order)
-        assert problem is None or row.name in SHAPED_BY_DATA | READ_VALUES | SEEDED, problem
+        assert problem is None or row.name in SHAPED_BY_DATA | READ_VALUES, problem
 
     with quiet(), dispatch.settings(kernels=False):
         holds()

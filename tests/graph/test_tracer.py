@@ -37,7 +37,7 @@ def test_writes_and_draws_are_marked():
 
     _, graph = trace(function, mg.ones(3))
     assert [(step.name, step.draws, step.writes) for step in graph.live_steps()] == [
-        ("sample", True, ()),
+        ("random.random", True, ()),
         ("index", False, ()),
         ("assign", False, tuple(graph.inputs)),
     ]

@@ -1,0 +1,66 @@
+"""The ops that move a generator. All else that is random is a pure op of what these give."""
+
+from __future__ import annotations
+
+import functools
+import operator
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from minigrad._base.devices import Device, activate, cupy, move
+from minigrad._base.dtypes import Array, DType, Shape
+from minigrad._core.op import Op, explain, op
+from minigrad._core.tensor import Tensor, wrap
+from minigrad._core.watching import watchers
+from minigrad.random._streams import Stream, _noise
+
+
+class Draw(Op):
+    """An op that gives other numbers each time it runs. Its inputs and its result are on the host."""
+
+    draws = True
+
+    def __init__(self, forward: Callable[..., Array], name: str | None = None) -> None:
+        super().__init__(forward, amp="unchanged", name=name)
+
+    def apply(self, *inputs: Any, **options: Any) -> Tensor:
+        if watchers.get():
+            return self.apply_many(*inputs, **options)[0]
+        try:
+            return wrap(self.forward(*[x._array if isinstance(x, Tensor) else x for x in inputs], **options))
+        except (TypeError, ValueError) as error:
+            raise explain(error, self.name, inputs) from None
+
+    def execute(
+        self, inputs: Sequence[Any], arrays: list[Array], options: dict[str, Any], forward: Callable[..., Any]
+    ) -> tuple[Tensor, ...]:
+        results = super().execute(inputs, arrays, options, forward)
+        results[0]._storage.scalar = False  # one number can be written to, like any other draw
+        return results
+
+
+@Draw
+def draw_seed(*, stream: Stream | None = None, size: Shape | None = None) -> Array:
+    """Seeds from `stream`, or from the stream of noise."""
+    return np.asarray((stream or _noise()).run(operator.methodcaller("integers", 2**63, size=size)))
+
+
+@functools.cache
+def sampler(method: str) -> Draw:
+    """The op for a method of NumPy's generator, which gets the inputs under `names`, and the `options`."""
+
+    def forward(*parameters: Any, stream: Stream, names: tuple[str, ...], **options: Any) -> Array:
+        options.update(zip(names, parameters, strict=True))
+        drawn = stream.run(operator.methodcaller(method, **options))
+        return np.asarray(drawn, options.get("dtype"))
+
+    return Draw(forward, f"random.{method}")
+
+
+@op(amp="unchanged")
+def seeded_on_gpu(seed: Array, *, method: str, shape: Shape, dtype: DType, device: Device) -> Array:
+    """CuPy cannot save a generator's state, so each draw gets a new generator."""
+    with activate(device):
+        return move(getattr(cupy().random.default_rng(int(seed)), method)(shape, dtype), device)
