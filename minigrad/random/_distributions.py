@@ -26,7 +26,7 @@ from minigrad._core.checks import Check
 from minigrad._core.operands import SCALARS, as_tensor, common_device, is_tracked, tensors_in
 from minigrad._core.tensor import Tensor
 from minigrad._ops._shape import as_shape
-from minigrad.random._draws import draw_seed, sampler, seeded_on_gpu
+from minigrad.random._draws import draw_seed, gpu_sampler, sampler
 from minigrad.random._streams import Stream
 
 
@@ -117,7 +117,7 @@ def _plain(
     """Draws that are not on the tape."""
     if name in _ON_GPU and device.type != "cpu":
         seed, shape = draw_seed.apply(stream=stream), as_size(size) or ()
-        made = seeded_on_gpu.apply(seed, method=name, shape=shape, dtype=accumulator(dtype), device=device)
+        made = gpu_sampler(name).apply(seed, shape=shape, dtype=accumulator(dtype), device=device)
     elif name in _TAKE_DTYPE:
         made = draw(stream, name, arguments, size=as_size(size), dtype=accumulator(dtype))
     else:

@@ -11,7 +11,7 @@ import numpy as np
 
 from minigrad._base.devices import Device, activate, cupy, move
 from minigrad._base.dtypes import Array, DType, Shape
-from minigrad._core.op import Op, explain, op
+from minigrad._core.op import Op, explain
 from minigrad._core.tensor import Tensor, wrap
 from minigrad._core.watching import watchers
 from minigrad.random._streams import Stream, _noise
@@ -59,8 +59,12 @@ def sampler(method: str) -> Draw:
     return Draw(forward, f"random.{method}")
 
 
-@op(amp="unchanged")
-def seeded_on_gpu(seed: Array, *, method: str, shape: Shape, dtype: DType, device: Device) -> Array:
-    """CuPy cannot save a generator's state, so each draw gets a new generator."""
-    with activate(device):
-        return move(getattr(cupy().random.default_rng(int(seed)), method)(shape, dtype), device)
+@functools.cache
+def gpu_sampler(method: str) -> Op:
+    """The pure op from a seed to a GPU's draws. CuPy cannot save a generator, so each draw gets a new one."""
+
+    def forward(seed: Array, *, shape: Shape, dtype: DType, device: Device) -> Array:
+        with activate(device):
+            return move(getattr(cupy().random.default_rng(int(seed)), method)(shape, dtype), device)
+
+    return Op(forward, amp="unchanged", name=f"cuda.random.{method}")
