@@ -22,10 +22,17 @@ class Watcher:
 
     # Lower ranks run further out, so that a tracer sees what autocast made of an op.
     rank: ClassVar[int] = 0
+    # Whether staged control flow must draw the very numbers that it does eagerly.
+    keeps_random_stream: ClassVar[bool] = False
 
     @property
     def traces_rules(self) -> bool:
         """Whether backward passes must run their rules on Tensors, so that `on_op` sees what those do."""
+        return False
+
+    @property
+    def stages_control_flow(self) -> bool:
+        """Whether `on_op` should see `scan`, `cond` and `while_loop` as one op each, and not their steps."""
         return False
 
     def on_op(
