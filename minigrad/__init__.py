@@ -59,6 +59,7 @@ _FUNCTIONS_ON_DEMAND = {
     "detect_anomaly": "_inspection",
     "draw": "_inspection",
     "summary": "_inspection",
+    "vmap": "_graph.batching",
     "compile": "_compiler",
     "fit": "training",
     "profile": "profiler",
@@ -80,6 +81,7 @@ if _typing.TYPE_CHECKING:
     from minigrad import testing as testing
     from minigrad import training as training
     from minigrad._compiler import compile as compile
+    from minigrad._graph.batching import vmap as vmap
     from minigrad._inspection import detect_anomaly as detect_anomaly
     from minigrad._inspection import draw as draw
     from minigrad._inspection import summary as summary

@@ -59,6 +59,7 @@ class Op(Operation):
     in `uncast` keep their dtypes, under autocast and when they are saved.
     """
 
+    batch: Any = None  # its rule for `vmap`
     draws = False  # whether `forward` moves a random generator
     checks = False  # whether it may raise or warn because of its inputs' values
 
@@ -106,6 +107,11 @@ class Op(Operation):
             return rule
 
         return register
+
+    def batching(self, rule: Function) -> Function:
+        """Register how `vmap` applies the op to a whole batch: see `_graph.batching.call.Call`."""
+        self.batch = rule
+        return rule
 
     def _source(self, read: str) -> _Source:
         if read == "indices" and self.variadic:

@@ -30,6 +30,8 @@ class Storage:
     scalar = False
     # Copies that must behave like views of the buffer: see `linked_copies`.
     linked_copies: tuple[Any, ...] = ()
+    # The call of `vmap` for which the buffer holds one example of a batch.
+    level: Any = None
     # Who has saved some of the buffer, and which parts: see `copy_on_write`.
     readers: list[Any] | None = None
     prune_at = 16

@@ -385,6 +385,8 @@ class Tensor:
 
     def __format__(self, spec: str) -> str:
         """A 0-d tensor formats as its number. In any other, `spec` applies to each element."""
+        if (level := self._storage.level) is not None:
+            return level.text(self, lambda batch: format(batch, spec))  # type: ignore[no-any-return]
         if self.ndim == 0:
             return format(_read(self._array).item(), spec) if spec else str(_read(self._array)[()])
         if not spec:
@@ -392,6 +394,8 @@ class Tensor:
         return values_text(self._array if self.stype == "dense" else _read(self._array), spec=spec)
 
     def __repr__(self) -> str:
+        if (level := self._storage.level) is not None:
+            return level.text(self, repr)  # type: ignore[no-any-return]
         if self.stype == "dense":
             parts = [values_text(self._array, "tensor(")]
         else:

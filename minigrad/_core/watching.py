@@ -66,6 +66,10 @@ class Watcher:
         """A call of a function marked `trace_as_one_step`."""
         return proceed(function, args, kwargs)
 
+    def on_loop(self, proceed: Callable[..., Any], name: str) -> Any:
+        """`vmap` applies the op `name` to one example at a time, for want of a rule."""
+        return proceed(name)
+
     def on_read(self) -> None:
         """A tensor's values become a number or a NumPy array."""
 

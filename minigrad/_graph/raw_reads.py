@@ -20,6 +20,7 @@ from minigrad._base.interrupts import contextmanager
 from minigrad._core import linked_copies, operands, sparse_fallback
 from minigrad._core.autocast import Autocast
 from minigrad._core.tensor import Tensor, metadata, raw
+from minigrad._core.watching import Watcher
 
 
 class Listener(Protocol):
@@ -29,6 +30,10 @@ class Listener(Protocol):
     def made(self, tensor: Tensor, here: bool) -> None: ...
     def read(self, tensor: Tensor, frame: FrameType) -> None: ...
     def give_up(self, reason: str) -> None: ...
+
+
+class Listening(Watcher):
+    """A watcher that is a listener too. A trace that starts inside one suspends it."""
 
 
 listener: ContextVar[Any] = ContextVar("minigrad.tracer", default=None)
@@ -96,6 +101,8 @@ def _get_grad(tensor: Tensor) -> Any:
 
 def _set_grad(tensor: Tensor, grad: Any) -> None:
     if (tracer := listener.get()) is not None and _is_set(_GRAD, tensor):
+        if grad is not None and (level := grad._storage.level) is not None:
+            level.check_grad(tensor)
         tracer.give_up("it sets .grad")
     _GRAD.__set__(tensor, grad)
 

@@ -21,14 +21,14 @@ from minigrad._core.operands import SCALARS, as_operands, tensors_in
 from minigrad._core.storage import Storage, tick
 from minigrad._core.tape import Node, maker
 from minigrad._core.tensor import Tensor, describe, wrap
-from minigrad._core.watching import Event, Watcher, watching
+from minigrad._core.watching import Event, watching
 from minigrad._graph import raw_reads, reasons
 from minigrad._graph.graph import Graph, Step, Value
 from minigrad._ops._conversion import _astype
 from minigrad._ops._indexing import _gather
 
 
-class Tracer(Watcher):
+class Tracer(raw_reads.Listening):
     """Records one call, with any backward passes in it. After `give_up` the call goes on eagerly.
 
     Inside another tracer, that one is suspended: its tensors are `captured` here, and it sees no step.
@@ -68,7 +68,7 @@ class Tracer(Watcher):
             if id(tensor) not in self.values:
                 self.graph.inputs.append(self._add(tensor))
         outer, before = active_tracer(), self.runs_user_code and reasons.foreign_random_state()
-        with raw_reads.reporting_to(self), watching(self, without=Tracer):
+        with raw_reads.reporting_to(self), watching(self, without=raw_reads.Listening):
             result = function(*args, **kwargs)
         if before and reasons.foreign_random_state() != before:
             self.give_up(reasons.FOREIGN_DRAW)

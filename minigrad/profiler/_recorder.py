@@ -157,6 +157,12 @@ class Recorder(Watcher):
         event.allocated = sum(y.nbytes for y in tensors_in(result))
         return result
 
+    def on_loop(self, proceed: Callable[..., Any], name: str) -> Any:
+        if self._idle():
+            return proceed(name)
+        with self.timing(f"vmap loop over {name}", *self._place()):
+            return proceed(name)
+
 
 def _device(values: Any, default: Device = CPU) -> Device:
     first: Tensor | None = next(tensors_in(values), None)

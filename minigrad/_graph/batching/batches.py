@@ -1,0 +1,166 @@
+"""The batch behind each tensor of the mapped function.
+
+A batched tensor holds one example, and its storage names the level that it belongs to. So a write of batched
+values makes every view of the destination batched, and those get their batches when they are next used.
+"""
+
+from __future__ import annotations
+
+import weakref
+from typing import Any
+
+from minigrad._base.interrupts import setting
+from minigrad._core.modes import GradMode
+from minigrad._core.mutation import spare_saved
+from minigrad._core.storage import Storage
+from minigrad._core.tape import Leaf
+from minigrad._core.tensor import Tensor, describe, replay
+from minigrad._core.watching import Watcher, watchers
+from minigrad._graph.batching.call import repeated
+from minigrad._graph.batching.errors import mark_escaped, refuse, refuse_outside
+from minigrad._graph.raw_reads import Listening, listener
+
+
+class Entry(weakref.ref):  # type: ignore[type-arg]
+    """What is known of one tensor that the function made. It lets go of the batch when the tensor dies."""
+
+    batch: Tensor | None = None
+    written_at = 0  # the storage's, when `batch` was found
+    source: Tensor | None = None  # what it is the `detach()` of
+    # For an unbatched value that the tape gave back, the tensor that the outer watchers know it as.
+    original: Tensor | None = None
+
+
+def _forget(entry: Entry) -> None:
+    entry.__dict__.clear()
+
+
+class Saved(dict[Any, Tensor]):
+    """The batches of the values that one node saved, and the originals of those that are not batched."""
+
+    __slots__ = ("__weakref__", "batched")
+    batched: set[Any]
+
+
+class Context:
+    """The watchers and the listener to raw reads, to be put to work in a `with` block."""
+
+    __slots__ = ("listener", "tokens", "watchers")
+
+    def __init__(self, watchers: tuple[Watcher, ...], listener: Any) -> None:
+        self.watchers, self.listener = watchers, listener
+
+    def __enter__(self) -> None:
+        self.tokens = watchers.set(self.watchers), listener.set(self.listener)
+
+    def __exit__(self, *exception: object) -> None:
+        watchers.reset(self.tokens[0])
+        listener.reset(self.tokens[1])
+
+
+class Batches(Listening):
+    """The part of a `Level` that knows its tensors."""
+
+    def __init__(self, size: int, outer: tuple[Watcher, ...]) -> None:
+        self.size, self.outer, self.outer_listener = size, outer, listener.get()
+        self.entries: dict[int, Entry] = {}
+        self.savers: dict[Storage, list[weakref.ref[Saved]]] = {}
+
+    def outside(self) -> Context:
+        """For work on batches and on unbatched tensors, which is all that the watchers further out see."""
+        return Context(self.outer, self.outer_listener)
+
+    def unseen(self) -> Context:
+        """For work on the example."""
+        return Context((), None)
+
+    def add(self, tensor: Tensor, batch: Tensor | None = None) -> Entry:
+        entry = self.entries[id(tensor)] = Entry(tensor, _forget)
+        if batch is not None:
+            entry.batch, storage = batch, tensor._storage
+            storage.level = self
+            if storage.written_at:
+                entry.written_at = storage.written_at
+        return entry
+
+    def entry(self, tensor: Tensor) -> Entry | None:
+        """None for a tensor from outside the function."""
+        entry = self.entries.get(id(tensor))
+        return entry if entry is not None and entry() is tensor else None
+
+    def holds(self, x: Any) -> bool:
+        return isinstance(x, Tensor) and x._storage.level is self
+
+    def outer_form(self, x: Any) -> Any:
+        """What stands for `x` outside: its batch, or else itself."""
+        if not isinstance(x, Tensor):
+            return x
+        if x._storage.level is self:
+            return self.batch(x)
+        return x if (entry := self.entry(x)) is None or entry.original is None else entry.original
+
+    def batch(self, tensor: Tensor) -> Tensor:
+        entry = self.entry(tensor)
+        if entry is not None and entry.batch is not None and entry.written_at == tensor._storage.written_at:
+            return entry.batch
+        # The batch of a view may be a copy, so after a write it is taken again.
+        if (view := tensor._view) is not None and tensor._root() is not tensor:
+            with GradMode(view.recorded), setting(watchers, (self,)):
+                batch = self.batch(replay(view.last_step, view.base))
+        elif entry is not None and entry.source is not None:
+            batch = self.batch(entry.source)
+            with self.outside():
+                batch = batch.detach()
+        elif entry is not None and entry.batch is not None:
+            batch = entry.batch
+        else:
+            refuse(
+                f"a {describe(tensor)} shares memory with a batched tensor in a way that vmap did not see",
+                "Use a copy()",
+            )
+        entry = entry or self.add(tensor)
+        entry.batch, entry.written_at = batch, tensor._storage.written_at
+        return batch
+
+    def parent(self, tensor: Tensor) -> Tensor | None:
+        """What `tensor` is a view or an alias of."""
+        if (root := tensor._root()) is not tensor:
+            return root
+        return (entry := self.entry(tensor)) and entry.source
+
+    def make_batched(self, tensor: Tensor) -> None:
+        """Give each example its own copy of the memory behind `tensor`, which the function must have made."""
+        owner, storage = tensor, tensor._storage
+        while (parent := self.parent(owner)) is not None:
+            owner = parent
+        aliases = storage.aliases.values() if storage.aliases else ()
+        if storage.exposed or any(self.entry(x) is None for x in (owner, *aliases)):
+            refuse_outside(f"the destination of this write ({describe(tensor)})")
+        self.copy_saved(storage)
+        with self.outside(), GradMode(not isinstance(owner._node, Leaf)):
+            batch = repeated(owner, self.size).copy("C")
+        with self.unseen():
+            spare_saved(owner)
+        self.add(owner, batch)
+
+    def save(self, saved: Saved) -> None:
+        reference = weakref.ref(saved)
+        for tensor in saved.values():
+            self.savers.setdefault(tensor._storage, []).append(reference)
+
+    def copy_saved(self, storage: Storage) -> None:
+        """Before a write, give copies to the example's nodes that need this memory."""
+        for reference in self.savers.pop(storage, ()):
+            for name, tensor in (saved := reference() or {}).items():
+                if tensor._storage is storage:
+                    with self.outside(), GradMode(True):
+                        saved[name] = tensor.copy("K")
+
+    def close(self) -> None:
+        entries, self.entries, self.savers = self.entries, {}, {}
+        self.outer, self.outer_listener = (), None
+        for entry in entries.values():
+            if (tensor := entry()) is not None and self.holds(
+                tensor if hasattr(tensor, "_storage") else None
+            ):
+                mark_escaped(tensor)

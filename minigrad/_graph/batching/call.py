@@ -1,0 +1,182 @@
+"""One op on a whole batch: by its rule, by its pattern, or else in a loop."""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Callable, Sequence
+from typing import Any, TypeAlias
+
+from minigrad._base.dtypes import Shape
+from minigrad._core.op import Function, Op
+from minigrad._core.operands import tensors_in
+from minigrad._core.rules import Opaque
+from minigrad._core.tensor import Tensor, describe
+from minigrad._core.watching import watched
+from minigrad._graph.batching.errors import BatchingError
+from minigrad._ops._conversion import _copy
+from minigrad._ops._indexing import getitem
+from minigrad._ops._joining import _stack
+from minigrad._ops._shape import _broadcast_to, _reshape, _transpose
+from minigrad._ops._ufunc import Ufunc
+
+Rule: TypeAlias = Callable[..., Any]
+# The rules of the functions that a traced backward pass runs as `Opaque` steps.
+_OPAQUE_RULES: dict[Callable[..., Any], Rule] = {}
+
+
+def batching(*targets: Any) -> Callable[[Function], Function]:
+    """Register one rule for several ops, or for `overridable` and `opaque` functions."""
+
+    def register(rule: Function) -> Function:
+        for target in targets:
+            if isinstance(target, Op):
+                target.batching(rule)
+            else:
+                _OPAQUE_RULES[inspect.unwrap(target)] = rule
+        return rule
+
+    return register
+
+
+def reshaped(x: Tensor, *shape: int) -> Tensor:
+    return x if x.shape == shape else _reshape.apply(x, shape=shape)
+
+
+def moved(x: Tensor, source: int, destination: int) -> Tensor:
+    """`moveaxis`, for two axes that are in range."""
+    rank = x.ndim
+    source, destination = source % rank, destination % rank
+    if source == destination:
+        return x
+    order = [axis for axis in range(rank) if axis != source]
+    order.insert(destination, source)
+    return _transpose.apply(x, axes=tuple(order))
+
+
+def repeated(x: Tensor, size: int) -> Tensor:
+    """A read-only view of `x` for each of `size` examples."""
+    return _broadcast_to.apply(x, shape=(size, *x.shape))
+
+
+class Call:
+    """What a rule is given before the op's own arguments, in which the batch is a new first axis.
+
+    It returns the results, each with the batch first, or `NotImplemented` to have the op looped. A result
+    with the right elements in the right order need not have the right shape.
+    """
+
+    __slots__ = ("examples", "inputs", "mapped", "op", "size")
+
+    def __init__(
+        self, op: Op, inputs: Sequence[Any], mapped: Sequence[bool], size: int, examples: Sequence[Tensor]
+    ) -> None:
+        if type(op) is Opaque:  # its rule sees all the function's arguments
+            args, flags = list(op.args), [False] * len(op.args)
+            for place, x, flag in zip(op.places, inputs, mapped, strict=True):
+                args[place], flags[place] = x, flag
+            inputs, mapped = args, flags
+        self.op, self.inputs, self.mapped, self.size = op, inputs, mapped, size
+        self.examples = examples  # the op's results for one example
+
+    def apply(self, *inputs: Any, **options: Any) -> tuple[Tensor, ...]:
+        """The same op on other arguments."""
+        if type(op := self.op) is not Opaque:
+            return op.apply_many(*inputs, **options)
+        places = [i for i, x in enumerate(inputs) if isinstance(x, Tensor)]
+        return Opaque(op.function, inputs, places).apply_many(*[inputs[i] for i in places], **options)
+
+    def shape(self, position: int) -> Shape:
+        """One example's shape of an input."""
+        return tuple(getattr(self.inputs[position], "shape", ())[self.mapped[position] :])
+
+    def full(self, position: int) -> Any:
+        """An input with a batch axis, even if all examples share it. None stays None."""
+        x = self.inputs[position]
+        return x if self.mapped[position] or not hasattr(x, "shape") else repeated(x, self.size)
+
+    def aligned(self, position: int, rank: int) -> Any:
+        """An input that broadcasts against a batch of examples with `rank` axes."""
+        x = self.inputs[position]
+        if not self.mapped[position] or (missing := rank + 1 - x.ndim) <= 0:
+            return x
+        return _reshape.apply(x, shape=(self.size, *(1,) * missing, *x.shape[1:]))
+
+    def merged(self, position: int) -> Any:
+        """`full`, with the batch folded into the input's own first axis."""
+        if (x := self.full(position)) is None:
+            return None
+        return reshaped(x, self.size * x.shape[1], *x.shape[2:])
+
+    def only(self, *positions: int) -> bool:
+        """Whether no other input is batched."""
+        return all(i in positions for i, flag in enumerate(self.mapped) if flag)
+
+    def vmap(self, function: Callable[..., Any]) -> Any:
+        """The results of `function`, which computes the same from other ops, given one example's inputs."""
+        return self.mapper(function, tuple([0 if flag else None for flag in self.mapped]))(*self.inputs)
+
+    mapper: Callable[..., Any]  # `vmap`, which is built on this class and so attaches itself
+
+    def run(self, options: dict[str, Any]) -> list[Tensor]:
+        op, rule = self.op, self.op.batch
+        if type(op) is Opaque:
+            rule = _OPAQUE_RULES.get(inspect.unwrap(op.function), by_reference)
+        elif rule is None and op.pattern == "elementwise":
+            rule = elementwise
+        found = NotImplemented if rule is None else rule(self, *self.inputs, **options)
+        if found is NotImplemented:
+            found = watched("on_loop", lambda _: self._loop(options))(op.name)
+        results = [found] if isinstance(found, Tensor) else list(found)
+        # A kernel may keep other residuals than the one that took the example, so those go unchecked.
+        for i, example in enumerate(self.examples[: len(results) - len(op.residuals)]):
+            results[i] = self._fitted(results[i], example)
+        return results
+
+    def _fitted(self, result: Tensor, example: Tensor) -> Tensor:
+        if result.shape != (shape := (self.size, *example.shape)):
+            result = _reshape.apply(result, shape=shape)
+        if result.dtype != example.dtype:
+            raise BatchingError(
+                f"vmap: {self.op.name} gave {describe(example)} for one example and {describe(result)} for all"
+            )
+        if example._view is None:  # `x[0]` of a vector is a copy, and `x[:, 0]` of its batch is not
+            for x in self.inputs:
+                if isinstance(x, Tensor) and x._storage is result._storage:
+                    return _copy.apply(result, order="K")
+        return result
+
+    def example(self, index: int) -> list[Any]:
+        """The inputs of one example."""
+        pairs = zip(self.inputs, self.mapped, strict=True)
+        return [getitem(x, (index, ...)) if flag else x for x, flag in pairs]
+
+    def _loop(self, options: dict[str, Any]) -> list[Tensor]:
+        return stacked([self.apply(*self.example(i), **options) for i in range(self.size)])
+
+
+def stacked(rows: Sequence[Sequence[Tensor]]) -> list[Tensor]:
+    """Each result of all the examples, from all the results of each."""
+    return [_stack.apply(*column, axis=0) for column in zip(*rows, strict=True)]
+
+
+def elementwise(call: Call, *inputs: Any, **options: Any) -> Any:
+    """The rule of an op whose inputs broadcast against one another."""
+    shape = call.examples[0].shape
+    if len(inputs) > 1:
+        operands = [call.aligned(i, len(shape)) for i in range(len(inputs))]
+        if not isinstance(call.op, Ufunc):  # a fused kernel may count on its operands' having one shape
+            for i, x in enumerate(inputs):
+                if not call.mapped[i] and isinstance(x, Tensor) and x.shape == shape:
+                    operands[i] = call.full(i)
+        return call.apply(*operands, **options)
+    return call.apply(*inputs, **options)
+
+
+def by_reference(call: Call, *args: Any, **options: Any) -> Any:
+    """The rule of an `Opaque` step that has none: its function on Tensors, as under `create_graph`."""
+    reference = inspect.unwrap(call.op.function)  # type: ignore[attr-defined]
+    try:
+        results = list(tensors_in(call.vmap(lambda *given: reference(*given, **options))))
+    except BatchingError:
+        return NotImplemented
+    return results if len(results) == len(call.examples) else NotImplemented

@@ -1,0 +1,79 @@
+"""What cannot be batched, and what to write in its place."""
+
+from __future__ import annotations
+
+from types import FrameType
+from typing import Any, NoReturn
+
+from minigrad._base.callers import users_line
+from minigrad._core.tensor import Tensor
+
+_STAY_TENSOR = "Keep it a tensor and use np.* or mg.* functions, or return it and convert the result"
+_NUMBER = "a batched tensor cannot become a Python number", _STAY_TENSOR
+_ARRAY = "a batched tensor cannot become a NumPy array", _STAY_TENSOR
+_READS = {
+    "__bool__": (
+        "Python cannot branch on a batched tensor",
+        "Use mg.cond(pred, true_fn, false_fn, *operands) or mg.where, and mg.while_loop for a loop",
+    ),
+    "__int__": (
+        "a batched tensor cannot become a Python integer, a size or a slice's bound",
+        "Index with a tensor, as in x[start + mg.arange(n)], or loop with mg.while_loop",
+    ),
+    **dict.fromkeys(("__float__", "__complex__", "__floor__", "__ceil__", "item", "tolist"), _NUMBER),
+    **dict.fromkeys(("__array__", "_on_host", "tobytes"), _ARRAY),
+}
+
+
+class BatchingError(TypeError):
+    """The function does something that has no meaning for all examples at once, though a loop could."""
+
+
+def refuse(problem: str, remedy: str) -> NoReturn:
+    raise BatchingError(f"vmap: {problem}:\n{users_line()}\n{remedy}.")
+
+
+def refuse_read(frame: FrameType, tensor: str) -> NoReturn:
+    code = frame.f_code
+    problem, remedy = _READS.get(code.co_name) or (
+        f"{code.co_qualname} needs the values of a batched tensor",
+        "Pass that argument with in_axes=None, or call it on the result of vmap",
+    )
+    refuse(f"{problem}, since each example has its own {tensor}", remedy)
+
+
+def refuse_shape(what: str) -> NoReturn:
+    refuse(
+        f"the shape or dtype that {what} gives depends on the data, and so would differ between examples",
+        "Keep a fixed shape, as mg.where(mask, x, 0) does, or call it on the result of vmap",
+    )
+
+
+def refuse_outside(what: str) -> NoReturn:
+    refuse(
+        f"{what} belongs outside the mapped function, and cannot take a value for each example",
+        "Return the value, make the destination inside the function, or pass it as a mapped argument",
+    )
+
+
+class Escaped(Tensor):
+    """What a batched tensor turns into when its call ends, so that it cannot pass for one example."""
+
+    __slots__ = ()
+
+    @property
+    def _array(self) -> Any:  # type: ignore[override]
+        refuse(
+            "a batched tensor is used after its call has ended, through a list, attribute or closure",
+            "Return it from the mapped function",
+        )
+
+    def __repr__(self) -> str:
+        return "<a batched tensor whose vmap call has ended>"
+
+
+def mark_escaped(tensor: Tensor) -> None:
+    tensor._node = tensor._view = None
+    kind = type(tensor)
+    escaped = Escaped if kind is Tensor else type(kind.__name__, (Escaped, kind), {"__slots__": ()})
+    vars(object)["__class__"].__set__(tensor, escaped)

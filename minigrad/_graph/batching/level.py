@@ -1,0 +1,227 @@
+"""One call of `vmap`, as the watcher of every op that the function applies.
+
+An op with a batched input runs twice. On the example it gives the function a tensor of the right shape, the
+errors that a loop would raise, and a tape for `grad` inside `vmap`. Then its rule runs on the batch, which
+gives the values, and a tape for `grad` outside. An op with no batched input runs once, as it always does.
+
+The watchers that were at work before the call never see the example. That is all that nesting takes.
+"""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Sequence
+from types import FrameType
+from typing import Any, ClassVar
+
+from minigrad._base.trees import map_tree
+from minigrad._core import autocast
+from minigrad._core.modes import recording
+from minigrad._core.op import Op
+from minigrad._core.operands import PLAIN_OPERANDS, as_operands, tensors_in
+from minigrad._core.tape import Node, maker
+from minigrad._core.tensor import Tensor, describe
+from minigrad._core.watching import Event, watchers, watching
+from minigrad._graph import raw_reads, reasons
+from minigrad._graph.batching import writes
+from minigrad._graph.batching.batches import Batches, Saved
+from minigrad._graph.batching.call import Call
+from minigrad._graph.batching.errors import refuse, refuse_outside, refuse_read, refuse_shape
+from minigrad._ops._indexing import _gather
+
+_OPERANDS = (Tensor, *PLAIN_OPERANDS)
+
+
+class Level(Batches):
+    # A watcher that the function starts, such as that of `jvp`, comes first, and its ops are batched too.
+    rank: ClassVar[int] = 10
+    inside = False
+
+    def __init__(self, size: int) -> None:
+        super().__init__(size, tuple([w for w in watchers.get() if not isinstance(w, autocast.Autocast)]))
+
+    @property
+    def traces_rules(self) -> bool:
+        return True
+
+    @property
+    def tracer(self) -> Any:
+        """The tracer around this call and any other calls of `vmap`, or None."""
+        outer = self.outer_listener
+        return outer.tracer if isinstance(outer, Level) else outer
+
+    def run(self, function: Callable[..., Any], args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+        with raw_reads.reporting_to(self), watching(self, without=tuple(map(type, self.outer))):
+            return function(*args, **kwargs)
+
+    def _through(self, event: str, work: Callable[..., Any]) -> Callable[..., Any]:
+        """`work`, inside the method `event` of the outer watchers."""
+        for watcher in reversed(self.outer):
+            work = functools.partial(getattr(watcher, event), work)
+        return work
+
+    def text(self, tensor: Tensor, show: Callable[[Tensor], str]) -> str:
+        """A batched tensor prints as all its examples."""
+        batch = self.batch(tensor)
+        with self.outside():
+            return f"batched({show(batch)})"
+
+    # What `raw_reads` reports
+
+    def made(self, tensor: Tensor, here: bool) -> None:
+        if here:
+            self.add(tensor)
+            if self.outer_listener is not None:
+                self.outer_listener.made(tensor, True)
+
+    def read(self, tensor: Tensor, frame: FrameType) -> None:
+        if tensor._storage.level is self:
+            refuse_read(frame, describe(tensor))
+        if (outer := self.outer_listener) is not None and not outer.inside:
+            outer.read(self.outer_form(tensor), frame)
+
+    def give_up(self, reason: str, **details: Any) -> None:
+        if self.outer_listener is not None:
+            self.outer_listener.give_up(reason, **details)
+
+    def check_grad(self, leaf: Tensor) -> None:
+        """`leaf` is about to get a batched `.grad`."""
+        if self.entry(leaf) is None:
+            refuse_outside(f"the .grad that backward() fills, unlike mg.grad, of this {describe(leaf)}")
+
+    # What a watcher sees
+
+    def on_op(
+        self, proceed: Callable[..., Any], op: Op, inputs: Sequence[Any], options: dict[str, Any]
+    ) -> Any:
+        for x in inputs:
+            if not isinstance(x, _OPERANDS) and not op.sparse:
+                inputs = as_operands(op.name, *inputs)
+                break
+        mapped = [isinstance(x, Tensor) and x._storage.level is self for x in inputs]
+        if options and any(map(self.holds, tensors_in(options))):
+            refuse(f"{op.name} takes one plain value for an option, and got a batched tensor", "Use a number")
+        if True not in mapped and not op.draws:
+            given = list(map(self.outer_form, inputs)) if self.outer else inputs
+            with self.outside():
+                results = self._through("on_op", proceed)(op, given, options)
+            for tensor in results:
+                self.add(tensor)
+            return results
+        if op is _gather and any(
+            flag and x.dtype == bool for x, flag in zip(inputs[1:], mapped[1:], strict=True)
+        ):
+            refuse_shape("a boolean index")
+        if reasons.data_decides_form(op, options):
+            refuse_shape(options.get("routine", op.name))
+        operands = list(map(self.outer_form, inputs))
+        with self.unseen():
+            results = proceed(op, inputs, options)
+        with self.outside():
+            batches = Call(op, operands, mapped, self.size, results).run(options)
+        for tensor, batch in zip(results, batches, strict=True):
+            self.add(tensor, batch)
+        for tensor in results:
+            if tensor._node is not None:
+                self._save(maker(tensor._node), [*operands, *batches], [*mapped, *(True for _ in batches)])
+                break
+        return results
+
+    def _save(self, node: Node, values: list[Any], mapped: list[bool]) -> None:
+        """Keep the batches of what `node` saved of the inputs and results, for as long as it keeps those."""
+        if not node.storages:
+            return
+        op: Any = node.op
+        names, saved = (*op.outputs, *op.residuals), Saved()
+        saved.batched = set()
+        for name in node.storages:
+            if type(name) is not int:
+                position = op.inputs.index(name) if name in op.inputs else names.index(name) - len(names)
+            else:
+                position = name
+            if mapped[position]:
+                saved.batched.add(name)
+            if mapped[position] or self.outer:
+                saved[name] = values[position]
+        node.saved[self] = saved  # type: ignore[index]
+        self.save(saved)
+
+    def on_saved(self, node: Node, tensors: dict[Any, Tensor]) -> None:
+        saved: Saved | None = node.saved.get(self)  # type: ignore[union-attr]
+        if saved is None:
+            with self.outside():
+                for watcher in self.outer:
+                    watcher.on_saved(node, tensors)
+            return
+        for name, value in saved.items():
+            tensor = tensors[name]
+            if tensor._node is None and value._node is not None and recording.get():
+                with self.outside():
+                    value = value.detach()
+            if value.dtype != tensor.dtype:  # the tape holds operands in the dtype of the result
+                with self.outside():
+                    value = value.astype(tensor.dtype)
+            if name in saved.batched:
+                self.add(tensor, value)
+            else:
+                self.add(tensor).original = value
+
+    def on_call(
+        self, proceed: Callable[..., Any], function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]
+    ) -> Any:
+        tensors = list(tensors_in((args, kwargs)))
+        if any(map(self.holds, tensors)):
+            with watching(
+                self, without=tuple(type(w) for w in watchers.get() if w.rank > autocast.Autocast.rank)
+            ):
+                handler = writes.CALLS.get(function)
+                if handler is None:  # its ops are batched one by one
+                    return proceed(function, args, kwargs)
+                return handler(self, functools.partial(proceed, function), *args, **kwargs)
+        if self.outer:
+            for tensor in tensors if function is not writes.DETACH else ():
+                self.copy_saved(tensor._storage)
+        given = map_tree(self.outer_form, (args, kwargs)) if self.outer else (args, kwargs)
+        casting = filter(None, [autocast.current()])
+        with self.outside(), watching(*casting):
+            result = self._through("on_call", proceed)(function, *given)
+        known = set(map(id, tensors))
+        for tensor in tensors_in(result):
+            if id(tensor) not in known:
+                self.add(tensor).source = args[0] if function is writes.DETACH else None
+        return result
+
+    def on_method(
+        self, proceed: Callable[..., Any], name: str, args: tuple[Any, ...], kwargs: dict[str, Any]
+    ) -> Any:
+        return self._through("on_method", proceed)(name, args, kwargs)
+
+    def on_rule(self, proceed: Callable[..., Any], walk: Any, node: Any, g: Any, *state: Any) -> None:
+        self._through("on_rule", proceed)(walk, node, g, *state)
+
+    def on_module(
+        self, proceed: Callable[..., Any], module: Any, args: tuple[Any, ...], kwargs: dict[str, Any]
+    ) -> Any:
+        return self._through("on_module", proceed)(module, args, kwargs)
+
+    def on_loop(self, proceed: Callable[..., Any], name: str) -> Any:
+        return self._through("on_loop", proceed)(name)
+
+    def on_read(self) -> None:
+        for watcher in self.outer:
+            watcher.on_read()
+
+    def on_event(self, event: Event, detail: Any) -> None:
+        for watcher in self.outer:
+            watcher.on_event(event, detail)
+
+
+def active_level() -> Level | None:
+    """The innermost call of `vmap` at work, unless a trace inside it has suspended it."""
+    level = raw_reads.listener.get()
+    return level if isinstance(level, Level) else None
+
+
+def is_batched(x: Any) -> bool:
+    """Whether `x` is a tensor that differs between the examples of any call of `vmap`."""
+    return isinstance(x, Tensor) and x._storage.level is not None
