@@ -72,11 +72,13 @@ class Staged(NDArrayOperatorsMixin):
         return base.detail if base.kind == "number" else None
 
     @property
+    def is_known(self) -> bool:
+        return self.node.source[0].kind in ("number", "constant")
+
+    @property
     def known(self) -> Any:
-        """The array, if it is a constant, or else None."""
+        """The array, if it `is_known`."""
         base, window = self.node.source
-        if base.kind not in ("number", "constant"):
-            return None
         flat = np.reshape(base.detail, -1)[window.offset :]
         strides = [stride * flat.itemsize for stride in window.strides]
         return np.lib.stride_tricks.as_strided(flat, window.shape, strides, writeable=False)

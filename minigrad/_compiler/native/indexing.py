@@ -25,8 +25,8 @@ def _expanded(items: Sequence[Any], ndim: int) -> list[Any]:
     """An item for each axis, and None for each new one. `...` stays, since it separates index arrays."""
     found: list[Any] = []
     for item in items:
-        if isinstance(item, Staged) and (known := item.known) is not None:
-            item = known
+        if isinstance(item, Staged) and item.is_known:
+            item = item.known if item.ndim or item.dtype == BOOL else int(item.known)
         if isinstance(item, bool) or getattr(item, "dtype", None) == BOOL:
             if not isinstance(item, np.ndarray) or not item.ndim:
                 raise Unsupported

@@ -14,6 +14,7 @@ from minigrad._compiler.llvm import jit
 from minigrad._compiler.native.memory import aligned_bytes
 from minigrad._compiler.native.module import WORK_BETWEEN_SIGNALS, Module
 from minigrad._compiler.native.windows import whole
+from minigrad._graph.graph import Value
 from minigrad._graph.interpreter import Diverged
 
 _ALIGNED = 0x100
@@ -131,6 +132,17 @@ class Form(NamedTuple):
     shape: Shape
     dtype: DType
     order: Shape
+    weak: bool
+
+    @classmethod
+    def of(cls, x: Value) -> Form:
+        """Laid out as the trace saw it."""
+        order = list(range(len(x.shape)))
+        if x.strides:
+            moving = [axis for axis in order if x.shape[axis] > 1 and x.strides[axis]]
+            for place, axis in zip(moving, sorted(moving, key=lambda i: -abs(x.strides[i])), strict=True):
+                order[place] = axis
+        return cls(x.shape, np.dtype(x.dtype.name), tuple(order), x.weak)
 
     @property
     def stored_shape(self) -> Shape:
@@ -156,7 +168,8 @@ class Function:
     """Each call in progress has a workspace of its own, so threads and signal handlers may overlap."""
 
     def __init__(self, module: Module, constants: bytes, inputs: Sequence[Form], outputs: Sequence[Form]) -> None:
-        self.inputs, self.workspace_bytes = inputs, module.workspace_bytes
+        self.workspace_bytes = module.workspace_bytes
+        self.numbers = [(i, form.dtype) for i, form in enumerate(inputs) if form.weak]
         self.forms = [*inputs, *outputs]
         self.makers = [form.maker() for form in outputs]
         self.launch, self.library = _launcher()[0], jit.load(module.text)
@@ -176,11 +189,13 @@ class Function:
         except IndexError:
             memory = aligned_bytes(self.workspace_bytes)
             workspace = ctypes.c_void_p(memory.ctypes.data), memory
-        while (status := self.launch(self.plan_address, arrays, workspace[0])) < 0:
-            try:
+        try:
+            for i, dtype in self.numbers:
+                arrays[i] = np.array(arrays[i], dtype)
+            while (status := self.launch(self.plan_address, arrays, workspace[0])) < 0:
                 arrays[~status] = self._conformed(arrays[~status], self.forms[~status])
-            except OverflowError:  # a Python int
-                break
+        except OverflowError:  # a Python int of more than 64 bits
+            return None
         self.idle.append(workspace)
         return None if status else outputs
 

@@ -28,7 +28,7 @@ def while_loop(test: Callable[[list[Staged]], Staged], body: Body, first: Sequen
 
 def for_loop(
     like: Staged,
-    count: int,
+    count: int | Staged,
     body: Callable[[Trusted, list[Staged]], Sequence[Staged]],
     first: Sequence[Staged],
     reverse: bool = False,

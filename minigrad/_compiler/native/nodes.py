@@ -19,7 +19,7 @@ exit        a flag                  (the loop ends here if it is false)
 branch      a flag                  the blocks for true and for false
 result      loop, carry; or         (the value afterwards)
             branch, each side's
-routine     x, other operands       a `Routine`, which overwrites a copy of x
+routine     x, other operands       LLVM's text for a function of their addresses, which overwrites a copy of x
 """
 
 from __future__ import annotations
@@ -27,7 +27,7 @@ from __future__ import annotations
 import contextlib
 import math
 from collections.abc import Hashable, Iterator, Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
@@ -41,14 +41,6 @@ VIRTUAL = ("view", "number", "iota")
 
 class Unsupported(Exception):
     """A step is left to the interpreter."""
-
-
-class Routine(NamedTuple):
-    """A function in LLVM's text, of a pointer to each operand. It is called for each of `count` slices."""
-
-    name: str
-    text: str
-    count: int  # type: ignore[assignment]
 
 
 class Block:

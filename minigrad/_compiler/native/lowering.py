@@ -1,0 +1,186 @@
+"""Steps as nodes: by an op's rule if it has one, and else by tracing its forward pass into smaller ops."""
+
+from __future__ import annotations
+
+import contextvars
+import inspect
+import math
+from collections.abc import Callable, Hashable, Sequence
+from typing import Any, ClassVar
+
+import numpy as np
+
+from minigrad._base import dispatch
+from minigrad._base.devices import CPU
+from minigrad._base.large_arrays import LARGE
+from minigrad._base.trees import leaves
+from minigrad._compiler.llvm.code import ELEMENTS
+from minigrad._compiler.native.arrays import Staged, kind_of
+from minigrad._compiler.native.nodes import Builder, Unsupported
+from minigrad._core.op import Function, Op
+from minigrad._core.rules import Opaque
+from minigrad._core.tensor import Tensor, wrap
+from minigrad._graph.control.body import Body
+from minigrad._graph.control.ops import Control
+from minigrad._graph.graph import Graph, Step, Value, frozen
+from minigrad._graph.tracer import Tracer
+from minigrad._graph.writes import remove_writes
+from minigrad._ops._ufunc import Ufunc
+
+# The most elements in any array of a native step. Larger ones are worth sharing among threads.
+LARGEST = 2 * LARGE
+# By op, by the function of an `Opaque` op, or by the class of a `Control` op.
+RULES: dict[Any, Callable[..., Any]] = {}
+
+
+def lowers(*ops: Any) -> Callable[[Function], Function]:
+    """Register `rule(out, *inputs, **options)`, where `out` is the step's first result."""
+
+    def register(rule: Function) -> Function:
+        RULES.update(dict.fromkeys(ops, rule))
+        return rule
+
+    return register
+
+
+class _Tracer(Tracer):
+    runs_user_code: ClassVar[bool] = False
+
+
+def _signature(step: Step) -> Hashable:
+    op: Any = step.function
+    forms = [(x.shape, x.dtype, x.weak) if type(x) is Value else x for x in (*step.args, *step.results)]
+    return frozen(((op.function, op.places, op.args) if type(op) is Opaque else op, forms, step.options))
+
+
+def _is_small(x: Value) -> bool:
+    return x.device == CPU and x.dtype in ELEMENTS and 0 < math.prod(x.shape) <= LARGEST
+
+
+class Lowering:
+    """It remembers, for one graph, which kinds of step it takes and how it took them apart."""
+
+    def __init__(self) -> None:
+        self._taken: dict[Hashable, bool] = {}
+        self._graphs: dict[Hashable, Graph] = {}
+        self._open: list[Hashable] = []
+
+    def takes(self, step: Step) -> bool:
+        if not (step.pure and step.operands and self._fits(step)):
+            return False
+        if (key := _signature(step)) not in self._taken:
+            builder = Builder()
+            try:
+                self.run(builder, [step], {x: placeholder(builder, x, 0) for x in step.operands})
+                self._taken[key] = True
+            except Unsupported:
+                self._taken[key] = False
+        return self._taken[key]
+
+    def _fits(self, step: Step) -> bool:
+        if isinstance(step.function, Control):  # what is stacked along a loop may be of any length
+            return step.function.device == CPU and not step.function.draws
+        return all(map(_is_small, (*step.operands, *step.results)))
+
+    def run(self, builder: Builder, steps: Sequence[Step], arrays: dict[Value, Staged]) -> None:
+        """Add the results of `steps` to `arrays`."""
+        for step in steps:
+            args = [arrays[x] if type(x) is Value else x for x in step.args]
+            try:
+                with np.errstate(all="ignore"):
+                    found = self._lower(builder, step, args)
+            except (ArithmeticError, ValueError, IndexError) as error:  # which the interpreter raises again
+                raise Unsupported from error
+            for value, x in zip(step.results, found if isinstance(found, tuple | list) else [found], strict=True):
+                x = x if isinstance(x, Staged) else Staged(builder, builder.constant(x))
+                if x.shape != value.shape or x.dtype != value.dtype:
+                    raise Unsupported
+                arrays[value] = x.wrap(x.node) if x.weak else x
+
+    def call(self, builder: Builder, body: Body, inputs: Sequence[Staged]) -> list[Staged]:
+        if not all(step.pure and self._fits(step) for step in body.steps):
+            raise Unsupported
+        arrays = dict(zip(body.inputs, inputs, strict=True))
+        self.run(builder, body.steps, arrays)
+        return [arrays[x] for x in body.outputs]
+
+    def _lower(self, builder: Builder, step: Step, args: list[Any]) -> Any:
+        op: Any = step.function
+        staged = [x for x in args if isinstance(x, Staged)]
+        if isinstance(op, Control) and type(op) in RULES and staged:
+            return RULES[type(op)](op, lambda body, inputs: self.call(builder, body, inputs), *args)
+        if all(x.is_known for x in staged) and not op.checks and not op.view and _is_ours(op):
+            return op.forward(*[x.known if isinstance(x, Staged) else x for x in args], **step.options)
+        if isinstance(op, Ufunc):
+            return _ufunc(op, step, args, staged[0])
+        if (rule := RULES.get(op.function if type(op) is Opaque else op)) is not None:
+            if type(op) is Opaque:
+                given = iter(args)
+                args = [next(given) if i in op.places else x for i, x in enumerate(op.args)]
+            return rule(step.results[0], *args, **step.options)
+        return self._take_apart(builder, step, staged)
+
+    def _take_apart(self, builder: Builder, step: Step, operands: Sequence[Staged]) -> list[Staged]:
+        op: Any = step.function
+        key = _signature(step)
+        if key in self._open or op.checks or not _is_ours(op) or any(x.weak for x in operands):
+            raise Unsupported
+        if key not in self._graphs:
+            # A new context has none of the caller's modes and watchers.
+            self._graphs[key] = contextvars.Context().run(_trace_forward, step)
+        graph = self._graphs[key]
+        arrays = dict(zip(graph.inputs, operands, strict=True))
+        arrays |= {x: Staged(builder, builder.constant(c._array)) for x, c in graph.constants.items()}
+        self._open.append(key)
+        try:
+            self.run(builder, graph.steps, arrays)
+        finally:
+            self._open.pop()
+        return [arrays[x] for x in graph.outputs]
+
+
+def placeholder(builder: Builder, x: Value, position: int, shape: Any = None) -> Staged:
+    return Staged(builder, builder.new("input", (), shape or x.shape, x.dtype, position), x.weak)
+
+
+def _is_ours(op: Op) -> bool:
+    """A user's function may count its calls, or read any state."""
+    function = op.function if type(op) is Opaque else op.forward
+    home = getattr(inspect.unwrap(function), "__module__", None) or ""
+    return isinstance(op, Ufunc) or (inspect.isfunction(function) and home.startswith("minigrad."))
+
+
+def _ufunc(op: Ufunc, step: Step, args: Sequence[Any], like: Staged) -> Staged:
+    dtype = step.results[0].dtype
+    if not isinstance(op.forward, np.ufunc):  # SciPy's
+        return like.apply(op.name, [dtype] * (len(args) + 1), args)
+    wanted = {"signature": (*[None] * len(args), dtype)} if "dtype" in step.options else {}
+    casting = step.options.get("casting", "same_kind")
+    dtypes = op.forward.resolve_dtypes((*map(kind_of, args), None), casting=casting, **wanted)
+    return like.apply(op.name, dtypes, args)
+
+
+def _trace_forward(step: Step) -> Graph:
+    """The step's forward pass, run on tensors. Code that looks at values or at memory is refused."""
+    op: Any = step.function
+
+    def forward(*tensors: Tensor) -> list[Tensor]:
+        given = iter(tensors)
+        args = [next(given) if type(x) is Value else x for x in step.args]
+        found = op.nested(args, step.options) if type(op) is Opaque else op.forward(*args, **step.options)
+        return [x for x in leaves(found) if x is not None]
+
+    tracer, examples = _Tracer(), [wrap(np.full(x.shape, x.dtype.kind == "f", x.dtype)) for x in step.operands]
+    try:
+        with dispatch.settings(kernels=False), np.errstate(all="ignore"):
+            tracer.run(forward, examples, {})
+    except Exception as error:  # it needs real arrays
+        raise Unsupported from error
+    graph = tracer.graph
+    if graph.problem is not None or graph.captured or len(graph.outputs) != len(step.results):
+        raise Unsupported
+    remove_writes(graph, everywhere=True)
+    graph.steps = graph.live_steps()
+    if not all(x.pure for x in graph.steps):
+        raise Unsupported
+    return graph

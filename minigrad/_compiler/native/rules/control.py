@@ -1,0 +1,46 @@
+"""`Scan`, `While` and `Cond` as real loops and branches. `call(body, inputs)` lowers a body."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+
+from minigrad._compiler.native.arrays import Staged
+from minigrad._compiler.native.indexing import Trusted, get, updated
+from minigrad._compiler.native.loops import branch, for_loop, while_loop
+from minigrad._compiler.native.lowering import lowers
+from minigrad._graph.control.body import Body
+from minigrad._graph.control.ops import Cond, Scan, While
+
+Call = Callable[[Body, Sequence[Staged]], list[Staged]]
+
+
+@lowers(Scan)
+def _scan(op: Scan, call: Call, *inputs: Staged) -> list[Staged]:
+    (constants, init, xs, count), like, carries = op.split(inputs), inputs[0], op.carries
+
+    def step(i: Trusted, state: list[Staged]) -> list[Staged]:
+        found = call(op.body, [*constants, *state[:carries], *(get(x, i) for x in xs)])
+        pairs = zip(state[carries:], found[carries:], strict=True)
+        return [*found[:carries], *(updated(stack, [([i], y)]) for stack, y in pairs)]
+
+    ys = [like.full(y.shape, 0, y.dtype) for y in op.results[carries:]]
+    if count is None:
+        count, ys = op.length, [y.empty(y.shape) for y in ys]
+    else:
+        (count <= op.length).require()
+    return for_loop(like, count, step, [*init, *ys], op.reverse)
+
+
+@lowers(While)
+def _while(op: While, call: Call, *inputs: Staged) -> list[Staged]:
+    constants, init = inputs[: op.constants], inputs[op.constants :]
+    return while_loop(
+        lambda carry: call(op.test, [*constants, *carry])[0],
+        lambda carry: call(op.body, [*constants, *carry]),
+        init,
+    )
+
+
+@lowers(Cond)
+def _cond(op: Cond, call: Call, flag: Staged, *operands: Staged) -> list[Staged]:
+    return branch(flag, lambda: call(op.if_true, operands), lambda: call(op.if_false, operands))
