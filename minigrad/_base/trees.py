@@ -1,7 +1,7 @@
 """Nested containers, with None as an empty one.
 
 `map_tree` and `leaves` walk lists, tuples and dicts, and serve options and internal records too. `flatten`
-is for what users give to a transform: it also opens dataclasses, and its `Structure` knows where each leaf is.
+is for what users give to a transform: it also opens dataclasses, and its `Structure` knows each leaf's path.
 """
 
 from __future__ import annotations
@@ -62,29 +62,28 @@ def flatten(tree: Tree, is_leaf: Callable[[Any], bool] = is_data) -> tuple[list[
     function, is static: it stays in the structure. So does a field with `metadata={"static": True}`.
     """
     found: list[Any] = []
+    return found, _structure(tree, found, is_leaf, False)
 
-    def visit(node: Any, in_record: bool) -> Structure:
-        if node is None:
-            return Structure("static")
-        if (parts := _parts(node)) is None:
-            if in_record and not is_leaf(node):
-                return Structure("static", node)
-            found.append(node)
-            return _LEAF
-        if isinstance(node, list | tuple | dict):
-            children = {key: visit(part, in_record) for key, part in parts.items()}
-            if isinstance(node, dict):
-                empty = copy.copy(node)  # a subclass may have state, such as a default factory
-                empty.update(dict.fromkeys(node))
-                return Structure("dict", empty, children)
-            return Structure("sequence", type(node), children)
-        static = {field.name for field in dataclasses.fields(node) if field.metadata.get("static")}
-        children = {k: Structure("static", x) if k in static else visit(x, True) for k, x in parts.items()}
-        return Structure("dataclass", type(node), children)
 
-    structure = visit(tree, False)
-    del visit  # it refers to itself, and through `found` would keep the leaves until the next collection
-    return found, structure
+def _structure(node: Any, found: list[Any], is_leaf: Callable[[Any], bool], in_record: bool) -> Structure:
+    if node is None:
+        return Structure("static")
+    if (parts := _parts(node)) is None:
+        if in_record and not is_leaf(node):
+            return Structure("static", node)
+        found.append(node)
+        return _LEAF
+    if isinstance(node, list | tuple | dict):
+        children = {key: _structure(part, found, is_leaf, in_record) for key, part in parts.items()}
+        if isinstance(node, dict):
+            empty = copy.copy(node)  # a subclass may have state, such as a default factory
+            empty.update(dict.fromkeys(node))
+            return Structure("dict", empty, children)
+        return Structure("sequence", type(node), children)
+    static = {field.name for field in dataclasses.fields(node) if field.metadata.get("static")}
+    children = {k: Structure("static", x) if k in static else _structure(x, found, is_leaf, True) for k, x in parts.items()}
+    return Structure("dataclass", type(node), children)
+
 
 
 def _parts(node: Any) -> dict[Any, Any] | None:

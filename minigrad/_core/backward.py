@@ -138,9 +138,9 @@ class Pass:
         if not edges:
             return
         if not isinstance(saved := node.saved, dict):
-            saved = _recover(node)
+            saved = recover(node)
         if self.on_tensors:
-            saved = self._lift(node, saved)
+            saved = lift(node, saved, self.create_graph)
             mask = mask if mask is None or isinstance(mask, Tensor) else wrap_result(mask)
         elif owned and node.shape and (parts := op.split_in_place(g, mask)):
             self._hand_over(edges, parts)
@@ -179,16 +179,6 @@ class Pass:
         if (node.storages or joint) and not self.retain_graph:
             node.saved, node.storages = None, {}
 
-    def _lift(self, node: Node, saved: Saved) -> Saved:
-        """The saved arrays as Tensors. Under `create_graph` they join the tape where they came from."""
-        sources = _sources(node, saved) if self.create_graph else {}
-        lifted = {name: wrap(saved[name], sources.get(name), kept) for name, kept in node.storages.items()}
-        for watcher in watchers.get():
-            watcher.on_saved(node, lifted)
-        if "curvature" in saved and self.create_graph:
-            return saved | lifted | {"curvature": functools.partial(_curvature, node)}
-        return saved | lifted
-
     def _needed_of(self, edges: tuple[Edge, ...]) -> tuple[Edge, ...]:
         return tuple([edge for edge in edges if edge[0] in self.needed])  # type: ignore[operator]
 
@@ -212,7 +202,7 @@ class Pass:
         if isinstance(grad, Outer):
             with activate(device_of(metadata(grad.left))):
                 if node.op.samples and not node.hooks and node not in self.targets:
-                    node, grad = node.edges[0][0], node.edges[0][1](grad, _recover(node))
+                    node, grad = node.edges[0][0], node.edges[0][1](grad, recover(node))
                 else:
                     grad = grad.expand()
         view = None
@@ -343,7 +333,7 @@ def _drop_unselected_rows(op: Any, saved: Saved, mask: Array) -> tuple[Saved, Ar
     return ({**saved, first: select(rows, saved[first]).values} if first in saved else saved), rows
 
 
-def _recover(node: Node) -> Saved:
+def recover(node: Node) -> Saved:
     while isinstance(node.saved, Deferred):
         node.saved = node.saved.compute()
     if node.saved is None:
@@ -352,6 +342,17 @@ def _recover(node: Node) -> Saved:
             "Pass retain_graph=True to that pass, or detach() what you carry from one step to the next."
         )
     return node.saved
+
+
+def lift(node: Node, saved: Saved, create_graph: bool) -> Saved:
+    """The saved arrays as Tensors. Under `create_graph` they join the tape where they came from."""
+    sources = _sources(node, saved) if create_graph else {}
+    lifted = {name: wrap(saved[name], sources.get(name), kept) for name, kept in node.storages.items()}
+    for watcher in watchers.get():
+        watcher.on_saved(node, lifted)
+    if "curvature" in saved and create_graph:
+        return saved | lifted | {"curvature": functools.partial(_curvature, node)}
+    return saved | lifted
 
 
 def _sources(node: Node, saved: Saved) -> dict[Any, Node]:

@@ -71,9 +71,10 @@ class CutError(TypeError):
 class Arguments(Operation):
     """Makes the nodes of a transform's arguments. While it runs, no thread may convert their results."""
 
-    def __init__(self, caller: str) -> None:
+    def __init__(self, caller: str, needs_tape: bool = True) -> None:
         super().__init__("argument")
-        self.caller, self.running = caller, True
+        self.caller, self.running, self.time = caller, True, tick()
+        self.needs_tape = needs_tape  # a backward pass to these nodes may be still to come
 
 
 class Read(NamedTuple):

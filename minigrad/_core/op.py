@@ -20,10 +20,14 @@ other values. `_core/rules.py` has what a rule needs for that. No two ops have t
 
 A rule multiplies by the plain derivative, without conjugates, and may leave its result broadcast or in
 another dtype. It must not write to its arguments or return a saved array.
+
+Forward mode needs nothing more: it reuses the gradient rule of an elementwise op or a reduction, applies an
+op that moves values to the tangent, and transposes any other rule. `linear` and `tangent` are quicker than that.
 """
 
 from __future__ import annotations
 
+import functools
 import inspect
 import operator
 from collections.abc import Callable, Sequence
@@ -90,6 +94,8 @@ class Op(Operation):
         self.rules: dict[str, Rule] = {}
         self.reads: dict[str, tuple[str, ...]] = {}
         self._sources: dict[str, tuple[_Source, ...]] = {}
+        self.linear_in: tuple[str, ...] = ()
+        self.tangent_rules: dict[str | None, tuple[Callable[..., Any], tuple[str, ...]]] = {}
 
     def gradient(self, *names: str) -> Callable[[Function], Function]:
         """Register the rule for the named inputs. An input without a rule has no gradient."""
@@ -126,6 +132,33 @@ class Op(Operation):
             return rule
 
         return register
+
+    def linear(self, *names: str) -> None:
+        """State that the op is linear in each named input, so that it is its own tangent rule.
+
+        Of its other inputs, those that the named one's gradient rule does not read are passed as None.
+        """
+        self.linear_in += names
+
+    def tangent(self, *names: str) -> Callable[[Function], Function]:
+        """Register what the tangent `t` of each named input adds to the result's: a tuple for several results.
+
+        After `t`, the rule may read what that input's gradient rule reads, any option, and `out_shape`. With no
+        names, one rule serves all inputs, and `t` is a dict of the tangents that exist, by position. A rule that
+        reads `lead` also takes many directions at once, along leading axes of that shape.
+        """
+
+        def register(rule: Function) -> Function:
+            reads = tuple(inspect.signature(rule).parameters)[1:]
+            self.tangent_rules.update(dict.fromkeys(names or (None,), (rule, reads)))
+            return rule
+
+        return register
+
+    def position(self, edge: Edge) -> int:
+        """Which of the inputs an edge of this op's node leads to."""
+        _, rule, name = edge
+        return rule.args[1] if getattr(rule, "func", None) is _call_at else self.inputs.index(name)  # type: ignore[attr-defined]
 
     def gradients(self, g: Any, saved: Saved) -> Any:
         return self._joint_rule(g, saved)
@@ -198,7 +231,7 @@ class Op(Operation):
                 starred = self.variadic and position >= len(self.inputs) - 1
                 name = self.inputs[-1 if starred else position]
                 if rule := self.rules.get(name):
-                    edges.append((node, _rule_at(rule, position) if starred else rule, name))
+                    edges.append((node, functools.partial(_call_at, rule, position) if starred else rule, name))
         return tuple(edges)
 
     def _record(
@@ -235,6 +268,7 @@ class Op(Operation):
                 else:
                     saved[name], storages[name], storage.guarded = value._array, storage, True
         node = Node(self, edges, saved, storages, out.shape, dtype)
+        node.options = options
         if len(self.outputs) == 1:
             results[0]._node = node
             return
@@ -296,8 +330,8 @@ def _with_indices(rule: Rule) -> Rule:
     return lambda g, saved: rule(g, {**saved, "indices": [saved[i] for i in saved["indices"]]})
 
 
-def _rule_at(rule: Rule, position: int) -> Rule:
-    return lambda g, saved: rule(g, {**saved, "position": position})
+def _call_at(rule: Rule, position: int, g: Any, saved: Saved) -> Any:
+    return rule(g, {**saved, "position": position})
 
 
 def explain(error: Exception, name: str, operands: Sequence[Any]) -> Exception:

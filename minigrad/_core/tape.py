@@ -58,6 +58,13 @@ class Operation:
     def gradients(self, g: Any, saved: Saved) -> Any:
         raise NotImplementedError
 
+    def push(self, tangents: dict[Any, Array], saved: Saved, lead: Shape) -> Any:
+        """The result's tangent, given the edges' by name, which have the extra leading axes `lead`.
+
+        NotImplemented leaves it to forward mode's general rules.
+        """
+        return NotImplemented
+
     def takes_constants(self, node: Node) -> bool:
         """Whether a float that is not on the tape may have gone into `node`."""
         return not self.view and self is not _OUTPUT
@@ -77,6 +84,10 @@ class Operation:
         return None
 
 
+class Untaped(Operation):
+    """Replaces the op of a node that has its tangent, and that no backward pass will go through."""
+
+
 class Deferred(NamedTuple):
     """Stands in for saved values that will be computed again when they are needed."""
 
@@ -90,9 +101,11 @@ class Node:
     """
 
     __slots__ = (
-        "call", "cuts", "dtype", "edges", "finished", "hooks", "line", "op", "saved", "shape", "step",
-        "storages", "time",
+        "call", "cuts", "dtype", "edges", "finished", "forward", "hooks", "line", "op", "options", "saved",
+        "shape", "step", "storages", "time",
     )  # fmt: skip
+    forward: Any  # its tangents, set only under `jvp`
+    options: dict[str, Any]  # of its `Op`, if that takes any
     line: Any  # where the user made it, set only under `detect_anomaly`
     step: Any  # how to take this view of its base, set only for large views of row-major memory
 
@@ -154,6 +167,11 @@ def output_node(hub: Node, position: int, array: Array) -> Node:
 def maker(node: Node) -> Node:
     """The node of the op behind a result: its hub, if it is one of several."""
     return node.edges[0][0] if node.op is _OUTPUT else node
+
+
+def unchanged(g: Array, saved: Saved) -> Array:
+    """The rule of an edge along which values pass as they are."""
+    return g
 
 
 def refusal(message: str) -> Rule:
