@@ -24,10 +24,17 @@ class Watcher:
     rank: ClassVar[int] = 0
     # Whether nodes lose their edges and saved values as soon as no backward pass can need them.
     drops_tape: ClassVar[bool] = False
+    # Whether staged control flow must draw the very numbers that it does eagerly.
+    keeps_random_stream: ClassVar[bool] = False
 
     @property
     def traces_rules(self) -> bool:
         """Whether backward passes must run their rules on Tensors, so that `on_op` sees what those do."""
+        return False
+
+    @property
+    def stages_control_flow(self) -> bool:
+        """Whether `on_op` should see `scan`, `cond` and `while_loop` as one op each, and not their steps."""
         return False
 
     def on_op(
