@@ -19,13 +19,10 @@ from minigrad._ops._constants import *
 from minigrad._ops._types import NamespaceInfo as _NamespaceInfo
 from minigrad.autograd import Function as Function
 from minigrad.autograd._checkpoint import checkpoint as checkpoint
-from minigrad.autograd._transforms import grad as grad
-from minigrad.autograd._transforms import hessian as hessian
-from minigrad.autograd._transforms import hvp as hvp
-from minigrad.autograd._transforms import jacobian as jacobian
-from minigrad.autograd._transforms import jvp as jvp
-from minigrad.autograd._transforms import value_and_grad as value_and_grad
-from minigrad.autograd._transforms import vjp as vjp
+from minigrad.autograd._reverse import grad as grad
+from minigrad.autograd._reverse import hvp as hvp
+from minigrad.autograd._reverse import value_and_grad as value_and_grad
+from minigrad.autograd._reverse import vjp as vjp
 from minigrad.random import manual_seed as manual_seed
 
 __version__ = "0.1.0"
@@ -54,6 +51,12 @@ _ON_DEMAND = (
     "training",
 )
 _FUNCTIONS_ON_DEMAND = {
+    "hessian": "_transforms",
+    "jacfwd": "_transforms",
+    "jacobian": "_transforms",
+    "jacrev": "_transforms",
+    "ravel_pytree": "_transforms",
+    "jvp": "autograd._forward",
     "load": "_serialization",
     "save": "_serialization",
     "detect_anomaly": "_inspection",
@@ -85,6 +88,12 @@ if _typing.TYPE_CHECKING:
     from minigrad._inspection import summary as summary
     from minigrad._serialization import load as load
     from minigrad._serialization import save as save
+    from minigrad._transforms import hessian as hessian
+    from minigrad._transforms import jacfwd as jacfwd
+    from minigrad._transforms import jacobian as jacobian
+    from minigrad._transforms import jacrev as jacrev
+    from minigrad._transforms import ravel_pytree as ravel_pytree
+    from minigrad.autograd._forward import jvp as jvp
     from minigrad.profiler import profile as profile
     from minigrad.training import fit as fit
 

@@ -71,9 +71,9 @@ class CutError(TypeError):
 class Arguments(Operation):
     """Makes the nodes of a transform's arguments. While it runs, no thread may convert their results."""
 
-    def __init__(self, caller: str, needs_tape: bool = True) -> None:
+    def __init__(self, caller: str, *, running: bool = True, needs_tape: bool = True) -> None:
         super().__init__("argument")
-        self.caller, self.running, self.time = caller, True, tick()
+        self.caller, self.running, self.time = caller, running, tick()
         self.needs_tape = needs_tape  # a backward pass to these nodes may be still to come
 
 

@@ -31,7 +31,7 @@ QUOTIENTS: set[Operation] = set()
 _op = operator.attrgetter("op")
 
 
-def _flattens(node: Node, operand: str) -> bool:
+def flattens(node: Node, operand: str) -> bool:
     op = node.op
     if op in POWERS and operand == "x1":
         exponent = node.saved.get("x2") if isinstance(node.saved, dict) else None
@@ -52,7 +52,7 @@ def needing_guards(order: Sequence[Node]) -> Iterator[Node]:
         for parent, _, operand in node.edges:
             if parent in unbounded:
                 touched[node] = None
-                if node.op.pattern and not _flattens(node, operand):
+                if node.op.pattern and not flattens(node, operand):
                     unbounded.add(node)
     flattened: dict[Node, bool] = {}
     for node in reversed(touched):
@@ -61,7 +61,7 @@ def needing_guards(order: Sequence[Node]) -> Iterator[Node]:
             yield node
         for parent, _, operand in node.edges:
             if parent in unbounded:
-                flattened[parent] = flattened.get(parent, True) and (hidden or _flattens(node, operand))
+                flattened[parent] = flattened.get(parent, True) and (hidden or flattens(node, operand))
 
 
 def _guard(rule: Rule, g: Array, saved: Saved) -> Array:

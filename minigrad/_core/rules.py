@@ -14,7 +14,7 @@ import numpy as np
 
 from minigrad._base.devices import is_array, is_gpu_array
 from minigrad._base.dispatch import one_step
-from minigrad._base.dtypes import Array
+from minigrad._base.dtypes import Array, Shape
 from minigrad._base.trees import leaves, map_tree
 from minigrad._core.modes import recording
 from minigrad._core.op import Function, Op
@@ -37,6 +37,13 @@ def known_all(flags: Array, *, wait: bool = False) -> bool:
     if type(flags) is np.ndarray:
         return bool(np.count_nonzero(flags) == flags.size)  # quicker than `all` on a small array
     return (wait or not is_gpu_array(flags)) and bool(flags.all())
+
+
+def behind_lead(t: Array, lead: Shape, ndim: int) -> Array:
+    """A tangent with axes of size 1 after its `lead`, so that it broadcasts to `ndim` further axes."""
+    if not lead or t.ndim > ndim:
+        return t
+    return t.reshape(lead + (1,) * (ndim + 1 - t.ndim) + t.shape[1:])
 
 
 def _is_data(x: Any) -> bool:

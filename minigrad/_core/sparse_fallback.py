@@ -20,7 +20,7 @@ from minigrad._base.trees import map_tree
 from minigrad._base.warn_once import warn_once
 from minigrad._core.modes import GradMode, recording
 from minigrad._core.sparse_views import linked_view
-from minigrad._core.tape import Node, Operation
+from minigrad._core.tape import Node, Operation, unchanged
 from minigrad._core.tensor import Tensor, raw, wrap
 from minigrad._core.watching import Watcher, watchers, watching
 
@@ -72,7 +72,7 @@ def _stand_in(caller: str, x: Tensor) -> Tensor:
     def take(source: Tensor) -> Tensor:
         node = None
         if source._node is not None and recording.get():
-            node = Node(_DENSIFY, ((source._node, lambda g, _: g, "x"),), {}, {}, source.shape, source.dtype)
+            node = Node(_DENSIFY, ((source._node, unchanged, "x"),), {}, {}, source.shape, source.dtype)
         return wrap(dense_array(caller, source._array), node)
 
     return linked_view(x, take, lambda _, view: view)

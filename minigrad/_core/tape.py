@@ -41,6 +41,8 @@ class Operation:
     view = False
     # The names under which results are saved.
     outputs: tuple[Any, ...] = ("out",)
+    # The results that exist only to get a gradient wherever another result is read.
+    markers: tuple[str, ...] = ()
     # Whether `gradients` runs first, leaving the edges' rules to pick from its result.
     joint = False
     # Whether its one rule reads only a few elements of the gradient, and so can take an `Outer` unexpanded.
@@ -58,12 +60,13 @@ class Operation:
     def gradients(self, g: Any, saved: Saved) -> Any:
         raise NotImplementedError
 
-    def push(self, tangents: dict[Any, Array], saved: Saved, lead: Shape) -> Any:
-        """The result's tangent, given the edges' by name, which have the extra leading axes `lead`.
+    def pushes(self, node: Node) -> bool:
+        """Whether `push` serves `node`. If not, forward mode transposes the gradient rules."""
+        return type(self).push is not Operation.push
 
-        NotImplemented leaves it to forward mode's general rules.
-        """
-        return NotImplemented
+    def push(self, tangents: dict[Any, Array], saved: Saved, lead: Shape) -> Any:
+        """The result's tangent, given the edges' by name. Where values only move, `lead` is as for an `Op`."""
+        raise NotImplementedError
 
     def takes_constants(self, node: Node) -> bool:
         """Whether a float that is not on the tape may have gone into `node`."""
@@ -101,9 +104,10 @@ class Node:
     """
 
     __slots__ = (
-        "call", "cuts", "dtype", "edges", "finished", "forward", "hooks", "line", "op", "options", "saved",
+        "call", "cuts", "dtype", "edges", "finished", "forms", "forward", "hooks", "line", "op", "options", "saved",
         "shape", "step", "storages", "time",
     )  # fmt: skip
+    forms: list[tuple[Shape, DType] | None]  # of a hub: those of its results that have nodes
     forward: Any  # its tangents, set only under `jvp`
     options: dict[str, Any]  # of its `Op`, if that takes any
     line: Any  # where the user made it, set only under `detect_anomaly`
@@ -160,6 +164,9 @@ class Part(NamedTuple):
 
 def output_node(hub: Node, position: int, array: Array) -> Node:
     """The node for one result of an op that has several. The op's own node, the hub, collects them."""
+    if not hasattr(hub, "forms"):
+        hub.forms = [None] * len(hub.op.outputs)
+    hub.forms[position] = array.shape, array.dtype
     edge = (hub, lambda g, _: Part(position, g), position)
     return Node(_OUTPUT, (edge,), {}, {}, array.shape, array.dtype)
 

@@ -14,12 +14,12 @@ from minigrad._base.callers import is_formatting, is_matplotlib_type_check, scip
 from minigrad._base.devices import CPU, Device, DeviceLike, activate, device_of, move, to_host
 from minigrad._base.dtypes import DIFFERENTIABLE, Array, DType, DTypeLike, Shape, is_bfloat16
 from minigrad._base.printing import is_abridged, plain, values_text
-from minigrad._core.cuts import note_read
+from minigrad._core.cuts import Arguments, note_read
 from minigrad._core.hooks import Handle, Retainer
 from minigrad._core.journal import replaying
 from minigrad._core.modes import GradMode, recording
 from minigrad._core.storage import Storage, read_only, tick
-from minigrad._core.tape import Leaf, Node, dead_end, maker
+from minigrad._core.tape import Leaf, Node, Untaped, dead_end, maker, unchanged
 from minigrad._core.watching import announce, trace_as_one_step, watchers
 
 # A Tensor, an array, a number or nested sequences of them.
@@ -181,6 +181,9 @@ class Tensor:
 
     @requires_grad.setter
     def requires_grad(self, wanted: bool) -> None:
+        if wanted and (node := self._current_node()) is not None and type(node.op) is Untaped:
+            source = Arguments("requires_grad", running=False)  # `jvp` keeps the tape from here on
+            self._node = Node(source, ((node, unchanged, "x"),), {}, {}, node.shape, node.dtype)
         if bool(wanted) == self.requires_grad:
             return
         announce("untraceable", "it changes requires_grad")

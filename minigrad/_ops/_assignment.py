@@ -72,6 +72,29 @@ class _Write(Operation):
         written = replay(self.last_step, g)[self._items(saved)]
         return written if self.survivors is None else select(saved.get("survivors", self.survivors), written)
 
+    def push(self, tangents: dict[Any, Array], saved: Saved, lead: Shape) -> Array:
+        """The same write, of the value's tangent into a copy of the base's."""
+        old, new, items = tangents.get("old"), tangents.get("value"), self._items(saved)
+        total = np.zeros_like(new, shape=lead + self.shape, order="C") if old is None else old.copy("C")
+        # With the directions last, an index means what it did.
+        target = np.moveaxis(total, 0, -1) if lead else replay(self.last_step, total)
+        if self.last_step is not None and (lead or owner(metadata(target)) is not owner(metadata(total))):
+            positions = namespace(metadata(total)).arange(math.prod(self.shape)).reshape(self.shape)
+            positions = wrap(positions) if isinstance(total, Tensor) else positions
+            target = total.reshape((*lead, math.prod(self.shape))).T
+            items = (replay(self.last_step, positions)[items],)
+        if new is None:
+            new = total.dtype.type(0)
+        elif lead:
+            new = np.moveaxis(new, 0, -1)
+        if lead and any(item is Ellipsis for item in items):
+            items = (*items, slice(None))
+        if is_gpu_array(target) and self.key.repeats:  # CuPy does not say which of them wins
+            assign(wrap(target), items, new)
+        else:
+            target[items] = new
+        return total
+
 
 def _last_writes(target: Array, key: Key, value: Array) -> tuple[Array, Array]:
     """Give every repeat of an index the last of their values, and say which values those were."""

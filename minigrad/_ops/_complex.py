@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from minigrad._base.devices import namespace
-from minigrad._base.dtypes import COMPLEXES, Array
+from minigrad._base.dtypes import COMPLEXES, Array, Shape
 from minigrad._core.op import op
 from minigrad._core.operands import as_tensor, as_tensors, is_tracked
 from minigrad._core.tensor import ArrayLike, Tensor
@@ -49,6 +49,13 @@ def _(g: Array, x: Array) -> Any:
     if x.dtype not in COMPLEXES:
         return flat(g)
     return 1j * ratio(np.imag(g * np.sign(x)), x)
+
+
+@sign.tangent("x")
+def _(t: Array, x: Array, lead: Shape) -> Any:
+    if x.dtype not in COMPLEXES:
+        return flat(t).values
+    return 1j * np.sign(x) * np.imag(ratio(t, x))
 
 
 copysign = Ufunc(np.copysign, "The magnitude of `x1` with the sign of `x2`.")

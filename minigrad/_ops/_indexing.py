@@ -19,10 +19,11 @@ from minigrad._base.devices import (
     move,
     to_host,
 )
-from minigrad._base.dtypes import Array
+from minigrad._base.dtypes import Array, Shape
 from minigrad._core.accumulate import Key, Scattered, Selected, select
 from minigrad._core.op import Op, op
 from minigrad._core.operands import as_tensor, common_device, tensors_in
+from minigrad._core.rules import behind_lead
 from minigrad._core.sparse_fallback import sparse_aware
 from minigrad._core.storage import owner
 from minigrad._core.tape import Node
@@ -129,6 +130,15 @@ def _(g: Array, key: Key) -> Scattered:
     return Scattered(g, key)
 
 
+@_getitem.tangent("x")
+def _(t: Array, key: Key, lead: Shape) -> Array:
+    if not lead or all(type(item) in (int, slice) or item is None or item is Ellipsis for item in key.items):
+        return t[(slice(None),) * len(lead) + key.items]
+    # With the directions last, an index with arrays in it means what it did.
+    rest = (slice(None),) if any(item is Ellipsis for item in key.items) else ()
+    return np.moveaxis(np.moveaxis(t, 0, -1)[key.items + rest], -1, 0)
+
+
 class Gathering(Op):
     """Picks elements of its first input at the others, which may be on the host while it is on a GPU."""
 
@@ -197,6 +207,13 @@ def _(g: Array, condition: Array) -> Selected:
 @_where.gradient("y")
 def _(g: Array, condition: Array) -> Selected:
     return select(~condition, g)
+
+
+@_where.tangent()
+def _(t: dict[int, Array], condition: Array, out_shape: Shape, lead: Shape) -> Array:
+    zero = next(iter(t.values())).dtype.type(0)
+    x, y = (behind_lead(t[i], lead, len(out_shape)) if i in t else zero for i in (1, 2))
+    return np.where(condition, x, y)
 
 
 def where(condition: ArrayLike, x: ArrayLike = None, y: ArrayLike = None, /) -> Any:

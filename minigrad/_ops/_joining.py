@@ -30,6 +30,18 @@ def _(g: Array, position: int, axis: int, starts: Shape) -> Array:
     return g[(*(slice(None),) * axis, slice(starts[position], starts[position + 1]))]
 
 
+@_concatenate.tangent()
+def _(t: dict[int, Array], axis: int, starts: Shape, out_shape: Shape, lead: Shape) -> Array:
+    before, after = lead + out_shape[:axis], out_shape[axis + 1 :]
+    shapes = [(*before, stop - start, *after) for start, stop in itertools.pairwise(starts)]
+    return np.concatenate(_with_zeros(t, shapes), len(lead) + axis)
+
+
+def _with_zeros(tangents: dict[int, Array], shapes: list[Shape]) -> list[Array]:
+    like = next(iter(tangents.values()))
+    return [tangents[i] if i in tangents else np.zeros_like(like, shape=s) for i, s in enumerate(shapes)]
+
+
 @op(amp="widest", pattern="moves")
 def _stack(*arrays: Array, axis: int) -> Array:
     return np.stack(arrays, axis=axis)
@@ -38,6 +50,12 @@ def _stack(*arrays: Array, axis: int) -> Array:
 @_stack.gradient("arrays")
 def _(g: Array, position: int, axis: int) -> Array:
     return g[(*(slice(None),) * axis, position, ...)]
+
+
+@_stack.tangent()
+def _(t: dict[int, Array], axis: int, out_shape: Shape, lead: Shape) -> Array:
+    shape = lead + out_shape[:axis] + out_shape[axis + 1 :]
+    return np.stack(_with_zeros(t, [shape] * out_shape[axis]), len(lead) + axis)
 
 
 def _parts(

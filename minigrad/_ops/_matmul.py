@@ -18,6 +18,7 @@ from minigrad._core.autocast import amp_class
 from minigrad._core.modes import recording
 from minigrad._core.op import Op
 from minigrad._core.operands import as_tensors
+from minigrad._core.rules import behind_lead
 from minigrad._core.sparse_fallback import sparse_aware
 from minigrad._core.tensor import ArrayLike, Tensor
 from minigrad._ops._assignment import deliver
@@ -86,6 +87,24 @@ def _(g: Array, x1: Array, x2_shape: Shape) -> Array:
     if len(x2_shape) == 2:  # one product for the whole batch, not a matrix for each sample and then a sum
         return product(as_rows(x1).T, as_rows(g))
     return product(x1.swapaxes(-1, -2), g)
+
+
+@product.tangent("x1")
+def _(t: Array, x1_shape: Shape, x2: Array, out_shape: Shape, lead: Shape) -> Array:
+    if not lead:
+        return product(t, x2)
+    if x2.ndim <= 2:  # the directions are more rows
+        return product(as_rows(t), x2).reshape(lead + out_shape)
+    return product(behind_lead(t, lead, x2.ndim), x2).reshape(lead + out_shape)
+
+
+@product.tangent("x2")
+def _(t: Array, x1: Array, x2_shape: Shape, out_shape: Shape, lead: Shape) -> Array:
+    if not lead:
+        return product(x1, t)
+    if len(x2_shape) == 1:  # the directions are rows, of the transposed product
+        return product(t, as_rows(x1).T).reshape(lead + out_shape)
+    return product(x1, behind_lead(t, lead, x1.ndim))
 
 
 @sparse_aware

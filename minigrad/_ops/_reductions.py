@@ -101,6 +101,11 @@ def _(g: Array, a_shape: Shape, axis: Shape) -> Array:
     return spread(restore_axes(g, a_shape, axis) if g.ndim else g, a_shape)
 
 
+@_sum.tangent("a")
+def _(t: Array, axis: Shape, dtype: Any, keepdims: bool, lead: Shape) -> Array:
+    return _sum(t, axis=tuple([len(lead) + i for i in axis]), dtype=dtype, keepdims=keepdims)
+
+
 @per_signature
 @sparse_aware
 @amp_class("full")

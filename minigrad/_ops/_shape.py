@@ -72,6 +72,11 @@ def _(g: Array, a_shape: Shape) -> Array:
     return _reshape(g, shape=a_shape)
 
 
+@_reshape.tangent("a")
+def _(t: Array, out_shape: Shape, lead: Shape) -> Array:
+    return _reshape(t, shape=lead + out_shape)
+
+
 def _reshaped(x: Tensor, shape: Shape) -> Tensor:
     result = _reshape.apply(x, shape=shape)
     if result._view is None:

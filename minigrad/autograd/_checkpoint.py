@@ -20,6 +20,7 @@ from minigrad._core.operands import tensors_in
 from minigrad._core.storage import keep, tick
 from minigrad._core.tape import Deferred, Leaf, Node, Saved, history
 from minigrad._core.tensor import Tensor, wrap
+from minigrad._core.watching import watchers
 from minigrad.autograd._fingerprint import Fingerprint
 from minigrad.random import _streams
 
@@ -40,7 +41,8 @@ def checkpoint(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> An
 
 
 def _run(function: Callable[..., Any], args: Any, kwargs: Any) -> Any:
-    if not recording.get():
+    # Forward mode would have to drop the same nodes in both runs, and keeps no more than it must anyway.
+    if not recording.get() or any(watcher.drops_tape for watcher in watchers.get()):
         return function(*args, **kwargs)
     segment, start = _Segment(function, args, kwargs), tick()
     with segment.journal.open(), _streams._recording() as segment.draws:

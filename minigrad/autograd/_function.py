@@ -15,12 +15,17 @@ from minigrad._base.trees import leaves, map_tree
 from minigrad._core.backward import conjugate
 from minigrad._core.copy_on_write import same_values
 from minigrad._core.cuts import collecting_reads
-from minigrad._core.modes import recording
+from minigrad._core.modes import GradMode, recording
 from minigrad._core.operands import SCALARS, as_tensor, common_device, is_tracked, tensors_in
 from minigrad._core.storage import Storage, keep, owner, read_only, tick
 from minigrad._core.tape import Edge, Node, Operation, Saved, dead_end, history, output_node, pick, refusal
 from minigrad._core.tensor import Tensor, describe, raw, wrap
 from minigrad._core.watching import announce, reported
+
+_CAPTURED = (
+    "{}: {}.forward used a tracked tensor that is not an argument of apply, so it gets no gradient. Pass it as "
+    "a positional argument. For a constant, use its detach(), or mg.no_grad()."
+)
 
 
 class Context:
@@ -33,6 +38,10 @@ class Context:
     def save_for_backward(self, *arrays: Any) -> None:
         """Keep `arrays` for `backward`, which finds them in `saved_tensors`."""
         self.saved_tensors = arrays
+
+    def save_for_forward(self, *arrays: Any) -> None:
+        """Keep `arrays` for `jvp`, which otherwise finds those of `backward` in `saved_tensors`."""
+        self._for_jvp = arrays
 
 
 class Function:
@@ -52,11 +61,15 @@ class Function:
     `forward` returns an array or a tuple of them, and must not change its inputs. `backward` gets a gradient
     for each result and returns one, or None, for each positional argument. Under `create_graph` it gets
     Tensors, so a rule written with operators and `np.*` calls on the inputs and results has every order.
+
+    An optional `jvp(ctx, *tangents)` gets a tangent for each positional argument, or None for one that is no
+    float array, and returns the results'. Without it, forward mode differentiates `backward`.
     """
 
     # Subclasses choose their own parameters.
     forward: Callable[..., Any]
     backward: Callable[..., Any]
+    jvp: Callable[..., Any]
 
     @classmethod
     @reported()
@@ -97,10 +110,7 @@ def _captured(name: str, used: list[Node], parents: list[Node | None], start: in
     """Edges that raise, to the tracked tensors that `forward` used without getting them as arguments."""
     nodes = history(used, start)
     nodes += [parent for node in nodes if node.time > start for parent, _, _ in node.edges]
-    rule = refusal(
-        f"backward: {name}.forward used a tracked tensor that is not an argument of apply, so it gets no "
-        "gradient. Pass it as a positional argument. For a constant, use its detach(), or mg.no_grad()."
-    )
+    rule = refusal(_CAPTURED.format("backward", name))
     return tuple((node, rule, None) for node in set(nodes).difference(parents) if node.time < start)
 
 
@@ -184,6 +194,10 @@ class _Call(Operation):
             return _Slot(slot)
 
         saved["ctx"] = _map_context(ctx, store)
+        self.argument_types = [
+            (x.shape, x.dtype) if isinstance(x, Tensor) and x.dtype in DIFFERENTIABLE else None
+            for _, x in known[: len(self.parents)]
+        ]
         # A closure or an object may hold any of the inputs, and cannot be handed a copy.
         saved["shared"] = {}
         for array, tensor in known[: len(self.parents)] if self.hides_arrays else ():
@@ -195,12 +209,8 @@ class _Call(Operation):
             if result.dtype in DIFFERENTIABLE:
                 result._node = node if len(results) == 1 else output_node(node, position, result._array)
 
-    def gradients(self, g: Any, saved: Saved) -> list[Array]:
-        if not hasattr(self.function, "backward"):
-            raise NotImplementedError(
-                f"{self.name} needs a static method backward(ctx, g) to be differentiated"
-            )
-
+    def _context(self, saved: Saved) -> Context:
+        """The context with its arrays back in it: raw, or Tensors while recording."""
         for slot, array in saved["shared"].items():
             if owner(raw(saved[slot])) is not owner(array) and not same_values(raw(saved[slot]), array):
                 raise RuntimeError(
@@ -217,7 +227,52 @@ class _Call(Operation):
                 saved[value] if value <= self.outputs[-1] else self._untraced(saved[value], "saved an array")
             )
 
-        gradients = []
+        return _map_context(saved["ctx"], fetch)
+
+    def pushes(self, node: Node) -> bool:
+        return hasattr(self.function, "jvp")
+
+    def push(self, tangents: dict[Any, Array], saved: Saved, lead: Shape) -> Any:
+        if None in tangents:
+            raise RuntimeError(_CAPTURED.format("jvp", self.name))
+        like = next(iter(tangents.values()))
+        given = [
+            tangents[i].copy() if i in tangents else form and np.zeros_like(like, form[1], shape=form[0])
+            for i, form in enumerate(self.argument_types)
+        ]
+        given = [np.asarray(t) if isinstance(t, np.generic) else t for t in given]
+        with GradMode(isinstance(like, Tensor)), collecting_reads(instead_of_marks=True) as reads:
+            ctx = self._context(saved)
+            ctx.saved_tensors = getattr(ctx, "_for_jvp", ctx.saved_tensors)
+            returned = self.function.jvp(ctx, *given)
+        returned = list(returned) if isinstance(returned, tuple | list) else [returned]
+        if len(returned) != len(self.outputs):
+            raise RuntimeError(
+                f"{self.name}.jvp must return one tangent, or None, for each of the {len(self.outputs)} "
+                f"results of forward, got {len(returned)}"
+            )
+        sources = [*(getattr(t, "_node", None) for t in given), *(read.node for read in reads)]
+        for position, (t, (shape, _)) in enumerate(zip(returned, self.result_types, strict=True)):
+            if t is None:
+                continue
+            what = f"the tangent that {self.name}.jvp returned for result {position}"
+            if (t := _as_array(t, what, self.device)).shape != shape:
+                raise RuntimeError(f"{what} must have shape {shape}, got {t.shape}")
+            if not isinstance(like, Tensor):
+                t = raw(t).copy(order="K")
+            elif not isinstance(t, Tensor):
+                t = self._untraced(as_tensor(t).copy(), "returned a raw array", sources)
+            elif self.opaque or reads:
+                t = t + self._untraced(_ops.zeros_like(t), "saved or made a float or an object", sources)
+            returned[position] = t
+        return returned if len(returned) > 1 else returned[0]
+
+    def gradients(self, g: Any, saved: Saved) -> list[Array]:
+        if not hasattr(self.function, "backward"):
+            raise NotImplementedError(
+                f"{self.name} needs a static method backward(ctx, g) to be differentiated"
+            )
+        ctx, gradients = self._context(saved), []
         for part, (shape, dtype) in zip(g if isinstance(g, tuple) else (g,), self.result_types, strict=True):
             if part is None:
                 zeros = as_tensor(np.zeros((), dtype)[()], self.name, self.device)
@@ -227,7 +282,7 @@ class _Call(Operation):
             gradients.append(np.array(part) if isinstance(part, np.generic) else part.copy())
         sources = [getattr(part, "_node", None) for part in gradients]
         with collecting_reads(instead_of_marks=True) as reads:
-            returned = self.function.backward(_map_context(saved["ctx"], fetch), *gradients)
+            returned = self.function.backward(ctx, *gradients)
         returned = list(returned) if isinstance(returned, tuple | list) else [returned]
         if len(returned) < len(self.parents) or any(x is not None for x in returned[len(self.parents) :]):
             raise RuntimeError(
@@ -266,7 +321,7 @@ class _Call(Operation):
         message = (
             f"backward: {self.name} has no second derivative, because it {cause} that cannot be traced to "
             "its inputs. Save only inputs and results, and compute the rest in backward with operators and "
-            "np.* calls."
+            "np.* calls. For forward mode, a static method jvp(ctx, *tangents) will do."
         )
         return wrap(
             value._array,

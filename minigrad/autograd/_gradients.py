@@ -16,7 +16,7 @@ from minigrad._core.backward import Pass, leaf_tensor
 from minigrad._core.cuts import check_cuts
 from minigrad._core.modes import GradMode
 from minigrad._core.operands import as_tensors
-from minigrad._core.tape import Leaf, Node
+from minigrad._core.tape import Leaf, Node, Untaped
 from minigrad._core.tensor import ArrayLike, Tensor, describe, metadata, wrap
 from minigrad._core.watching import watchers
 
@@ -110,6 +110,12 @@ def _start(
     retain_graph = create_graph if retain_graph is None else retain_graph
     walk = Pass(seeds, targets, retain_graph=retain_graph, create_graph=create_graph)
     losses = [node for node, _ in seeds]
+    for node in (*losses, *(targets or ())):
+        if type(node.op) is Untaped:
+            raise RuntimeError(
+                f"{caller}: jvp keeps no tape behind this {describe(node)}. Inside jvp use mg.grad, or call "
+                "x.requires_grad_() on the input before computing from it."
+            )
     check_cuts(caller, losses, walk.order if targets is None else (*walk.order, *targets))
     # Converting these from now on is logging. A retained graph's other results may go into another loss.
     for node in walk.order if not retain_graph else losses if targets is None and not create_graph else ():

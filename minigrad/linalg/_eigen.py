@@ -59,6 +59,9 @@ def _eigh(a: Array, *, UPLO: str) -> tuple[Array, ...]:
     return _with_markers(*lapack("eigh", a, UPLO=UPLO))
 
 
+_eigh.markers = MARKERS
+
+
 @_eigh.gradient("a")
 def _(
     g: tuple[Array, ...], w: Array, v: Array, value_marker: Array, vector_marker: Array, UPLO: str
@@ -93,6 +96,9 @@ def eigvalsh(a: ArrayLike, UPLO: str = "L") -> Tensor:
 @op(amp="full", outputs=("w", "v", *MARKERS))
 def _eig(a: Array) -> tuple[Array, ...]:
     return _with_markers(*lapack("eig", a))
+
+
+_eig.markers = MARKERS
 
 
 @_eig.gradient("a")

@@ -42,6 +42,9 @@ def _svd(a: Array, *, settings: dict[str, bool]) -> tuple[Array, ...]:
     return u, s, vh, zeros(s.shape, s.dtype), zeros((*s.shape[:-1], max(a.shape[-2:])), s.dtype)
 
 
+_svd.markers = MARKERS
+
+
 @_svd.gradient("a")
 def _(
     g: tuple[Array, ...], u: Array, s: Array, vh: Array, value_marker: Array, vector_marker: Array

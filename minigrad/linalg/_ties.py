@@ -25,6 +25,7 @@ from minigrad._base.dtypes import Array, Shape
 from minigrad._core.backward import conjugate
 from minigrad._core.modes import recording
 from minigrad._core.op import op
+from minigrad._core.operands import is_tracked
 from minigrad._core.rules import constant, known_all
 from minigrad._core.tensor import Tensor, metadata
 from minigrad.linalg._algebra import adjoint, epsilon, largest, skew, spoil, transposed
@@ -133,7 +134,7 @@ def fold_complement(q: Array, g: Array, count: int) -> tuple[Array, Array]:
         return q, g
     first, rest, g_rest = q[..., :count], q[..., count:], g[..., count:]
     folded = g[..., :count] - rest @ (adjoint(g_rest) @ first)
-    if known_all(g_rest == 0, wait=True):  # spares a product of two full-size matrices
+    if not is_tracked(g_rest) and known_all(g_rest == 0, wait=True):  # spares a product of two full-size matrices
         return first, folded
     turning = skew(adjoint(constant(rest)) @ constant(g_rest))
     return first, spoil(folded, largest(turning, (-2, -1)) > noise_in(g))

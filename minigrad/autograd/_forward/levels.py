@@ -145,7 +145,7 @@ class ForwardMode(Watcher):
                 return t
             create_graph = create_graph or _is_tracked(t)
         try:
-            if not create_graph and not self.tracers and node.op.pattern is not None:
+            if not create_graph and not self.tracers:
                 with np.errstate(all="ignore"):
                     return _ON_ARRAYS.push(node, moving)
             return self._push_in_context(node, state, depth, moving, create_graph)

@@ -22,10 +22,13 @@ from minigrad._base.summation import add_up
 from minigrad._core import overflow
 from minigrad._core.accumulate import Selected, select
 from minigrad._core.backward import lift, recover
+from minigrad._core.modes import GradMode
 from minigrad._core.op import Op
-from minigrad._core.rules import known_all
+from minigrad._core.rules import behind_lead, known_all
 from minigrad._core.tape import Edge, Node, Saved, maker, unchanged
 from minigrad._core.tensor import Tensor, metadata, raw, wrap_result
+from minigrad._core.watching import Watcher, watching
+from minigrad._ops._arithmetic import multiply
 from minigrad.autograd._forward.transposition import transposed
 
 
@@ -89,9 +92,9 @@ class Pusher:
             found = self._by_kind(node, saved, moving)
         if found is NotImplemented:
             found = self._by_transposition(node, moving)
-        if len(op.outputs) > 1:
-            parts = zip(found.values, node.forms, strict=True)
-            return Tangent([None if t is None else Tangent(self._fitted(t, *form)) for t, form in parts])
+        if forms := getattr(node, "forms", None):
+            parts = zip(found.values, forms, strict=True)
+            return Tangent([None if t is None or not form else Tangent(self._fitted(t, *form)) for t, form in parts])
         if found is None or found.values is None:
             return None
         values, mask, shape = found.values, found.mask, self.lead + node.shape
@@ -109,10 +112,7 @@ class Pusher:
         return t if t.shape == shape else np.broadcast_to(t, shape)
 
     def _aligned(self, t: Array, ndim: int) -> Array:
-        """`t` with its directions in front of a result of `ndim` axes, to which it broadcasts."""
-        if not self.lead or t.ndim > ndim:
-            return t
-        return t.reshape(self.lead + (1,) * (ndim + 1 - t.ndim) + t.shape[1:])
+        return behind_lead(t, self.lead, ndim)
 
     def _by_kind(self, node: Node, saved: Saved, moving: Moving) -> Any:
         op, ((parent, rule, _), t) = node.op, moving[0]
@@ -120,6 +120,8 @@ class Pusher:
             mask = None if t.mask is None else self._aligned(t.mask, len(node.shape))
             return Tangent(self._aligned(t.values, len(node.shape)), mask)
         if not isinstance(op, Op):
+            if not op.pushes(node):
+                return NotImplemented
             return self._with_masks(node, moving, functools.partial(self._by_method, node, saved, moving))
         if op.pattern == "moves" and len(moving) == 1 and _is_linear(op, moving[0][0][2]):
             return self._by_tangent_rules(node, op, saved, moving)
@@ -130,7 +132,13 @@ class Pusher:
 
     def _by_method(self, node: Node, saved: Saved, moving: Moving, tangents: Sequence[Array]) -> Any:
         names = [name for (_, _, name), _ in moving]
-        return node.op.push(dict(zip(names, tangents, strict=True)), saved, self.lead)
+
+        def run(lead: Shape, *tangents: Array) -> Any:
+            return node.op.push(dict(zip(names, tangents, strict=True)), saved, lead)
+
+        if node.op.pattern == "moves":
+            return run(self.lead, *tangents)
+        return self.each_direction(functools.partial(run, ()), *tangents)
 
     def _by_gradient_rules(self, node: Node, saved: Saved, moving: Moving) -> Tangent | None:
         """An elementwise rule multiplies by the slope, whichever way it is used."""
@@ -158,7 +166,7 @@ class Pusher:
         # Only the rules of NumPy's ufuncs are sure to broadcast, since others may be kernels.
         if t.shape == node.shape or not saved or t.dtype in COMPLEXES:
             return rule(t, saved)
-        if isinstance(node.op.forward, np.ufunc) and (t.size < 4096 or len(saved) < 2 < len(node.edges) + 1):  # type: ignore[attr-defined]
+        if isinstance(node.op.forward, np.ufunc) and (t.size < 4096 or node.op is multiply):  # type: ignore[attr-defined]
             return rule(t, saved)
         slope = self._slope(node, rule, saved, t)
         return select(slope.mask, t * slope.values) if type(slope) is Selected else t * slope
@@ -230,8 +238,7 @@ class Pusher:
 
     def _with_masks(self, node: Node, moving: Moving, run: Callable[[list[Array]], Any]) -> Any:
         """The tangent that `run` gives, with the mask that follows from the op's pattern."""
-        if (values := run([t.values for _, t in moving])) is NotImplemented:
-            return NotImplemented
+        values = run([t.values for _, t in moving])
         op, ((parent, _, name), first), mask = node.op, moving[0], None
         if not self.masks or len(op.outputs) > 1:
             return Tangent(values)
@@ -252,16 +259,15 @@ class Pusher:
 
     def _by_transposition(self, node: Node, moving: Moving) -> Tangent:
         tangents = {parent: t.values for (parent, _, _), t in moving}
-        push = self.transposed(node, list(tangents), device_of(metadata(moving[0][1].values)))
 
         def run(*values: Array) -> Any:
             found = push(*(t if isinstance(t, Tensor) else wrap_result(t) for t in values))
             found = found if isinstance(values[0], Tensor) else list(map(raw, found))
-            return found if len(found) > 1 else found[0]
+            return found if hasattr(node, "forms") else found[0]
 
-        return Tangent(self.each_direction(run, *tangents.values()))
-
-    transposed = staticmethod(transposed)
+        with watching(without=() if self.on_tensors else Watcher), GradMode(self.create_graph):
+            push = transposed(node, list(tangents), device_of(metadata(moving[0][1].values)))
+            return Tangent(self.each_direction(run, *tangents.values()))
 
 
 def _only_passes(op: Op) -> bool:

@@ -19,9 +19,8 @@ from minigrad._core.tensor import Tensor
 
 def transposed(node: Node, parents: list[Node], device: Device) -> Callable[..., list[Tensor | None]]:
     """The function from the tangents of `parents` to those of `node`'s results, where None is zero."""
-    source = Arguments("jvp")
-    source.running = False
-    several = len(node.op.outputs) > 1
+    source = Arguments("jvp", running=False)
+    several = hasattr(node, "forms")
     forms: Any = node.forms if several else [(node.shape, node.dtype)]
     with GradMode(True):
         cotangents = [
@@ -45,8 +44,8 @@ def transposed(node: Node, parents: list[Node], device: Device) -> Callable[...,
         pairs = ((g._current_node(), t) for g, t in zip(gradients, tangents, strict=True) if g is not None)
         seeds = [(end, t) for end, t in pairs if end is not None]
         back = Pass(seeds, list(filter(None, targets)), retain_graph=True, create_graph=recording.get())
-        source.needs_tape = False
         back.run(back.order)
+        source.needs_tape = False
         return [target and back.results.get(target) for target in targets]
 
     return push

@@ -92,6 +92,13 @@ log_softmax_op = Op(_log_softmax, amp="full", pattern="rows")
 overflow.FLATTENING.update((_relu, softmax_op))
 softmax_op.gradient("x")(lambda g, out, axis: _softmax_backward(g, out, axis=axis))
 log_softmax_op.gradient("x")(lambda g, out, axis: _log_softmax_backward(g, out, axis=axis))
+softmax_op.tangent("x")(lambda t, out, axis: _softmax_backward(t, out, axis=axis))  # its Jacobian is symmetric
+
+
+@log_softmax_op.tangent("x")
+def _(t: Array, out: Array, axis: int) -> Array:
+    t, p = widen(t), softmax_op(widen(out), axis=axis) if out.dtype in HALVES else np.exp(out)
+    return t - add_up(weighted_by(p, t), axis, keepdims=True)
 
 
 def _normalize(normalize: Op, input: ArrayLike, dim: int | None, dtype: DTypeLike) -> Tensor:

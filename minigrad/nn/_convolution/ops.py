@@ -102,6 +102,15 @@ def _window(options: dict[str, Any]) -> dict[str, Any]:
 
 _conv.gradient("bias")(channel_sum)
 _conv_input_grad.gradient("bias")(channel_sum)
+_conv.linear("x", "weight")
+_conv_input_grad.linear("dy", "weight")
+_conv_weight_grad.linear("dy", "x")
+
+
+@_conv.tangent("bias")
+@_conv_input_grad.tangent("bias")
+def _(t: Array, out_shape: Shape, lead: Shape) -> Array:
+    return t.reshape((*lead, 1, out_shape[1]) + (1,) * (len(out_shape) - 2))
 
 
 @_conv.gradient("x")

@@ -55,6 +55,8 @@ def channel_sum(g: Array) -> Array:
 _linear.gradient("x")(_linear_input_grad)
 _linear.gradient("weight")(_linear_weight_grad)
 _linear.gradient("bias")(channel_sum)
+_linear.linear("x", "weight")
+_linear.tangent("bias")(lambda t, lead: t[..., None, :])
 
 
 @per_signature

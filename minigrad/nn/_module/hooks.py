@@ -130,6 +130,9 @@ class _GradientHook(Operation):
         seen = [None if part is None else conjugate(part) for part in self.see(tuple(shown))]
         return [part if part is None or recording.get() else part._array for part in seen]
 
+    def push(self, tangents: dict[Any, Any], saved: Saved, lead: tuple[int, ...]) -> Any:
+        return [tangents.get(i) for i in self.outputs]
+
     def __call__(self, values: Sequence[Any]) -> tuple[Any, ...]:
         tracked = {
             i: node for i, x in enumerate(values) if isinstance(x, Tensor) and (node := x._current_node())
