@@ -81,9 +81,11 @@ def _structure(node: Any, found: list[Any], is_leaf: Callable[[Any], bool], in_r
             return Structure("dict", empty, children)
         return Structure("sequence", type(node), children)
     static = {field.name for field in dataclasses.fields(node) if field.metadata.get("static")}
-    children = {k: Structure("static", x) if k in static else _structure(x, found, is_leaf, True) for k, x in parts.items()}
+    children = {
+        k: Structure("static", x) if k in static else _structure(x, found, is_leaf, True)
+        for k, x in parts.items()
+    }
     return Structure("dataclass", type(node), children)
-
 
 
 def _parts(node: Any) -> dict[Any, Any] | None:

@@ -22,7 +22,7 @@ A rule multiplies by the plain derivative, without conjugates, and may leave its
 another dtype. It must not write to its arguments or return a saved array.
 
 Forward mode needs nothing more: it reuses the gradient rule of an elementwise op or a reduction, applies an
-op that moves values to the tangent, and transposes any other rule. `linear` and `tangent` are quicker than that.
+op that moves values to the tangent, and transposes any other rule. `linear` and `tangent` are quicker.
 """
 
 from __future__ import annotations
@@ -147,11 +147,11 @@ class Op(Operation):
         self.linear_in += names
 
     def tangent(self, *names: str) -> Callable[[Function], Function]:
-        """Register what the tangent `t` of each named input adds to the result's: a tuple for several results.
+        """Register what the tangent `t` of each named input adds to the result's, or to each result's.
 
-        After `t`, the rule may read what that input's gradient rule reads, any option, and `out_shape`. With no
-        names, one rule serves all inputs, and `t` is a dict of the tangents that exist, by position. A rule that
-        reads `lead` also takes many directions at once, along leading axes of that shape.
+        After `t`, the rule may read what that input's gradient rule reads, any option, and `out_shape`. With
+        no names, one rule serves all inputs, and `t` is a dict of the tangents that exist, by position. A
+        rule that reads `lead` also takes many directions at once, along leading axes of that shape.
         """
 
         def register(rule: Function) -> Function:
@@ -237,7 +237,9 @@ class Op(Operation):
                 starred = self.variadic and position >= len(self.inputs) - 1
                 name = self.inputs[-1 if starred else position]
                 if rule := self.rules.get(name):
-                    edges.append((node, functools.partial(_call_at, rule, position) if starred else rule, name))
+                    edges.append(
+                        (node, functools.partial(_call_at, rule, position) if starred else rule, name)
+                    )
         return tuple(edges)
 
     def _record(

@@ -65,7 +65,7 @@ class Operation:
         return type(self).push is not Operation.push
 
     def push(self, tangents: dict[Any, Array], saved: Saved, lead: Shape) -> Any:
-        """The result's tangent, given the edges' by name. Where values only move, `lead` is as for an `Op`."""
+        """The result's tangent, given the edges' by name. Only an op that moves values gets a `lead`."""
         raise NotImplementedError
 
     def takes_constants(self, node: Node) -> bool:

@@ -137,6 +137,11 @@ def _(g: Array, axes: Shape) -> Array:
     return g.transpose(tuple(sorted(range(len(axes)), key=axes.__getitem__)))
 
 
+@_transpose.tangent("a")
+def _(t: Array, axes: Shape, lead: Shape) -> Array:
+    return t.transpose((*range(len(lead)), *(len(lead) + axis for axis in axes)))
+
+
 @sparse_aware
 def transpose(a: ArrayLike, axes: Axes | None = None) -> Tensor:
     """A view with the axes in the order `axes`, or reversed."""

@@ -19,9 +19,9 @@ from minigrad._core.tensor import Tensor, describe
 Argnums: TypeAlias = int | Sequence[int]
 
 
-def _is_variable(value: Any) -> bool:
-    """Whether a field of a dataclass is differentiated. A count or a flag there is a setting."""
-    return is_data(value) and not isinstance(value, numbers.Integral)
+def variables_of(tree: Tree) -> tuple[list[Any], Structure]:
+    """`flatten`, where a count or a flag in a dataclass is a setting, and is not differentiated."""
+    return flatten(tree, lambda x: is_data(x) and not isinstance(x, numbers.Integral))
 
 
 class Call:
@@ -32,7 +32,7 @@ class Call:
 
     def __init__(self, source: Arguments, primals: Sequence[Tree]) -> None:
         self.source, self.caller = source, source.caller
-        values, self.arguments = flatten(tuple(primals), _is_variable)
+        values, self.arguments = variables_of(tuple(primals))
         self.inputs = [self._argument(value, position) for position, value in enumerate(values)]
 
     def _argument(self, value: Any, position: int) -> Tensor:
@@ -65,7 +65,7 @@ class Call:
                 f"{self.caller}: with has_aux the function must return (result, aux), got {describe(result)}"
             )
         self.result, self.aux = result if has_aux else (result, None)
-        values, self.structure = flatten(self.result, _is_variable)
+        values, self.structure = variables_of(self.result)
         with GradMode(True):
             self.outputs = [as_tensor(y, self.caller) for y in values]
         if reads and not any(y.requires_grad for y in self.outputs):

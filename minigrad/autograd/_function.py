@@ -23,8 +23,8 @@ from minigrad._core.tensor import Tensor, describe, raw, wrap
 from minigrad._core.watching import announce, reported
 
 _CAPTURED = (
-    "{}: {}.forward used a tracked tensor that is not an argument of apply, so it gets no gradient. Pass it as "
-    "a positional argument. For a constant, use its detach(), or mg.no_grad()."
+    "{}: {}.forward used a tracked tensor that is not an argument of apply, so it gets no gradient. Pass it "
+    "as a positional argument. For a constant, use its detach(), or mg.no_grad()."
 )
 
 

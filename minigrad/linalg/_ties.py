@@ -134,7 +134,9 @@ def fold_complement(q: Array, g: Array, count: int) -> tuple[Array, Array]:
         return q, g
     first, rest, g_rest = q[..., :count], q[..., count:], g[..., count:]
     folded = g[..., :count] - rest @ (adjoint(g_rest) @ first)
-    if not is_tracked(g_rest) and known_all(g_rest == 0, wait=True):  # spares a product of two full-size matrices
+    if not is_tracked(g_rest) and known_all(
+        g_rest == 0, wait=True
+    ):  # spares a product of two full-size matrices
         return first, folded
     turning = skew(adjoint(constant(rest)) @ constant(g_rest))
     return first, spoil(folded, largest(turning, (-2, -1)) > noise_in(g))

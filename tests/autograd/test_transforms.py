@@ -153,7 +153,7 @@ def test_a_result_of_size_one_has_a_gradient():
         (lambda: mg.grad(np.sin)(1), TypeError, "Write 1.0 for 1"),
         (lambda: mg.grad(np.sin, 1)(1.0), TypeError, "1 positional"),
         (lambda: mg.grad(leaf(1.0)), TypeError, "mg.autograd.grad"),
-        (lambda: mg.jvp(np.sin, (X,), (X[:2],)), ValueError, r"float64\[3\].*float64\[2\]"),
+        (lambda: mg.jvp(np.sin, (X,), (X[:2],)), ValueError, r"tangents\[0\].*float64\[3\].*float64\[2\]"),
         (lambda: mg.jvp(np.add, (X, X), (X,)), TypeError, "nested like"),
         (lambda: mg.jacobian(np.exp)(1j), TypeError, "holomorphic"),
     ],

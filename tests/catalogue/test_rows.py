@@ -28,6 +28,7 @@ TOLERANCE = {2: 1e-2, 4: 1e-4, 8: 1e-10}
 NOT_OPS = {
     *("enable_grad", "is_grad_enabled", "manual_seed", "no_grad", "from_dlpack", "load", "save"),
     *("checkpoint", "compile", "grad", "hessian", "hvp", "jacobian", "jvp", "value_and_grad", "vjp"),
+    *("jacfwd", "jacrev", "ravel_pytree"),
     *("get_num_threads", "set_num_threads"),
     *mg._ops._types.__all__,
 }

@@ -1,7 +1,7 @@
 """Forward mode.
 
-A tangent belongs to a node. So views, writes, `detach` and `no_grad` mean what they do in reverse mode, with no
-code here. `jvp` works out each node's tangent as soon as it is made, and then lets go of the tape behind it.
+A tangent belongs to a node. So views, writes, `detach` and `no_grad` mean what they do in reverse mode, with
+no code here. `jvp` works out each node's tangent as soon as it is made, and lets go of the tape behind it.
 
 tangents        one node's tangent, from its parents'
 transposition   the same from any op's gradient rules

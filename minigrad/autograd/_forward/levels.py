@@ -85,7 +85,7 @@ class ForwardMode(Watcher):
         return result
 
     def _keep_up(self, nodes: Iterable[Node]) -> None:
-        """A tracer inside must not see the tangents, and one outside must. Otherwise they wait on the tape."""
+        """A tracer inside must not see the tangents, and one outside must. Until then, nodes wait."""
         if self.levels[-1].running and _tracers() == self.tracers:
             self.catch_up(nodes)
 
@@ -213,7 +213,9 @@ def jvp(fun: Callable[..., Any], primals: Tree, tangents: Tree, has_aux: bool = 
             mode.catch_up(filter(None, nodes))
             aux = map_tensors(functools.partial(_released, mode), call.aux)
             values = [_released(mode, y) for y in call.outputs]
-        changes = [_change(y, node and mode.state(node), level) for y, node in zip(values, nodes, strict=True)]
+        changes = [
+            _change(y, node and mode.state(node), level) for y, node in zip(values, nodes, strict=True)
+        ]
     finally:
         for state in level.taped:
             state.tangents.pop(level, None)

@@ -55,8 +55,8 @@ class Pusher:
     def __init__(self, *, on_tensors: bool, create_graph: bool, masks: bool = True) -> None:
         self.on_tensors, self.create_graph, self.masks = on_tensors, create_graph, masks
 
-    def each_direction(self, function: Callable[..., Any], *tangents: Array) -> Any:
-        """Apply a function that takes only one direction."""
+    def each_direction(self, function: Callable[..., Any], *tangents: Array, maps: bool = True) -> Any:
+        """Apply a function that takes only one direction, and that `vmap` may be tried on if it `maps`."""
         return function(*tangents)
 
     def push(self, node: Node, moving: Moving) -> Tangent | None:
@@ -94,7 +94,9 @@ class Pusher:
             found = self._by_transposition(node, moving)
         if forms := getattr(node, "forms", None):
             parts = zip(found.values, forms, strict=True)
-            return Tangent([None if t is None or not form else Tangent(self._fitted(t, *form)) for t, form in parts])
+            return Tangent(
+                [None if t is None or not form else Tangent(self._fitted(t, *form)) for t, form in parts]
+            )
         if found is None or found.values is None:
             return None
         values, mask, shape = found.values, found.mask, self.lead + node.shape
@@ -138,7 +140,7 @@ class Pusher:
 
         if node.op.pattern == "moves":
             return run(self.lead, *tangents)
-        return self.each_direction(functools.partial(run, ()), *tangents)
+        return self.each_direction(functools.partial(run, ()), *tangents, maps=False)
 
     def _by_gradient_rules(self, node: Node, saved: Saved, moving: Moving) -> Tangent | None:
         """An elementwise rule multiplies by the slope, whichever way it is used."""
@@ -278,7 +280,12 @@ def _only_passes(op: Op) -> bool:
 def _is_linear(op: Op, name: str) -> bool:
     """Whether an op that moves one input's values decides where from its other inputs, which are saved."""
     reads = set(op.reads[name])
-    return len(op.rules) == 1 and name == op.inputs[0] and set(op.inputs) - reads == {name} and "out" not in reads
+    return (
+        len(op.rules) == 1
+        and name == op.inputs[0]
+        and set(op.inputs) - reads == {name}
+        and "out" not in reads
+    )
 
 
 def _applied(node: Node, op: Op, saved: Saved, edge: Edge) -> Callable[[Array], Array]:

@@ -1,4 +1,4 @@
-"""A tangent from an op's gradient rules. They are linear in the gradient, so their own gradient is the tangent."""
+"""A tangent from an op's gradient rules. They are linear in `g`, so their own gradient is the tangent."""
 
 from __future__ import annotations
 

@@ -92,7 +92,9 @@ log_softmax_op = Op(_log_softmax, amp="full", pattern="rows")
 overflow.FLATTENING.update((_relu, softmax_op))
 softmax_op.gradient("x")(lambda g, out, axis: _softmax_backward(g, out, axis=axis))
 log_softmax_op.gradient("x")(lambda g, out, axis: _log_softmax_backward(g, out, axis=axis))
-softmax_op.tangent("x")(lambda t, out, axis: _softmax_backward(t, out, axis=axis))  # its Jacobian is symmetric
+softmax_op.tangent("x")(
+    lambda t, out, axis: _softmax_backward(t, out, axis=axis)
+)  # its Jacobian is symmetric
 
 
 @log_softmax_op.tangent("x")
