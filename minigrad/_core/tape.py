@@ -104,8 +104,8 @@ class Node:
     """
 
     __slots__ = (
-        "call", "cuts", "dtype", "edges", "finished", "forms", "forward", "hooks", "line", "op", "options", "saved",
-        "shape", "step", "storages", "time",
+        "call", "cuts", "dtype", "edges", "finished", "forms", "forward", "hooks", "line", "op", "options",
+        "saved", "shape", "step", "storages", "time",
     )  # fmt: skip
     forms: list[tuple[Shape, DType] | None]  # of a hub: those of its results that have nodes
     forward: Any  # its tangents, set only under `jvp`
