@@ -16,7 +16,7 @@ from minigrad._core.copy_on_write import copy_saved
 from minigrad._core.journal import before_change, open_journals
 from minigrad._core.modes import call_in_mode, recording
 from minigrad._core.storage import Storage, extent, tick
-from minigrad._core.tape import Leaf, Node, dead_end
+from minigrad._core.tape import UNKNOWN, Leaf, Node, dead_end
 from minigrad._core.tensor import Tensor, describe
 from minigrad._core.watching import announce, trace_as_one_step, watchers
 
@@ -138,7 +138,7 @@ def end_write(target: Tensor, node: Node | None = None) -> None:
     else:
         root._node, storage.guarded = node, True
     for tensor in bypassed:
-        if tensor._node is not None and tensor._node.edges and tensor._node.op.name != "unknown":
+        if tensor._node is not None and tensor._node.edges and tensor._node.op is not UNKNOWN:
             message = (
                 f"backward: the result of {tensor._node.op.name} ({describe(tensor)}) was changed in place "
                 "under no_grad or through detach(), so its history no longer explains its values. Make the "

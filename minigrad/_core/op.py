@@ -56,11 +56,11 @@ class Op(Operation):
     `forward` returns its `outputs` and then its `residuals`, which rules may read but which carry no
     gradient. It returns fresh memory, unless `view` says that it may share its one input's. Sparse
     operands are made dense for it, unless it takes them as they are: `sparse`. The inputs named
-    in `uncast` keep their dtypes, under autocast and when they are saved.
+    in `uncast` keep their dtypes, under autocast and when they are saved. An op that `checks` may raise
+    or warn because of its inputs' values.
     """
 
     draws = False  # whether `forward` moves a random generator
-    checks = False  # whether it may raise or warn because of its inputs' values
 
     def __init__(
         self,
@@ -72,6 +72,7 @@ class Op(Operation):
         pattern: Pattern = None,
         view: bool = False,
         sparse: bool = False,
+        checks: bool = False,
         uncast: tuple[str, ...] = (),
         outputs: tuple[str, ...] = ("out",),
         residuals: tuple[str, ...] = (),
@@ -80,7 +81,7 @@ class Op(Operation):
         self.forward, self.amp, self.pattern, self.view = forward, amp, pattern, view
         self.outputs, self.residuals = outputs, residuals
         self.variadic, self.sparse, self.uncast = False, sparse, uncast
-        self.float_options = True
+        self.float_options, self.checks = True, checks
         if inputs is None:
             parameters = inspect.signature(forward).parameters.values()
             inputs = [p.name for p in parameters if p.kind != p.KEYWORD_ONLY]
@@ -300,10 +301,16 @@ def _rule_at(rule: Rule, position: int) -> Rule:
     return lambda g, saved: rule(g, {**saved, "position": position})
 
 
+def explained(error: Exception) -> Exception:
+    """Mark an op's error as one that names the function that the user called, so `explain` adds nothing."""
+    vars(error)["explained"] = True
+    return error
+
+
 def explain(error: Exception, name: str, operands: Sequence[Any]) -> Exception:
     """`error`, in its own type, with the op and what it received."""
     message = str(error).strip()
-    if message.startswith(f"{name}:"):
+    if message.startswith(f"{name}:") or hasattr(error, "explained"):
         return error
     received = ", ".join(map(describe, operands[:4])) + (", ..." if len(operands) > 4 else "")
     if type(error) not in (ValueError, TypeError, IndexError):

@@ -60,7 +60,7 @@ class Operation:
 
     def takes_constants(self, node: Node) -> bool:
         """Whether a float that is not on the tape may have gone into `node`."""
-        return not self.view and self is not _OUTPUT
+        return not self.view and self is not OUTPUT
 
     def send_back(
         self, walk: Any, node: Node, edges: tuple[Edge, ...], saved: Any, g: Any, mask: Any
@@ -119,7 +119,8 @@ class Node:
 
 
 _LEAF = Operation("leaf")
-_OUTPUT = Operation("output")
+OUTPUT = Operation("output")
+UNKNOWN = Operation("unknown")
 
 
 class Leaf(Node):
@@ -148,12 +149,12 @@ class Part(NamedTuple):
 def output_node(hub: Node, position: int, array: Array) -> Node:
     """The node for one result of an op that has several. The op's own node, the hub, collects them."""
     edge = (hub, lambda g, _: Part(position, g), position)
-    return Node(_OUTPUT, (edge,), {}, {}, array.shape, array.dtype)
+    return Node(OUTPUT, (edge,), {}, {}, array.shape, array.dtype)
 
 
 def maker(node: Node) -> Node:
     """The node of the op behind a result: its hub, if it is one of several."""
-    return node.edges[0][0] if node.op is _OUTPUT else node
+    return node.edges[0][0] if node.op is OUTPUT else node
 
 
 def refusal(message: str) -> Rule:
@@ -168,7 +169,7 @@ def refusal(message: str) -> Rule:
 def dead_end(message: str, parents: Iterable[Node], array: Array) -> Node:
     """A node for a value that depends on `parents` in a way the tape did not see. Reaching it raises."""
     edges = tuple((parent, refusal(message), None) for parent in parents)
-    return Node(Operation("unknown"), edges, {}, {}, array.shape, array.dtype)
+    return Node(UNKNOWN, edges, {}, {}, array.shape, array.dtype)
 
 
 def history(roots: Iterable[Node], since: int = 0) -> list[Node]:

@@ -23,7 +23,7 @@ from minigrad._core.rules import run_as_one_step
 from minigrad._core.storage import Storage, owner
 from minigrad._core.tape import Deferred, Edge, Node, Operation, Saved
 from minigrad._core.tensor import ArrayLike, Step, Tensor, describe, metadata, raw, replay, wrap
-from minigrad._core.watching import trace_as_one_step
+from minigrad._core.watching import is_traced, trace_as_one_step
 from minigrad._ops._conversion import asarray, check_cast
 from minigrad._ops._indexing import make_key
 
@@ -34,10 +34,13 @@ class _Write(Operation):
     pattern = "moves"
     splits = True
 
-    def __init__(self, shape: Shape, last_step: Step | None, key: Key, survivors: Array) -> None:
+    def __init__(
+        self, shape: Shape, last_step: Step | None, key: Key, survivors: Array, uniform: bool
+    ) -> None:
         super().__init__("assignment")
         self.shape, self.last_step, self.key = shape, last_step, key
         self.survivors = survivors  # which values a repeated index did not overwrite, or None for all
+        self.uniform = uniform  # whether a mask picks the places, and each gets the same value
 
     def _items(self, saved: Saved) -> tuple[Any, ...]:
         """The index. Arrays that came from tensors are saved under their positions, for a trace to follow."""
@@ -68,7 +71,15 @@ class _Write(Operation):
             region[self.key.items] = 0
         return {"value": (written, selected), "old": (g, mask)}
 
+    def _written(self, xp: Any, *items: Any, shape: Shape) -> Array:
+        written = xp.zeros(shape, bool)
+        written[items] = True
+        return written
+
     def to_value(self, g: Array, saved: Saved) -> Array:
+        if self.uniform and is_traced():  # how many elements the mask picks must not shape a step
+            g, given = replay(self.last_step, g), (namespace(metadata(g)), *self._items(saved))
+            return select(run_as_one_step(self._written, given, {"shape": g.shape}), g)
         written = replay(self.last_step, g)[self._items(saved)]
         return written if self.survivors is None else select(saved.get("survivors", self.survivors), written)
 
@@ -139,10 +150,22 @@ def _fit(value: Tensor, array: Array, key: Key) -> Tensor:
     return value
 
 
+def _is_uniform(target: Tensor, key: Key, value: Tensor) -> bool:
+    """Whether `key` has a mask, and `value` broadcasts to `target` in the same way as to the selection."""
+    masks = [item for item in key.items if getattr(item, "dtype", None) == np.bool_]
+    if not masks or value.ndim > target.ndim:
+        return False
+    return value.size == 1 or (
+        len(key.items) == 1 and math.prod(value.shape[: masks[0].ndim - target.ndim or None]) == 1
+    )
+
+
 def _record(target: Tensor, key: Key, value: Tensor | None, survivors: Array, saved: Saved) -> Node:
     root = target._root()
     last_step = None if root is target or target._view is None else target._view.last_step
-    write = _Write(root.shape, last_step, key, survivors)
+    write = _Write(
+        root.shape, last_step, key, survivors, value is not None and _is_uniform(target, key, value)
+    )
     edges: list[Edge] = []
     if value is not None and (node := value._current_node()) is not None:
         edges.append((node, write.to_value, "value"))

@@ -10,6 +10,7 @@ import numpy as np
 
 from minigrad._base.devices import Device, DeviceLike, as_device, is_gpu_array, namespace
 from minigrad._base.dtypes import Array, DType, DTypeLike, accumulator, as_dtype
+from minigrad._core.checks import Check
 from minigrad._core.op import op
 from minigrad._core.operands import as_operands, as_tensor, as_tensors, common_device
 from minigrad._core.tensor import ArrayLike, Tensor, metadata
@@ -128,6 +129,12 @@ def logspace(
     return _finished(power(base, exponents), axis, dtype, requires_grad)
 
 
+@Check
+def _check_geometric_end(x: Array) -> None:
+    if not x.all():
+        raise ValueError("geomspace: a geometric sequence cannot start or stop at zero")
+
+
 def geomspace(
     start: ArrayLike,
     stop: ArrayLike,
@@ -141,9 +148,7 @@ def geomspace(
 ) -> Tensor:
     """`num` values from `start` to `stop`, each the same multiple of the one before."""
     home = _result_device("geomspace", device, start, stop)
-    ends = [as_tensor(x, "geomspace") for x in (start, stop)]
-    if not all(x.all() for x in ends):
-        raise ValueError("geomspace: a geometric sequence cannot start or stop at zero")
+    ends = [_check_geometric_end(as_tensor(x, "geomspace")) for x in (start, stop)]
     natural = _promoted("geomspace", *ends, np.zeros((), dtype))
     first, last = _endpoints(ends[0], ends[1], natural, home)
     # Turned so that the start is positive, which no nearby result depends on.

@@ -10,6 +10,7 @@ from minigrad._base.casting import cast, widen
 from minigrad._base.devices import is_array, is_gpu_array, namespace, to_host
 from minigrad._base.dtypes import COMPLEXES, DIFFERENTIABLE, FLOAT64, HALVES, Array, is_bfloat16
 from minigrad._core.accumulate import Key, Selected, add_at, select
+from minigrad._core.checks import Check
 from minigrad._core.op import op
 from minigrad._core.operands import as_tensor, as_tensors, common_device, is_tracked
 from minigrad._core.rules import run_as_one_step
@@ -25,14 +26,18 @@ __all__ = ["bincount", "histogram", "histogram_bin_edges"]
 _BLOCK = 2**22  # elements binned at a time, since each needs an index of 8 bytes
 
 
-@op(amp="full", name="histogram_bin_edges")
-def _edges(a: Array, *, bins: Any, range: Any) -> Array:
+def _range(low: Any, high: Any) -> Any:
+    return None if low is None else tuple(to_host(end)[()] if is_array(end) else end for end in (low, high))
+
+
+@op(amp="full", name="histogram_bin_edges", uncast=("low", "high"), checks=True)
+def _edges(a: Array, low: Any, high: Any, *, bins: Any) -> Array:
     """NumPy places the edges for every device, from as little of the data as it needs."""
     sample = a.astype(np.float32) if is_bfloat16(a.dtype) else a
     if is_gpu_array(a) and not isinstance(bins, str):
-        needed = range is None and a.size
+        needed = low is None and a.size
         sample = np.stack([sample.min(), sample.max()]) if needed else np.empty(0, sample.dtype)
-    edges = np.histogram_bin_edges(to_host(sample), bins, range)
+    edges = np.histogram_bin_edges(to_host(sample), bins, _range(low, high))
     return beside(cast(edges, a.dtype) if is_bfloat16(a.dtype) else edges, a)
 
 
@@ -55,14 +60,14 @@ def _fill(a: Array, weights: Array, edges: Array) -> Array:
     return cast(totals, dtype)
 
 
-@op(amp="full", residuals=("edges",))
-def _histogram(a: Array, weights: Array, bins: Any, *, rule: Any, range: Any) -> tuple[Array, Array]:
+@op(amp="full", residuals=("edges",), uncast=("low", "high"), checks=True)
+def _histogram(a: Array, weights: Array, bins: Any, low: Any, high: Any, *, rule: Any) -> tuple[Array, Array]:
     """`bins` holds the edges, or else `rule` gives their number or the name of a way to choose it."""
     plain = not is_gpu_array(a) and not is_bfloat16(a.dtype)
     # NumPy adds weights up in their own dtype, and between given edges by subtracting running totals.
     if plain and (weights is None or (bins is None and weights.dtype not in HALVES)):
-        return np.histogram(a, rule if bins is None else widen(bins), range, weights=weights)
-    edges = _edges(a, bins=rule, range=range) if bins is None else bins
+        return np.histogram(a, rule if bins is None else widen(bins), _range(low, high), weights=weights)
+    edges = _edges(a, low, high, bins=rule) if bins is None else bins
     return _fill(a, weights, edges), edges if bins is None else edges.copy()
 
 
@@ -74,10 +79,16 @@ def _(g: Array, a: Array, edges: Array) -> Selected | None:
     return select(inside, g[bins])
 
 
+@Check
+def _check_edges(edges: Array, *, caller: str) -> None:
+    if (edges[..., 1:] < edges[..., :-1]).any():
+        raise ValueError(f"{caller}: edges must be 1-d and must not decrease, got {edges}")
+
+
 def _prepare(
     caller: str, a: ArrayLike, bins: Any, range: Any, weights: ArrayLike
-) -> tuple[Tensor, Tensor | None, Tensor | None, dict[str, Any]]:
-    """The flat data and weights, the edges if they were given, and the options that place them if not."""
+) -> tuple[Tensor, Tensor | None, Tensor | None, Any, Any]:
+    """The flat data and weights, the edges if they were given, and the rule and the limits if not."""
     device = common_device(caller, (a, weights, *([] if is_array(bins) else [bins])))
     x = as_tensor(a, caller, device)
     if x.dtype in COMPLEXES:
@@ -93,16 +104,19 @@ def _prepare(
         weights = weights.ravel()
     x = (x.astype(np.uint8) if x.dtype == bool else x).ravel()
     if isinstance(bins, str) or np.ndim(bins) == 0:
-        limits = (
-            None
-            if range is None
-            else tuple(to_host(raw(limit))[()] if isinstance(limit, Tensor) else limit for limit in range)
-        )
-        return x, weights, None, {"rule": bins.item() if isinstance(bins, Tensor) else bins, "range": limits}
-    edges = as_tensor(bins, caller)
-    if edges.ndim != 1 or (edges[1:] < edges[:-1]).any():
+        low, high = (None, None) if range is None else range
+        limits = [end.detach().to(device) if isinstance(end, Tensor) else end for end in (low, high)]
+        limits = [end[()] if isinstance(end, np.ndarray) else end for end in limits]
+        return x, weights, None, bins.item() if isinstance(bins, Tensor) else bins, limits
+    if (edges := as_tensor(bins, caller)).ndim != 1:
         raise ValueError(f"{caller}: edges must be 1-d and must not decrease, got {edges}")
-    return x, weights, asarray(edges, device=device, copy=True), {"rule": None, "range": None}
+    return (
+        x,
+        weights,
+        asarray(_check_edges(edges, caller=caller), device=device, copy=True),
+        None,
+        (None, None),
+    )
 
 
 def _following(edges: Tensor, x: Tensor, range: Any) -> Tensor:
@@ -117,10 +131,10 @@ def _following(edges: Tensor, x: Tensor, range: Any) -> Tensor:
 
 def histogram_bin_edges(a: ArrayLike, bins: Any = 10, range: Any = None, weights: ArrayLike = None) -> Tensor:
     """The edges that `histogram` would use."""
-    x, _, given, options = _prepare("histogram_bin_edges", a, bins, range, weights)
+    x, _, given, rule, limits = _prepare("histogram_bin_edges", a, bins, range, weights)
     if given is not None:
         return given
-    return _following(_edges.apply(x, bins=options["rule"], range=options["range"]), x, range)
+    return _following(_edges.apply(x, *limits, bins=rule), x, range)
 
 
 def histogram(
@@ -130,8 +144,8 @@ def histogram(
 
     A GPU is waited for if the edges depend on the data, or are given on it.
     """
-    x, weights, given, options = _prepare("histogram", a, bins, range, weights)
-    totals, edges = _histogram.apply_many(x, weights, given, **options)
+    x, weights, given, rule, limits = _prepare("histogram", a, bins, range, weights)
+    totals, edges = _histogram.apply_many(x, weights, given, *limits, rule=rule)
     edges = _following(edges, x, range) if given is None else given
     if density:
         totals = totals.astype(widest(totals.dtype), copy=False)
@@ -139,7 +153,7 @@ def histogram(
     return totals, edges
 
 
-@op(amp="full", pattern="moves")
+@op(amp="full", pattern="moves", checks=True)
 def _bincount(x: Array, weights: Array, *, minlength: int) -> Array:
     if not x.size:
         return namespace(x).zeros(minlength, np.intp if weights is None else FLOAT64)
@@ -168,4 +182,7 @@ def bincount(x: ArrayLike, /, weights: ArrayLike = None, minlength: int = 0) -> 
                 f"bincount: weights must have the shape of x, {labels.shape}, got {weights.shape}"
             )
         weights = weights.astype(FLOAT64, copy=False)
-    return _bincount.apply(labels.astype(np.intp, copy=False), weights, minlength=minlength)
+    counts = _bincount.apply(labels.astype(np.intp, copy=False), weights, minlength=minlength)
+    if 0 < minlength < len(counts):
+        raw(labels)  # a trace counts on `minlength` to be enough, so tell it that the values decided
+    return counts

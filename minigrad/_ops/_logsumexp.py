@@ -74,5 +74,5 @@ def logsumexp(a: ArrayLike, axis: Axes | None = None, b: ArrayLike = None, keepd
     return _logsumexp.apply(x, scale, axis=as_axes("logsumexp", axis, x.ndim), keepdims=keepdims)
 
 
-AT_ONCE["logaddexp"] = lambda rows: logsumexp(rows, 0)
-AT_ONCE["logaddexp2"] = lambda rows: logsumexp(rows * math.log(2), 0) / math.log(2)
+AT_ONCE[np.logaddexp] = lambda rows: logsumexp(rows, 0)
+AT_ONCE[np.logaddexp2] = lambda rows: logsumexp(rows * math.log(2), 0) / math.log(2)

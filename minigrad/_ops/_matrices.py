@@ -15,7 +15,7 @@ from minigrad._core.accumulate import Key, Scattered, Selected, select
 from minigrad._core.autocast import amp_class
 from minigrad._core.op import op
 from minigrad._core.operands import SCALARS, as_tensor, as_tensors
-from minigrad._core.tensor import ArrayLike, Tensor, metadata
+from minigrad._core.tensor import ArrayLike, Tensor, metadata, wrap
 from minigrad._ops._assignment import as_destination, assign, deliver
 from minigrad._ops._creation import create
 
@@ -159,7 +159,7 @@ def tri(
 
 def _indices(name: str, device: DeviceLike, *arguments: Any) -> tuple[Tensor, ...]:
     # On the host, since a GPU would have to be waited for to count them.
-    return tuple(as_tensor(index).to(device) for index in getattr(np, name)(*arguments))
+    return tuple(wrap(index).to(device) for index in getattr(np, name)(*arguments))
 
 
 def tril_indices(

@@ -19,13 +19,12 @@ from minigrad._base.dtypes import (
     finfo,
 )
 from minigrad._base.summation import add_up, drifts
-from minigrad._base.warn_once import warn
 from minigrad._core.accumulate import Selected, select
 from minigrad._core.autocast import amp_class
+from minigrad._core.checks import raise_if_any, warn_if_any
 from minigrad._core.op import op
 from minigrad._core.operands import as_tensor, as_tensors
 from minigrad._core.tensor import ArrayLike, Tensor, metadata
-from minigrad._core.watching import trace_as_one_step
 from minigrad._ops._assignment import deliver
 from minigrad._ops._cumulative import cumprod, cumsum
 from minigrad._ops._extrema import argmax, argmin, fmax, fmin, max, min
@@ -40,13 +39,6 @@ __all__ = [
     "nan_to_num", "nanargmax", "nanargmin", "nancumprod", "nancumsum", "nanmax", "nanmean", "nanmin",
     "nanprod", "nanstd", "nansum", "nanvar",
 ]  # fmt: skip
-
-
-@trace_as_one_step
-def warn_if_any(condition: Tensor, message: str) -> None:
-    """NumPy's warning about a slice. A GPU gives none, since it would have to be waited for."""
-    if not is_gpu_array(condition._array) and condition._array.any():
-        warn(message, RuntimeWarning)
 
 
 @op(amp="unchanged", pattern="elementwise")
@@ -162,7 +154,7 @@ def nanmean(
     ):
         return deliver("nanmean", quick, out, "unsafe")
     present = _present("nanmean", x, where, dtype)
-    warn_if_any(~present.any(axes), "Mean of empty slice")
+    present = warn_if_any(present, ~present.any(axes), message="Mean of empty slice")
     with np.errstate(divide="ignore", invalid="ignore"):
         return mean(x, axes, dtype, out, keepdims, where=present)
 
@@ -203,7 +195,7 @@ def _deviation(spread: Callable[..., Tensor], doc: str) -> Callable[..., Tensor]
             return spread(x, axis, dtype, out, ddof, keepdims, where=where, mean=mean)
         axes, present = as_axes(name, axis, x.ndim), _present(name, x, where, dtype)
         count, result = present.sum(axes, keepdims=True), None
-        warn_if_any(count <= ddof, "Degrees of freedom <= 0 for slice.")
+        count = warn_if_any(count, count <= ddof, message="Degrees of freedom <= 0 for slice.")
         if where is True and mean is None and dtype is None and x.dtype.kind == "f":
             result = shortcut(_plain_variance, x, count.astype(x.dtype), axes, ddof)
         if result is None:
@@ -253,8 +245,7 @@ def _nan_extreme(
     result = _extreme.apply(mask_out(name, x, where, np.nan), axis=axes, keepdims=keepdims, largest=largest)
     if initial is not None:
         result = better(result, as_tensor(initial, name, x.device).astype(x.dtype))
-    warn_if_any(isnan(result), "All-NaN slice encountered")
-    return result
+    return warn_if_any(result, isnan(result), message="All-NaN slice encountered")
 
 
 def nanmax(
@@ -288,9 +279,9 @@ def _search(
     x = as_tensor(a, name).detach()
     if (quick := shortcut(getattr(np, name), x, axis, keepdims=keepdims)) is not None:
         return as_tensor(quick)
-    if x.size and isnan(x).all(axis).any():
-        raise ValueError(f"{name}: All-NaN slice encountered, which has no index to give")
-    return find(_filled(name, x, worst), axis, keepdims=keepdims)
+    found = find(_filled(name, x, worst), axis, keepdims=keepdims)
+    message = f"{name}: All-NaN slice encountered, which has no index to give"
+    return raise_if_any(found, isnan(x).all(axis), error=ValueError, message=message)
 
 
 def nanargmax(a: ArrayLike, axis: int | None = None, out: Any = None, *, keepdims: bool = False) -> Tensor:

@@ -8,14 +8,16 @@ from typing import Any
 import numpy as np
 
 from minigrad._base.devices import is_array, is_gpu_array
+from minigrad._core.checks import raise_if_any
 from minigrad._core.mutation import begin_write, end_write
 from minigrad._core.op import explain
 from minigrad._core.operands import as_tensor, as_tensors, common_device
 from minigrad._core.tensor import ArrayLike, Tensor, describe, metadata, raw
+from minigrad._core.watching import watchers
 from minigrad._ops._assignment import as_destination
 from minigrad._ops._conversion import asarray, check_cast
 from minigrad._ops._indexing import where as choose
-from minigrad._ops._positions import along, as_indices, check_mode, confine, flatnonzero, lane_indices, lanes
+from minigrad._ops._positions import along, as_indices, check_mode, confine, lane_indices, lanes
 from minigrad._ops._reductions import as_mask
 from minigrad._ops._repeating import resize
 
@@ -34,9 +36,11 @@ def _target_and_values(caller: str, a: Any, values: ArrayLike, casting: str) -> 
 
 
 def _left_to_numpy(function: Callable[..., None], target: Tensor, *args: Any, **options: Any) -> bool:
-    """Have NumPy's `function` make a write on the CPU that is not recorded, and say whether it did."""
+    """Have NumPy's `function` make a write on the CPU that is not recorded or watched. Say whether it did."""
     caller = function.__name__
-    if begin_write(caller, target, *args) or any(is_gpu_array(metadata(x)) for x in (target, *args)):
+    if begin_write(caller, target, *args) or watchers.get():
+        return False
+    if any(is_gpu_array(metadata(x)) for x in (target, *args)):
         return False
     arrays = [raw(x) for x in args]
     # Some of these functions would read values that they have already overwritten.
@@ -97,14 +101,15 @@ def putmask(a: Any, /, mask: ArrayLike, values: ArrayLike) -> None:
 
 
 def place(arr: Any, mask: ArrayLike, vals: ArrayLike) -> None:
-    """Write `vals` one after another, repeated if need be, where `mask` holds. This waits for a GPU."""
+    """Write `vals` one after another, repeated if need be, where `mask` holds."""
     target, values = _target_and_values("place", arr, vals, "safe")
     chosen = _mask_for("place", target, mask)
-    if values.size == 0 and chosen.any():
-        raise ValueError("place: the mask selects elements, but vals is empty")
-    if not _left_to_numpy(np.place, target, chosen, values):
-        indices = flatnonzero(chosen)
-        _assign_flat(target, indices, resize(values, indices.shape))
+    if values.size == 0:
+        message = "place: the mask selects elements, but vals is empty"
+        target[...] = choose(raise_if_any(chosen, chosen, error=ValueError, message=message), target, target)
+    elif not _left_to_numpy(np.place, target, chosen, values):
+        turns = (chosen.cumsum() - 1).reshape(target.shape) % values.size
+        target[...] = choose(chosen, values.ravel()[turns], target)
 
 
 def copyto(dst: Any, src: ArrayLike, casting: str = "same_kind", where: ArrayLike = True) -> None:

@@ -12,6 +12,7 @@ from minigrad._base.casting import cast, widen
 from minigrad._base.devices import is_gpu_array, namespace, to_host
 from minigrad._base.dtypes import COMPLEXES, DIFFERENTIABLE, FLOAT64, Array, DType, Shape
 from minigrad._core.accumulate import Key, Selected, scatter_add, select
+from minigrad._core.checks import Check, warn_if_any
 from minigrad._core.op import op
 from minigrad._core.operands import as_tensor, common_device, is_tracked, tensors_in
 from minigrad._core.rules import run_as_one_step
@@ -22,7 +23,6 @@ from minigrad._ops._indexing import where as choose
 from minigrad._ops._interpolation import lerp
 from minigrad._ops._joining import concatenate
 from minigrad._ops._logic import isnan
-from minigrad._ops._nan import warn_if_any
 from minigrad._ops._promotion import inexact, promoted, working
 from minigrad._ops._reductions import as_axes, merge_axes, reduced_shape
 from minigrad._ops._shape import Axes, broadcast_to
@@ -97,7 +97,7 @@ def _(g: Array, rows: Array, ranks: Array) -> Selected:
     return select(pooled(xp.ones(picked.shape), picked) > 0, shares)
 
 
-@op(amp="full")
+@op(amp="full", checks=True)
 def _weighted_ranks(rows: Array, weights: Array, q: Array) -> Array:
     """The first rank at which the weight so far is positive, and at least the fraction `q` of it all."""
     weights = np.take_along_axis(widen(weights), np.argsort(widen(rows), axis=-1), axis=-1)
@@ -143,13 +143,13 @@ def _quantiles(
     rows, levels = _rows(x, axes), working(q, inexact(q.dtype)).ravel()
     slices, length = rows.shape
     if length == 0:
-        warn_if_any(rows.all(-1), "Mean of empty slice")
-        return broadcast_to(rows.sum(-1).astype(inexact(dtype)) + np.nan, (q.size, slices)).copy()
+        totals = warn_if_any(rows.sum(-1), rows.all(-1), message="Mean of empty slice")
+        return broadcast_to(totals.astype(inexact(dtype)) + np.nan, (q.size, slices)).copy()
     missing = isnan(rows)
     count = as_tensor(length, device=x.device)
     if skip_nan:
         count = length - missing.sum(-1, keepdims=True)
-        warn_if_any(count == 0, "All-NaN slice encountered")
+        count = warn_if_any(count, count == 0, message="All-NaN slice encountered")
     if weights is None:
         # A method with steps works in q's own precision, so that 10 * float32(0.1) is on the step.
         position = _METHODS[method](count.astype(FLOAT64 if method in _CONTINUOUS else levels.dtype), levels)
@@ -184,14 +184,19 @@ def _medians(name: str, doc: str) -> Callable[..., Tensor]:
     return function
 
 
+@Check
+def _check_levels(q: Array, *, caller: str, whole: int) -> None:
+    values = to_host(q)
+    if values.dtype in COMPLEXES or not ((values >= 0) & (values <= whole)).all():
+        raise ValueError(f"{caller}: q must be in the range [0, {whole}], got {values}")
+
+
 def _levels(caller: str, q: ArrayLike, x: Tensor, whole: int) -> Tensor:
     """`q` as fractions, beside `x`. Checking a `q` that is on a GPU waits for it."""
     levels = as_tensor(q, caller)
     if next(tensors_in(q), None) is not None:
         common_device(caller, (x, q))
-    values = to_host(levels._array)
-    if values.dtype in COMPLEXES or not ((values >= 0) & (values <= whole)).all():
-        raise ValueError(f"{caller}: q must be in the range [0, {whole}], got {values}")
+    levels = _check_levels(levels, caller=caller, whole=whole)
     return (levels if whole == 1 else levels / whole).to(x.device)
 
 

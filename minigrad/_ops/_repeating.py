@@ -19,8 +19,9 @@ from minigrad._core.accumulate import Key, Scattered
 from minigrad._core.op import op
 from minigrad._core.operands import as_tensor
 from minigrad._core.tensor import ArrayLike, Tensor, describe
+from minigrad._core.watching import watchers
 from minigrad._ops._conversion import beside
-from minigrad._ops._creation import zeros
+from minigrad._ops._creation import arange, zeros
 from minigrad._ops._positions import along, at, on_host
 from minigrad._ops._reductions import as_axes
 from minigrad._ops._shape import Axes, as_shape, swapaxes
@@ -115,11 +116,21 @@ def _(g: Array, shifts: Shape, axes: Shape) -> Array:
     return _roll(g, shifts=tuple(-shift for shift in shifts), axes=axes)
 
 
+def _roll_by_index(x: Tensor, shifts: Tensor, axis: Axes) -> Tensor:
+    """`roll` for shifts that a trace must not read."""
+    axes = normalize_axis_tuple(axis, x.ndim, "roll", allow_duplicate=True)
+    for i, each in np.broadcast(np.arange(len(shifts)), np.array(axes, int)):
+        x = x[at(each, (arange(n := x.shape[each], device=x.device) - shifts[i]) % max(n, 1))]
+    return x if axes and len(shifts) else x.copy()
+
+
 def roll(a: ArrayLike, shift: Any, axis: Axes | None = None) -> Tensor:
     """The elements moved `shift` places along `axis`, or flat. Those that leave one end enter the other."""
     x = as_tensor(a, "roll")
     if axis is None:
         return roll(x.ravel(), shift, 0).reshape(x.shape)
+    if isinstance(shift, Tensor) and shift.dtype.kind in "iu" and shift.ndim <= 1 and watchers.get():
+        return _roll_by_index(x, shift.astype(np.intp).ravel().to(x.device), axis)
     shifts, axes = as_shape(shift), normalize_axis_tuple(axis, x.ndim, "roll", allow_duplicate=True)
     if len(shifts) != len(axes) and 1 not in (len(shifts), len(axes)):
         raise ValueError(f"roll: needs one shift, or one for each axis, got {shift} for axes {axis}")

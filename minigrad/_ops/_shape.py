@@ -17,7 +17,7 @@ from minigrad._core.op import op
 from minigrad._core.operands import as_tensor, as_tensors
 from minigrad._core.sparse_fallback import sparse_aware
 from minigrad._core.storage import owner
-from minigrad._core.tensor import ArrayLike, Step, Tensor
+from minigrad._core.tensor import ArrayLike, Step, Tensor, metadata
 
 __all__ = [
     "broadcast_arrays", "broadcast_to", "expand_dims", "matrix_transpose", "moveaxis", "ndim", "permute_dims",
@@ -92,7 +92,7 @@ def reshape(a: ArrayLike, /, shape: Any, order: str = "C", *, copy: bool | None 
     if _is_column_major(x, order, "reshape"):
         return transpose(reshape(transpose(x), sizes[::-1], copy=copy))
     result = _reshaped(x.copy() if copy else x, sizes)
-    if copy is False and x.size and owner(result._array) is not owner(x._array):
+    if copy is False and x.size and owner(metadata(result)) is not owner(metadata(x)):
         raise ValueError(f"reshape: copy=False, but strides {x.strides} have no view of shape {sizes}")
     return result
 

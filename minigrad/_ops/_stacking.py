@@ -11,15 +11,20 @@ from numpy.lib.array_utils import normalize_axis_index
 from minigrad._base.devices import CPU, is_gpu_array
 from minigrad._base.dtypes import Array, DTypeLike, Shape
 from minigrad._core.accumulate import Key, Scattered
+from minigrad._core.checks import Check
 from minigrad._core.op import explain, op
 from minigrad._core.operands import as_tensor, as_tensors, common_device, is_tracked
 from minigrad._core.tensor import ArrayLike, Tensor, describe, wrap
+from minigrad._core.watching import watchers
 from minigrad._ops._conversion import array, beside
-from minigrad._ops._creation import empty
+from minigrad._ops._creation import arange, empty
+from minigrad._ops._gathering import take
+from minigrad._ops._indexing import where
 from minigrad._ops._joining import concatenate
 from minigrad._ops._positions import along, at, on_host
 from minigrad._ops._promotion import promoted
 from minigrad._ops._shape import broadcast_to, moveaxis
+from minigrad._ops._sorting import argsort
 
 __all__ = [
     "append", "atleast_1d", "atleast_2d", "atleast_3d", "block", "column_stack", "delete", "dstack", "hstack",
@@ -126,22 +131,36 @@ def block(arrays: ArrayLike) -> Tensor:
         return concatenate([assemble(inner, axis + 1) for inner in item], axis, dtype=dtype)
 
     try:
-        if parts[0].device == CPU and not is_tracked(parts):  # NumPy copies once, and not once for each level
+        # NumPy copies once, and not once for each level.
+        if parts[0].device == CPU and not is_tracked(parts) and not watchers.get():
             return wrap(np.block(unwrap(arrays)))
         return assemble(arrays, -depth) if depth else parts[0].copy()
     except ValueError as error:
         raise explain(error, "block", ()) from None
 
 
+def _is_traced_index(obj: Any) -> bool:
+    """Whether `obj` holds integers that a trace must not read, since only their number decides a shape."""
+    return isinstance(obj, Tensor) and obj.dtype.kind in "iu" and obj.ndim <= 1 and bool(watchers.get())
+
+
+@Check
+def _check_insertion(points: Array, *, length: int) -> None:
+    if (bad := points[abs(points) > length]).size:
+        raise IndexError(f"insert: index {bad[0]} is out of bounds for an axis of size {length}")
+
+
 def _insertion_points(obj: Any, length: int) -> Array:
+    if _is_traced_index(obj):
+        points = _check_insertion(obj.astype(np.intp), length=length)
+        return where(points < 0, points + length, points)
     points = np.arange(*obj.indices(length)) if isinstance(obj, slice) else on_host("insert", obj)
     if points.ndim > 1 or (points.dtype == bool and points.ndim == 0):
         raise ValueError(f"insert: obj must be an integer, a slice or 1-D, got {describe(points)}")
     if points.dtype.kind not in "biu" and points.size:
         raise TypeError(f"insert: obj must hold integers or booleans, got {describe(points)}")
     points = np.flatnonzero(points) if points.dtype == bool else points.astype(np.intp, copy=False)
-    if (bad := points[abs(points) > length]).size:
-        raise IndexError(f"insert: index {bad[0]} is out of bounds for an axis of size {length}")
+    _check_insertion(points, length=length)
     return np.where(points < 0, points + length, points)
 
 
@@ -152,11 +171,15 @@ def insert(arr: ArrayLike, obj: Any, values: ArrayLike, axis: int | None = None)
     points = _insertion_points(obj, x.shape[axis])
     new = array(values, x.dtype, copy=None, ndmin=x.ndim, device=device)
     before, after = x.shape[:axis], x.shape[axis + 1 :]
-    if points.size == 1:
+    if points.size == 1 or isinstance(points, Tensor):
         # Any number of slices can go in at one point. An integer lists them along their first axis.
-        new, point = new if points.ndim else moveaxis(new, 0, axis), points.item()
-        shape = (*before, new.shape[axis], *after)
+        new = new if points.ndim else moveaxis(new, 0, axis)
+        shape = (*before, new.shape[axis] if points.size == 1 else points.size, *after)
         new = broadcast_to(new, (1,) * (new.ndim - x.ndim) + shape).reshape(shape)
+        if isinstance(points, Tensor):
+            places = [broadcast_to(points.to(device), shape[axis]), arange(x.shape[axis], device=device)]
+            return take(concatenate([new, x], axis), argsort(concatenate(places), stable=True), axis)
+        point = points.item()
         return concatenate([x[at(axis, slice(point))], new, x[at(axis, slice(point, None))]], axis)
     points[np.argsort(points, kind="stable")] += np.arange(points.size)
     old = np.ones(x.shape[axis] + points.size, bool)
@@ -186,6 +209,9 @@ def _(g: Array, arr_shape: Shape, obj: Any, axis: int) -> Scattered:
 def delete(arr: ArrayLike, obj: Any, axis: int | None = None) -> Tensor:
     """A copy of `arr` without the indices, slice or mask `obj` along `axis`, or in `arr` flattened."""
     x, axis = along("delete", as_tensor(arr, "delete"), axis)
+    if _is_traced_index(obj) and obj.size == 1:
+        every = arange(x.shape[axis], device=x.device)
+        return take(x, every[:-1] + (every[:-1] >= every[obj]), axis)
     if not isinstance(obj, slice):
         obj = on_host("delete", obj, private=x.requires_grad)
         obj = obj.astype(np.intp) if obj.size == 0 and obj.dtype != bool else obj

@@ -8,10 +8,11 @@ from typing import Any
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
 
-from minigrad._base.devices import is_gpu_array
+from minigrad._base.devices import CPU
 from minigrad._base.dtypes import COMPLEXES, DIFFERENTIABLE, FLOAT64, Array, DType, DTypeLike, Shape, as_dtype
 from minigrad._base.summation import SINGLES, is_long
 from minigrad._core.autocast import amp_class
+from minigrad._core.checks import raise_if_any, warn_if_any
 from minigrad._core.op import op
 from minigrad._core.operands import as_tensor, as_tensors, common_device
 from minigrad._core.tensor import ArrayLike, Tensor, wrap
@@ -21,7 +22,6 @@ from minigrad._ops._creation import arange, full_like, ones, ones_like
 from minigrad._ops._indexing import where as choose
 from minigrad._ops._joining import concatenate
 from minigrad._ops._logic import isfinite
-from minigrad._ops._nan import warn_if_any
 from minigrad._ops._promotion import promoted, working
 from minigrad._ops._range import scale_of
 from minigrad._ops._reductions import as_axes, reduced_shape
@@ -66,8 +66,9 @@ def _shares(caller: str, weights: Tensor, axes: Shape) -> Tensor:
     """`weights` divided by their sum, which itself may be out of range."""
     scaled = weights / _scale.apply(weights, axis=axes)
     total = scaled.sum(axes, keepdims=True)
-    if not is_gpu_array(total._array) and (total == 0).any():
-        raise ZeroDivisionError(f"{caller}: the weights sum to zero, so they cannot be normalised")
+    if total.device is CPU:
+        message = f"{caller}: the weights sum to zero, so they cannot be normalised"
+        total = raise_if_any(total, total == 0, error=ZeroDivisionError, message=message)
     return scaled / total
 
 
@@ -128,15 +129,14 @@ def _observation_weights(name: str, weights: ArrayLike, rows: Tensor) -> Tensor 
     if weights is None:
         return None
     given = as_tensors("cov", rows, weights)[1].astype(FLOAT64, copy=False)
-    if name == "fweights" and (given % 1 != 0).any():
-        raise TypeError("cov: fweights must be integers; aweights takes fractions")
+    if name == "fweights":
+        message = "cov: fweights must be integers; aweights takes fractions"
+        given = raise_if_any(given, given % 1 != 0, error=TypeError, message=message)
     if given.shape != rows.shape[1:]:
         raise RuntimeError(
             f"cov: {name} needs one weight for each of {rows.shape[1]} samples, got {given.shape}"
         )
-    if (given < 0).any():
-        raise ValueError(f"cov: {name} cannot be negative")
-    return given
+    return raise_if_any(given, given < 0, error=ValueError, message=f"cov: {name} cannot be negative")
 
 
 def _plain_covariance(rows: Array, **options: Any) -> Array:
@@ -174,7 +174,7 @@ def _covariance(
     total = (repeats * trust).sum()
     freedom = 1 - ddof * (shares * (trust / total)).sum() if x.shape[1] else total
     lacking = freedom <= 4 * np.finfo(real).eps
-    warn_if_any(lacking, "Degrees of freedom <= 0 for slice")
+    lacking = warn_if_any(lacking, lacking, message="Degrees of freedom <= 0 for slice")
     with np.errstate(divide="ignore", invalid="ignore"):
         return (x * shares) @ x.conj().T / choose(lacking, 0, freedom), scale
 

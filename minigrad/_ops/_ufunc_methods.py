@@ -1,6 +1,6 @@
 """`reduce`, `accumulate`, `reduceat`, `outer` and `at`, for every ufunc.
 
-NumPy does the work where no gradient and no GPU is involved. Otherwise they are built from the ufunc itself.
+NumPy does the work where no gradient, GPU or watcher is involved. Otherwise they are built from the ufunc.
 """
 
 from __future__ import annotations
@@ -19,8 +19,10 @@ from minigrad._base.summation import SINGLES, crowded
 from minigrad._core.accumulate import Key, scatter_add
 from minigrad._core.mutation import begin_write, end_write
 from minigrad._core.op import Op
-from minigrad._core.operands import as_operands, as_tensor, as_tensors, is_tracked
+from minigrad._core.operands import as_operands, as_tensor, as_tensors, is_tracked, tensors_in
+from minigrad._core.rules import known_all
 from minigrad._core.tensor import ArrayLike, Tensor, raw, wrap
+from minigrad._core.watching import is_traced, watchers
 from minigrad._ops._assignment import as_destination, deliver, only_out
 from minigrad._ops._conversion import beside
 from minigrad._ops._creation import arange, full
@@ -29,23 +31,23 @@ from minigrad._ops._indexing import where as choose
 from minigrad._ops._joining import concatenate, stack
 from minigrad._ops._shape import Axes, broadcast_to, moveaxis
 
-_REDUCTIONS = {"add": "sum", "multiply": "prod", "maximum": "max", "minimum": "min"}
-_RUNNING = {"add": "cumsum", "multiply": "cumprod"}
+_REDUCTIONS = {np.add: "sum", np.multiply: "prod", np.maximum: "max", np.minimum: "min"}
+_RUNNING = {np.add: "cumsum", np.multiply: "cumprod"}
 # These can combine their elements in any grouping, and so in log(n) steps.
 _ASSOCIATIVE = {
-    *_REDUCTIONS, "bitwise_and", "bitwise_or", "bitwise_xor", "fmax", "fmin", "gcd", "hypot", "logaddexp",
-    "logaddexp2", "logical_and", "logical_or", "logical_xor",
+    *_REDUCTIONS, np.bitwise_and, np.bitwise_or, np.bitwise_xor, np.fmax, np.fmin, np.gcd, np.hypot,
+    np.logaddexp, np.logaddexp2, np.logical_and, np.logical_or, np.logical_xor,
 }  # fmt: skip
 
 # Pairwise steps would share a tie unequally, or round between steps.
-AT_ONCE: dict[str, Callable[[Tensor], Tensor]] = {
-    "fmax": lambda rows: choose(np.isnan(rows).all(0), rows[0], choose(rows == rows, rows, -np.inf).max(0)),
-    "fmin": lambda rows: choose(np.isnan(rows).all(0), rows[0], choose(rows == rows, rows, np.inf).min(0)),
+AT_ONCE: dict[np.ufunc, Callable[[Tensor], Tensor]] = {
+    np.fmax: lambda rows: choose(np.isnan(rows).all(0), rows[0], choose(rows == rows, rows, -np.inf).max(0)),
+    np.fmin: lambda rows: choose(np.isnan(rows).all(0), rows[0], choose(rows == rows, rows, np.inf).min(0)),
 }
 
 
 def _plain(x: Tensor, *others: Any) -> bool:
-    return x.device is CPU and x.dtype not in HALVES and not is_tracked((x, *others))
+    return x.device is CPU and x.dtype not in HALVES and not watchers.get() and not is_tracked((x, *others))
 
 
 class UfuncMethods(Op):
@@ -71,9 +73,9 @@ class UfuncMethods(Op):
     ) -> Tensor:
         """Combine the elements along `axis`."""
         caller, x = f"{self.name}.reduce", as_tensor(array, f"{self.name}.reduce")
-        if self.name in _REDUCTIONS:
-            reduction = getattr(self._operand("reduce", x, dtype) if dtype else x, _REDUCTIONS[self.name])
-            options = {"dtype": dtype} if self.name in _RUNNING else {}
+        if self.forward in _REDUCTIONS:
+            reduction = getattr(self._operand("reduce", x, dtype) if dtype else x, _REDUCTIONS[self.forward])
+            options = {"dtype": dtype} if self.forward in _RUNNING else {}
             result = reduction(axis, keepdims=keepdims, initial=initial, where=where, **options)
         elif _plain(x, initial):
             start = {} if initial is None else {"initial": raw(initial)}
@@ -93,7 +95,7 @@ class UfuncMethods(Op):
             if axis is None or x.ndim == 0
             else normalize_axis_tuple(axis, x.ndim, caller)
         )
-        if len(axes) > 1 and self.name not in _ASSOCIATIVE:
+        if len(axes) > 1 and self.forward not in _ASSOCIATIVE:
             raise ValueError(f"{caller}: is not reorderable, so it takes one axis, got {axis}")
         rest = [n for i, n in enumerate(x.shape) if i not in axes]
 
@@ -112,9 +114,9 @@ class UfuncMethods(Op):
             ):
                 total = choose(mask, self.apply(total, row), total)
         else:
-            if len(rows) > 1 and is_tracked(rows) and (whole := AT_ONCE.get(self.name)):
+            if len(rows) > 1 and is_tracked(rows) and (whole := AT_ONCE.get(self.forward)):
                 rows = whole(rows)[None]
-            while self.name in _ASSOCIATIVE and len(rows) > 3:
+            while self.forward in _ASSOCIATIVE and len(rows) > 3:
                 half = len(rows) // 2
                 rows = concatenate([self.apply(rows[:half], rows[half : 2 * half]), rows[2 * half :]])
             total = functools.reduce(self.apply, [*([] if total is None else [total]), *rows])
@@ -130,8 +132,8 @@ class UfuncMethods(Op):
         if x.ndim == 0:
             raise TypeError(f"{caller}: cannot accumulate on a scalar")
         axis = normalize_axis_index(axis, x.ndim, caller)
-        if self.name in _RUNNING:
-            result = getattr(x, _RUNNING[self.name])(axis, x.dtype)
+        if self.forward in _RUNNING:
+            result = getattr(x, _RUNNING[self.forward])(axis, x.dtype)
         elif _plain(x):
             result = wrap(self.forward.accumulate(x._array, axis, x.dtype))
         else:
@@ -141,7 +143,7 @@ class UfuncMethods(Op):
     def _scan(self, rows: Tensor) -> Tensor:
         if len(rows) < 2:
             return rows.copy()
-        if self.name not in _ASSOCIATIVE:
+        if self.forward not in _ASSOCIATIVE:
             totals = [rows[0]]
             for row in rows[1:]:
                 totals.append(self.apply(totals[-1], row))
@@ -163,7 +165,7 @@ class UfuncMethods(Op):
         rows = moveaxis(x, axis, 0)
         if any(not 0 <= start < len(rows) for start in starts):
             raise IndexError(f"{caller}: the indices must be from 0 to {len(rows) - 1}, got {starts}")
-        if self.name == "add" and starts and x.dtype in DIFFERENTIABLE:
+        if self.forward is np.add and starts and x.dtype in DIFFERENTIABLE:
             first = np.array(starts)
             lengths = np.maximum(np.diff(first, append=len(rows)), 1)
             owners = np.repeat(np.arange(len(first)), lengths)
@@ -191,23 +193,48 @@ class UfuncMethods(Op):
             raise ValueError(f"{caller}: takes {self.forward.nin} operand(s) and the indices")
         target = as_destination(caller, a, b)
         _, *others = as_operands(caller, target, *(() if b is None else (b,)))
-        key = make_key(target, indices, private=True, wait=True)
-        drifts = self.name in ("add", "subtract") and target.dtype in SINGLES and crowded(key.items)
-        if not begin_write(caller, target, *others) and _plain(target) and not drifts:
-            self.forward.at(target._array, key.items, *map(raw, others))
-            end_write(target)
-            return
-        positions = arange(target.size, device=target.device).reshape(target.shape)[key.items]
-        spread = [broadcast_to(as_tensor(x, caller, target.device), positions.shape) for x in others]
-        if self.name in ("add", "subtract") and target.dtype.kind not in "biu":
+        recorded, adds = begin_write(caller, target, *others), self.forward in (np.add, np.subtract)
+        if not watchers.get():
+            indices = make_key(target, indices, private=True, wait=True).items
+            if (
+                not recorded
+                and _plain(target)
+                and not (adds and target.dtype in SINGLES and crowded(indices))
+            ):
+                self.forward.at(target._array, indices, *map(raw, others))
+                end_write(target)
+                return
+        named = arange(target.size, device=target.device).reshape(target.shape)[indices]
+        spread = [broadcast_to(as_tensor(x, caller, target.device), named.shape).ravel() for x in others]
+        places = named.ravel()
+        if adds and target.dtype.kind not in "biu":
             dtype = np.add.resolve_dtypes((target.dtype, spread[0].dtype, None))[-1]
-            sums = scatter_add(spread[0].astype(dtype), keys=(key,), shape=target.shape)
-            target[...] = self.apply(target, sums)
+            key = Key((places,), repeats=True)
+            sums = scatter_add(spread[0].astype(dtype), keys=(key,), shape=(target.size,))
+            target[...] = self.apply(target, sums.reshape(target.shape))
             return
-        places = to_host(positions._array).reshape(-1)
-        for turn in _turns(places):
-            index = np.unravel_index(places[turn], target.shape) if target.ndim else (np.array(True),)
-            target[index] = self.apply(target[index], *(x.ravel()[turn] for x in spread))
+        flat = target.flatten()
+        if self.forward in _ASSOCIATIVE and np.can_cast(spread[0].dtype, target.dtype, "same_kind"):
+            self._combine_at(flat, places, spread[0])
+        else:
+            unknown = is_traced() and next(tensors_in(indices), None) is not None
+            for turn in np.arange(len(places))[:, None] if unknown else _turns(to_host(places._array)):
+                flat[places[turn]] = self.apply(flat[places[turn]], *(x[turn] for x in spread))
+        target[...] = flat.reshape(target.shape)
+
+    def _combine_at(self, flat: Tensor, places: Tensor, values: Tensor) -> None:
+        """`at`, by a scan within each run of equal places. The last of a run holds its total, and wins."""
+        order = places.argsort(stable=True)
+        places, values = places[order], values[order]
+        first = concatenate([places[:1] >= 0, places[1:] != places[:-1]])
+        totals = choose(first, self.apply(flat[places], values), values)
+        for step in (2**i for i in range(max(len(places) - 1, 0).bit_length())):
+            if known_all(apart := places[step:] != places[:-step]):
+                break
+            # Ones stand in across two runs, so that those raise no warning.
+            joined = self.apply(choose(apart, totals.dtype.type(1), totals[:-step]), totals[step:])
+            totals = concatenate([totals[:step], choose(apart, totals[step:], joined)])
+        flat[places] = totals
 
 
 def _turns(places: Array) -> list[Array]:

@@ -9,12 +9,15 @@ import numpy as np
 from numpy.linalg import LinAlgError
 
 from minigrad._base.casting import cast
-from minigrad._base.devices import is_gpu_array
+from minigrad._base.devices import CPU, namespace
 from minigrad._base.dtypes import Array
 from minigrad._core.backward import conjugate
+from minigrad._core.checks import Check
 from minigrad._core.op import op
 from minigrad._core.operands import as_tensor, as_tensors, is_tracked
+from minigrad._core.rules import known_all
 from minigrad._core.tensor import ArrayLike, Tensor
+from minigrad._core.watching import watchers
 from minigrad._ops._cumulative import widest
 from minigrad._ops._indexing import where
 from minigrad.linalg._algebra import adjoint, epsilon
@@ -68,19 +71,25 @@ def _(g: Array, a: Array, out: Array) -> Array:
     return conjugate(grad if tall else adjoint(grad))
 
 
+def _margin(x: Tensor) -> int:
+    """How many roundings a singular value may be off by. LAPACK is called in double precision."""
+    return 16 * max(x.shape[-2:])
+
+
 def _truncated(x: Tensor, rcond: Tensor) -> Tensor:
     """`x` without the singular values that `rcond` drops, which the rule above takes to be zero."""
-    margin = 16 * max(x.shape[-2:])
-    if not (rcond > margin * math.ulp(1.0)).any():  # LAPACK is called in double precision
+    margin = _margin(x)
+    if known_all(rcond <= margin * math.ulp(1.0), wait=True):
         return x
     u, s, _ = svd(x, full_matrices=False)
     kept = _above(s, rcond[..., None])
     # A value that is tiny beside the largest still matters if it is close to one that is kept.
     beside_kept = s > 1e-3 * where(kept, s, np.inf).min(-1, keepdims=True)
-    if not ((_above(s, margin * epsilon(x)) | beside_kept) & ~kept).any():
+    harmless = ~(_above(s, margin * epsilon(x)) | beside_kept) | kept
+    if known_all(harmless, wait=True):
         return x
     u = where(kept[..., None, :], u, 0)
-    return as_tensor(u @ (adjoint(u) @ x))
+    return as_tensor(where(harmless.all(), x, u @ (adjoint(u) @ x)))
 
 
 @factorisation
@@ -97,7 +106,21 @@ def pinv(
     if 0 in x.shape[-2:]:
         return given.mT.copy()
     cutoff = _per_matrix("pinv", x, rcond)
-    return _pinv.apply(_truncated(x, cutoff) if is_tracked(x) else x, cutoff, settings=settings)
+    negligible = isinstance(rcond, int | float | np.floating) and rcond <= _margin(x) * math.ulp(1.0)
+    return _pinv.apply(
+        _truncated(x, cutoff) if is_tracked(x) and not negligible else x, cutoff, settings=settings
+    )
+
+
+@op(amp="unchanged", name="lstsq_residual_count", checks=True)
+def _one_if_full(rank: Array, *, columns: int) -> Array:
+    """The one step of `lstsq` whose shape depends on data, so a replay at another shape stops here."""
+    return namespace(rank).zeros(int(rank == columns), bool)
+
+
+@Check
+def _after_count(matrix: Array, count: Array) -> None:
+    """Keeps `_one_if_full` in every graph that uses the matrix."""
 
 
 @factorisation
@@ -110,19 +133,22 @@ def lstsq(a: ArrayLike, b: ArrayLike, rcond: float | None = None) -> tuple[Tenso
             "lstsq: needs one matrix, and a vector or matrix with as many rows, "
             f"got shapes {matrix.shape} and {right.shape}; for stacks write pinv(a) @ b"
         )
-    if not is_tracked((matrix, right)) and not is_gpu_array(matrix._array):
+    if not is_tracked((matrix, right)) and matrix.device is CPU and not watchers.get():
         return untracked.apply_many(matrix, right, routine="lstsq", rcond=rcond)
     # As LAPACK is called by NumPy: in double precision, with its own cutoff for one that is out of range.
     dtype, (rows, columns) = np.promote_types(matrix.dtype, right.dtype), matrix.shape
     matrix, right = cast(matrix, widest(dtype)), cast(right, widest(dtype))
     eps = math.ulp(1.0)
     rcond = eps * max(rows, columns) if rcond is None else rcond if 0 < rcond < 1 else eps / 2
-    inverse, s = pinv(matrix, rcond), svdvals(matrix)
+    s = svdvals(matrix)
+    rank, has_residuals = _above(s, rcond).sum(dtype=np.int32), False
+    if rows > columns:
+        count = _one_if_full.apply(rank, columns=columns)
+        matrix, has_residuals = _after_count(matrix, count), count.size > 0
+    inverse = pinv(matrix, rcond)
     x = inverse @ right
     x = x + inverse @ (right - matrix @ x)  # wins back what an explicit inverse loses to rounding
-    rank, misfit = _above(s, rcond).sum(dtype=np.int32), right - matrix @ x
+    misfit = right - matrix @ x
     residuals = (conjugate(misfit) * misfit).real.sum(0).reshape(-1)
-    if rows <= columns or rank != columns:
-        residuals = residuals[:0]
     real = np.finfo(dtype).dtype
-    return cast(x, dtype), cast(residuals, real), rank, cast(s, real)
+    return cast(x, dtype), cast(residuals if has_residuals else residuals[:0], real), rank, cast(s, real)

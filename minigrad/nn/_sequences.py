@@ -6,12 +6,19 @@ from typing import Any
 
 import numpy as np
 
-from minigrad._base.devices import BAD_INDEX, activate, flag_fault, is_gpu_array, move, namespace, to_host
-from minigrad._base.dtypes import FLOATS
+from minigrad._base.devices import (
+    BAD_INDEX,
+    CPU,
+    flag_fault,
+    is_gpu_array,
+    namespace,
+)
+from minigrad._base.dtypes import FLOATS, Array
 from minigrad._core.autocast import will_cast
+from minigrad._core.checks import Check
+from minigrad._core.op import op
 from minigrad._core.operands import as_tensor, as_tensors
-from minigrad._core.tensor import ArrayLike, Tensor, describe, wrap
-from minigrad._core.watching import trace_as_one_step
+from minigrad._core.tensor import ArrayLike, Tensor, describe
 from minigrad.nn._arguments import affine_operands
 
 
@@ -32,25 +39,32 @@ def float_operands(caller: str, input: ArrayLike, weight: ArrayLike, *rest: Arra
     return [x, next(promoted), *(None if value is None else next(promoted) for value in rest)]
 
 
-@trace_as_one_step
+@Check
+def _check_lengths(lengths: Array, *, caller: str, steps: int) -> None:
+    bad = (lengths < 0) | (lengths > steps)
+    if is_gpu_array(lengths):
+        flag_fault(bad, BAD_INDEX)
+    elif bad.any():
+        raise ValueError(
+            f"{caller}: lengths must lie between 0 and the {steps} steps given, got {lengths[bad][0]}"
+        )
+
+
+@op(amp="unchanged")
+def _valid_steps(lengths: Array, *, steps: int) -> Array:
+    return namespace(lengths).arange(steps) < lengths.astype(np.int64)[..., None]
+
+
 def valid_steps(caller: str, lengths: ArrayLike, batch: int, steps: int, like: Tensor) -> Tensor:
     """Which of (batch, steps) are not padding, on `like`'s device. The lengths may live anywhere."""
-    counts = as_tensor(lengths, caller)._array
+    counts, device = as_tensor(lengths, caller), like.device
     if counts.dtype.kind not in "iu" and counts.size:
         raise TypeError(f"{caller}: lengths must be integers, got {describe(counts)}")
     if counts.ndim > 1 or counts.size != batch:
         raise RuntimeError(
             f"{caller}: expected one length for each of {batch} sequences, got shape {counts.shape}"
         )
-    on_gpu = is_gpu_array(counts) and is_gpu_array(like._array)
-    if not on_gpu:
-        counts = to_host(counts)
-        if (wrong := counts[(counts < 0) | (counts > steps)]).size:
-            raise ValueError(
-                f"{caller}: lengths must lie between 0 and the {steps} steps given, got {wrong[0]}"
-            )
-    with activate(like.device):
-        counts = move(counts, like.device).astype(np.int64).reshape(batch, 1)
-        if on_gpu:
-            flag_fault((counts < 0) | (counts > steps), BAD_INDEX)
-        return wrap(namespace(counts).arange(steps) < counts)
+    if device is CPU and counts.device is not CPU:
+        counts = counts.to(CPU)
+    counts = _check_lengths(counts if counts.ndim else counts[None], caller=caller, steps=steps)
+    return _valid_steps.apply(counts if counts.device is device else counts.to(device), steps=steps)

@@ -12,24 +12,21 @@ import numpy as np
 from minigrad._base.devices import to_host
 from minigrad._base.dtypes import FLOAT16, HALVES
 from minigrad._base.trees import map_tree
+from minigrad._core.checks import Check
 from minigrad._graph import Step, Value
 from minigrad._graph.graph import needed
-from minigrad._ops._nan import warn_if_any
-from minigrad.nn._loss.base import check_values
-from minigrad.nn._loss.cross_entropy import _check_labels
 from minigrad.onnx._builder import Builder, Symbol, wide
 from minigrad.onnx._errors import ExportError, Unsupported
 from minigrad.onnx._recording import Recording
 from minigrad.onnx._rules import RULES
 from minigrad.onnx._rules.pointwise import apply_ufunc
 
-# Steps that check their arguments, and compute nothing.
-_CHECKS = {inspect.unwrap(warn_if_any), inspect.unwrap(_check_labels), inspect.unwrap(check_values)}
-
 
 def needed_steps(recording: Recording) -> list[Step]:
-    graph = recording.graph
-    return needed([step for step in graph.steps if step.function not in _CHECKS], graph.outputs)
+    for step in recording.graph.steps:
+        if isinstance(step.function, Check):  # ONNX cannot raise, so what is only checked is not needed
+            step.args = step.args[:1]
+    return needed(recording.graph.steps, recording.graph.outputs)
 
 
 def _check_dtype(value: Value) -> None:
@@ -95,6 +92,8 @@ class Lowering:
         builder.peers = self.peers[step]
         if isinstance(ufunc := getattr(step.function, "forward", None), np.ufunc):
             return [apply_ufunc(builder, ufunc, args, options)]
+        if isinstance(step.function, Check):
+            return args
         if (rule := RULES.get(step.function)) is None:
             raise Unsupported("it has no ONNX translation")
 

@@ -23,6 +23,7 @@ from minigrad._core.sparse_views import linked_view
 from minigrad._core.tape import Deferred, Saved
 from minigrad._core.tensor import ArrayLike, Tensor, raw
 from minigrad._core.watching import watched
+from minigrad._ops._arithmetic import multiply
 from minigrad._ops._indexing import _getitem
 from minigrad._ops._reductions import _sum, as_axes, reduced_shape
 from minigrad._ops._shape import _transpose
@@ -93,7 +94,7 @@ def _scales(definition: Op, sparse: Tensor, dense: Tensor) -> bool:
     """Whether this is a product that keeps the sparse operand's shape and zeros: 0 * inf is NaN."""
     trailing = zip(reversed(dense.shape), reversed(sparse.shape), strict=False)
     fits = dense.ndim <= sparse.ndim and all(n in (1, m) for n, m in trailing)
-    return definition.name == "multiply" and fits and bool(np.isfinite(dense).all())
+    return definition is multiply and fits and bool(np.isfinite(dense).all())
 
 
 def sum(

@@ -9,13 +9,15 @@ from minigrad import _ops
 from minigrad._base.devices import is_gpu_array
 from minigrad._core.tensor import Tensor, raw
 from minigrad._core.watching import Watcher
+from minigrad._ops._moments import _mean
+from minigrad._ops._reductions import _sum
 from minigrad.nn._loss.base import _average
 from minigrad.nn._loss.cross_entropy import _charge_all
 from minigrad.nn._loss.elementwise_ops import _total_penalty
 
 
 class _Reduction(NamedTuple):
-    name: str
+    op: Any
     operand: Tensor
     result: Tensor
 
@@ -41,18 +43,18 @@ class Denominators(Watcher):
             return results
         if op is _average:
             # A total of weights may come scaled, as `mse_loss`'s does, so the sum that made it is taken.
-            summed = not inputs[1].ndim and self._reductions and self._reductions[-1].name == "sum"
+            summed = not inputs[1].ndim and self._reductions and self._reductions[-1].op is _sum
             self._of_losses.append(self._reductions[-1].result if summed else inputs[1])
         elif op is _charge_all and options["mean"]:
             self._of_losses.append(int((inputs[1]._array != options["ignore_index"]).sum()))
         elif op is _total_penalty and options["count"] != 1:
             count = options["count"]  # which is a fraction if it was scaled
             self._of_losses.append(count if count > 1 else max(x.size for x in inputs))
-        elif op.name == "divide":
+        elif op is _ops.divide:
             self._quotient = inputs
         elif _length(inputs[0]) is not None:
-            name = "sum" if op in (_charge_all, _total_penalty) else op.name
-            self._reductions.append(_Reduction(name, inputs[0], results[0]))
+            kind = _sum if op in (_charge_all, _total_penalty) else op
+            self._reductions.append(_Reduction(kind, inputs[0], results[0]))
             self._origins[results[0]] = results[0]
         elif len(origins := {self._origin(x) for x in inputs} - {None}) == 1:
             self._origins[results[0]] = origins.pop()
@@ -75,18 +77,16 @@ class Denominators(Watcher):
         if len(self._of_losses) > 1:  # no one denominator serves them all
             return self._samples
         if self._of_losses:
-            return x if isinstance(x := self._of_losses[0], int | float) else _sum(x)
-        match self._reductions:
-            case [("mean", values, _)] if len(values) in self._lengths:
-                return int(values.size)
-            case [("sum", _, a), ("sum", _, b)] if self._divides(a, b):
-                return b
-            case [("sum", _, a), ("sum", _, b)] if self._divides(b, a):
-                return a
-            case [("sum", mask, count), ("mean", values, _)] if (mask.dtype.kind, mask.shape) == (
-                "b",
-                values.shape,
-            ):
+            return x if isinstance(x := self._of_losses[0], int | float) else _total(x)
+        kinds = [reduction.op for reduction in self._reductions]
+        if kinds == [_mean] and len(values := self._reductions[0].operand) in self._lengths:
+            return int(values.size)
+        if kinds == [_sum, _sum]:
+            a, b = (reduction.result for reduction in self._reductions)
+            return b if self._divides(a, b) else a if self._divides(b, a) else self._samples
+        if kinds == [_sum, _mean]:
+            (_, mask, count), (_, values, _) = self._reductions
+            if (mask.dtype.kind, mask.shape) == ("b", values.shape):
                 return count  # mean(where=mask)
         return self._samples
 
@@ -95,7 +95,7 @@ def _length(x: Any) -> int | None:
     return len(x) if isinstance(x, Tensor) and x.ndim else None
 
 
-def _sum(counts: Any) -> float | Tensor:
+def _total(counts: Any) -> float | Tensor:
     """A number if that needs no wait, since a number is cheaper to keep."""
     values = raw(counts)
     return _ops.asarray(counts).sum() if is_gpu_array(values) else float(values.sum())

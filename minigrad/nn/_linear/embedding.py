@@ -19,10 +19,10 @@ from minigrad._base.sparse_formats import RowSparse
 from minigrad._base.summation import crowded
 from minigrad._core.accumulate import Key, Selected, add_at
 from minigrad._core.modes import GradMode
-from minigrad._core.op import Op, op
+from minigrad._core.op import Op, explained, op
 from minigrad._core.operands import as_tensor, as_tensors
 from minigrad._core.plans import per_signature
-from minigrad._core.tensor import ArrayLike, Tensor, describe, wrap
+from minigrad._core.tensor import ArrayLike, Tensor, describe
 from minigrad._core.watching import trace_as_one_step
 from minigrad.nn import init
 from minigrad.nn._module.module import Module
@@ -100,21 +100,24 @@ def _(
     return RowSparse(weight_shape, values, used)
 
 
-@trace_as_one_step
-def _checked_ids(caller: str, ids: Tensor, count: int | None, error: type[Exception]) -> Tensor:
+@op(amp="unchanged", name="checked_ids", checks=True)
+def _ids_below(ids: Array, *, caller: str, count: int | None, error: type[Exception]) -> Array:
     """A private copy of ids below `count`. On a GPU a bad one becomes 0, and the next read raises."""
+    values = ids.astype(np.int64)
+    bad = values < 0 if count is None else (values < 0) | (values >= count)
+    if is_gpu_array(values) and count:
+        flag_fault(bad, BAD_INDEX)
+        return np.where(bad, 0, values)
+    if np.count_nonzero(bad):
+        limit = "" if count is None else f" and below {count}"
+        raise explained(error(f"{caller}: ids must be at least 0{limit}, got {int(values[bad][0])}"))
+    return values
+
+
+def _checked_ids(caller: str, ids: Tensor, count: int | None, error: type[Exception]) -> Tensor:
     if ids.dtype.kind not in "iu" and ids.size:
         raise TypeError(f"{caller}: expected integer ids, got {describe(ids)}; use x.astype(mg.int64)")
-    with activate(ids.device):
-        values = ids._array.astype(np.int64)
-        bad = values < 0 if count is None else (values < 0) | (values >= count)
-        if is_gpu_array(values) and count:
-            flag_fault(bad, BAD_INDEX)
-            return wrap(np.where(bad, 0, values))
-        if np.count_nonzero(bad):
-            limit = "" if count is None else f" and below {count}"
-            raise error(f"{caller}: ids must be at least 0{limit}, got {int(values[bad][0])}")
-    return wrap(values)
+    return _ids_below.apply(ids, caller=caller, count=count, error=error)
 
 
 def _padding_row(caller: str, padding_idx: int | None, rows: int) -> int | None:

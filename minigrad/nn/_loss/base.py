@@ -2,31 +2,28 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
-
 import numpy as np
 
 from minigrad import _ops
 from minigrad._base.arguments import check_choice
-from minigrad._base.devices import BAD_LABEL, activate, flag_fault, is_gpu_array
+from minigrad._base.devices import BAD_LABEL, flag_fault, is_gpu_array
 from minigrad._base.dtypes import Array, DType, Shape
 from minigrad._base.summation import spread
+from minigrad._core.checks import Check
 from minigrad._core.op import op
 from minigrad._core.tensor import ArrayLike, Tensor
-from minigrad._core.watching import trace_as_one_step
 from minigrad.nn._module.module import Module
 
 REDUCTIONS = ("mean", "sum", "none")
 
 
-@trace_as_one_step
-def check_values(values: Tensor, bad: Tensor, error: Callable[[float], Exception]) -> None:
-    """Raise `error` of the first bad value. A GPU is not waited for: it raises at the next read."""
-    if is_gpu_array(bad._array):
-        with activate(bad.device):
-            flag_fault(bad._array, BAD_LABEL)
-    elif bad._array.any():
-        raise error(values._array[bad._array][0].item())
+@Check
+def check_values(_: Array, values: Array, bad: Array, *, error: type[Exception], message: str) -> None:
+    """Raise with the first bad value in `message`. A GPU is not waited for: it raises at the next read."""
+    if is_gpu_array(bad):
+        flag_fault(bad, BAD_LABEL)
+    elif bad.any():
+        raise error(message.format(values[bad][0].item()))
 
 
 def common_shape(caller: str, *tensors: Tensor) -> Shape:

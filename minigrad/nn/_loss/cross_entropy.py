@@ -17,12 +17,13 @@ from minigrad._base.dtypes import FLOATS, Array, DType, Shape, accumulator
 from minigrad._base.summation import spread
 from minigrad._core.accumulate import Key, Scattered, Selected, select
 from minigrad._core.autocast import amp_class
+from minigrad._core.checks import Check
 from minigrad._core.op import op
 from minigrad._core.operands import as_tensors, is_tracked
 from minigrad._core.plans import per_signature
 from minigrad._core.rules import constant, known_all
 from minigrad._core.tensor import ArrayLike, Tensor, describe, metadata, raw
-from minigrad._core.watching import is_traced, trace_as_one_step
+from minigrad._core.watching import is_traced
 from minigrad._ops._matmul import as_rows
 from minigrad.nn._activation.relu_softmax import log_softmax_op, shifted, softmax_op
 from minigrad.nn._arguments import as_float
@@ -173,10 +174,9 @@ def _check_smoothing(caller: str, smoothing: float) -> None:
         raise ValueError(f"{caller}: label_smoothing must be between 0 and 1, got {smoothing}")
 
 
-@trace_as_one_step
-def _check_labels(caller: str, labels: Tensor, classes: int, ignore_index: int) -> None:
+@Check
+def _check_labels(values: Array, *, caller: str, classes: int, ignore_index: int) -> None:
     """Labels on a GPU are checked by whatever reads them, which avoids waiting here."""
-    values = labels._array
     # Read as unsigned, a negative label is a huge one.
     if is_gpu_array(values) or not values.size or 0 <= values.item(values.view(np.uint64).argmax()) < classes:
         return
@@ -211,7 +211,7 @@ def _problem(
 
     if t.shape == shape and (t.dtype.kind in "iu" or t.size == 0):
         t = (t if t.ndim == 1 else t.ravel()).astype(np.int64, copy=False)
-        _check_labels(caller, t, classes, ignore_index)
+        t = _check_labels(t, caller=caller, classes=classes, ignore_index=ignore_index)
     elif t.shape == x.shape and t.dtype in FLOATS and caller != "nll_loss":
         if ignore_index >= 0:
             raise ValueError(f"{caller}: ignore_index={ignore_index} needs class labels, not soft targets")
@@ -287,9 +287,9 @@ def nll_loss(
     return problem.reduce(_charge.apply(picked, counts), counts)
 
 
-@trace_as_one_step
-def _check_probabilities(caller: str, probabilities: Tensor) -> None:
-    p, most = probabilities._array, 1.01  # rounding may pass 1
+@Check
+def _check_probabilities(p: Array, *, caller: str) -> None:
+    most = 1.01  # rounding may pass 1
     if is_gpu_array(p) or (p.min(initial=0) >= 0 and p.max(initial=0) <= most):
         return
     if (bad := (p < 0) | (p > most)).any():
@@ -314,8 +314,7 @@ def probability_cross_entropy(
     """
     caller = "probability_cross_entropy"
     problem = _problem(caller, input, target, weight, ignore_index, reduction, label_smoothing)
-    p = widen(problem.scores)
-    _check_probabilities(caller, p)
+    p = _check_probabilities(widen(problem.scores), caller=caller)
     tiny = float(np.finfo(p.dtype).tiny)
     if problem.target.ndim == 1 and label_smoothing == 0:
         picked, weights = _labelled(problem._replace(scores=p), ignore_index)

@@ -11,15 +11,17 @@ import numpy as np
 from minigrad import _ops
 from minigrad._base.arguments import as_count
 from minigrad._base.casting import cast
-from minigrad._base.devices import namespace, to_host
+from minigrad._base.devices import CPU, namespace
 from minigrad._base.dispatch import overridable
 from minigrad._base.dtypes import FLOAT64, Array, Shape, accumulator
 from minigrad._core.accumulate import Key, scatter_add
 from minigrad._core.autocast import amp_class
+from minigrad._core.checks import Check
 from minigrad._core.op import op
-from minigrad._core.operands import as_tensor
+from minigrad._core.operands import as_tensor, tensors_in
 from minigrad._core.rules import constant
 from minigrad._core.tensor import ArrayLike, Tensor, describe, metadata
+from minigrad._core.watching import is_traced
 from minigrad._ops._arithmetic import ratio
 from minigrad.nn._arguments import as_float
 from minigrad.nn._loss.base import Loss, check_values, reduce
@@ -102,38 +104,44 @@ def _integers(name: str, value: ArrayLike) -> Tensor:
     return x.astype(np.int64, copy=False)
 
 
-def _lengths(name: str, value: ArrayLike, batch: int, most: int) -> Array:
-    """Lengths on the host, where they decide shapes."""
-    lengths = to_host(_integers(name, value)._array).flatten()
-    if len(lengths) != batch:
-        raise RuntimeError(f"ctc_loss: expected {batch} {name}, one for each sample, got {len(lengths)}")
+@Check
+def _check_ctc_lengths(lengths: Array, *, name: str, most: int) -> None:
     if (bad := (lengths < 0) | (lengths > most)).any():
         raise RuntimeError(f"ctc_loss: {name} must be between 0 and {most}, got {lengths[bad][0]}")
-    return lengths
 
 
-def _starts(shape: Shape, lengths: Array) -> Array:
-    """Where each sample's labels begin among the flattened targets."""
+def _lengths(name: str, value: ArrayLike, batch: int, most: int) -> Tensor:
+    """Lengths on the host, where they decide shapes."""
+    lengths = _integers(name, value).to(CPU).flatten()
+    if len(lengths) != batch:
+        raise RuntimeError(f"ctc_loss: expected {batch} {name}, one for each sample, got {len(lengths)}")
+    return _check_ctc_lengths(lengths, name=name, most=most)
+
+
+@op(amp="unchanged", name="ctc_label_places", checks=True)
+def _label_places(lengths: Array, *, shape: Shape, width: int) -> tuple[Array, Array]:
+    """Where each sample's first `width` labels are among the flattened targets, and which of them it has."""
     if len(shape) == 2 and shape[0] == len(lengths):
-        return np.arange(len(lengths)) * shape[1]
-    if shape == (lengths.sum(),):
-        return lengths.cumsum() - lengths
-    raise RuntimeError(
-        f"ctc_loss: expected targets of shape ({len(lengths)}, S), padded, or ({lengths.sum()},), "
-        f"joined end to end; got {shape}"
-    )
+        starts = np.arange(len(lengths)) * shape[1]
+    elif shape == (lengths.sum(),):
+        starts = lengths.cumsum() - lengths
+    else:
+        raise RuntimeError(
+            f"ctc_loss: expected targets of shape ({len(lengths)}, S), padded, or ({lengths.sum()},), "
+            f"joined end to end; got {shape}"
+        )
+    used = np.arange(width) < lengths[:, None]
+    return (starts[:, None] + np.arange(width)) * used, used
 
 
-def _states(targets: Tensor, lengths: Array, classes: int, blank: int) -> Tensor:
+def _states(targets: Tensor, lengths: Tensor, width: int, classes: int, blank: int) -> Tensor:
     """The class of each sample's states, padded with blanks."""
-    steps = np.arange(lengths.max(initial=0))
-    used = steps < lengths[:, None]
-    labels = targets.ravel()[(_starts(targets.shape, lengths)[:, None] + steps) * used]
-    wanted = _ops.asarray(used, device=targets.device)
+    places, used = _label_places.apply_many(lengths, shape=targets.shape, width=width)
+    labels, wanted = targets.ravel()[places], used.to(targets.device)
     valid = (labels >= 0) & (labels < classes) & (labels != blank)
-    expected = f"a label must be a class from 0 to {classes - 1} other than blank={blank}"
-    check_values(labels, wanted & ~valid, lambda bad: IndexError(f"ctc_loss: {expected}, got {bad}"))
-    states = _ops.full((len(lengths), 2 * len(steps) + 1), blank, np.int64, device=targets.device)
+    message = f"ctc_loss: a label must be a class from 0 to {classes - 1} other than blank={blank}, got {{}}"
+    labels = check_values(labels, labels, wanted & ~valid, error=IndexError, message=message)
+    states = _ops.full((len(lengths), 2 * width + 1), blank, np.int64, device=targets.device)
     states[:, 1::2] = _ops.where(wanted & valid, labels, blank)
     return states
 
@@ -168,12 +176,15 @@ def ctc_loss(
         raise RuntimeError(f"ctc_loss: blank must be a class from 0 to {classes - 1}, got {blank}")
     frames = _lengths("input_lengths", input_lengths, batch, time)
     lengths = _lengths("target_lengths", target_lengths, batch, labels.shape[-1])
-    operands = (_states(labels, lengths, classes, blank), frames, 2 * lengths)
+    # A trace must hold for any lengths.
+    unknown = is_traced() and next(tensors_in(target_lengths), None) is not None
+    width = labels.shape[-1] if unknown else int(lengths.max(initial=0))
+    operands = (_states(labels, lengths, width, classes, blank), frames, 2 * lengths)
     losses = _ctc.apply(x, *(_ops.asarray(operand, device=x.device) for operand in operands))
     if zero_infinity:
         losses = _ops.where(losses == np.inf, 0, losses)
     if reduction == "mean":
-        losses = losses / _ops.asarray(np.maximum(lengths, 1), losses.dtype, device=x.device)
+        losses = losses / _ops.asarray(_ops.maximum(lengths, 1), losses.dtype, device=x.device)
     return reduce("ctc_loss", losses if batched else losses[0], reduction, x.dtype)
 
 

@@ -126,7 +126,8 @@ def cosine_embedding_loss(
             f"{caller}: expected inputs (N, D) with target (N,), or inputs (D,) with target (), "
             f"got {a.shape} and {b.shape} with {sign.shape}"
         )
-    check_values(sign, abs(sign) != 1, lambda bad: ValueError(f"{caller}: a target is 1 or -1, got {bad}"))
+    message = f"{caller}: a target is 1 or -1, got {{}}"
+    sign = check_values(sign, sign, abs(sign) != 1, error=ValueError, message=message)
     cos = _cosine(caller, a, b, -1)
     check_paired(caller, cos, sign)
     margin = as_real(caller, "margin", margin)

@@ -107,9 +107,9 @@ def _binary_operands(
     return x, t, dict(zip(given, factors, strict=True)), dtype
 
 
-def _check_probabilities(name: str, p: Tensor, advice: str = "") -> None:
+def _check_probabilities(name: str, p: Tensor, advice: str = "") -> Tensor:
     message = f"binary_cross_entropy: {name} must be between 0 and 1, got {{}}{advice}"
-    check_values(p, (p < 0) | (p > 1), lambda bad: RuntimeError(message.format(bad)))
+    return check_values(p, p, (p < 0) | (p > 1), error=RuntimeError, message=message)
 
 
 @amp_class("full")
@@ -121,8 +121,8 @@ def binary_cross_entropy(
     An outcome of probability 0 costs 100, which keeps the loss finite, and gets no gradient.
     """
     p, t, factors, dtype = _binary_operands("binary_cross_entropy", input, target, weight=weight)
-    _check_probabilities("input", p, "; use binary_cross_entropy_with_logits on logits")
-    _check_probabilities("target", t)
+    p = _check_probabilities("input", p, "; use binary_cross_entropy_with_logits on logits")
+    t = _check_probabilities("target", t)
     return penalize("binary_cross_entropy", "binary", 0, p, t, reduction, dtype, factors.get("weight"))
 
 

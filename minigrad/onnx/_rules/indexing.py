@@ -107,8 +107,8 @@ def _take_along_axis(g: Builder, x: Symbol, indices: Symbol, *, axis: int) -> Sy
     return g.node("GatherElements", g.node("Expand", x, lanes), g.node("Expand", picks, lanes), axis=axis)
 
 
-@rule(embedding._checked_ids, takes="any")
-def _checked_ids(g: Builder, caller: str, ids: Symbol, count: int | None, error: type) -> Symbol:
+@rule(embedding._ids_below, takes="any")
+def _checked_ids(g: Builder, ids: Symbol, *, caller: str, count: int | None, error: type) -> Symbol:
     return ids
 
 

@@ -23,9 +23,9 @@ _CELLS: dict[str, tuple[str, list[int], dict[str, Any]]] = {
 }
 
 
-@rule(_sequences.valid_steps)
-def _valid_steps(g: Builder, caller: str, lengths: Any, batch: int, steps: int, like: Symbol) -> Symbol:
-    return g.arange(steps) < g.reshape(g.cast(lengths, INT64), [batch, 1])
+@rule(_sequences._valid_steps)
+def _valid_steps(g: Builder, lengths: Symbol, *, steps: int) -> Symbol:
+    return g.arange(steps) < g.unsqueeze(g.cast(lengths, INT64), -1)
 
 
 @rule(recurrent_ops.recurrence)
