@@ -60,6 +60,7 @@ class Op(Operation):
     or warn because of its inputs' values.
     """
 
+    batch: Any = None  # its rule for `vmap`
     draws = False  # whether `forward` moves a random generator
 
     def __init__(
@@ -107,6 +108,11 @@ class Op(Operation):
             return rule
 
         return register
+
+    def batching(self, rule: Function) -> Function:
+        """Register how `vmap` applies the op to a whole batch: see `_graph.batching.call.Call`."""
+        self.batch = rule
+        return rule
 
     def _source(self, read: str) -> _Source:
         if read == "indices" and self.variadic:
