@@ -32,6 +32,15 @@ class Check(Op):
         self.test, self.variadic, self.float_options = test, True, False
         self.gradient("x")(lambda g: g)
 
+    def batch(self, call: Any, *inputs: Any, **options: Any) -> Any:
+        rank = max((len(call.shape(i)) for i in range(1, len(inputs))), default=0)
+        others = [call.full(i) for i in range(1, len(inputs))]
+        others = [
+            x.reshape(call.size, *(1,) * (rank + 1 - x.ndim), *x.shape[1:]) if isinstance(x, Tensor) else x
+            for x in others
+        ]
+        return self.apply(call.full(0), *others, **options)
+
     def _tested(self, x: Array, *others: Any, **options: Any) -> Array:
         try:
             self.test(x, *others, **options)

@@ -7,6 +7,7 @@ import os
 import pickle
 import random
 import sys
+from collections.abc import Sequence
 from types import FrameType
 from typing import Any
 
@@ -15,7 +16,7 @@ import numpy as np
 from minigrad._base.devices import Device
 from minigrad._core.op import Op
 from minigrad._ops._histograms import _bincount, _edges, _histogram
-from minigrad._ops._indexing import _nonzero
+from minigrad._ops._indexing import _gather, _nonzero
 from minigrad._ops._positions import _argwhere
 from minigrad._ops._sets import _unique
 from minigrad.linalg._eigen import _eig
@@ -27,7 +28,7 @@ PLAIN = (
 )  # fmt: skip
 
 FOREIGN_DRAW = "it draws from Python's or NumPy's random numbers; use mg.random"
-_DATA_DECIDES = frozenset({_nonzero, _argwhere, _unique, _bincount, _eig})
+_DATA_DECIDES = frozenset({_nonzero, _argwhere, _unique, _eig})
 _READS = {
     "__bool__": "it branches on the values in a tensor",
     "__int__": "it turns a tensor into a Python number",
@@ -46,10 +47,22 @@ def data_decides_form(op: Op, options: dict[str, Any]) -> bool:
     """Whether the shapes or dtypes of an op's results depend on its inputs' values."""
     return (
         op in _DATA_DECIDES
-        or options.get("routine") in ("eigvals", "lstsq")
+        or options.get("routine") in ("eig", "eigvals", "lstsq")
+        or (op is _bincount and not options["minlength"])
         or (op is _histogram and isinstance(options["rule"], str))
         or (op is _edges and isinstance(options["bins"], str))
     )
+
+
+def deciding_inputs(op: Op, inputs: Sequence[Any], options: dict[str, Any]) -> Sequence[int]:
+    """The positions of the inputs whose values decide the shapes or dtypes of an op's results."""
+    if op is _gather:
+        return [i for i, x in enumerate(inputs) if i and x.dtype == bool]
+    if not data_decides_form(op, options):
+        return ()
+    if op is _eig or options.get("routine") in ("eig", "eigvals"):  # a real matrix may give complex results
+        return () if inputs[0].dtype.kind == "c" else (0,)
+    return (0,) if op is _bincount else [i for i, x in enumerate(inputs) if hasattr(x, "shape")]
 
 
 def _is_ours(frame: FrameType) -> bool:

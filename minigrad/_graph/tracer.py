@@ -119,10 +119,10 @@ class Tracer(raw_reads.Listening):
         if not self.inside:
             if not all(x is None or isinstance(x, (Tensor, *SCALARS)) for x in inputs):
                 inputs = as_operands(op.name, *inputs)
-            if op is _gather and any(index.dtype == bool for index in inputs[1:]):
-                self.give_up("the shape that a boolean index gives depends on the data")
-            elif reasons.data_decides_form(op, options):
-                self.give_up(f"the shape or dtype that {op.name} gives depends on the data")
+            deciding = [inputs[i] for i in reasons.deciding_inputs(op, inputs, options)]
+            if any(isinstance(x, Tensor) and self._value(x).root not in self.fixed for x in deciding):
+                what = "that a boolean index" if op is _gather else f"or dtype that {op.name}"
+                self.give_up(f"the shape {what} gives depends on the data")
             elif options and next(tensors_in(options), None) is not None:
                 self.give_up(f"{op.name} was given a tensor where it takes a plain value")
         return self._record(proceed, op, inputs, options)

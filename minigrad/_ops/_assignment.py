@@ -35,12 +35,12 @@ class _Write(Operation):
     splits = True
 
     def __init__(
-        self, shape: Shape, last_step: Step | None, key: Key, survivors: Array, uniform: bool
+        self, shape: Shape, last_step: Step | None, key: Key, survivors: Array, value_shape: Shape
     ) -> None:
         super().__init__("assignment")
         self.shape, self.last_step, self.key = shape, last_step, key
         self.survivors = survivors  # which values a repeated index did not overwrite, or None for all
-        self.uniform = uniform  # whether a mask picks the places, and each gets the same value
+        self.value_shape = value_shape
 
     def _items(self, saved: Saved) -> tuple[Any, ...]:
         """The index. Arrays that came from tensors are saved under their positions, for a trace to follow."""
@@ -76,10 +76,25 @@ class _Write(Operation):
         written[items] = True
         return written
 
-    def to_value(self, g: Array, saved: Saved) -> Array:
-        if self.uniform and is_traced():  # how many elements the mask picks must not shape a step
-            g, given = replay(self.last_step, g), (namespace(metadata(g)), *self._items(saved))
+    def _places(self, xp: Any, *items: Any, shape: Shape) -> Array:
+        return xp.arange(math.prod(shape)).reshape(shape)[items]
+
+    def _to_masked_value(self, g: Array, saved: Saved, mask: Array) -> Array:
+        """For a trace, in which how many elements `mask` picks must not shape a step. None if it has to."""
+        given, shape = (namespace(metadata(g)), *self._items(saved)), self.value_shape
+        across = shape[: mask.ndim - g.ndim or None] if len(self.key.items) == 1 else shape
+        if len(shape) <= g.ndim and math.prod(across) == 1:  # each place gets the same value
             return select(run_as_one_step(self._written, given, {"shape": g.shape}), g)
+        if 1 in shape or self.survivors is not None:
+            return None
+        places = run_as_one_step(self._places, given, {"shape": g.shape})
+        return g.ravel()[places] if places.shape == shape else None
+
+    def to_value(self, g: Array, saved: Saved) -> Array:
+        if is_traced() and (masks := [x for x in self.key.items if is_array(x) and x.dtype == bool]):
+            found = self._to_masked_value(replay(self.last_step, g), saved, masks[0])
+            if found is not None:
+                return found
         written = replay(self.last_step, g)[self._items(saved)]
         return written if self.survivors is None else select(saved.get("survivors", self.survivors), written)
 
@@ -150,22 +165,10 @@ def _fit(value: Tensor, array: Array, key: Key) -> Tensor:
     return value
 
 
-def _is_uniform(target: Tensor, key: Key, value: Tensor) -> bool:
-    """Whether `key` has a mask, and `value` broadcasts to `target` in the same way as to the selection."""
-    masks = [item for item in key.items if getattr(item, "dtype", None) == np.bool_]
-    if not masks or value.ndim > target.ndim:
-        return False
-    return value.size == 1 or (
-        len(key.items) == 1 and math.prod(value.shape[: masks[0].ndim - target.ndim or None]) == 1
-    )
-
-
 def _record(target: Tensor, key: Key, value: Tensor | None, survivors: Array, saved: Saved) -> Node:
     root = target._root()
     last_step = None if root is target or target._view is None else target._view.last_step
-    write = _Write(
-        root.shape, last_step, key, survivors, value is not None and _is_uniform(target, key, value)
-    )
+    write = _Write(root.shape, last_step, key, survivors, () if value is None else value.shape)
     edges: list[Edge] = []
     if value is not None and (node := value._current_node()) is not None:
         edges.append((node, write.to_value, "value"))

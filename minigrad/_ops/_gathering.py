@@ -93,7 +93,7 @@ def extract(condition: ArrayLike, arr: ArrayLike) -> Tensor:
     return _taken("extract", x, flatnonzero(mask), None)
 
 
-@op(amp="widest", pattern="moves")
+@op(amp="widest", pattern="moves", checks=True)
 def _choose(a: Array, *choices: Array, count: int, mode: Any) -> Array:
     if not is_gpu_array(a):
         return cast(np.choose(a, choices, mode=mode), promoted(*choices))

@@ -133,7 +133,7 @@ class Gathering(Op):
     """Picks elements of its first input at the others, which may be on the host while it is on a GPU."""
 
     def __init__(self, forward: Callable[..., Array]) -> None:
-        super().__init__(forward, amp="unchanged", pattern="moves", sparse=True)
+        super().__init__(forward, amp="unchanged", pattern="moves", sparse=True, checks=True)
 
     def takes_constants(self, node: Node) -> bool:
         return False

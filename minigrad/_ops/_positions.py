@@ -110,7 +110,7 @@ def count_nonzero(a: ArrayLike, axis: Axes | None = None, *, keepdims: bool = Fa
     return _count_nonzero.apply(x, axis=as_axes("count_nonzero", axis, x.ndim), keepdims=keepdims)
 
 
-@op(amp="unchanged")
+@op(amp="unchanged", checks=True)
 def _unravel_index(indices: Array, *, shape: Shape, order: Any) -> Any:
     return tuple(np.unravel_index(indices, shape, order))
 
@@ -120,7 +120,7 @@ def unravel_index(indices: ArrayLike, shape: Any, order: str = "C") -> tuple[Ten
     return _unravel_index.apply_many(as_tensor(indices, "unravel_index"), shape=as_shape(shape), order=order)
 
 
-@op(amp="unchanged")
+@op(amp="unchanged", checks=True)
 def _ravel_multi_index(*coordinates: Array, dims: Shape, mode: Any, order: Any) -> Array:
     return np.ravel_multi_index(coordinates, dims, mode, order)
 

@@ -209,6 +209,8 @@ def _(g: Array, arr_shape: Shape, obj: Any, axis: int) -> Scattered:
 def delete(arr: ArrayLike, obj: Any, axis: int | None = None) -> Tensor:
     """A copy of `arr` without the indices, slice or mask `obj` along `axis`, or in `arr` flattened."""
     x, axis = along("delete", as_tensor(arr, "delete"), axis)
+    if _is_traced_index(obj) and obj.size == 0:
+        return x.copy()
     if _is_traced_index(obj) and obj.size == 1:
         every = arange(x.shape[axis], device=x.device)
         return take(x, every[:-1] + (every[:-1] >= every[obj]), axis)

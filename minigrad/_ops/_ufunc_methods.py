@@ -204,6 +204,12 @@ class UfuncMethods(Op):
                 self.forward.at(target._array, indices, *map(raw, others))
                 end_write(target)
                 return
+        elif _only_masks(indices) and all(math.prod(getattr(x, "shape", ())) == 1 for x in others):
+            chosen = full(target.shape, False, device=target.device)
+            chosen[indices] = True
+            each = [x.reshape(()) if isinstance(x, Tensor) else x for x in others]
+            self(target, *each, out=target, where=chosen, casting="unsafe")
+            return
         named = arange(target.size, device=target.device).reshape(target.shape)[indices]
         spread = [broadcast_to(as_tensor(x, caller, target.device), named.shape).ravel() for x in others]
         places = named.ravel()
@@ -235,6 +241,13 @@ class UfuncMethods(Op):
             joined = self.apply(choose(apart, totals.dtype.type(1), totals[:-step]), totals[step:])
             totals = concatenate([totals[:step], choose(apart, totals[step:], joined)])
         flat[places] = totals
+
+
+def _only_masks(indices: Any) -> bool:
+    """Whether an index has masks and no other arrays, and so names no element twice."""
+    items = indices if type(indices) is tuple else (indices,)
+    arrays = [x for x in items if not isinstance(x, int | slice | None) and x is not ...]
+    return bool(arrays) and all(isinstance(x, Tensor) and x.dtype == bool for x in arrays)
 
 
 def _turns(places: Array) -> list[Array]:

@@ -54,7 +54,7 @@ def _in_eigenbasis(g: tuple[Array, ...], w: Array, v: Array, turning: Array) -> 
     return core + ties.divide(turning, conjugate(differences(w)), ties.both_read() & ~diagonal_mask(w))
 
 
-@op(amp="full", outputs=("w", "v", *MARKERS))
+@op(amp="full", outputs=("w", "v", *MARKERS), checks=True)
 def _eigh(a: Array, *, UPLO: str) -> tuple[Array, ...]:
     return _with_markers(*lapack("eigh", a, UPLO=UPLO))
 
@@ -90,7 +90,7 @@ def eigvalsh(a: ArrayLike, UPLO: str = "L") -> Tensor:
     return eigh(x, UPLO).eigenvalues if is_tracked(x) else untracked.apply(x, routine="eigvalsh", UPLO=UPLO)
 
 
-@op(amp="full", outputs=("w", "v", *MARKERS))
+@op(amp="full", outputs=("w", "v", *MARKERS), checks=True)
 def _eig(a: Array) -> tuple[Array, ...]:
     return _with_markers(*lapack("eig", a))
 

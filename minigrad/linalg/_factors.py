@@ -33,7 +33,7 @@ class QRResult(NamedTuple):
     R: Tensor
 
 
-@op(amp="full")
+@op(amp="full", checks=True)
 def _cholesky(a: Array) -> Array:
     return lapack("cholesky", a)
 

@@ -95,4 +95,4 @@ def _run(*arrays: Array, routine: str, **options: Any) -> Any:
 
 
 # For when no gradient is wanted, and so nothing but the routine's own results need be computed.
-untracked = Op(_run, amp="full", name="linalg", inputs=("a", "b"))
+untracked = Op(_run, amp="full", name="linalg", inputs=("a", "b"), checks=True)

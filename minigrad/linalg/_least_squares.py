@@ -54,7 +54,7 @@ def matrix_rank(
     return _above(s, relative).sum(-1)
 
 
-@op(amp="full")
+@op(amp="full", checks=True)
 def _pinv(a: Array, rcond: Array, *, settings: dict[str, bool]) -> Array:
     return lapack("pinv", a, rcond, **settings)
 

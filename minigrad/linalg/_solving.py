@@ -19,7 +19,7 @@ from minigrad.linalg._algebra import diagonal_mask, spoil, transposed
 from minigrad.linalg._lapack import as_matrices, factorisation, inexact, lapack
 
 
-@op(amp="full")
+@op(amp="full", checks=True)
 def _inv(a: Array) -> Array:
     return lapack("inv", a)
 
@@ -46,7 +46,7 @@ def inv(a: ArrayLike) -> Tensor:
     return _inv.apply(as_matrices("inv", a, square=True))
 
 
-@op(amp="full")
+@op(amp="full", checks=True)
 def _solve(a: Array, b: Array) -> Array:
     if is_gpu_array(a):  # CuPy does not broadcast
         batch = np.broadcast_shapes(a.shape[:-2], b.shape[:-2])

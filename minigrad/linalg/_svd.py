@@ -35,7 +35,7 @@ def _watched(u: Array, s: Array, vh: Array, value_marker: Array, vector_marker: 
     return watch(u, columns), watch(s, value_marker), watch(vh, rows)
 
 
-@op(amp="full", outputs=("u", "s", "vh", *MARKERS))
+@op(amp="full", outputs=("u", "s", "vh", *MARKERS), checks=True)
 def _svd(a: Array, *, settings: dict[str, bool]) -> tuple[Array, ...]:
     u, s, vh = lapack("svd", a, **settings)
     zeros = namespace(a).zeros

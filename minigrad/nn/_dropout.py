@@ -83,8 +83,14 @@ def dropout_mask(seeds: Array, *, shape: Shape, limit: int, device: Device) -> A
     with activate(device):
         if seeds.ndim == 0:
             return _draw_kept(xp.empty(1, FLOAT32), shape=shape, seed=int(seeds), limit=limit)
+        if seeds.size and math.prod(shape) >= 2**15:  # a kernel for each is quicker
+            masks = [dropout_mask(seed, shape=shape, limit=limit, device=device) for seed in seeds]
+            return xp.stack(masks)
         bits = _split_mix(xp, xp.asarray(seeds[..., None], np.uint64), math.prod(shape))
         return (bits > np.uint32(limit)).reshape(seeds.shape + shape)
+
+
+dropout_mask.batching(lambda call, seeds, **options: call.apply(seeds, **options))
 
 
 def _kept(x: Tensor, shape: Shape, p: float) -> Tensor:

@@ -55,6 +55,9 @@ def _valid_steps(lengths: Array, *, steps: int) -> Array:
     return namespace(lengths).arange(steps) < lengths.astype(np.int64)[..., None]
 
 
+_valid_steps.batching(lambda call, lengths, **options: call.apply(lengths, **options))
+
+
 def valid_steps(caller: str, lengths: ArrayLike, batch: int, steps: int, like: Tensor) -> Tensor:
     """Which of (batch, steps) are not padding, on `like`'s device. The lengths may live anywhere."""
     counts, device = as_tensor(lengths, caller), like.device

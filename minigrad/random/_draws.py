@@ -16,6 +16,12 @@ from minigrad._core.tensor import Tensor, wrap
 from minigrad._core.watching import watchers
 from minigrad.random._streams import Stream, _noise
 
+# The methods that do not draw each element alone, and whether their `size` counts independent draws.
+_JOINT = {
+    **dict.fromkeys(("choice", "dirichlet", "multivariate_hypergeometric", "multivariate_normal"), True),
+    **dict.fromkeys(("multinomial", "permutation", "permuted"), False),
+}
+
 
 class Draw(Op):
     """An op that gives other numbers each time it runs. Its inputs and its result are on the host."""
@@ -47,6 +53,11 @@ def draw_seed(*, stream: Stream | None = None, size: Shape | None = None) -> Arr
     return np.asarray((stream or _noise()).run(operator.methodcaller("integers", 2**63, size=size)))
 
 
+@draw_seed.batching
+def _(call: Any, *, stream: Stream | None = None, size: Shape | None = None) -> Tensor:
+    return draw_seed.apply(stream=stream, size=(call.size, *(size or ())))
+
+
 @functools.cache
 def sampler(method: str) -> Draw:
     """The op for a method of NumPy's generator, which gets the inputs under `names`, and the `options`."""
@@ -56,7 +67,18 @@ def sampler(method: str) -> Draw:
         drawn = stream.run(operator.methodcaller(method, **options))
         return np.asarray(drawn, options.get("dtype"))
 
-    return Draw(forward, f"random.{method}")
+    def batch(call: Any, *parameters: Any, **options: Any) -> Any:
+        shape = call.examples[0].shape
+        if method not in _JOINT:
+            aligned = [call.aligned(i, len(shape)) for i in range(len(parameters))]
+            return call.apply(*aligned, **options | {"size": (call.size, *shape)})
+        if _JOINT[method] and options.get("replace", True) and not any(call.mapped):
+            return call.apply(*parameters, **options | {"size": (call.size, *(options["size"] or ()))})
+        return NotImplemented
+
+    draw = Draw(forward, f"random.{method}")
+    draw.batching(batch)
+    return draw
 
 
 @functools.cache

@@ -22,20 +22,58 @@ from tests.compiler.test_catalogue import shuffled
 
 ERRORS = TypeError, ValueError, IndexError, RuntimeError, OverflowError
 
-# The rows that the tracer may refuse. In some of their calls the result's shape or dtype depends on the data.
+
+def is_mask(x):
+    return isinstance(x, np.ndarray) and x.dtype == bool
+
+
+def has_mask(index):
+    return any(map(is_mask, index if isinstance(index, tuple) else (index,)))
+
+
+def is_array(x):
+    """The arrays of a call become tensors, and so inputs. Lists and numbers stay plain."""
+    return isinstance(x, np.ndarray)
+
+
+def masked_values(x, index, values):
+    """Whether a gradient is summed over as many places as a mask picks, in a way that no mask can state."""
+    return has_mask(index) and values.size != 1 and (1 in values.shape or values.shape != x[index].shape)
+
+
+# The calls that the tracer may refuse, since data decides the shape or dtype of a result, or of a selection.
 SHAPED_BY_DATA = {
-    *("argwhere", "nonzero", "flatnonzero", "ix_", "compress", "extract", "piecewise", "place", "setitem"),
-    *("getitem", "unique", "unique_all", "unique_counts", "unique_inverse", "unique_values", "trim_zeros"),
-    *("bincount", "histogram", "histogram_bin_edges", "delete", "insert", "repeat"),
-    *("split", "array_split", "hsplit", "vsplit", "dsplit", "linalg.eig", "linalg.eigvals", "linalg.lstsq"),
+    **dict.fromkeys(
+        (
+            *("argwhere", "nonzero", "flatnonzero", "compress", "extract", "trim_zeros"),
+            *("unique", "unique_all", "unique_counts", "unique_inverse", "unique_values"),
+        ),
+        lambda *args, **kwargs: True,
+    ),
+    **dict.fromkeys(("linalg.eig", "linalg.eigvals"), lambda a: a.dtype.kind != "c"),
+    **dict.fromkeys(("histogram", "histogram_bin_edges"), lambda a, bins, **_: isinstance(bins, str)),
+    **dict.fromkeys(
+        ("split", "array_split", "hsplit", "vsplit", "dsplit", "repeat"), lambda x, n, *_: is_array(n)
+    ),
+    **dict.fromkeys(
+        ("add.at", "maximum.at", "multiply.at"), lambda x, index, b: has_mask(index) and b.size != 1
+    ),
+    "bincount": lambda x, weights, minlength: x.max(initial=0) >= minlength,
+    "delete": lambda x, obj, axis: is_mask(obj) or (is_array(obj) and obj.size > 1),
+    "insert": lambda x, obj, *_: is_mask(obj),
+    "getitem": lambda x, index: has_mask(index),
+    "setitem": masked_values,
+    "ix_": lambda *indices: has_mask(indices),
+    "piecewise": lambda x, conditions, pieces: any(map(callable, pieces)),  # which get only their own points
 }
-# These read values in Python: to check them, to choose a method, or to leave an untracked call to NumPy.
-READ_VALUES = {
-    *("allclose", "array_equal", "average", "cov", "geomspace", "nanargmax", "nanargmin", "linalg.pinv"),
-    *("quantile", "percentile", "nanquantile", "nanpercentile", "copyto", "put", "putmask"),
-    *("add.at", "maximum.at", "multiply.at", "logical_xor.reduce"),
-    *("tril_indices", "tril_indices_from", "triu_indices", "triu_indices_from"),
-}
+# NumPy's contract has these return a Python bool.
+RETURN_A_BOOL = {"allclose", "array_equal"}
+
+
+def may_refuse(name, call):
+    return name in RETURN_A_BOOL or (
+        name in SHAPED_BY_DATA and SHAPED_BY_DATA[name](*call.args, **call.kwargs)
+    )
 
 
 def differentiated(row, order):
@@ -68,12 +106,12 @@ def outcome(function, *args):
 
 
 def check(row, draw, device, order):
-    """Why the tracer refused, or None once the replay has been found right."""
     function, call = differentiated(row, order), row.sample(draw)
     if (traced := outcome(trace, function, *arguments(call, 1, device))) is None:
         assert outcome(function, *arguments(call, 1, device)) is None
-        return None
+        return
     first, graph = traced
+    assert graph.problem is None or may_refuse(row.name, call), graph.problem
     other = shuffled(call, draw.rng) if graph.problem is None else call
     expected = outcome(function, *arguments(other, 1 if graph.problem else 2, device))
     if graph.problem is not None:
@@ -84,26 +122,25 @@ def check(row, draw, device, order):
     assert (got is None) == (expected is None)
     for pair in zip(got or (), expected or (), strict=True) if "empty" not in row.name else ():
         assert_same(*pair)
-    return graph.problem
 
 
 @pytest.mark.parametrize("row", rows(), ids=lambda row: row.name)
 @pytest.mark.parametrize(
-    ("order", "device"),
+    ("order", "device", "kernels"),
     [
-        (1, "cpu"),
-        pytest.param(2, "cpu", marks=pytest.mark.slow),
-        pytest.param(1, "cuda", marks=pytest.mark.slow),
+        (1, "cpu", False),
+        pytest.param(1, "cpu", True, marks=pytest.mark.slow),
+        pytest.param(2, "cpu", False, marks=pytest.mark.slow),
+        pytest.param(1, "cuda", False, marks=pytest.mark.slow),
     ],
 )
-def test_a_traced_gradient_is_right_on_other_values(row, order, device):
+def test_a_traced_gradient_is_right_on_other_values(row, order, device, kernels):
     @settings(max_examples=max(settings().max_examples // 15, 2), phases=[Phase.generate])
     @given(st.data())
     def holds(data):
-        problem = check(row, HypothesisDraw(data, "plain", zlib.crc32(row.name.encode())), device, order)
-        assert problem is None or row.name in SHAPED_BY_DATA | READ_VALUES, problem
+        check(row, HypothesisDraw(data, "plain", zlib.crc32(row.name.encode())), device, order)
 
-    with quiet(), dispatch.settings(kernels=False):
+    with quiet(), dispatch.settings(kernels=kernels):
         holds()
 
 

@@ -108,12 +108,8 @@ class Level(Batches):
             for tensor in results:
                 self.add(tensor)
             return results
-        if op is _gather and any(
-            flag and x.dtype == bool for x, flag in zip(inputs[1:], mapped[1:], strict=True)
-        ):
-            refuse_shape("a boolean index")
-        if reasons.data_decides_form(op, options):
-            refuse_shape(options.get("routine", op.name))
+        if any(mapped[i] for i in reasons.deciding_inputs(op, inputs, options)):
+            refuse_shape("a boolean index" if op is _gather else options.get("routine", op.name))
         operands = list(map(self.outer_form, inputs))
         with self.unseen():
             results = proceed(op, inputs, options)

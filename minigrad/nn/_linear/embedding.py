@@ -114,6 +114,9 @@ def _ids_below(ids: Array, *, caller: str, count: int | None, error: type[Except
     return values
 
 
+_ids_below.batching(lambda call, ids, **options: call.apply(ids, **options))
+
+
 def _checked_ids(caller: str, ids: Tensor, count: int | None, error: type[Exception]) -> Tensor:
     if ids.dtype.kind not in "iu" and ids.size:
         raise TypeError(f"{caller}: expected integer ids, got {describe(ids)}; use x.astype(mg.int64)")

@@ -38,11 +38,8 @@ def _operands(caller: str, data: ArrayLike, label: ArrayLike, least_axes: int) -
 def _one_hot(caller: str, labels: Tensor, classes: int, ignored: ArrayLike = False) -> Tensor:
     """Which class each label names, on a new last axis. As in MXNet, labels may be floats."""
     chosen = labels[..., None] == _ops.arange(classes, device=labels.device)
-    bad, message = (
-        ~(chosen.any(-1) | ignored),
-        f"{caller}: a label must be a class from 0 to {classes - 1}, got {{}}",
-    )
-    return check_values(chosen, labels, bad, error=IndexError, message=message)
+    message = f"{caller}: a label must be a class from 0 to {classes - 1}, got {{}}"
+    return check_values(chosen, labels, ~(chosen.any(-1) | ignored), error=IndexError, message=message)
 
 
 @op(amp="full", name="softmax_output")
