@@ -188,5 +188,6 @@ def _searchsorted(out: Value, edges: Staged, x: Any, *, side: str) -> Staged:
 
 @lowers(_floats._frexp)
 def _frexp(out: Value, x: Staged) -> tuple[Any, Staged]:
+    x = x.astype(out.dtype)
     exponent = (np.isfinite(x) & (x != 0)).where(x.map("logb") + 1, 0).astype(np.intc)
     return np.ldexp(x, -exponent), exponent
