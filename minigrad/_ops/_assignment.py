@@ -83,8 +83,9 @@ class _Write(Operation):
         """For a trace, in which how many elements `mask` picks must not shape a step. None if it has to."""
         given, shape = (namespace(metadata(g)), *self._items(saved)), self.value_shape
         across = shape[: mask.ndim - g.ndim or None] if len(self.key.items) == 1 else shape
-        if len(shape) <= g.ndim and math.prod(across) == 1:  # each place gets the same value
-            return select(run_as_one_step(self._written, given, {"shape": g.shape}), g)
+        if math.prod(across) == 1:  # each place gets the same value
+            written = run_as_one_step(self._written, given, {"shape": g.shape})
+            return select(written, g.reshape((1,) * (len(shape) - g.ndim) + g.shape))
         if 1 in shape or self.survivors is not None:
             return None
         places = run_as_one_step(self._places, given, {"shape": g.shape})
