@@ -1,6 +1,6 @@
 """Layers and losses, with PyTorch's names, arguments, defaults and state-dict keys."""
 
-from minigrad.nn import functional, init, utils
+from minigrad.nn import _batching, functional, init, utils  # noqa: F401
 from minigrad.nn._activation.modules import (
     CELU,
     ELU,
@@ -81,6 +81,7 @@ from minigrad.nn._loss.output_layers import (
 from minigrad.nn._module.containers import ModuleDict, ModuleList, ParameterDict, ParameterList, Sequential
 from minigrad.nn._module.module import Module
 from minigrad.nn._module.parameter import Parameter
+from minigrad.nn._module.stateless import functional_call
 from minigrad.nn._normalization.batch_norm import (
     BatchNorm1d,
     BatchNorm2d,
@@ -235,6 +236,7 @@ __all__ = [
     "ZeroPad2d",
     "ZeroPad3d",
     "functional",
+    "functional_call",
     "init",
     "utils",
 ]  # fmt: skip

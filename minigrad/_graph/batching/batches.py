@@ -13,7 +13,7 @@ from minigrad._base.interrupts import setting
 from minigrad._core.modes import GradMode
 from minigrad._core.mutation import spare_saved
 from minigrad._core.storage import Storage
-from minigrad._core.tape import Leaf
+from minigrad._core.tape import Leaf, Node
 from minigrad._core.tensor import Tensor, describe, replay
 from minigrad._core.watching import Watcher, watchers
 from minigrad._graph.batching.call import repeated
@@ -128,14 +128,14 @@ class Batches(Listening):
             return root
         return (entry := self.entry(tensor)) and entry.source
 
-    def make_batched(self, tensor: Tensor) -> None:
+    def make_batched(self, tensor: Tensor, what: str = "the destination of this write") -> None:
         """Give each example its own copy of the memory behind `tensor`, which the function must have made."""
         owner, storage = tensor, tensor._storage
         while (parent := self.parent(owner)) is not None:
             owner = parent
         aliases = storage.aliases.values() if storage.aliases else ()
         if storage.exposed or any(self.entry(x) is None for x in (owner, *aliases)):
-            refuse_outside(f"the destination of this write ({describe(tensor)})")
+            refuse_outside(f"{what} ({describe(tensor)})")
         self.copy_saved(storage)
         with self.outside(), GradMode(not isinstance(owner._node, Leaf)):
             batch = repeated(owner, self.size).copy("C")
@@ -143,7 +143,24 @@ class Batches(Listening):
             spare_saved(owner)
         self.add(owner, batch)
 
-    def save(self, saved: Saved) -> None:
+    def save(self, node: Node, values: list[Any], mapped: list[bool]) -> None:
+        """Keep the batches of what `node` saved of the inputs and results, for as long as it keeps those."""
+        if not node.storages:
+            return
+        op: Any = node.op
+        saved = Saved()
+        saved.batched = set()
+        for name in node.storages:
+            if type(name) is not int:
+                names = (*op.outputs, *op.residuals)
+                position = op.inputs.index(name) if name in op.inputs else names.index(name) - len(names)
+            else:
+                position = name
+            if mapped[position]:
+                saved.batched.add(name)
+            if mapped[position] or self.outer:
+                saved[name] = values[position]
+        node.saved[self] = saved  # type: ignore[index]
         reference = weakref.ref(saved)
         for tensor in saved.values():
             self.savers.setdefault(tensor._storage, []).append(reference)

@@ -10,7 +10,7 @@ from minigrad._base.dtypes import Shape
 from minigrad._core.op import Function, Op
 from minigrad._core.operands import tensors_in
 from minigrad._core.rules import Opaque
-from minigrad._core.tensor import Tensor, describe
+from minigrad._core.tensor import Tensor
 from minigrad._core.watching import watched
 from minigrad._graph.batching.errors import BatchingError
 from minigrad._ops._conversion import _copy
@@ -101,12 +101,6 @@ class Call:
             return x
         return _reshape.apply(x, shape=(self.size, *(1,) * missing, *x.shape[1:]))
 
-    def merged(self, position: int) -> Any:
-        """`full`, with the batch folded into the input's own first axis."""
-        if (x := self.full(position)) is None:
-            return None
-        return reshaped(x, self.size * x.shape[1], *x.shape[2:])
-
     def only(self, *positions: int) -> bool:
         """Whether no other input is batched."""
         return all(i in positions for i, flag in enumerate(self.mapped) if flag)
@@ -127,17 +121,14 @@ class Call:
         if found is NotImplemented:
             found = watched("on_loop", lambda _: self._loop(options))(op.name)
         results = [found] if isinstance(found, Tensor) else list(found)
-        # A kernel may keep other residuals than the one that took the example, so those go unchecked.
-        for i, example in enumerate(self.examples[: len(results) - len(op.residuals)]):
-            results[i] = self._fitted(results[i], example)
-        return results
+        return [self._fitted(*pair) for pair in zip(results, self.examples, strict=True)]
 
     def _fitted(self, result: Tensor, example: Tensor) -> Tensor:
         if result.shape != (shape := (self.size, *example.shape)):
             result = _reshape.apply(result, shape=shape)
         if result.dtype != example.dtype:
             raise BatchingError(
-                f"vmap: {self.op.name} gave {describe(example)} for one example and {describe(result)} for all"
+                f"vmap: {self.op.name} gave {example.dtype} for one example and {result.dtype} for all"
             )
         if example._view is None:  # `x[0]` of a vector is a copy, and `x[:, 0]` of its batch is not
             for x in self.inputs:
@@ -173,8 +164,9 @@ def elementwise(call: Call, *inputs: Any, **options: Any) -> Any:
 
 
 def by_reference(call: Call, *args: Any, **options: Any) -> Any:
-    """The rule of an `Opaque` step that has none: its function on Tensors, as under `create_graph`."""
-    reference = inspect.unwrap(call.op.function)  # type: ignore[attr-defined]
+    """Batch the ops in a function's reference, which takes Tensors as it does under `create_graph`."""
+    function = call.op.function if type(call.op) is Opaque else call.op.forward
+    reference = getattr(function, "__wrapped__", function)
     try:
         results = list(tensors_in(call.vmap(lambda *given: reference(*given, **options))))
     except BatchingError:

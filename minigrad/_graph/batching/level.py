@@ -14,19 +14,20 @@ from collections.abc import Callable, Sequence
 from types import FrameType
 from typing import Any, ClassVar
 
-from minigrad._base.trees import map_tree
+from minigrad._base.trees import flatten, map_tree
 from minigrad._core import autocast
 from minigrad._core.modes import recording
 from minigrad._core.op import Op
 from minigrad._core.operands import PLAIN_OPERANDS, as_operands, tensors_in
 from minigrad._core.tape import Node, maker
 from minigrad._core.tensor import Tensor, describe
-from minigrad._core.watching import Event, watchers, watching
+from minigrad._core.watching import Event, watched, watchers, watching
 from minigrad._graph import raw_reads, reasons
 from minigrad._graph.batching import writes
 from minigrad._graph.batching.batches import Batches, Saved
 from minigrad._graph.batching.call import Call
 from minigrad._graph.batching.errors import refuse, refuse_outside, refuse_read, refuse_shape
+from minigrad._graph.batching.functions import looped
 from minigrad._ops._indexing import _gather
 
 _OPERANDS = (Tensor, *PLAIN_OPERANDS)
@@ -123,28 +124,9 @@ class Level(Batches):
             self.add(tensor, batch)
         for tensor in results:
             if tensor._node is not None:
-                self._save(maker(tensor._node), [*operands, *batches], [*mapped, *(True for _ in batches)])
+                self.save(maker(tensor._node), [*operands, *batches], [*mapped, *(True for _ in batches)])
                 break
         return results
-
-    def _save(self, node: Node, values: list[Any], mapped: list[bool]) -> None:
-        """Keep the batches of what `node` saved of the inputs and results, for as long as it keeps those."""
-        if not node.storages:
-            return
-        op: Any = node.op
-        names, saved = (*op.outputs, *op.residuals), Saved()
-        saved.batched = set()
-        for name in node.storages:
-            if type(name) is not int:
-                position = op.inputs.index(name) if name in op.inputs else names.index(name) - len(names)
-            else:
-                position = name
-            if mapped[position]:
-                saved.batched.add(name)
-            if mapped[position] or self.outer:
-                saved[name] = values[position]
-        node.saved[self] = saved  # type: ignore[index]
-        self.save(saved)
 
     def on_saved(self, node: Node, tensors: dict[Any, Tensor]) -> None:
         saved: Saved | None = node.saved.get(self)  # type: ignore[union-attr]
@@ -194,7 +176,11 @@ class Level(Batches):
     def on_method(
         self, proceed: Callable[..., Any], name: str, args: tuple[Any, ...], kwargs: dict[str, Any]
     ) -> Any:
-        return self._through("on_method", proceed)(name, args, kwargs)
+        if not any(map(self.holds, tensors_in((args, kwargs)))):
+            return self._through("on_method", proceed)(name, args, kwargs)
+        # Batched tensors in containers or keywords get no gradient, but each example still has its own.
+        values, structure = flatten((args, kwargs))
+        return looped(self, name, lambda *given: watched("on_method", proceed)(name, *structure.unflatten(given)), values)
 
     def on_rule(self, proceed: Callable[..., Any], walk: Any, node: Any, g: Any, *state: Any) -> None:
         self._through("on_rule", proceed)(walk, node, g, *state)

@@ -13,6 +13,8 @@ import numpy as np
 from minigrad import _ops
 from minigrad._base.devices import is_array, namespace
 from minigrad._base.dtypes import Array
+from minigrad._base.trees import leaves, map_tree
+from minigrad._core.watching import watched
 from minigrad._core.accumulate import Key
 from minigrad._core.mutation import begin_write
 from minigrad._core.op import op
@@ -164,6 +166,34 @@ def _masked(target: Tensor, key: Key, value: Tensor) -> Tensor:
         cut = value.ndim - trailing
         value = value.reshape((*value.shape[: cut - 1], *(1,) * mask.ndim, *value.shape[cut:]))
     return _ops.where(mask.reshape((*mask.shape, *(1,) * trailing)), value, target)  # type: ignore[no-any-return]
+
+
+def per_example(function: Callable[..., None], destinations: Callable[..., list[Any]], what: str) -> None:
+    """Have a function that writes to raw arrays called for each example, once its `destinations` are batched."""
+
+    def handler(level: Batches, proceed: Proceed, *args: Any) -> None:
+        targets = [x for x in destinations(*args) if x is not None]
+        for target in targets:
+            if not level.holds(target):
+                level.make_batched(target, what)
+        chains = [_ancestry(level, target) for target in targets]
+        for _, written in itertools.chain(*chains):
+            level.copy_saved(written._storage)
+        given = [(level.outer_form(x), level.holds(x)) for x in leaves(args)]
+        with level.unseen():
+            proceed(args, {})
+
+        def loop(_: str) -> None:
+            for i in range(level.size):
+                parts = (x[i, ...] if mapped else x for x, mapped in given)
+                function(*map_tree(lambda _: next(parts), args))  # noqa: B023
+
+        with level.outside():
+            watched("on_loop", loop)(function.__name__.lstrip("_"))
+            for chain in chains:
+                _write_back(chain)
+
+    CALLS[inspect.unwrap(function)] = handler
 
 
 DETACH = inspect.unwrap(Tensor.detach)

@@ -13,6 +13,7 @@ from minigrad._base.dispatch import overridable
 from minigrad._base.dtypes import Array
 from minigrad._core.op import Op
 from minigrad._core.tensor import ArrayLike, Tensor
+from minigrad._graph.batching.call import batching, elementwise
 from minigrad._ops._assignment import deliver
 from minigrad.nn._arguments import as_float
 
@@ -39,6 +40,7 @@ class Activation(Op):
     def backward(self, formula: Callable[..., Array]) -> None:
         """Register the gradient, a formula `f(g, x, **options)`."""
         reference = _reference(formula)
+        batching(reference)(elementwise)
         self.gradient("x")(lambda g, x, options: reference(g, x, **options))
 
     def run(self, input: ArrayLike, inplace: bool = False, **options: float) -> Tensor:

@@ -32,6 +32,12 @@ _CONTAINERS = (list, tuple, dict)
 _switching: ContextVar[tuple[set[int], dict[bool, set[int]]]] = ContextVar("minigrad.train")
 _saving: ContextVar[Snapshot] = ContextVar("minigrad.state_dict")
 _printing: ContextVar[set[int]] = ContextVar("minigrad.repr")
+# The ids of the tensors that `functional_call` has put in the place of parameters.
+standing_in: ContextVar[frozenset[int]] = ContextVar("minigrad.standing_in", default=frozenset())
+
+
+def _is_parameter(value: Any) -> bool:
+    return isinstance(value, Parameter) or id(value) in standing_in.get()
 
 
 @contextmanager
@@ -55,11 +61,11 @@ def _join(prefix: str, name: object) -> str:
 
 def _members(name: str, value: Any, inside: tuple[int, ...] = ()) -> Iterator[tuple[str, Any]]:
     """The parameters, modules and other callables in an attribute, looking into lists, tuples and dicts."""
-    if isinstance(value, Parameter) or callable(value):
+    if _is_parameter(value) or callable(value):
         yield name, value
     elif isinstance(value, _CONTAINERS) and id(value) not in inside:
         for key, item in value.items() if isinstance(value, dict) else enumerate(value):
-            if isinstance(item, (Parameter, *_CONTAINERS)) or callable(item):
+            if isinstance(item, (Tensor, *_CONTAINERS)) or callable(item):
                 yield from _members(_join(name, key), item, (*inside, id(value)))
 
 
@@ -170,11 +176,11 @@ class Module(Hookable):
         return [pair for name, value in list(vars(self).items()) for pair in _members(name, value)]
 
     def _own_parameters(self) -> list[tuple[str, Parameter]]:
-        return [pair for pair in self._own() if isinstance(pair[1], Parameter)]
+        return [pair for pair in self._own() if isinstance(pair[1], Tensor)]
 
     def _own_modules(self) -> list[tuple[str, Module]]:
         """The children under every name. One behind a decorated function counts, unless it is held anyway."""
-        members = [pair for pair in self._own() if not isinstance(pair[1], Parameter)]
+        members = [pair for pair in self._own() if not isinstance(pair[1], Tensor)]
         held = {identity(self), *(identity(x) for _, x in members if isinstance(x, Module))}
         return [
             (name, child)

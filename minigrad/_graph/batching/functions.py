@@ -1,0 +1,114 @@
+"""A user's `Function`, which works on raw arrays, and so is called once for each example.
+
+The example's node cannot use what one call saved for all of them. Its rule makes each call again, and pulls
+that back. This is a function of tensors that can be looped in its turn, so every order works.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from minigrad._base.dtypes import DIFFERENTIABLE, Array
+from minigrad._core.backward import conjugate
+from minigrad._core.rules import constant
+from minigrad._core.checks import Check
+from minigrad._core.copy_on_write import same_values
+from minigrad._core.operands import tensors_in
+from minigrad._core.storage import keep
+from minigrad._core.tape import Node, Operation, Saved, maker, output_node, pick
+from minigrad._core.tensor import Tensor, metadata
+from minigrad._core.watching import watched
+from minigrad._graph.batching.batches import Batches
+from minigrad._graph.batching.call import stacked
+from minigrad._ops import zeros_like
+from minigrad.autograd._transforms import vjp
+
+
+def looped(level: Batches, name: str, function: Callable[..., Any], args: Sequence[Any]) -> Any:
+    """`function(*args)`, which gives a tensor or a tuple of them."""
+    mapped, operands = list(map(level.holds, args)), list(map(level.outer_form, args))
+    if True not in mapped:
+        with level.outside():
+            result = function(*operands)
+        for tensor in tensors_in(result):
+            level.add(tensor)
+        return result
+
+    def each(i: int) -> list[Tensor]:
+        given = [x[i, ...] if flag else x for x, flag in zip(operands, mapped, strict=True)]
+        return list(tensors_in(function(*given)))
+
+    with level.unseen():
+        result = function(*args)
+    examples = list(tensors_in(result))
+    with level.outside():
+        batches = watched("on_loop", lambda _: stacked(list(map(each, range(level.size)))))(name)
+    for tensor, batch in zip(examples, batches, strict=True):
+        level.add(tensor, batch)
+    if any(y._node is not None for y in examples):
+        node = _Repeated(level, name, function, args, examples).record(args, examples)
+        level.save(node, [*operands, *batches], [*mapped, *(True for _ in batches)])
+    return result
+
+
+@Check
+def _check_repeatable(again: Array, first: Array, *, name: str) -> None:
+    if not same_values(again, first):
+        raise RuntimeError(
+            f"vmap: {name} gave another result when it was run again for its gradient. Inside vmap it must "
+            "depend only on its arguments: draw random numbers with mg.random, and pass them in."
+        )
+
+
+class _Repeated(Operation):
+    """Its node saves the arguments and then the results, each under its position."""
+
+    joint = True
+
+    def __init__(
+        self, level: Batches, name: str, function: Callable[..., Any], args: Sequence[Any], results: list[Tensor]
+    ) -> None:
+        super().__init__(name)
+        self.level, self.function = level, function
+        self.args = [None if isinstance(x, Tensor) else x for x in args]
+        self.tracked = [i for i, x in enumerate(args) if isinstance(x, Tensor) and x.requires_grad]
+        self.outputs = tuple(range(len(args), len(args) + len(results)))
+
+    def record(self, args: Sequence[Any], results: list[Tensor]) -> Node:
+        saved, storages = {}, {}
+        with self.level.unseen():
+            for i, x in enumerate((*args, *results)):
+                if isinstance(x, Tensor):
+                    saved[i], storages[i] = keep(x._array, x._storage)
+        edges = tuple([(args[i]._current_node(), pick(place), i) for place, i in enumerate(self.tracked)])
+        # What `forward` used without getting it as an argument keeps the edge that says so.
+        made = next(maker(y._node) for y in results if y._node is not None)
+        edges += tuple([edge for edge in made.edges if edge[2] is None])
+        node = Node(self, edges, saved, storages, results[0].shape, results[0].dtype)
+        for position, y in enumerate(results):
+            if y.dtype in DIFFERENTIABLE:
+                y._node = node if len(results) == 1 else output_node(node, position, metadata(y))
+        return node
+
+    def gradients(self, g: Any, saved: Saved) -> Any:
+        args, results = [saved.get(i, x) for i, x in enumerate(self.args)], [saved[i] for i in self.outputs]
+        parts = g if isinstance(g, tuple) else (g,)
+        # The pass holds conjugates of what `vjp` takes and gives.
+        seeds = [zeros_like(y) if part is None else conjugate(part) for part, y in zip(parts, results, strict=True)]
+        found = looped(self.level, self.name, self._pull_back, [*args, *map(constant, results), *seeds])
+        return list(map(conjugate, found))
+
+    def _pull_back(self, *given: Any) -> tuple[Tensor, ...]:
+        args, count = list(given[: len(self.args)]), len(self.outputs)
+        results, seeds = given[len(args) : -count], given[-count:]
+
+        def call(*tracked: Tensor) -> list[Tensor]:
+            for i, x in zip(self.tracked, tracked, strict=True):
+                args[i] = x
+            return list(tensors_in(self.function(*args)))
+
+        again, pullback = vjp(call, *[args[i] for i in self.tracked])
+        for pair in zip(again, results, strict=True):
+            _check_repeatable(*pair, name=self.name)
+        return pullback(list(seeds))  # type: ignore[no-any-return]
