@@ -41,6 +41,8 @@ class Operation:
     view = False
     # The names under which results are saved.
     outputs: tuple[Any, ...] = ("out",)
+    # The results that exist only to get a gradient wherever another result is read.
+    markers: tuple[str, ...] = ()
     # Whether `gradients` runs first, leaving the edges' rules to pick from its result.
     joint = False
     # Whether its one rule reads only a few elements of the gradient, and so can take an `Outer` unexpanded.
@@ -56,6 +58,14 @@ class Operation:
         self.view, self.joint, self.composite = self.view, self.joint, self.composite
 
     def gradients(self, g: Any, saved: Saved) -> Any:
+        raise NotImplementedError
+
+    def pushes(self, node: Node) -> bool:
+        """Whether `push` serves `node`. If not, forward mode transposes the gradient rules."""
+        return type(self).push is not Operation.push
+
+    def push(self, tangents: dict[Any, Array], saved: Saved, lead: Shape) -> Any:
+        """The result's tangent, given the edges' by name. Only an op that moves values gets a `lead`."""
         raise NotImplementedError
 
     def takes_constants(self, node: Node) -> bool:
@@ -77,6 +87,10 @@ class Operation:
         return None
 
 
+class Untaped(Operation):
+    """Replaces the op of a node that has its tangent, and that no backward pass will go through."""
+
+
 class Deferred(NamedTuple):
     """Stands in for saved values that will be computed again when they are needed."""
 
@@ -90,9 +104,12 @@ class Node:
     """
 
     __slots__ = (
-        "call", "cuts", "dtype", "edges", "finished", "hooks", "line", "op", "saved", "shape", "step",
-        "storages", "time",
+        "call", "cuts", "dtype", "edges", "finished", "forms", "forward", "hooks", "line", "op", "options",
+        "saved", "shape", "step", "storages", "time",
     )  # fmt: skip
+    forms: list[tuple[Shape, DType] | None]  # of a hub: those of its results that have nodes
+    forward: Any  # its tangents, set only under `jvp`
+    options: dict[str, Any]  # of its `Op`, if that takes any
     line: Any  # where the user made it, set only under `detect_anomaly`
     step: Any  # how to take this view of its base, set only for large views of row-major memory
 
@@ -147,6 +164,9 @@ class Part(NamedTuple):
 
 def output_node(hub: Node, position: int, array: Array) -> Node:
     """The node for one result of an op that has several. The op's own node, the hub, collects them."""
+    if not hasattr(hub, "forms"):
+        hub.forms = [None] * len(hub.op.outputs)
+    hub.forms[position] = array.shape, array.dtype
     edge = (hub, lambda g, _: Part(position, g), position)
     return Node(_OUTPUT, (edge,), {}, {}, array.shape, array.dtype)
 
@@ -154,6 +174,11 @@ def output_node(hub: Node, position: int, array: Array) -> Node:
 def maker(node: Node) -> Node:
     """The node of the op behind a result: its hub, if it is one of several."""
     return node.edges[0][0] if node.op is _OUTPUT else node
+
+
+def unchanged(g: Array, saved: Saved) -> Array:
+    """The rule of an edge along which values pass as they are."""
+    return g
 
 
 def refusal(message: str) -> Rule:
