@@ -46,7 +46,7 @@ def data_decides_form(op: Op, options: dict[str, Any]) -> bool:
     """Whether the shapes or dtypes of an op's results depend on its inputs' values."""
     return (
         op in _DATA_DECIDES
-        or options.get("routine") in ("eigvals", "lstsq")
+        or options.get("routine") in ("eig", "eigvals", "lstsq")
         or (op is _histogram and isinstance(options["rule"], str))
         or (op is _edges and isinstance(options["bins"], str))
     )

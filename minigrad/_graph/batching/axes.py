@@ -63,7 +63,8 @@ batching(
 batching(
     _reductions._sum, _reductions._prod, _reductions._truth, _extrema._max, _extrema._min, _moments._mean,
     _moments._spread, _nan._extreme, _positions._count_nonzero, _statistics._scale, _cumulative._cumsum,
-    _cumulative._cumprod, _cumulative._recurrence, _fourier._transform, _fourier._shift, _joining._concatenate,
+    _cumulative._cumprod, _cumulative._recurrence, _fourier._transform, _fourier._shift,
+    _joining._concatenate,
     _joining._stack, _repeating._repeat, _repeating._roll, _stacking._delete, _matrices.last_diagonal,
     _sorting._sort, _sorting._argsort, _sorting._partition, _sorting._argpartition, _sorting._topk,
 )(shift_axes)  # fmt: skip

@@ -23,7 +23,9 @@ def unfold(call: Call, x: Tensor, axis: int = 0) -> Tensor:
     return moved(x, axis, 0)
 
 
-def folding(inputs: Sequence[int | None], results: Sequence[int] = (0,), otherwise: Rule | None = None) -> Rule:
+def folding(
+    inputs: Sequence[int | None], results: Sequence[int] = (0,), otherwise: Rule | None = None
+) -> Rule:
     """A rule, from the axis of samples in each input and result. All samples share an input that has None.
 
     If one of those is batched, the rule is `otherwise`, or a loop.

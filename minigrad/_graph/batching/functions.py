@@ -11,10 +11,10 @@ from typing import Any
 
 from minigrad._base.dtypes import DIFFERENTIABLE, Array
 from minigrad._core.backward import conjugate
-from minigrad._core.rules import constant
 from minigrad._core.checks import Check
 from minigrad._core.copy_on_write import same_values
 from minigrad._core.operands import tensors_in
+from minigrad._core.rules import constant
 from minigrad._core.storage import keep
 from minigrad._core.tape import Node, Operation, Saved, maker, output_node, pick
 from minigrad._core.tensor import Tensor, metadata
@@ -22,7 +22,7 @@ from minigrad._core.watching import watched
 from minigrad._graph.batching.batches import Batches
 from minigrad._graph.batching.call import stacked
 from minigrad._ops import zeros_like
-from minigrad.autograd._transforms import vjp
+from minigrad.autograd._reverse import vjp
 
 
 def looped(level: Batches, name: str, function: Callable[..., Any], args: Sequence[Any]) -> Any:
@@ -67,7 +67,12 @@ class _Repeated(Operation):
     joint = True
 
     def __init__(
-        self, level: Batches, name: str, function: Callable[..., Any], args: Sequence[Any], results: list[Tensor]
+        self,
+        level: Batches,
+        name: str,
+        function: Callable[..., Any],
+        args: Sequence[Any],
+        results: list[Tensor],
     ) -> None:
         super().__init__(name)
         self.level, self.function = level, function
@@ -95,7 +100,9 @@ class _Repeated(Operation):
         args, results = [saved.get(i, x) for i, x in enumerate(self.args)], [saved[i] for i in self.outputs]
         parts = g if isinstance(g, tuple) else (g,)
         # The pass holds conjugates of what `vjp` takes and gives.
-        seeds = [zeros_like(y) if part is None else conjugate(part) for part, y in zip(parts, results, strict=True)]
+        seeds = [
+            zeros_like(y) if part is None else conjugate(part) for part, y in zip(parts, results, strict=True)
+        ]
         found = looped(self.level, self.name, self._pull_back, [*args, *map(constant, results), *seeds])
         return list(map(conjugate, found))
 

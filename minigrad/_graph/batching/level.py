@@ -180,7 +180,12 @@ class Level(Batches):
             return self._through("on_method", proceed)(name, args, kwargs)
         # Batched tensors in containers or keywords get no gradient, but each example still has its own.
         values, structure = flatten((args, kwargs))
-        return looped(self, name, lambda *given: watched("on_method", proceed)(name, *structure.unflatten(given)), values)
+        return looped(
+            self,
+            name,
+            lambda *given: watched("on_method", proceed)(name, *structure.unflatten(given)),
+            values,
+        )
 
     def on_rule(self, proceed: Callable[..., Any], walk: Any, node: Any, g: Any, *state: Any) -> None:
         self._through("on_rule", proceed)(walk, node, g, *state)

@@ -102,8 +102,8 @@ class _Argument:
             if not (isinstance(leaf, Tensor) or hasattr(leaf, "shape")) or not -leaf.ndim <= axis < leaf.ndim:
                 fix = "None in in_axes" if isinstance(key, int) else "functools.partial"
                 raise ValueError(
-                    f"vmap: {self.path(i)} has no axis {axis} to map: it is {describe(leaf)}. Use {fix} for a "
-                    "value that all examples share, and an array, not a list, for one that they do not."
+                    f"vmap: {self.path(i)} has no axis {axis} to map: it is {describe(leaf)}. Use {fix} for "
+                    "a value that all examples share, and an array, not a list, for one that they do not."
                 )
             self.batches[i] = moved(as_tensor(leaf, "vmap"), operator.index(axis), 0)
 

@@ -14,11 +14,11 @@ from minigrad import _ops
 from minigrad._base.devices import is_array, namespace
 from minigrad._base.dtypes import Array
 from minigrad._base.trees import leaves, map_tree
-from minigrad._core.watching import watched
 from minigrad._core.accumulate import Key
 from minigrad._core.mutation import begin_write
 from minigrad._core.op import op
 from minigrad._core.tensor import Tensor, replay
+from minigrad._core.watching import watched
 from minigrad._graph.batching.batches import Batches
 from minigrad._graph.batching.call import Call, moved, reshaped
 from minigrad._graph.batching.errors import refuse_shape
@@ -169,7 +169,7 @@ def _masked(target: Tensor, key: Key, value: Tensor) -> Tensor:
 
 
 def per_example(function: Callable[..., None], destinations: Callable[..., list[Any]], what: str) -> None:
-    """Have a function that writes to raw arrays called for each example, once its `destinations` are batched."""
+    """Call a function that writes to raw arrays for each example, once its `destinations` are batched."""
 
     def handler(level: Batches, proceed: Proceed, *args: Any) -> None:
         targets = [x for x in destinations(*args) if x is not None]

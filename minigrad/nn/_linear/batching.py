@@ -60,7 +60,9 @@ def _(call: Call, values: Tensor, ids: Tensor, *, rows: int, padding: int | None
     else:
         values = call.full(0)
     places = _own_rows(call, 1, rows).reshape(-1)
-    return call.apply(reshaped(values, len(places), values.shape[-1]), places, rows=call.size * rows, padding=None)
+    return call.apply(
+        reshaped(values, len(places), values.shape[-1]), places, rows=call.size * rows, padding=None
+    )
 
 
 @embedding._counts.batching

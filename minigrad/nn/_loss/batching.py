@@ -47,7 +47,9 @@ def _(call: Call, scores: Tensor, labels: Tensor, *, ignore_index: int, mean: bo
 @elementwise_ops._total_penalty.batching
 def _(call: Call, x: Tensor, t: Tensor, *, count: float, **options: Any) -> Any:
     rank = max(len(call.shape(0)), len(call.shape(1)))
-    losses = elementwise_ops.penalty.apply(*_ops.broadcast_arrays(call.aligned(0, rank), call.aligned(1, rank)), **options)
+    losses = elementwise_ops.penalty.apply(
+        *_ops.broadcast_arrays(call.aligned(0, rank), call.aligned(1, rank)), **options
+    )
     if count == 1 or not losses.size:
         return _each_sum(losses)
     # A mean does not overflow where the sum would.

@@ -47,7 +47,7 @@ def functional_call(
     if strict and places.keys() != values.keys():
         missing, unexpected = [x for x in places if x not in values], [x for x in values if x not in places]
         raise RuntimeError(
-            f"functional_call: strict=True needs exactly the parameters and buffers of {type(root).__name__}. "
+            f"functional_call: strict=True needs just the parameters and buffers of {type(root).__name__}. "
             f"Missing key(s): {missing}. Unexpected key(s): {unexpected}."
         )
     args = () if args is None else args if isinstance(args, tuple) else (args,)
@@ -61,7 +61,10 @@ def functional_call(
         result = module(*args, **kwargs or {})
         for group in groups:  # as in PyTorch, a buffer that the module assigns goes back into its dict
             for key in group if isinstance(group, MutableMapping) else ():
-                if key in places and (now := vars(places[key][0]).get(places[key][1], values[key])) is not values[key]:
+                if (
+                    key in places
+                    and (now := vars(places[key][0]).get(places[key][1], values[key])) is not values[key]
+                ):
                     group[key] = now
         return result
     finally:

@@ -48,7 +48,9 @@ def _(call: Call, x: Tensor, weight: Any, bias: Any, *, affine: Shape = (), **op
 
 
 @batching(standardize_backward)
-def _(call: Call, g: Tensor, x: Tensor, weight: Any, moments: Tensor, *, affine: Shape, **options: Any) -> Any:
+def _(
+    call: Call, g: Tensor, x: Tensor, weight: Any, moments: Tensor, *, affine: Shape, **options: Any
+) -> Any:
     """The fused step sums over all its samples for the parameters, so it gives only the input's gradient."""
     if (axis := _free_axis(call, options["axes"])) is None:
         return NotImplemented

@@ -1,4 +1,4 @@
-"""Recurrent layers under `vmap`. With batched weights, and backward, their references are batched op by op."""
+"""Recurrent layers under `vmap`. With batched weights, and backward, the reference is batched op by op."""
 
 from __future__ import annotations
 
@@ -14,7 +14,9 @@ def _(call: Call, *inputs: Any, **options: Any) -> Any:
     kept = [x.shape != (0,) for x in call.examples[2:]]  # cuDNN keeps no residuals
     if not call.only(0, 1, 7):
         return by_reference(call, *inputs, **options) if all(kept) else NotImplemented
-    out, final, *residuals = call.apply(fold(call, 0, 1), fold(call, 1), *inputs[2:7], fold(call, 7, 1), **options)
+    out, final, *residuals = call.apply(
+        fold(call, 0, 1), fold(call, 1), *inputs[2:7], fold(call, 7, 1), **options
+    )
     if kept != [x.shape != (0,) for x in residuals]:
         return NotImplemented
     residuals = [unfold(call, x, 1) if x.ndim > 1 else x for x in residuals]
