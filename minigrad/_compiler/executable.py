@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 
 from minigrad._base.dtypes import Array
+from minigrad._compiler import native
 from minigrad._graph.graph import Step, Value, needed
 from minigrad._graph.program import Program
 
@@ -24,5 +25,5 @@ def build(
 
     An output is fresh memory, unless the steps make it a view or it is itself an input or a constant.
     """
-    steps = needed(steps, outputs, {*inputs, *constants})
+    steps = native.group(needed(steps, outputs, {*inputs, *constants}), outputs, constants)
     return Executable(inputs, steps, outputs, constants)
