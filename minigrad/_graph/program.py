@@ -2,34 +2,48 @@
 
 from __future__ import annotations
 
+import functools
 import math
-from collections.abc import Callable, Hashable, Mapping, Sequence
-from typing import Any, NamedTuple
+import operator
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
 
 import numpy as np
 
 from minigrad._base.dtypes import Array
 from minigrad._base.large_arrays import LARGE
 from minigrad._core.op import explain
-from minigrad._graph.graph import Step, Value, frozen, needed
+from minigrad._graph.graph import Step, Value, needed
 from minigrad._graph.interpreter import check_form
 from minigrad._ops._ufunc import Ufunc
 
 
-class _Call(NamedTuple):
-    forward: Callable[..., Any]
-    args: tuple[int, ...]
-    options: dict[str, Any]
-    results: tuple[int, ...]
-    drops: list[int]  # the slots that nothing reads afterwards
-    step: Step
+def _fetcher(slots: Sequence[int]) -> Callable[[list[Any]], Sequence[Any]]:
+    if len(slots) > 1:
+        return operator.itemgetter(*slots)
+    return operator.itemgetter(slice(slots[0], slots[0] + 1) if slots else slice(0))
+
+
+def _forward(step: Step) -> Callable[..., Any]:
+    op: Any = step.function
+    if step.options:
+        return functools.partial(op.forward, **step.options)
+    large = isinstance(op, Ufunc) and math.prod(step.results[0].shape) >= LARGE
+    return op._large if large else op.forward  # type: ignore[no-any-return]
+
+
+def _checked(step: Step, found: Any) -> list[Array]:
+    """A step's results as arrays, which have to be shaped as they were in the trace."""
+    arrays = list(found) if isinstance(found, tuple) else [found]
+    for place, (array, value) in enumerate(zip(arrays, step.results, strict=True)):
+        if isinstance(array, np.generic | int | float):
+            array = arrays[place] = np.asarray(array)
+        check_form(step.name, array, value)
+    return arrays
 
 
 class Program:
-    """The steps that lead from `inputs` and `constants` to `outputs`. Arrays and numbers live in slots.
-
-    A step that repeats an earlier one shares its result, unless it is the last.
-    """
+    """The steps that lead from `inputs` and `constants` to `outputs`. Arrays and numbers live in slots."""
 
     def __init__(
         self,
@@ -46,43 +60,44 @@ class Program:
             return len(self.template) - 1
 
         slots |= {x: add(array) for x, array in constants.items()}
-        self.calls: list[_Call] = []
-        known: dict[Hashable, _Call] = {}
-        for step in needed(steps, outputs, slots):
-            op: Any = step.function
-            key = op, frozen(([[slots[x]] if type(x) is Value else x for x in step.args], step.options))
-            if key not in known or step is steps[-1]:
-                args = tuple([slots[x] if type(x) is Value else add(x) for x in step.args])
-                large = (
-                    isinstance(op, Ufunc) and not step.options and math.prod(step.results[0].shape) >= LARGE
-                )
-                results = tuple([add(None) for _ in step.results])
-                known[key] = _Call(op._large if large else op.forward, args, step.options, results, [], step)
-                self.calls.append(known[key])
-            slots.update(zip(step.results, known[key].results, strict=True))
-        self.outputs = [slots[x] for x in outputs]
-        last_uses = {slot: call for call in self.calls for slot in (*call.args, *call.results)}
-        for slot in last_uses.keys() - self.outputs:
-            last_uses[slot].drops.append(slot)
+        self.steps = needed(steps, outputs, slots)
+        self.calls = []
+        last_uses: dict[int, list[int]] = {}
+        for step in self.steps:
+            args = [slots[x] if type(x) is Value else add(x) for x in step.args]
+            first, drops = len(self.template), list[int]()
+            slots.update({x: add(None) for x in step.results})
+            last_uses.update({slots[x]: drops for x in step.results})
+            last_uses.update(
+                {slot: drops for slot, x in zip(args, step.args, strict=True) if type(x) is Value}
+            )
+            # The form of a ufunc's result follows from its operands', so only other steps are checked.
+            sure = isinstance(step.function, Ufunc) and len(step.results) == 1 and step.results[0].shape != ()
+            value = None if sure else step.results[0] if len(step.results) == 1 else False
+            self.calls.append((_forward(step), _fetcher(args), first, value, drops, step))
+        kept = [slots[x] for x in outputs]
+        for slot in last_uses.keys() - kept:
+            last_uses[slot].append(slot)
+        self.outputs = _fetcher(kept)
 
     def __call__(self, arrays: list[Array]) -> list[Array]:
         """It empties `arrays`, so that each can be freed after its last use."""
         slots = self.template.copy()
         slots[: len(arrays)] = arrays
         arrays.clear()
-        for forward, args, options, results, drops, step in self.calls:
+        for forward, fetch, slot, value, drops, step in self.calls:
             try:
-                found = forward(*[slots[slot] for slot in args], **options)
+                found = slots[slot] = forward(*fetch(slots))
             except (ValueError, TypeError, IndexError) as error:
-                raise explain(error, step.name, [slots[slot] for slot in args]) from None
-            value = step.results[0]
-            if type(found) is np.ndarray and found.shape == value.shape and found.dtype is value.dtype:
-                slots[results[0]] = found
-            else:
-                found = found if isinstance(found, tuple) else (found,)
-                for slot, value, array in zip(results, step.results, found, strict=True):
-                    slots[slot] = np.asarray(array) if isinstance(array, np.generic | int | float) else array
-                    check_form(step.name, slots[slot], value)
+                raise explain(error, step.name, fetch(slots)) from None
+            if value is not None and not (
+                type(found) is np.ndarray
+                and value
+                and found.shape == value.shape
+                and found.dtype is value.dtype
+            ):
+                slots[slot : slot + len(step.results)] = _checked(step, found)
+            found = None
             for slot in drops:
                 slots[slot] = None
-        return [slots[slot] for slot in self.outputs]
+        return list(self.outputs(slots))

@@ -109,6 +109,16 @@ class Code:
         outer.label = after
         return [x._replace(depth=depth - 1) for x in results]
 
+    def when(self, condition: Register, body: Callable[[], object]) -> None:
+        """Run `body` if `condition` holds. Its pure instructions may still move out, loads included."""
+        outer, inner, after = self.levels[-1], _Level(next(self.names)), next(self.names)
+        self.write(f"br {condition}, label %{inner.label}, label %{after}", f"{inner.label}:")
+        self.levels.append(inner)
+        body()
+        self.levels.pop()
+        self.write(*inner.lines, f"br label %{after}", f"{after}:")
+        outer.label = after
+
     def define(self, header: str, result: Register | None = None) -> str:
         return "\n".join(
             [f"define {header} {{", "entry:", *self.levels[0].lines, f"ret {result or 'void'}", "}"]

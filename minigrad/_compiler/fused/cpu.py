@@ -1,0 +1,223 @@
+"""Compiling a kernel for the CPU: where its values live, in which order its loops run, and how threads share it.
+
+A kernel is `run(job, start, stop, workspace)`. The job is a tuple of arrays, and `start` and `stop` count items.
+An item is some tiles, and a tile is some rows. The cuts follow from the shapes alone, so no result depends on
+the number of threads.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Hashable, Sequence
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from minigrad._base.dtypes import Array, DType, Shape
+from minigrad._compiler.fused.indices import Box, dot
+from minigrad._compiler.fused.lowering import Stage, formula_in
+from minigrad._compiler.fused.nests import Nest, Output, Writer, arithmetic
+from minigrad._compiler.fused.stages import size_of
+from minigrad._compiler.fused.symbols import Builder, Formula, Symbol
+from minigrad._compiler.llvm import jit as llvm
+from minigrad._compiler.llvm.code import BYTE, INDEX, Code, Register
+from minigrad._graph.graph import Value
+from minigrad._kernels.cpu.runtime import jit, memory, threads, work_stealing
+from minigrad._kernels.cpu.runtime.simd import Pointer
+
+if TYPE_CHECKING:
+    from minigrad._compiler.fused.kernel import Kernel
+
+TILE = 4096  # elements
+# A sum over rows keeps totals for each item. It has at most this many, each of at least this many terms.
+MOST_ITEMS, FEWEST_TERMS = 32, 32
+MOST_TERMS = 150  # in loops that are merged
+
+
+@jit.kernel(outputs=0, workspace=True)
+def _run(start: int, stop: int, function: int, job: int, workspace: Pointer) -> None:
+    work_stealing._call(function, job, start, stop, workspace)
+
+
+def merged(stages: Sequence[Stage]) -> list[list[Stage]]:
+    """The stages in sets that share their loops, so that values pass between them in registers."""
+    loops: list[list[Stage]] = []
+    for stage in stages:
+        home = None
+        for loop in reversed(loops):
+            sources = [other for other in loop if other.value in stage.operands]
+            alike = (loop[0].space, loop[0].boxes) == (stage.space, stage.boxes)
+            short = sum(x.terms for x in (*loop, stage)) <= MOST_TERMS * len(stage.pieces)
+            if alike and short and all(map(stage.reads_in_step, sources)):
+                home = loop
+            if home or sources:
+                break
+        if home is None:
+            loops.append(home := [])
+        home.append(stage)
+    return loops
+
+
+def _allocator(stage: Stage) -> Callable[[], Array]:
+    """Makes arrays for a stage's value. Large ones reuse the memory of those that have died."""
+    shape, dtype = stage.value.shape, stage.value.dtype
+    empty: Any = memory.empty if math.prod(shape) * dtype.itemsize >= memory.SMALLEST_RECYCLED else np.empty
+    order = sorted(range(len(shape)), key=lambda axis: -stage.steps[axis])
+    if sorted(long := [axis for axis in order if shape[axis] > 1]) == long:
+        return lambda: empty(shape, dtype)
+    permuted, undo = tuple([shape[axis] for axis in order]), tuple(map(order.index, range(len(shape))))
+    return lambda: empty(permuted, dtype).transpose(undo)
+
+
+class Compiled:
+    """A kernel's machine code for operands laid out as `arrays` are."""
+
+    def __init__(self, kernel: Kernel, arrays: Sequence[Array]) -> None:
+        self.kernel, self.rows, stages = kernel, kernel.rows, kernel.stages
+        self.steps: dict[Value, Shape] = {stage.value: stage.steps for stage in stages}
+        for x, array in zip(kernel.operands, arrays, strict=True):
+            self.steps[x] = tuple([stride // array.itemsize for stride in array.strides])
+        width = max(stage.size for stage in stages) // self.rows
+        self.tile = min(self.rows, 1 << max(TILE // width, 1).bit_length() - 1)
+        self.tiles = -(-self.rows // self.tile)
+        self.columns = [stage for stage in stages if self.rows > stage.whole_rows]
+        limits = [
+            min(MOST_ITEMS, stage.size // size_of(stage.value) // FEWEST_TERMS) for stage in self.columns
+        ]
+        self.items = min([self.tiles, *limits])
+
+        # The job holds the numbers, the operands, and then the arrays that `allocators` make.
+        self.slots: dict[Hashable, int] = {x: slot for slot, x in enumerate(kernel.operands, 1)}
+        self.allocators: list[Callable[[], Array]] = []
+        self.scratch: dict[
+            Hashable, tuple[int, DType, int]
+        ] = {}  # a place in the workspace, and a row's size
+        self.used = 0
+        self.nests = self._plan(stages)
+        self.source, self.numbers = self._write()
+        self.library = llvm.load(self.source)
+        self.address = self.library.address("run")
+        self.cost = sum(nest.cost for nest in self.nests)
+        self.places = [self.slots[x] for x in kernel.results]
+
+    def __call__(self, arrays: Sequence[Array]) -> list[Array]:
+        job = (self.numbers, *arrays, *[allocate() for allocate in self.allocators])
+        _run.run(self.address, id(job), count=self.items, cost=self.cost)
+        for stage in self.columns:
+            self._finish(stage, job[self.slots[stage]], job[self.slots[stage.value]])
+        return [job[place] for place in self.places]
+
+    @np.errstate(all="ignore")
+    def _finish(self, stage: Stage, totals: Array, out: Array) -> None:
+        assert stage.reduction is not None
+        total = getattr(np, stage.reduction.ufunc).reduce(totals, 0)
+        out.ravel("K")[:] = total / stage.reduction.divisor if stage.reduction.divisor else total
+
+    def _allocate(self, key: Hashable, allocator: Callable[[], Array]) -> None:
+        self.slots[key] = len(self.slots) + 1
+        self.allocators.append(allocator)
+
+    def _reserve(self, key: Hashable, size: int, dtype: DType) -> None:
+        """Room for one tile of an array that nothing else sees, or if that is too much, for all of it."""
+        needed = -(-self.tile * size // self.rows * dtype.itemsize // memory.CACHE_LINE) * memory.CACHE_LINE
+        if self.used + needed > threads.WORKSPACE_BYTES:
+            self._allocate(key, lambda: memory.empty((size,), dtype))
+        else:
+            self.scratch[key] = self.used, dtype, size // self.rows
+            self.used += needed + memory.CACHE_LINE  # arrays a page apart would share their cache sets
+
+    def _plan(self, stages: Sequence[Stage]) -> list[Nest]:
+        loops, nests = merged(stages), list[Nest]()
+        read = {
+            x
+            for loop in loops
+            for stage in loop
+            for x in stage.operands
+            if all(x is not y.value for y in loop)
+        }
+        for loop in loops:
+            kept = [x for x in loop if x.reduction or x.value in read or x.value in self.kernel.results]
+            ends = []
+            for stage in kept:
+                if stage.value in self.kernel.results or stage in self.columns:
+                    self._allocate(stage.value, _allocator(stage))
+                else:
+                    self._reserve(stage.value, size_of(stage.value), stage.value.dtype)
+                if stage.reduction:
+                    begin, end = self._totals(stage)
+                    nests, ends = nests + begin, ends + end
+            for box, formula in loop[0].pieces:
+                formula = formula_in(box, loop) if loop[1:] else formula
+                formula = formula._replace(outputs=tuple([formula.outputs[loop.index(x)] for x in kept]))
+                nests.append(self._nest(box, formula, kept))
+            nests += ends
+        return nests
+
+    def _nest(self, box: Box, formula: Formula, stages: Sequence[Stage]) -> Nest:
+        terms = [
+            term._replace(value=(term.value[0], dot(term.value[1], self.steps[term.value[0]])))
+            if term.kind == "input"
+            else term
+            for term in formula.terms
+        ]
+        outputs = [
+            Output(
+                x if x.reduction else x.value, dot(box.index, x.loop_steps), x.reduction and x.reduction.ufunc
+            )
+            for x in stages
+        ]
+        formula = formula._replace(terms=tuple(terms))
+        return Nest(stages[0].position(box), stages[0].size // self.rows, formula, outputs)
+
+    def _totals(self, stage: Stage) -> tuple[list[Nest], list[Nest]]:
+        """Make room for a reduction's totals. Return the loops that start them, and those that finish them."""
+        assert stage.reduction is not None
+        size, (_, _, dtype, start, divisor) = size_of(stage.value), stage.reduction
+        if stage in self.columns:
+            self._allocate(stage, lambda: np.full((self.items, size), start, dtype))
+            return [], []
+        self._reserve(stage, size, dtype)
+        builder, (place,) = Builder(), Box.whole((size,)).index
+        total = builder.input((stage, place), dtype)
+
+        def store(key: Hashable, x: Symbol) -> list[Nest]:
+            return [Nest(place, size // self.rows, builder.formula([x]), [Output(key, place, None)])]
+
+        result = (total / divisor if divisor else total).astype(stage.value.dtype)
+        return store(stage, builder.convert(start, dtype)), store(stage.value, result)
+
+    def _write(self) -> tuple[str, Array]:
+        code = Code()
+        job, workspace = Register("%job"), Register("%workspace")
+
+        def data(slot: int) -> Register:
+            """An array's data pointer is the first field after its object's header."""
+            item = code.advance(job, BYTE, tuple.__basicsize__ + slot * tuple.__itemsize__)
+            field = code.advance(code.emit(f"load ptr, {item}", None, 1), BYTE, object.__basicsize__)
+            return code.emit(f"load ptr, {field}", None, 1)
+
+        pointers = {key: data(slot) for key, slot in self.slots.items()}
+        writer = Writer(code, data(0), self.kernel.operands, self.rows, self.tile)
+
+        def do_item(item: Register, _: object) -> None:
+            def do_tile(tile: Register, _: object) -> None:
+                first = arithmetic(code, "multiply", tile, self.tile)
+                bases = dict(pointers)
+                for key, (offset, dtype, size) in self.scratch.items():
+                    start = code.advance(workspace, BYTE, offset)
+                    bases[key] = code.advance(start, dtype, arithmetic(code, "multiply", first, -size))
+                for x in self.columns:
+                    before = arithmetic(code, "multiply", item, size_of(x.value))
+                    bases[x] = code.advance(pointers[x], x.reduction.dtype, before)  # type: ignore[union-attr]
+                for nest in self.nests:
+                    writer.write(nest, bases, first)
+
+            ends = (
+                arithmetic(code, "multiply", x, self.tiles) for x in (item, arithmetic(code, "add", item, 1))
+            )
+            begin, end = (arithmetic(code, "divide", x, self.items) for x in ends)
+            code.loop(begin, end, 1, do_tile)
+
+        code.loop(Register("%start", INDEX), Register("%stop", INDEX), 1, do_item)
+        header = f"i64 @run({job}, i64 %start, i64 %stop, {workspace}) nounwind"
+        return code.define(header, Register("0", INDEX)), writer.numbers

@@ -1,0 +1,72 @@
+"""What the kernels of all devices have in common."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Sequence
+
+import numpy as np
+
+from minigrad._base import dispatch
+from minigrad._base.dtypes import Array
+from minigrad._compiler.fused.stages import size_of
+from minigrad._core.op import Op
+from minigrad._graph.graph import Step, Value
+from minigrad._graph.program import Program
+
+# Rough rates, for `saves`: a pass over memory in bytes a microsecond, and microseconds to start a step.
+BANDWIDTH, START = 10_000, 2
+
+
+class FusedOp(Op):
+    """A kernel in place of `steps`, which are its reference. `step` is the one that calls it."""
+
+    def __init__(self, steps: Sequence[Step], results: Sequence[Value]) -> None:
+        super().__init__(self._forward, amp="unchanged", name="fused", inputs=())
+        made = {x for step in steps for x in step.results}
+        self.steps, self.results = steps, tuple(results)
+        self.operands = tuple(dict.fromkeys(x for step in steps for x in step.operands if x not in made))
+        self.step = Step(self, self.operands, {}, False, frozenset(), self.results, place=steps[-1].place)
+
+    def launch(self, arrays: Sequence[Array]) -> Sequence[Array] | None:
+        """The results, or None to leave this call to the reference."""
+        raise NotImplementedError
+
+    @functools.cached_property
+    def reference(self) -> Program:
+        return Program(self.operands, self.steps, self.results, {})
+
+    def _forward(self, *arrays: Array) -> tuple[Array, ...]:
+        current = dispatch.current()
+        if not current.kernels or (results := self.launch(arrays)) is None:
+            with np.errstate(all="ignore"):
+                return tuple(self.reference(list(arrays)))
+        if current.check:
+            with dispatch.settings(kernels=False, log=None), np.errstate(all="ignore"):
+                plain = self.reference(list(arrays))
+            call = dispatch.Call(", ".join(self.names), "a fused kernel", ())
+            dispatch.compare(call, tuple(results), tuple(plain))
+        return tuple(results)
+
+    def describe(self) -> str:
+        largest = max((x for step in self.steps for x in (*step.results, *step.operands)), key=size_of)
+        places = ", ".join(dict.fromkeys(step.place for step in self.steps if step.place))
+        return f"one kernel on {largest}{f' for {places}' * bool(places)}: {', '.join(dict.fromkeys(self.names))}"
+
+    @property
+    def names(self) -> list[str]:
+        return [step.name for step in self._working]
+
+    @property
+    def _working(self) -> list[Step]:
+        return [step for step in self.steps if not getattr(step.function, "view", False)]
+
+    @property
+    def saves(self) -> float:
+        """Roughly how many microseconds less than its steps it takes."""
+        apart = [x for step in self._working for x in (*step.operands, *step.results)]
+        before, after = (
+            sum(size_of(x) * x.dtype.itemsize for x in values)
+            for values in (apart, self.operands + self.results)
+        )
+        return max(0, (before - after) / BANDWIDTH + START * (len(self.steps) - 5))

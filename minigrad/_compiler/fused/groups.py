@@ -1,0 +1,125 @@
+"""Stages that run as one CPU kernel.
+
+A kernel cuts all its stages into the same number of rows, and takes a few rows at a time through all of them.
+So what one stage stores is still in the cache for the next, and a row's sum can be used on that row at once.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Sequence
+
+from minigrad._base.large_arrays import LARGE
+from minigrad._compiler.fused.kernel import Kernel
+from minigrad._compiler.fused.lowering import Stage
+from minigrad._compiler.fused.reductions import expanded
+from minigrad._compiler.fused.schedule import Schedule
+from minigrad._compiler.fused.stages import Node, fusable, size_of, stored
+from minigrad._compiler.fused.symbols import Unfusable
+from minigrad._core.rules import Opaque
+from minigrad._graph.graph import Step, Value
+from minigrad._ops._conversion import _copy
+from minigrad._ops._shape import _reshape
+
+# Rows of up to this many elements stay in the cache. With fewer rows than this, threads would stand idle.
+LONGEST_ROW, FEWEST_ROWS = 8192, 8
+MOST_TERMS, MOST_ARRAYS = 600, 24
+
+
+def _best_rows(counts: Collection[int], size: int) -> int:
+    return min((n for n in counts if size <= n * LONGEST_ROW), default=max(counts))
+
+
+class Group:
+    def __init__(self, stage: Stage) -> None:
+        self.stages = {stage.value: stage}
+        self.operands, self.counts, self.size, self.terms = (
+            dict(stage.operands),
+            stage.rows,
+            stage.size,
+            stage.terms,
+        )
+
+    @property
+    def rows(self) -> int:
+        return _best_rows(self.counts, self.size)
+
+    def take(self, stage: Stage) -> bool:
+        """Add `stage` if it fits."""
+        operands = self.operands | {x: None for x in stage.operands if x not in self.stages}
+        size = max(self.size, stage.size)
+        if self.terms + stage.terms > MOST_TERMS or sum(size_of(x) == size for x in operands) > MOST_ARRAYS:
+            return False
+        sources = [self.stages[x] for x in stage.operands if x in self.stages]
+        counts = frozenset(
+            n for n in self.counts & stage.rows if all(stage.reads_own_rows(x, n) for x in sources)
+        )
+        alone = _best_rows(stage.rows if stage.size > self.size else self.counts, size)
+        if not counts or _best_rows(counts, size) < min(alone, FEWEST_ROWS):
+            return False
+        self.stages[stage.value] = stage
+        self.operands, self.counts, self.size, self.terms = operands, counts, size, self.terms + stage.terms
+        return True
+
+
+def _repays(group: Group, nodes: Sequence[Node], large: int) -> bool:
+    working = [node.step.function for node in nodes if not node.view]
+    if len(working) > 1:
+        return group.size >= large
+    # A lone step gains threads and recycled memory, unless it has a kernel of its own.
+    (op,) = working
+    served = type(op) is Opaque or op in (_reshape, _copy) or hasattr(op.forward, "__wrapped__")  # type: ignore[union-attr]
+    return not served and group.size >= (LARGE if large > 1 else 0)
+
+
+def fuse(steps: Sequence[Step], outputs: Sequence[Value], large: int) -> list[Step]:
+    """`steps`, with kernels in place of those that work on at least `large` elements on the CPU."""
+    steps = [part for step in steps for part in expanded(step, large)]
+    nodes = fusable(steps, large)
+    roots = stored(steps, nodes, outputs, large)
+    ranks = {x: rank for rank, x in enumerate(nodes)}
+    schedule = Schedule[Step | Group]()
+
+    def run(step: Step) -> None:
+        require(step.operands)
+        schedule.add(step, step.operands, step.results)
+
+    def require(values: Sequence[Value]) -> None:
+        for x in values:
+            if x in nodes and x not in schedule.makers:
+                run(nodes[x].step)
+
+    def place(stage: Stage) -> None:
+        operands = list(stage.operands)
+        shared = [x for x in operands if size_of(x) >= max(large, stage.size // 2)]
+        unit = schedule.join(operands, shared, stage.value, lambda x: isinstance(x, Group) and x.take(stage))
+        schedule.readers.update(
+            dict.fromkeys(shared, unit or schedule.add(Group(stage), operands, [stage.value]))
+        )
+
+    for step in steps:
+        if not step.results or step.results[0] not in nodes:
+            run(step)
+        elif step.results[0] in roots:
+            try:
+                place(Stage(step.results[0], nodes, roots))
+            except Unfusable:
+                run(step)
+    require(outputs)
+
+    units: dict[
+        Step | Group, list[Node]
+    ] = {}  # a step that several groups fall back on keeps its first place
+    for unit in schedule:
+        if isinstance(unit, Step):
+            units[unit] = []
+            continue
+        values = sorted({x for stage in unit.stages.values() for x in stage.computed}, key=ranks.__getitem__)
+        members = [nodes[x] for x in values]
+        units |= {unit: members} if _repays(unit, members, large) else {node.step: [] for node in members}
+    used = {*outputs, *(x for unit in units for x in unit.operands)}
+    return [
+        unit
+        if isinstance(unit, Step)
+        else Kernel(list(unit.stages.values()), unit.rows, [node.step for node in members], used).step
+        for unit, members in units.items()
+    ]

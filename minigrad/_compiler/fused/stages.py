@@ -1,0 +1,161 @@
+"""Which values are stored, and which are computed wherever they are read.
+
+A stage is one stored value with all the steps that are computed on the way to it.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Hashable, Sequence
+from typing import Any, NamedTuple
+
+from minigrad._base.dtypes import HALVES, Shape
+from minigrad._compiler.fused import moves
+from minigrad._compiler.fused.formulas import Formulas
+from minigrad._compiler.fused.reductions import Reduction, reduction_of
+from minigrad._compiler.fused.symbols import FUNCTIONS, Formula
+from minigrad._graph.graph import Step, Value
+from minigrad._ops._shape import _broadcast_to, _reshape
+
+# A stage's limits. Its arrays all have to stay alive until it runs, and pieces of pieces multiply its loops.
+MOST_STEPS, MOST_ARRAYS, MOST_NESTING = 64, 10, 2
+# Storing a value and reading it back costs about as much as this many terms.
+RECOMPUTED = 8
+# A step that would free memory is not put off past more large steps than this.
+MOST_DELAY = 6
+
+
+def size_of(x: Value) -> int:
+    return math.prod(x.shape)
+
+
+def memory_order(x: Value) -> Shape:
+    """The axes longer than 1, outermost first, as the trace laid them out."""
+    strides = x.strides or (1,) * len(x.shape)
+    axes = [axis for axis, n in enumerate(x.shape) if n > 1]
+    return tuple(sorted(axes, key=lambda axis: -abs(strides[axis] or math.inf)))
+
+
+class Node(NamedTuple):
+    """A step that a kernel can do, and how."""
+
+    step: Step
+    formula: Formula | None
+    move: moves.Rule | None
+    reduction: Reduction | None
+    view: bool
+
+    @property
+    def cost(self) -> int:
+        if self.formula is None:
+            return 0 if moves.function_of(self.step) in moves.VIEWS else RECOMPUTED + 1
+        # Only exact terms are ever computed twice, so a value is sure to equal itself.
+        kinds = [term.kind for term in self.formula.terms if term.args]
+        return len(kinds) + 20 * (self.step.name == "power" or not FUNCTIONS.isdisjoint(kinds))
+
+
+def fusable(steps: Sequence[Step], large: int) -> dict[Value, Node]:
+    """The large steps that a kernel can do, and the small ones that follow from those, such as a row's scale."""
+    nodes: dict[Value, Node] = {}
+    formulas, computed = Formulas(), set()
+    for step in steps:
+        if len(step.results) != 1:
+            continue
+        result, operands = step.results[0], step.operands
+        sizes = [size_of(x) for x in (result, *operands)]
+        follows = not computed.isdisjoint(operands)
+        if not (max(sizes) >= large or (follows and sizes[0] > 1)) or 0 in sizes or not operands:
+            continue
+        if not all(map(_is_plain, (result, *operands))):
+            continue
+        move, reduction = moves.rule_of(step), reduction_of(step)
+        formula = None if move or reduction else formulas.of(step)
+        if formula and not formula.dtypes.isdisjoint(HALVES):
+            continue
+        view = bool(move) and moves.is_view(step)
+        if view and step.function is _reshape and not follows:  # strides say it more simply than indices
+            continue
+        if move or reduction or formula:
+            nodes[result] = Node(step, formula, move, reduction, view)
+            if follows or not view:
+                computed.add(result)
+    return nodes
+
+
+def _is_plain(x: Value) -> bool:
+    return x.device.type == "cpu" and x.dtype.char in "?bBhHiIlLqQfd" and x.dtype.isnative
+
+
+def _shared(
+    steps: Sequence[Step], nodes: dict[Value, Node], outputs: Sequence[Value]
+) -> tuple[set[Value], set[Value]]:
+    """The values that have to be stored, and those that would otherwise be computed more than once."""
+    required, shared = set(outputs), set()
+    # A use is a reader, with the moves that lie between. Each element is read many times through a broadcast.
+    uses: dict[Value, set[Hashable]] = {}
+    spread: set[Value] = set()
+    for step in reversed(steps):
+        if not step.results or (node := nodes.get(result := step.results[0])) is None:
+            required.update(step.operands)
+            continue
+        own = uses.pop(result, set())
+        if node.view:
+            required.update(step.operands if result in required else ())
+            spread.update(step.operands if result in spread or step.function is _broadcast_to else ())
+        elif node.reduction or result in spread:
+            required.add(result)
+        elif len(own) > 1:
+            shared.add(result)
+        if not node.view and (result in required or result in shared):
+            own = {result}
+        for place, x in enumerate(step.operands):
+            uses.setdefault(x, set()).update(
+                [(use, step, place) for use in list(own)[:2]] if node.move else own
+            )
+            if node.formula and size_of(x) < size_of(result):
+                spread.add(x)
+    return required, shared
+
+
+class _Inline(NamedTuple):
+    steps: frozenset[Value]
+    reads: frozenset[Any]  # of large arrays, at different places
+    nesting: int
+
+
+def stored(
+    steps: Sequence[Step], nodes: dict[Value, Node], outputs: Sequence[Value], large: int
+) -> set[Value]:
+    """The values that are stages. Views are left out of `nodes` where a chain of them grows too long."""
+    required, shared = _shared(steps, nodes, outputs)
+    clock, made, last_read = 0, {}, {}
+    for step in steps:
+        last_read.update(dict.fromkeys(step.operands, clock))
+        if step.results and step.results[0] not in nodes:
+            clock += size_of(step.results[0]) >= large and not getattr(step.function, "view", False)
+        made.update(dict.fromkeys(step.results, clock))
+
+    found: set[Value] = set()
+    inlined: dict[Value, _Inline] = {}
+    costs = {x: node.cost for x, node in nodes.items()}
+    for result, node in list(nodes.items()):
+        piecewise = moves.function_of(node.step) in moves.PIECEWISE
+        own, reads, nesting = {result}, set(), 0
+        for place, x in enumerate(node.step.operands):
+            if piecewise and x in inlined and inlined[x].nesting >= MOST_NESTING and not nodes[x].view:
+                del inlined[x]
+                found.add(x)
+            part = inlined.get(x) or _Inline(frozenset(), frozenset([x] * (size_of(x) >= large)), 0)
+            own |= part.steps
+            reads |= {(result, place, read) for read in part.reads} if node.move else part.reads
+            nesting = max(nesting, part.nesting)
+        cheap = len(reads) <= 1 and sum(map(costs.__getitem__, own)) <= RECOMPUTED
+        late = len(reads) > 1 and last_read.get(result, 0) - made[result] > MOST_DELAY
+        full = len(own) >= MOST_STEPS or len(reads) >= MOST_ARRAYS
+        if node.view and len(own) >= 2 * MOST_STEPS:
+            del nodes[result]
+        elif not node.view and (result in required or (result in shared and not cheap) or late or full):
+            found.add(result)
+        else:
+            inlined[result] = _Inline(frozenset(own), frozenset(reads), nesting + piecewise)
+    return found
