@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 from collections import Counter
 from collections.abc import Mapping, Sequence
 
@@ -10,6 +11,8 @@ from minigrad._base.dtypes import Array
 from minigrad._compiler.fused import chains, groups
 from minigrad._compiler.fused.fused_op import FusedOp
 from minigrad._compiler.simplify import simplify
+from minigrad._core.op import Op
+from minigrad._graph.control.ops import Control
 from minigrad._graph.graph import Step, Value
 from minigrad._graph.program import Program
 
@@ -34,9 +37,18 @@ class Executable(Program):
         found = Counter(kernel.describe() for kernel in self.kernels)
         lines = [text if times == 1 else f"{times} times, {text}" for text, times in found.items()]
         others = len(self.steps) - found.total()
-        return lines + [f"{others} step{'s run' if others > 1 else ' runs'} with the usual kernels"] * bool(
-            others
-        )
+        if others:
+            lines.append("1 step runs as usual" if others == 1 else f"{others} steps run as usual")
+        return lines
+
+
+def _with_built_bodies(step: Step) -> Step:
+    """A loop or a branch whose bodies are compiled too."""
+    if not isinstance(op := step.function, Control) or not step.pure:
+        return step
+    bodies = [build(body.inputs, body.steps, body.outputs, {}) for body in op.bodies]
+    built = Op(lambda *arrays: op.run(bodies, arrays), amp="unchanged", name=op.name, inputs=())
+    return dataclasses.replace(step, function=built)
 
 
 def build(
@@ -48,4 +60,5 @@ def build(
     """
     steps, outputs, constants = simplify(inputs, steps, outputs, constants)
     steps = groups.fuse(steps, outputs, 1 if dispatch.current().any_size else FEWEST_ELEMENTS)
-    return Executable(inputs, chains.fuse(steps, outputs), outputs, constants)
+    steps = chains.fuse(steps, outputs)
+    return Executable(inputs, list(map(_with_built_bodies, steps)), outputs, constants)

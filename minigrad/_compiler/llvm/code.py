@@ -112,10 +112,11 @@ class Code:
     def when(self, condition: Register, body: Callable[[], object]) -> None:
         """Run `body` if `condition` holds. Its pure instructions may still move out, loads included."""
         outer, inner, after = self.levels[-1], _Level(next(self.names)), next(self.names)
-        self.write(f"br {condition}, label %{inner.label}, label %{after}", f"{inner.label}:")
+        head = inner.label
         self.levels.append(inner)
         body()
         self.levels.pop()
+        self.write(f"br {condition}, label %{head}, label %{after}", f"{head}:")
         self.write(*inner.lines, f"br label %{after}", f"{after}:")
         outer.label = after
 

@@ -45,6 +45,8 @@ EMULATOR_MATH(tanh)
 
 inline float hypot(float a, float b) { return __builtin_hypotf(a, b); }
 inline double hypot(double a, double b) { return __builtin_hypot(a, b); }
+inline float pow(float a, float b) { return __builtin_powf(a, b); }
+inline double pow(double a, double b) { return __builtin_pow(a, b); }
 inline float rsqrt(float x) { return 1 / sqrt(x); }
 inline double rsqrt(double x) { return 1 / sqrt(x); }
 inline float __int_as_float(int bits) { return __builtin_bit_cast(float, bits); }
