@@ -166,7 +166,7 @@ def _reshaped(s: _Simplifier, step: Step, x: Value) -> Any:
 # Each gives the value that a step leaves unchanged, provided that the result has its shape and dtype.
 _NEUTRAL: dict[Any, Callable[..., Any]] = {
     **dict.fromkeys((_copy, _astype, _broadcast_to), lambda s, step, x: x),
-    **dict.fromkeys((_ops.positive, _ops.conjugate), lambda s, step, x: x if step.results[0].dtype in FLOATS else None),
+    **dict.fromkeys((_ops.positive, _ops.conjugate), lambda s, step, x: x if x.dtype in FLOATS else None),
     **dict.fromkeys((_ops.multiply, _ops.divide, _ops.subtract), _scaled),
     **dict.fromkeys((_ops.negative, _ops.invert), _Simplifier._undone),
     _reshape: _reshaped,

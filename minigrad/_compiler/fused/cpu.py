@@ -1,7 +1,7 @@
-"""Compiling a kernel for the CPU: where its values live, in which order its loops run, and how threads share it.
+"""Compiling a kernel for the CPU: where its values live, the order of its loops, and how threads share it.
 
-A kernel is `run(job, start, stop, workspace)`. The job is a tuple of arrays, and `start` and `stop` count items.
-An item is some tiles, and a tile is some rows. The cuts follow from the shapes alone, so no result depends on
+A kernel is `run(job, start, stop, workspace)`. The job is a tuple of arrays, and the range is of items. An
+item is some tiles, and a tile is some rows. The cuts follow from the shapes alone, so no result depends on
 the number of threads.
 """
 
@@ -170,7 +170,7 @@ class Compiled:
         return Nest(stages[0].position(box), stages[0].size // self.rows, formula, outputs)
 
     def _totals(self, stage: Stage) -> tuple[list[Nest], list[Nest]]:
-        """Make room for a reduction's totals. Return the loops that start them, and those that finish them."""
+        """Make room for a reduction's totals. Return the loops that start them and that finish them."""
         assert stage.reduction is not None
         size, (_, _, dtype, start, divisor) = size_of(stage.value), stage.reduction
         if stage in self.columns:

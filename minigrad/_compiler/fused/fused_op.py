@@ -51,7 +51,8 @@ class FusedOp(Op):
     def describe(self) -> str:
         largest = max((x for step in self.steps for x in (*step.results, *step.operands)), key=size_of)
         places = ", ".join(dict.fromkeys(step.place for step in self.steps if step.place))
-        return f"one kernel on {largest}{f' for {places}' * bool(places)}: {', '.join(dict.fromkeys(self.names))}"
+        names = ", ".join(dict.fromkeys(self.names))
+        return f"one kernel on {largest}{f' for {places}' if places else ''}: {names}"
 
     @property
     def names(self) -> list[str]:

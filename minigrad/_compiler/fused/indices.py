@@ -91,7 +91,7 @@ def dense_steps(shape: Shape, order: Sequence[int] | None = None) -> Shape:
 
 
 class Split(Exception):
-    """Cut a counter's range `at` a count, or if `nested`, count in an outer loop and an inner one of that size."""
+    """Cut a counter's range `at` a count, or if `nested`, make two loops, the inner one of that size."""
 
     def __init__(self, counter: Counter, at: int, nested: bool = False) -> None:
         self.counter, self.at, self.nested = counter, at, nested
@@ -110,7 +110,7 @@ class Box(NamedTuple):
     @property
     def index(self) -> Index:
         return tuple([
-            Linear(start, tuple([(counter, counter.step) for counter in self.counters if counter.axis == axis]))
+            Linear(start, tuple([(own, own.step) for own in self.counters if own.axis == axis]))
             for axis, start in enumerate(self.corner)
         ])  # fmt: skip
 

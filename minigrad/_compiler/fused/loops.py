@@ -1,4 +1,4 @@
-"""Running a formula over GPU arrays: merging their axes into few loops, and launching the kernel for those."""
+"""Running a formula over GPU arrays: merging their axes into few loops, and launching their kernel."""
 
 from __future__ import annotations
 

@@ -28,7 +28,7 @@ class Piece(NamedTuple):
 
 
 class Stage:
-    """The loops that make `value`. They run over its elements, or a reduction's operand's, in memory order."""
+    """The loops that make `value`: over its elements, or a reduction's operand's, in memory order."""
 
     def __init__(self, value: Value, nodes: Mapping[Value, Node], stored: Collection[Value]) -> None:
         self.value, self.nodes, self.stored = value, nodes, stored

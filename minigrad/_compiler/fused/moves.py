@@ -1,6 +1,6 @@
 """For the ops that only move values: which element of an operand each element of the result is.
 
-A rule gets a step, an index into its result, a way to `read` an operand at an index, and the formula's builder.
+A rule gets a step, an index into its result, a way to `read` an operand at an index, and a builder.
 """
 
 from __future__ import annotations

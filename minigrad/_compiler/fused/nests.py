@@ -15,7 +15,7 @@ from minigrad._compiler.llvm.code import INDEX, Code, Register, literal
 from minigrad._compiler.llvm.scalars import compute
 from minigrad._kernels.cpu.runtime.target import REGISTERS
 
-_LOGIC = {"logical_and": "bitwise_and", "logical_or": "bitwise_or", "logical_xor": "bitwise_xor", "logical_not": "invert"}  # fmt: skip
+_LOGIC = {"logical_not": "invert", **{f"logical_{x}": f"bitwise_{x}" for x in ("and", "or", "xor")}}
 
 
 class Output(NamedTuple):
@@ -25,7 +25,7 @@ class Output(NamedTuple):
 
 
 class Nest(NamedTuple):
-    """`formula` for each count of the counters in `position`. Its inputs are keyed by an array and an offset."""
+    """`formula` at each count of the counters in `position`. An input's key is an array and an offset."""
 
     position: Linear  # among all the stage's elements
     width: int  # how many of those make a row

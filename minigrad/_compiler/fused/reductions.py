@@ -53,7 +53,7 @@ def reduction_of(step: Step) -> Reduction | None:
 
 
 def expanded(step: Step, large: int) -> Iterator[Step]:
-    """`step`, or for a float32 variance its two passes. In float64 they need no care for range or rounding."""
+    """`step`, or for a float32 variance its two passes. In float64 they cannot overflow or cancel."""
     x: Any = step.args[0] if step.function is _spread else None
     if x is None or x.dtype != FLOAT32 or x.device.type != "cpu" or math.prod(x.shape) < large:
         yield step

@@ -20,7 +20,7 @@ class Unit(Generic[Content]):
 
 
 class Schedule(Generic[Content]):
-    """Units in an order that they can run in. A unit may take on later work, and wait for that work's operands."""
+    """Units in an order that they can run in. One may take on later work, and wait for its operands."""
 
     def __init__(self) -> None:
         self.units: list[Unit[Content]] = []

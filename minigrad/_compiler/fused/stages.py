@@ -55,7 +55,7 @@ class Node(NamedTuple):
 
 
 def fusable(steps: Sequence[Step], large: int) -> dict[Value, Node]:
-    """The large steps that a kernel can do, and the small ones that follow from those, such as a row's scale."""
+    """The large steps that a kernel can do, and small ones that follow from those, like a row's scale."""
     nodes: dict[Value, Node] = {}
     formulas, computed = Formulas(), set()
     for step in steps:
