@@ -11,6 +11,6 @@ launch, foreign           being called from Python, and calling SciPy
 """
 
 from minigrad._compiler.native.lowering import LARGEST
-from minigrad._compiler.native.stretches import Native, calls_in, group
+from minigrad._compiler.native.stretches import Native, group
 
-__all__ = ["LARGEST", "Native", "calls_in", "group"]
+__all__ = ["LARGEST", "Native", "group"]

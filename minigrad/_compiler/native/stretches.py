@@ -33,6 +33,8 @@ class Native(Op):
     in the interpreter. So errors and rare cases are exactly the eager ones.
     """
 
+    checks = True
+
     def __init__(
         self,
         inputs: Sequence[Value],
@@ -46,6 +48,17 @@ class Native(Op):
         self._lowering = lowering
         self._function: Callable[[Sequence[Array]], list[Array] | None] = self._compile
         self._program: Program | None = None
+
+    @property
+    def saves(self) -> float:
+        """In microseconds, at about one for each call to NumPy."""
+        return calls_in(self.steps) - FEWEST_CALLS / 2
+
+    def describe(self) -> str:
+        places = list(dict.fromkeys(step.place for step in self.steps if step.place))
+        where = f" ({', '.join(places[:3])}{', ...' * (len(places) > 3)})" if places else ""
+        loops = any(isinstance(step.function, Control) for step in self.steps)
+        return f"{len(self.steps)} steps{', control flow included,' * loops} run as one native function{where}"
 
     def _forward(self, *arrays: Array) -> Any:
         if (results := self._function(arrays)) is None:

@@ -9,13 +9,21 @@ from minigrad._compiler import native
 from minigrad._compiler.native import stretches
 from minigrad._graph import remove_writes, trace
 from minigrad._graph.program import Program
+from minigrad._ops._shape import _reshape
 
 ERRORS = TypeError, ValueError, IndexError, RuntimeError, OverflowError
 
 
+def purify(graph):
+    remove_writes(graph, everywhere=True)
+    for step in graph.steps:
+        if step.name == "detach":
+            step.function, step.options = _reshape, {"shape": step.results[0].shape}
+
+
 class Both:
     def __init__(self, graph):
-        remove_writes(graph, everywhere=True)
+        purify(graph)
         steps, self.captured = graph.live_steps(), [x._array for x in graph.captured.values()]
         self.pure = all(step.pure for step in steps)
         inputs, constants = [*graph.inputs, *graph.captured], {x: c._array for x, c in graph.constants.items()}
