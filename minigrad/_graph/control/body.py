@@ -56,6 +56,12 @@ class Body:
         forms = [(x.shape, x.dtype, x.device) for x in values]
         return tuple(forms), tuple(steps), tuple([numbers[x] for x in self.outputs])
 
+    def __hash__(self) -> int:
+        return hash(self.key)
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Body) and self.key == other.key
+
     def dependence(self, differentiable: bool) -> list[int]:
         """For each output, a bit for each input that its values, or else its derivatives, depend on."""
         bits = {x: 1 << i for i, x in enumerate(self.inputs) if not differentiable or is_differentiable(x)}

@@ -3,23 +3,32 @@
 from __future__ import annotations
 
 import copy
+import dataclasses
+import functools
 from collections.abc import Callable, Sequence
-from typing import Any, TypeAlias
+from typing import Any, TypeAlias, TypeVar
 
 import numpy as np
 
 from minigrad._base.devices import CPU, activate, cupy
 from minigrad._base.dtypes import Array
+from minigrad._core.modes import recording
 from minigrad._core.op import Op
-from minigrad._graph.control.body import Body, selected, union
-from minigrad._graph.graph import Value
+from minigrad._core.tensor import Tensor
+from minigrad._graph.control.body import Body, mask_of, selected, union
+from minigrad._graph.graph import Step, Value
+from minigrad._ops import add, zeros
 
 # Runs a body on raw arrays, as `Program` does.
 Runner: TypeAlias = Callable[[list[Array]], list[Array]]
+Kind = TypeVar("Kind", bound="Control")
 
 
 class Control(Op):
     """An op with `bodies`. `operands` and `results` give the forms of its inputs and outputs."""
+
+    # Set by `rules`, which builds on these classes.
+    attach_rules: Callable[[Control], None]
 
     def __init__(
         self, name: str, bodies: Sequence[Body], operands: list[Value], results: list[Value]
@@ -31,6 +40,22 @@ class Control(Op):
         )
         self.bodies, self.operands, self.results = tuple(bodies), operands, results
         self.device = next((x.device for x in (*operands, *results) if x.device != CPU), CPU)
+        steps = [step for body in bodies for step in body.steps]
+        self.draws = any(step.draws for step in steps)
+        self.checks = any(step.function.checks for step in steps)  # type: ignore[union-attr]
+        self.attach_rules()
+
+    def bind(self, *inputs: Tensor) -> list[Tensor]:
+        """`apply_many`. If it goes on the tape, the op also keeps what its gradient will need."""
+        if not self.results:
+            return []
+        if recording.get() and any(x.requires_grad for x in inputs):
+            return self.recorded(*inputs)[: len(self.results)]
+        return list(self.apply_many(*inputs))
+
+    def recorded(self, *inputs: Tensor) -> list[Tensor]:
+        """The results, followed by any that only the gradient needs."""
+        return list(self.apply_many(*inputs))
 
     def _forward(self, *arrays: Array) -> tuple[Array, ...]:
         return self.run([body.program for body in self.bodies], arrays)
@@ -50,6 +75,10 @@ class Control(Op):
 
     def dependence(self, differentiable: bool) -> list[int]:
         """As `Body.dependence`, from the op's inputs to its outputs."""
+        raise NotImplementedError
+
+    def restricted(self, inputs: int, outputs: int) -> tuple[Control, int]:
+        """The op from only these `inputs` to at least these `outputs`, and the outputs that it has."""
         raise NotImplementedError
 
 
@@ -78,7 +107,7 @@ class Scan(Control):
 
     def _run(self, runners: Sequence[Runner], arrays: Sequence[Array]) -> Sequence[Array]:
         (body,), (constants, carry, xs, count), carries = runners, self.split(arrays), self.carries
-        ys = [(np if y.device == CPU else cupy()).zeros(y.shape, y.dtype) for y in self.results[carries:]]
+        ys = list(map(zeros_for, self.results[carries:]))
         rows = range(self.length if count is None else int(count))
         for i in reversed(rows) if self.reverse else rows:
             found = body([*constants, *carry, *[x[i, ...] for x in xs]])
@@ -91,6 +120,24 @@ class Scan(Control):
         count = 1 << len(self.body.inputs) if self.counted and not differentiable else 0
         masks = _over_iterations(self.body.dependence(differentiable), self.constants, self.carries)
         return [mask | count for mask in masks]
+
+    def restricted(self, inputs: int, outputs: int) -> tuple[Control, int]:
+        carries = inputs >> self.constants & (1 << self.carries) - 1
+        body = _restricted(self.body, inputs, outputs | carries)
+        counts = (inputs & (1 << self.constants) - 1).bit_count(), carries.bit_count()
+        return interned(Scan, body, *counts, self.length, self.reverse, self.counted), outputs | carries
+
+    @functools.cached_property
+    def with_history(self) -> tuple[Scan, list[int]]:
+        """The scan that also stacks the carry that each iteration got, and where those are in its results."""
+        body, carry = self.body, self.split(self.body.inputs + [None] * self.counted)[1]
+        outputs = body.outputs + [x for x in carry if x not in body.outputs[self.carries :]]
+        layout = self.constants, self.carries, self.length, self.reverse, self.counted
+        op = self if outputs == body.outputs else interned(Scan, Body(body.inputs, body.steps, outputs), *layout)
+        return op, [outputs.index(x, self.carries) for x in carry]
+
+    def recorded(self, *inputs: Tensor) -> list[Tensor]:
+        return list(self.with_history[0].apply_many(*inputs))
 
 
 class Cond(Control):
@@ -107,12 +154,19 @@ class Cond(Control):
         pairs = zip(*(body.dependence(differentiable) for body in self.bodies), strict=True)
         return [(a | b) << 1 | (not differentiable) for a, b in pairs]
 
+    def restricted(self, inputs: int, outputs: int) -> tuple[Control, int]:
+        return interned(Cond, *(_restricted(body, inputs >> 1, outputs) for body in self.bodies)), outputs
+
 
 class While(Control):
-    """`(*constants, *init) -> carry`. Both bodies take `(*constants, *carry)`, and `test` gives a boolean."""
+    """`(*constants, *init) -> carry`. Both bodies take `(*constants, *carry)`, and `test` gives a boolean.
 
-    def __init__(self, test: Body, body: Body, constants: int) -> None:
+    In a `counting` loop the last carry is the number of trips.
+    """
+
+    def __init__(self, test: Body, body: Body, constants: int, counting: bool = False) -> None:
         self.test, self.body, self.constants, self.carries = test, body, constants, len(body.outputs)
+        self.counting = counting
         super().__init__("while_loop", [test, body], body.inputs, body.outputs)
 
     def _run(self, runners: Sequence[Runner], arrays: Sequence[Array]) -> Sequence[Array]:
@@ -125,6 +179,59 @@ class While(Control):
         masks = [*self.body.dependence(differentiable), *self.test.dependence(differentiable)]
         *carries, test = _over_iterations(masks, self.constants, self.carries)
         return [mask | test for mask in carries]
+
+    def restricted(self, inputs: int, outputs: int) -> tuple[Control, int]:
+        carries, constants = inputs >> self.constants, (inputs & (1 << self.constants) - 1).bit_count()
+        bodies = _restricted(self.test, inputs, 1), _restricted(self.body, inputs, carries)
+        return interned(While, *bodies, constants, self.counting and carries >> self.carries - 1 == 1), carries
+
+    def recorded(self, *inputs: Tensor) -> list[Tensor]:
+        if self.counting:
+            return list(self.apply_many(*inputs))
+        zero = zeros((), np.int64)
+        test, body, trips = self.test, self.body, Value(zero)
+        trip = Step(add, (trips, 1), {}, True, frozenset())
+        body = Body([*body.inputs, trips], [*body.steps, trip], [*body.outputs, trips.like(trip)])
+        test = Body([*test.inputs, trips], test.steps, test.outputs)
+        return list(interned(While, test, body, self.constants, True).apply_many(*inputs, zero))
+
+
+@functools.lru_cache(128)
+def _interned(kind: type[Control], *args: Any) -> Control:
+    return kind(*args)
+
+
+def interned(kind: type[Kind], *args: Any) -> Kind:
+    """`kind(*args)`, or an earlier op with equal bodies, so that whatever was built for it is used again."""
+    return _interned(kind, *args)  # type: ignore[return-value]
+
+
+def pruned(steps: Sequence[Step], outputs: Sequence[Value]) -> list[Step]:
+    """`needed`, which also drops from loops and branches the work for results that nothing uses."""
+    used, live = set(outputs), []
+    for step in reversed(steps):
+        op, wanted = step.function, mask_of(x in used for x in step.results)
+        if step.pure and not wanted:
+            continue
+        if step.pure and isinstance(op, Control) and wanted.bit_count() < len(step.results):
+            inputs = union(selected(op.dependence(False), wanted))
+            op, kept = op.restricted(inputs, wanted)
+            args, results = selected(step.args, inputs), selected(step.results, kept)
+            step = dataclasses.replace(step, function=op, args=tuple(args), results=tuple(results))
+        used.update(step.operands)
+        live.append(step)
+    return live[::-1]
+
+
+def _restricted(body: Body, inputs: int, outputs: int) -> Body:
+    kept = selected(body.outputs, outputs)
+    return Body(selected(body.inputs, inputs), pruned(body.steps, kept), kept)
+
+
+def zeros_for(form: Any) -> Array:
+    """A raw array with the shape, dtype and device of `form`."""
+    with activate(form.device):
+        return (np if form.device == CPU else cupy()).zeros(form.shape, form.dtype)
 
 
 def _stacked(row: Value, length: int) -> Value:

@@ -1,0 +1,189 @@
+"""Turning a Python function of tensors into pure steps, with what it captures as further inputs."""
+
+from __future__ import annotations
+
+import dataclasses
+import gc
+import inspect
+import sys
+import weakref
+from collections.abc import Callable, Sequence
+from contextvars import ContextVar
+from typing import Any, ClassVar
+
+import numpy as np
+
+from minigrad._base.dtypes import Array
+from minigrad._base.interrupts import setting
+from minigrad._core.autocast import Autocast
+from minigrad._core.journal import Journal
+from minigrad._core.modes import GradMode, recording
+from minigrad._core.op import Op, op
+from minigrad._core.storage import exposed_storage
+from minigrad._core.tape import Node, Operation
+from minigrad._core.tensor import Tensor, metadata, wrap
+from minigrad._core.watching import Event, watchers
+from minigrad._graph import raw_reads, reasons
+from minigrad._graph.control.body import Body, is_differentiable
+from minigrad._graph.control.ops import pruned, zeros_for
+from minigrad._graph.control.speculation import Speculation
+from minigrad._graph.control.weak import Weak
+from minigrad._graph.graph import Graph, Step, Value
+from minigrad._graph.tracer import Tracer
+from minigrad._graph.writes import remove_writes
+from minigrad._ops._conversion import _copy
+from minigrad.random import _streams
+
+_INPUT = Operation("input")
+_DETACH = inspect.unwrap(Tensor.detach)
+# A function that calls itself through `cond` would be traced for ever, since both branches are.
+_MOST_NESTED = 24
+_depth = ContextVar("minigrad.control.depth", default=0)
+
+
+class Untraceable(BaseException):
+    """Stops a trace before made-up values reach Python. The body's `except Exception` must not catch it.
+
+    If the body raised, that error is the `__cause__`. `kept` are the tensors of the trace that it stored.
+    """
+
+    def __init__(self, reason: str, kept: Sequence[weakref.ref[Tensor]] = ()) -> None:
+        super().__init__(reason)
+        self.kept = kept
+
+
+@op(amp="unchanged", pattern="elementwise", view=True)
+def stop_gradient(x: Array) -> Array:
+    return x[...]
+
+
+@dataclasses.dataclass
+class Traced:
+    """Steps from `inputs` and the `captured` tensors to `outputs`. Unlike a body's, they may draw."""
+
+    inputs: list[Value]
+    steps: list[Step]
+    outputs: list[Value]
+    captured: dict[Value, Tensor]
+
+    def __call__(self, *inputs: Tensor) -> list[Tensor]:
+        return Body([*self.captured, *self.inputs], self.steps, self.outputs)(*self.captured.values(), *inputs)
+
+
+class _BodyTracer(Tracer):
+    runs_user_code: ClassVar[bool] = False
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.speculation, self.handling = Speculation(), sys.exception()
+
+    def give_up(self, reason: str, *, retry: bool = False) -> None:
+        super().give_up(reason, retry=retry)
+        if sys.exception() is self.handling:  # an op's own error says more
+            raise Untraceable(str(self.graph.problem))
+
+    def on_op(self, proceed: Callable[..., Any], op: Op, inputs: Sequence[Any], options: dict[str, Any]) -> Any:
+        before = self.speculation.guesses
+        results = super().on_op(proceed, op, inputs, options)
+        if self.speculation.guesses != before:
+            self.fixed.difference_update(self.values.get(id(x)) for x in results)
+        return results
+
+    def on_event(self, event: Event, detail: Any) -> None:
+        super().on_event(event, detail)
+        if event != "write":
+            return
+        root = self.roots.get(detail._storage)
+        if root in self.graph.captured or root in self.shared:
+            self.give_up("it writes to a tensor from outside; make that part of the carry or of the result")
+        if not recording.get() and detail._root().requires_grad:
+            self.give_up("it writes under no_grad to a tensor that may need its gradient")
+
+    def kept(self) -> list[weakref.ref[Tensor]]:
+        """The tensors with made-up values that are still alive."""
+        values = ((ref, self.values.get(key)) for key, ref in self.new.items() if ref() is not None)
+        return [ref for ref, x in values if x is not None and x.root not in self.fixed]
+
+
+def _placeholder(form: Any) -> Tensor:
+    """Floats are on the tape, so that a gradient taken inside the body can be differentiated again."""
+    node = Node(_INPUT, (), {}, {}, form.shape, form.dtype) if is_differentiable(form) else None
+    tensor = wrap(zeros_for(form), node)
+    tensor._storage.scalar = not form.shape
+    return tensor
+
+
+def trace(
+    function: Callable[..., Sequence[Tensor]],
+    forms: Sequence[Any],
+    constants: Sequence[Tensor] = (),
+    *,
+    from_user: bool = False,
+) -> Traced:
+    """`function(*constants, *inputs)`, for inputs with the shapes, dtypes and devices of `forms`."""
+    if _depth.get() >= _MOST_NESTED:
+        raise Untraceable(f"it nests control flow more than {_MOST_NESTED} deep, as a recursion does")
+    tracer, journal, scratch = _BodyTracer(), Journal(), np.random.default_rng(0)
+    policies = [watcher for watcher in watchers.get() if isinstance(watcher, Autocast | Weak)]
+    foreign = from_user and reasons.foreign_random_state()
+    with (
+        setting(raw_reads.listener, None),
+        setting(watchers, (*policies, tracer.speculation)),
+        setting(_depth, _depth.get() + 1),
+        _streams._routed(lambda stream, draw: draw(scratch)),
+        np.errstate(all="ignore"),
+        GradMode(True),
+    ):
+        inputs = [_placeholder(form) for form in (*constants, *forms)]
+        given = list(map(weakref.ref, inputs))
+        try:
+            with journal.open():
+                tracer.run(lambda *xs: list(function(*xs)), inputs, {})
+            if foreign and reasons.foreign_random_state() != foreign:
+                raise Untraceable(reasons.FOREIGN_DRAW)
+            if tracer.graph.problem is not None:
+                raise Untraceable(tracer.graph.problem)
+            del inputs
+            if from_user:
+                _require_nothing_kept(lambda: [*tracer.kept(), *(x for x in given if x() is not None)])
+            steps, graph = _pure_steps(tracer.graph), tracer.graph
+        except (Exception, Untraceable) as error:
+            journal.undo()
+            if foreign:
+                reasons.restore_foreign_random_state(foreign)
+            if isinstance(error, Untraceable) or not from_user:
+                raise
+            raise Untraceable(f"it raises {type(error).__name__}") from error
+        arrays = {x: (metadata(tensor), tensor._storage.exposed) for x, tensor in graph.constants.items()}
+    # These are made anew, so that the tracer around this one knows them for constants.
+    captured = {x: wrap(array, None, exposed_storage() if shared else None) for x, (array, shared) in arrays.items()}
+    captured |= graph.captured | dict(zip(graph.inputs, constants, strict=False))
+    used = {*graph.result, *(x for step in steps for x in step.operands)}
+    captured = {x: tensor for x, tensor in captured.items() if x in used}
+    return Traced(graph.inputs[len(constants) :], steps, graph.result, captured)
+
+
+def _require_nothing_kept(kept: Callable[[], list[weakref.ref[Tensor]]]) -> None:
+    if kept():
+        gc.collect()
+        if alive := kept():
+            raise Untraceable("it keeps a tensor for later", alive)
+
+
+def _pure_steps(graph: Graph) -> list[Step]:
+    """The steps as ops, without writes, and without copies, which only writes had need of."""
+    remove_writes(graph, everywhere=True)
+    names: dict[Value, Value] = {}
+    steps = []
+    for step in graph.steps:
+        if step.function is _DETACH:
+            step.function = stop_gradient
+        if not isinstance(step.function, Op):
+            raise Untraceable(f"it calls {step.name}, which works on a tensor's raw array")
+        step.args = tuple([names.get(x, x) if type(x) is Value else x for x in step.args])
+        if step.function is _copy and step.recording:
+            names[step.results[0]] = step.args[0]
+        else:
+            steps.append(step)
+    graph.result = [names.get(x, x) for x in graph.result]
+    return pruned(steps, graph.result)
