@@ -1,1 +1,14 @@
-"""`scan`, `cond` and `while_loop`: plain Python when eager, and one op each when traced."""
+"""`scan`, `cond` and `while_loop`: plain Python when eager, and one op each when traced.
+
+functions, arguments           the public functions, and the trees that they take
+weak, side_effects             Python's numbers among those, and looking at a branch that is not taken
+tracing, speculation, draws    from a Python function to pure steps
+body, ops, staging             closed graphs, the ops that hold them, and applying those
+rules                          `gradients`, `tangents` and `batching`, each of which gives such ops again
+"""
+
+from minigrad._graph.control import rules  # noqa: F401  (it attaches itself)
+from minigrad._graph.control.functions import cond, scan, while_loop
+from minigrad._graph.control.ops import Cond, Control, Scan, While, pruned
+
+__all__ = ["Cond", "Control", "Scan", "While", "cond", "pruned", "scan", "while_loop"]

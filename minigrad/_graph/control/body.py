@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import functools
+import itertools
 import operator
 from collections.abc import Callable, Hashable, Iterable, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
-from minigrad._base.dtypes import DIFFERENTIABLE, Array
+from minigrad._base.devices import Device
+from minigrad._base.dtypes import DIFFERENTIABLE, Array, DType, Shape
 from minigrad._core.modes import GradMode, recording
 from minigrad._core.tensor import Tensor
 from minigrad._graph.graph import Step, Value, frozen
@@ -64,6 +66,12 @@ class Body:
 
     def dependence(self, differentiable: bool) -> list[int]:
         """For each output, a bit for each input that its values, or else its derivatives, depend on."""
+        return self._derivative_masks if differentiable else self._value_masks
+
+    _value_masks = functools.cached_property(lambda self: self._masks(False))
+    _derivative_masks = functools.cached_property(lambda self: self._masks(True))
+
+    def _masks(self, differentiable: bool) -> list[int]:
         bits = {x: 1 << i for i, x in enumerate(self.inputs) if not differentiable or is_differentiable(x)}
         for step in self.steps:
             op: Any = step.function
@@ -92,3 +100,21 @@ def selected(items: Iterable[Any], mask: int) -> list[Any]:
 
 def mask_of(flags: Iterable[object]) -> int:
     return sum(1 << i for i, flag in enumerate(flags) if flag)
+
+
+def cut(items: Sequence[Any], *sizes: int) -> list[list[Any]]:
+    """`items` in groups of these sizes, and then the rest."""
+    ends = [0, *itertools.accumulate(sizes), len(items)]
+    return [list(items[start:end]) for start, end in itertools.pairwise(ends)]
+
+
+class Form(NamedTuple):
+    """All that a trace knows of an input. A tensor or a `Value` serves as one too."""
+
+    shape: Shape
+    dtype: DType
+    device: Device
+
+
+def row_of(x: Any) -> Form:
+    return Form(x.shape[1:], x.dtype, x.device)

@@ -15,6 +15,7 @@ from minigrad._base.dtypes import Array
 from minigrad._core.modes import recording
 from minigrad._core.op import Op
 from minigrad._core.tensor import Tensor
+from minigrad._graph.batching import is_batched
 from minigrad._graph.control.body import Body, mask_of, selected, union
 from minigrad._graph.graph import Step, Value
 from minigrad._ops import add, zeros
@@ -47,6 +48,20 @@ class Control(Op):
 
     def bind(self, *inputs: Tensor) -> list[Tensor]:
         """`apply_many`. If it goes on the tape, the op also keeps what its gradient will need."""
+        batched = mask_of(map(is_batched, inputs))
+        shared = batched and not self.draws and mask_of(not mask & batched for mask in self.dependence(False))
+        if not shared:
+            return self._bound(inputs)
+        # `vmap` takes every result of an op to differ between examples, so those that do not get their own.
+        found: dict[int, Tensor] = {}
+        for wanted in (~shared & (1 << len(self.results)) - 1, shared):
+            if wanted:
+                op, given, kept = self.for_results(wanted)
+                positions = selected(range(len(self.results)), kept)
+                found.update(zip(positions, op._bound(selected(inputs, given)), strict=True))
+        return [found[i] for i in range(len(self.results))]
+
+    def _bound(self, inputs: Sequence[Tensor]) -> list[Tensor]:
         if not self.results:
             return []
         if recording.get() and any(x.requires_grad for x in inputs):
@@ -77,7 +92,13 @@ class Control(Op):
         """As `Body.dependence`, from the op's inputs to its outputs."""
         raise NotImplementedError
 
-    def restricted(self, inputs: int, outputs: int) -> tuple[Control, int]:
+    def for_results(self, wanted: int) -> tuple[Control, int, int]:
+        """The least op that gives the `wanted` outputs, and which of these inputs and outputs it has."""
+        inputs = union(selected(self.dependence(False), wanted))
+        op, outputs = self._restricted(inputs, wanted)
+        return op, inputs, outputs
+
+    def _restricted(self, inputs: int, outputs: int) -> tuple[Control, int]:
         """The op from only these `inputs` to at least these `outputs`, and the outputs that it has."""
         raise NotImplementedError
 
@@ -121,9 +142,9 @@ class Scan(Control):
         masks = _over_iterations(self.body.dependence(differentiable), self.constants, self.carries)
         return [mask | count for mask in masks]
 
-    def restricted(self, inputs: int, outputs: int) -> tuple[Control, int]:
+    def _restricted(self, inputs: int, outputs: int) -> tuple[Control, int]:
         carries = inputs >> self.constants & (1 << self.carries) - 1
-        body = _restricted(self.body, inputs, outputs | carries)
+        body = _part(self.body, inputs, outputs | carries)
         counts = (inputs & (1 << self.constants) - 1).bit_count(), carries.bit_count()
         return interned(Scan, body, *counts, self.length, self.reverse, self.counted), outputs | carries
 
@@ -154,8 +175,8 @@ class Cond(Control):
         pairs = zip(*(body.dependence(differentiable) for body in self.bodies), strict=True)
         return [(a | b) << 1 | (not differentiable) for a, b in pairs]
 
-    def restricted(self, inputs: int, outputs: int) -> tuple[Control, int]:
-        return interned(Cond, *(_restricted(body, inputs >> 1, outputs) for body in self.bodies)), outputs
+    def _restricted(self, inputs: int, outputs: int) -> tuple[Control, int]:
+        return interned(Cond, *(_part(body, inputs >> 1, outputs) for body in self.bodies)), outputs
 
 
 class While(Control):
@@ -180,9 +201,9 @@ class While(Control):
         *carries, test = _over_iterations(masks, self.constants, self.carries)
         return [mask | test for mask in carries]
 
-    def restricted(self, inputs: int, outputs: int) -> tuple[Control, int]:
+    def _restricted(self, inputs: int, outputs: int) -> tuple[Control, int]:
         carries, constants = inputs >> self.constants, (inputs & (1 << self.constants) - 1).bit_count()
-        bodies = _restricted(self.test, inputs, 1), _restricted(self.body, inputs, carries)
+        bodies = _part(self.test, inputs, 1), _part(self.body, inputs, carries)
         return interned(While, *bodies, constants, self.counting and carries >> self.carries - 1 == 1), carries
 
     def recorded(self, *inputs: Tensor) -> list[Tensor]:
@@ -214,8 +235,7 @@ def pruned(steps: Sequence[Step], outputs: Sequence[Value]) -> list[Step]:
         if step.pure and not wanted:
             continue
         if step.pure and isinstance(op, Control) and wanted.bit_count() < len(step.results):
-            inputs = union(selected(op.dependence(False), wanted))
-            op, kept = op.restricted(inputs, wanted)
+            op, inputs, kept = op.for_results(wanted)
             args, results = selected(step.args, inputs), selected(step.results, kept)
             step = dataclasses.replace(step, function=op, args=tuple(args), results=tuple(results))
         used.update(step.operands)
@@ -223,7 +243,7 @@ def pruned(steps: Sequence[Step], outputs: Sequence[Value]) -> list[Step]:
     return live[::-1]
 
 
-def _restricted(body: Body, inputs: int, outputs: int) -> Body:
+def _part(body: Body, inputs: int, outputs: int) -> Body:
     kept = selected(body.outputs, outputs)
     return Body(selected(body.inputs, inputs), pruned(body.steps, kept), kept)
 

@@ -13,6 +13,7 @@ from typing import Any, ClassVar
 
 import numpy as np
 
+from minigrad._base.dispatch import one_step
 from minigrad._base.dtypes import Array
 from minigrad._base.interrupts import setting
 from minigrad._core.autocast import Autocast
@@ -121,15 +122,16 @@ def trace(
     from_user: bool = False,
 ) -> Traced:
     """`function(*constants, *inputs)`, for inputs with the shapes, dtypes and devices of `forms`."""
-    if _depth.get() >= _MOST_NESTED:
+    if from_user and _depth.get() >= _MOST_NESTED:
         raise Untraceable(f"it nests control flow more than {_MOST_NESTED} deep, as a recursion does")
     tracer, journal, scratch = _BodyTracer(), Journal(), np.random.default_rng(0)
-    policies = [watcher for watcher in watchers.get() if isinstance(watcher, Autocast | Weak)]
+    policies = [watcher for watcher in watchers.get() if from_user and isinstance(watcher, Autocast | Weak)]
     foreign = from_user and reasons.foreign_random_state()
     with (
         setting(raw_reads.listener, None),
         setting(watchers, (*policies, tracer.speculation)),
-        setting(_depth, _depth.get() + 1),
+        setting(one_step, None),
+        setting(_depth, _depth.get() + from_user),
         _streams._routed(lambda stream, draw: draw(scratch)),
         np.errstate(all="ignore"),
         GradMode(True),

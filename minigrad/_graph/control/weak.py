@@ -16,6 +16,7 @@ from minigrad._base.dtypes import DType
 from minigrad._core.op import Op
 from minigrad._core.tensor import Tensor
 from minigrad._core.watching import Watcher, watchers
+from minigrad._graph.control.ops import Control
 from minigrad._ops import asarray
 
 NUMBERS = (int, float, complex)
@@ -46,7 +47,7 @@ class Weak(Watcher):
     def on_op(self, proceed: Callable[..., Any], op: Op, inputs: Sequence[Any], options: dict[str, Any]) -> Any:
         strong = [x for x in inputs if hasattr(x, "dtype") and id(x) not in self.tensors]
         self.needed = self.needed or any(map(is_narrow, strong))
-        if not any(id(x) in self.tensors for x in inputs):
+        if isinstance(op, Control) or not any(id(x) in self.tensors for x in inputs):
             return proceed(op, inputs, options)
         numeric = [x.dtype for x in strong if x.dtype != bool]
         casts = numeric and op.pattern == "elementwise" and op.forward is not np.ldexp
