@@ -63,6 +63,7 @@ _FUNCTIONS_ON_DEMAND = {
     "draw": "_inspection",
     "summary": "_inspection",
     "vmap": "_graph.batching",
+    **dict.fromkeys(("scan", "cond", "while_loop"), "_graph.control"),
     "compile": "_compiler",
     "fit": "training",
     "profile": "profiler",
@@ -85,6 +86,9 @@ if _typing.TYPE_CHECKING:
     from minigrad import training as training
     from minigrad._compiler import compile as compile
     from minigrad._graph.batching import vmap as vmap
+    from minigrad._graph.control import cond as cond
+    from minigrad._graph.control import scan as scan
+    from minigrad._graph.control import while_loop as while_loop
     from minigrad._inspection import detect_anomaly as detect_anomaly
     from minigrad._inspection import draw as draw
     from minigrad._inspection import summary as summary

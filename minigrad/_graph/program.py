@@ -51,7 +51,7 @@ class Program:
         for step in needed(steps, outputs, slots):
             op: Any = step.function
             key = op, frozen(([[slots[x]] if type(x) is Value else x for x in step.args], step.options))
-            if key not in known or step is steps[-1]:
+            if key not in known or step is steps[-1] or not step.pure:
                 args = tuple([slots[x] if type(x) is Value else add(x) for x in step.args])
                 large = (
                     isinstance(op, Ufunc) and not step.options and math.prod(step.results[0].shape) >= LARGE

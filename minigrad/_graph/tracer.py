@@ -63,6 +63,10 @@ class Tracer(raw_reads.Listening):
     def traces_rules(self) -> bool:
         return self.follows_backward and not self.inside
 
+    @property
+    def stages_control_flow(self) -> bool:
+        return self.traces_rules
+
     def run(self, function: Callable[..., Any], args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
         for tensor in tensors_in((args, kwargs)):
             if id(tensor) not in self.values:

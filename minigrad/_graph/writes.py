@@ -57,7 +57,7 @@ def remove_writes(graph: Graph, *, everywhere: bool = False) -> None:
     """Turn `y += v` into `y = y + v`, where `y` is a temporary and that changes nothing that can be seen.
 
     With `everywhere`, writes to parts, through views and to inputs go too, at the price of a copy each. The
-    results then keep their values, but not their gradients nor what they share with the inputs.
+    results then keep their values, but not the trace's tape nor what they share with the inputs.
     """
     rewriter = _Rewriter(graph, everywhere)
     for step in graph.steps:
@@ -89,7 +89,7 @@ class _Rewriter:
         return value
 
     def _emit(self, like: Value, cause: Step, function: Any, *args: Any, **options: Any) -> Value:
-        self.steps.append(Step(function, args, options, False, frozenset(), place=cause.place))
+        self.steps.append(Step(function, args, options, cause.recording, frozenset(), place=cause.place))
         return like.like(self.steps[-1])
 
     def _again(self, view: Value, source: Value) -> Value:
@@ -166,14 +166,18 @@ class _Rewriter:
         else:
             _, index, source = step.args
         items = index if type(index) is tuple else (index,)
-        if step.results or values_in([x for x in (*items, source) if type(x) is not Value]):
+        if not self.last_use.keys().isdisjoint(step.results) or values_in(
+            [x for x in (*items, source) if type(x) is not Value]
+        ):
             return False  # a traced gradient reads its indices, or it has tensors in lists
         if type(source) is not Value:
             constant = _ops.tensor(source, target.dtype, device=target.device)
             self.graph.constants[source := Value(constant)] = constant
-        if index is ... and len(source.shape) <= len(target.shape):  # which does not read the old values
+        whole = index is ... and len(source.shape) <= len(target.shape)  # which does not read the old values
+        if whole or source.dtype != target.dtype:
             source = self._emit(source, step, _astype, source, dtype=target.dtype)
             source.base, source.dtype = None, target.dtype
+        if whole:
             new = self._emit(target, step, _broadcast_to, source, shape=target.shape)
         else:
             key = Key(tuple(Tensor if type(x) is Value else x for x in items), repeats=True)

@@ -61,14 +61,14 @@ class Context:
 class Batches(Listening):
     """The part of a `Level` that knows its tensors."""
 
-    def __init__(self, size: int, outer: tuple[Watcher, ...]) -> None:
-        self.size, self.outer, self.outer_listener = size, outer, listener.get()
+    def __init__(self, size: int, outer: tuple[Watcher, ...], inner: tuple[Watcher, ...]) -> None:
+        self.size, self.outer, self.inner, self.outer_listener = size, outer, inner, listener.get()
         self.entries: dict[int, Entry] = {}
         self.savers: dict[Storage, list[weakref.ref[Saved]]] = {}
 
     def outside(self) -> Context:
         """For work on batches and on unbatched tensors, which is all that the watchers further out see."""
-        return Context(self.outer, self.outer_listener)
+        return Context(self.outer + self.inner, self.outer_listener)
 
     def unseen(self) -> Context:
         """For work on the example."""

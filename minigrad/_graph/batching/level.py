@@ -38,7 +38,13 @@ class Level(Batches):
     inside = False
 
     def __init__(self, size: int) -> None:
-        super().__init__(size, tuple([w for w in watchers.get() if not isinstance(w, autocast.Autocast)]))
+        # Watchers that choose dtypes see the function's ops, and those that choose values see every op.
+        outer = [w for w in watchers.get() if autocast.Autocast.rank < w.rank <= self.rank]
+        super().__init__(size, tuple(outer), tuple([w for w in watchers.get() if w.rank > self.rank]))
+
+    @property
+    def stages_control_flow(self) -> bool:
+        return True
 
     @property
     def traces_rules(self) -> bool:
@@ -172,7 +178,10 @@ class Level(Batches):
         tensors = list(tensors_in((args, kwargs)))
         if any(map(self.holds, tensors)):
             with watching(
-                self, without=tuple(type(w) for w in watchers.get() if w.rank > autocast.Autocast.rank)
+                self,
+                without=tuple(
+                    type(w) for w in watchers.get() if autocast.Autocast.rank < w.rank <= self.rank
+                ),
             ):
                 handler = writes.CALLS.get(function)
                 if handler is None:  # its ops are batched one by one

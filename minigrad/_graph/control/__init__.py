@@ -5,9 +5,10 @@ weak, side_effects             Python's numbers among those, and looking at a br
 tracing, speculation, draws    from a Python function to pure steps
 body, ops, staging             closed graphs, the ops that hold them, and applying those
 rules                          `gradients`, `tangents` and `batching`, each of which gives such ops again
+assignments                    the rules of the ops that replace a body's writes
 """
 
-from minigrad._graph.control import rules  # noqa: F401  (it attaches itself)
+from minigrad._graph.control import assignments, rules  # noqa: F401  (they register rules)
 from minigrad._graph.control.functions import cond, scan, while_loop
 from minigrad._graph.control.ops import Cond, Control, Scan, While, pruned
 

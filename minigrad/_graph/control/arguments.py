@@ -91,7 +91,9 @@ def _statics(structure: Structure) -> dict[Any, Any]:
     """The parts that are not leaves, by their keys."""
     if structure.kind == "static":
         return {(): structure}
-    return {(key, *path): x for key, child in structure.children.items() for path, x in _statics(child).items()}
+    return {
+        (key, *path): x for key, child in structure.children.items() for path, x in _statics(child).items()
+    }
 
 
 def converted(x: Tensor, dtype: Any, device: Device) -> Tensor:

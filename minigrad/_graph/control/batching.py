@@ -50,7 +50,10 @@ def _only(
         for x, flag in zip(inputs, mapped, strict=True)
     ]
     results = _mapped(body, mapped, [True] * len(otherwise), len(active))(*safe)
-    return [_where(active, x, x.dtype.type(0) if y is None else y) for x, y in zip(results, otherwise, strict=True)]
+    return [
+        _where(active, x, x.dtype.type(0) if y is None else y)
+        for x, y in zip(results, otherwise, strict=True)
+    ]
 
 
 def _differing(op: Control, call: Call) -> list[bool]:
@@ -91,7 +94,9 @@ def _(op: Scan, call: Call, *inputs: Tensor) -> list[Tensor]:
 def _(op: Cond, call: Call, predicate: Tensor, *operands: Tensor) -> list[Tensor]:
     differing, mapped = _differing(op, call), call.mapped[1:]
     if not call.mapped[0]:
-        if_true, if_false = (trace(_mapped(body, mapped, differing, call.size), operands) for body in op.bodies)
+        if_true, if_false = (
+            trace(_mapped(body, mapped, differing, call.size), operands) for body in op.bodies
+        )
         return _for_each(stage_cond(predicate, if_true, if_false, operands), differing, call.size)
 
     def branch(body: Function, active: Tensor, *args: Tensor) -> list[Tensor]:

@@ -57,7 +57,9 @@ def seeded(*parts: Traced) -> tuple[Tensor, list[Traced]]:
 
     def pure(step: Step, site: tuple[int, int]) -> Step:
         function, options = _from_seed(step.function), {**step.options, "site": site}
-        return dataclasses.replace(step, function=function, args=(seed, *step.args), options=options, draws=False)
+        return dataclasses.replace(
+            step, function=function, args=(seed, *step.args), options=options, draws=False
+        )
 
     found = []
     for i, part in enumerate(parts):

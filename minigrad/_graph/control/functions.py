@@ -49,7 +49,9 @@ def scan(f: Function, init: Tree, xs: Tree = None, length: int | None = None, re
         result = f(given, rows.structure.unflatten(x))
         if not isinstance(result, tuple | list) or len(result) != 2:
             got = f"{len(result)} values" if isinstance(result, tuple | list) else describe(result)
-            raise TypeError(f"scan: f must return a pair (carry, y), got {got}. With no y, return (carry, None).")
+            raise TypeError(
+                f"scan: f must return a pair (carry, y), got {got}. With no y, return (carry, None)."
+            )
         return next_carry("scan", carry, result[0], device), Leaves.of("scan", "y", result[1], device)
 
     def staged() -> Any:
@@ -168,7 +170,9 @@ def _decide(caller: str, predicate: Tensor, reason: Untraceable | None) -> bool:
         inside_a_body = isinstance(error, Untraceable)
     if inside_a_body:
         raise reason
-    return _refuse(f"{caller}: the examples of vmap decide differently, so each function", reason, BatchingError)
+    return _refuse(
+        f"{caller}: the examples of vmap decide differently, so each function", reason, BatchingError
+    )
 
 
 def _refuse(subject: str, reason: Untraceable, kind: type[Exception]) -> Any:
@@ -231,7 +235,9 @@ def _plain_scan(step: Function, carry: Leaves, rows: Leaves, order: range) -> An
     for y in ys[:: order.step]:
         for i, j in enumerate(last.order_of(y, "scan: y must be nested alike in every step")):
             x, model = y.tensors[j], last.tensors[i]
-            if x.shape != model.shape or (x.dtype != model.dtype and not numbers and not y.weak[j] | last.weak[i]):
+            if x.shape != model.shape or (
+                x.dtype != model.dtype and not numbers and not y.weak[j] | last.weak[i]
+            ):
                 raise TypeError(
                     f"scan: y must keep its shapes and dtypes, but {last.path(i)} is {y.describe(j)} in one step "
                     f"and {last.describe(i)} in another"
@@ -245,7 +251,9 @@ def _stacked(column: list[tuple[Tensor, bool]]) -> Tensor:
     model = next((x for x, is_weak in column if not is_weak), None)
     if model is None:
         return _ops.stack([x for x, _ in column])
-    return _ops.stack([converted(x, weak.promoted(x.dtype, model.dtype), model.device) if w else x for x, w in column])
+    return _ops.stack(
+        [converted(x, weak.promoted(x.dtype, model.dtype), model.device) if w else x for x, w in column]
+    )
 
 
 def _traced_loop(step: Function, carry: Leaves, x: list[Form]) -> tuple[Traced, Leaves, Leaves]:
@@ -262,7 +270,9 @@ def _traced_loop(step: Function, carry: Leaves, x: list[Form]) -> tuple[Traced, 
         traced = trace(flat, [*carry.tensors, *x], from_user=True)
         (new, y), watcher = results, weak.current()
         # A number that has met a tensor is a tensor from the second step on, and so must be in the first.
-        settled = new.tensors == _forms_of(carry).tensors and (new.weak == carry.weak or not (watcher and watcher.needed))
+        settled = new.tensors == _forms_of(carry).tensors and (
+            new.weak == carry.weak or not (watcher and watcher.needed)
+        )
         tensors = [converted(a, b.dtype, b.device) for a, b in zip(carry.tensors, new.tensors, strict=True)]
         carry = Leaves(carry.name, carry.structure, tensors, new.weak)
         if settled:
@@ -290,7 +300,9 @@ def _fitted(branch: Traced, order: Any, forms: list[tuple[Any, Device]]) -> Trac
     branch.outputs = [branch.outputs[i] for i in order]
     if [(x.dtype, x.device) for x in branch.outputs] == forms:
         return branch
-    return trace(lambda *xs: [converted(x, *form) for x, form in zip(branch(*xs), forms, strict=True)], branch.inputs)
+    return trace(
+        lambda *xs: [converted(x, *form) for x, form in zip(branch(*xs), forms, strict=True)], branch.inputs
+    )
 
 
 def _compare(result: Leaves, taken: bool, other_fn: Function, given: Leaves, device: Device) -> None:

@@ -41,13 +41,17 @@ def _pull(
     walk = Pass(seeds, list(filter(None, targets)), retain_graph=True, create_graph=True)
     walk.run(walk.order)
     found = map(walk.results.get, targets)
-    return [_ops.zeros_like(own[i]) if x is None else conjugate(x) for i, x in zip(wanted, found, strict=True)]
+    return [
+        _ops.zeros_like(own[i]) if x is None else conjugate(x) for i, x in zip(wanted, found, strict=True)
+    ]
 
 
 def _reached(op: Control, g: Sparse) -> list[int]:
     """The inputs that the outputs in `g` have derivatives for."""
     masks = op.dependence(True)
-    return [i for i, x in enumerate(op.operands) if is_differentiable(x) and any(masks[j] >> i & 1 for j in g)]
+    return [
+        i for i, x in enumerate(op.operands) if is_differentiable(x) and any(masks[j] >> i & 1 for j in g)
+    ]
 
 
 def _loop_state(
@@ -81,7 +85,9 @@ def _(op: Scan, inputs: list[Tensor], outputs: list[Any], g: Sparse, tracked: in
 
     def backward(*args: Tensor) -> list[Tensor]:
         given, carried, row, row_g = cut(args, len(fixed), len(state), op.carries + len(xs))
-        seeds = dict(zip([i - op.constants for i in carries] + ys, carried[len(constants) :] + row_g, strict=True))
+        seeds = dict(
+            zip([i - op.constants for i in carries] + ys, carried[len(constants) :] + row_g, strict=True)
+        )
         return _advanced(carried, _pull(op.body, given + row, seeds, wanted), len(constants))
 
     step = trace(backward, [*state, *map(row_of, scanned)], fixed)
@@ -99,7 +105,9 @@ def _(op: Cond, inputs: list[Tensor], outputs: list[Any], g: Sparse, tracked: in
 
     if not wanted:
         return {}
-    if_true, if_false = (trace(functools.partial(backward, body), [*operands, *g.values()]) for body in op.bodies)
+    if_true, if_false = (
+        trace(functools.partial(backward, body), [*operands, *g.values()]) for body in op.bodies
+    )
     found = stage_cond(predicate, if_true, if_false, [*operands, *g.values()])
     return {i + 1: x for i, x in zip(wanted, found, strict=True)}
 

@@ -154,7 +154,11 @@ class Scan(Control):
         body, carry = self.body, self.split(self.body.inputs + [None] * self.counted)[1]
         outputs = body.outputs + [x for x in carry if x not in body.outputs[self.carries :]]
         layout = self.constants, self.carries, self.length, self.reverse, self.counted
-        op = self if outputs == body.outputs else interned(Scan, Body(body.inputs, body.steps, outputs), *layout)
+        op = (
+            self
+            if outputs == body.outputs
+            else interned(Scan, Body(body.inputs, body.steps, outputs), *layout)
+        )
         return op, [outputs.index(x, self.carries) for x in carry]
 
     def recorded(self, *inputs: Tensor) -> list[Tensor]:
@@ -204,7 +208,9 @@ class While(Control):
     def _restricted(self, inputs: int, outputs: int) -> tuple[Control, int]:
         carries, constants = inputs >> self.constants, (inputs & (1 << self.constants) - 1).bit_count()
         bodies = _part(self.test, inputs, 1), _part(self.body, inputs, carries)
-        return interned(While, *bodies, constants, self.counting and carries >> self.carries - 1 == 1), carries
+        return interned(
+            While, *bodies, constants, self.counting and carries >> self.carries - 1 == 1
+        ), carries
 
     def recorded(self, *inputs: Tensor) -> list[Tensor]:
         if self.counting:

@@ -27,7 +27,9 @@ class Speculation(Watcher):
     def __init__(self) -> None:
         self.guesses = 0  # how many results did not come from the inputs' values
 
-    def on_op(self, proceed: Callable[..., Any], op: Op, inputs: Sequence[Any], options: dict[str, Any]) -> Any:
+    def on_op(
+        self, proceed: Callable[..., Any], op: Op, inputs: Sequence[Any], options: dict[str, Any]
+    ) -> Any:
         if isinstance(op, Control):  # a loop may never end on these values
             if op.draws:
                 announce("draw")

@@ -32,7 +32,12 @@ def stage_scan(
 
 
 def scan_as_is(
-    step: Traced, init: Sequence[Tensor], xs: Sequence[Tensor], length: int, reverse: bool, count: Tensor | None
+    step: Traced,
+    init: Sequence[Tensor],
+    xs: Sequence[Tensor],
+    length: int,
+    reverse: bool,
+    count: Tensor | None,
 ) -> list[Tensor]:
     """`stage_scan` that leaves any draws where they are, for the scan that makes them."""
     (body,), constants = _closed(step)
@@ -40,7 +45,9 @@ def scan_as_is(
     return op.bind(*constants, *init, *xs, *([] if count is None else [count]))
 
 
-def stage_cond(predicate: Tensor, if_true: Traced, if_false: Traced, operands: Sequence[Tensor]) -> list[Tensor]:
+def stage_cond(
+    predicate: Tensor, if_true: Traced, if_false: Traced, operands: Sequence[Tensor]
+) -> list[Tensor]:
     if draws_in(if_true) or draws_in(if_false):
         seed, (if_true, if_false) = seeded(if_true, if_false)
         operands = [seed, *operands]

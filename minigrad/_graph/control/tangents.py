@@ -12,7 +12,7 @@ from minigrad._graph.control.gradients import Sparse
 from minigrad._graph.control.ops import Cond, Control, Scan, While
 from minigrad._graph.control.staging import stage_cond, stage_scan, stage_while
 from minigrad._graph.control.tracing import Traced, trace
-from minigrad.autograd._transforms import jvp
+from minigrad.autograd._forward import jvp
 
 
 @functools.singledispatch
@@ -32,7 +32,9 @@ def _push(body: Body, inputs: Sequence[Tensor], t: Sparse) -> tuple[list[Tensor]
 def _moving(op: Control, t: Sparse) -> list[int]:
     """The outputs that have tangents."""
     given = mask_of(i in t for i in range(len(op.operands)))
-    return [i for i, mask in enumerate(op.dependence(True)) if mask & given and is_differentiable(op.results[i])]
+    return [
+        i for i, mask in enumerate(op.dependence(True)) if mask & given and is_differentiable(op.results[i])
+    ]
 
 
 def _loop(op: Scan | While, inputs: list[Tensor], t: Sparse) -> tuple[Traced, list[Tensor], list[Tensor]]:
@@ -48,7 +50,9 @@ def _loop(op: Scan | While, inputs: list[Tensor], t: Sparse) -> tuple[Traced, li
     def step(*args: Tensor) -> list[Tensor]:
         groups = cut(args, first, len(constants), op.carries, len(carries), len(xs))
         values, tangents = ([x for group in groups[start::2] for x in group] for start in (0, 1))
-        outputs, changes = _push(op.body, values, dict(zip(constants + carries + rows, tangents, strict=True)))
+        outputs, changes = _push(
+            op.body, values, dict(zip(constants + carries + rows, tangents, strict=True))
+        )
         return outputs[: op.carries] + [changes[i] for i in moving]
 
     return trace(step, [*init, *map(row_of, scanned)], fixed), init, scanned

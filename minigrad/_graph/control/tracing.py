@@ -68,7 +68,9 @@ class Traced:
     captured: dict[Value, Tensor]
 
     def __call__(self, *inputs: Tensor) -> list[Tensor]:
-        return Body([*self.captured, *self.inputs], self.steps, self.outputs)(*self.captured.values(), *inputs)
+        return Body([*self.captured, *self.inputs], self.steps, self.outputs)(
+            *self.captured.values(), *inputs
+        )
 
 
 class _BodyTracer(Tracer):
@@ -83,7 +85,9 @@ class _BodyTracer(Tracer):
         if sys.exception() is self.handling:  # an op's own error says more
             raise Untraceable(str(self.graph.problem))
 
-    def on_op(self, proceed: Callable[..., Any], op: Op, inputs: Sequence[Any], options: dict[str, Any]) -> Any:
+    def on_op(
+        self, proceed: Callable[..., Any], op: Op, inputs: Sequence[Any], options: dict[str, Any]
+    ) -> Any:
         before = self.speculation.guesses
         results = super().on_op(proceed, op, inputs, options)
         if self.speculation.guesses != before:
@@ -102,6 +106,7 @@ class _BodyTracer(Tracer):
 
     def kept(self) -> list[weakref.ref[Tensor]]:
         """The tensors with made-up values that are still alive."""
+        self.nodes.clear()  # which hold tangents and batches
         values = ((ref, self.values.get(key)) for key, ref in self.new.items() if ref() is not None)
         return [ref for ref, x in values if x is not None and x.root not in self.fixed]
 
@@ -158,7 +163,9 @@ def trace(
             raise Untraceable(f"it raises {type(error).__name__}") from error
         arrays = {x: (metadata(tensor), tensor._storage.exposed) for x, tensor in graph.constants.items()}
     # These are made anew, so that the tracer around this one knows them for constants.
-    captured = {x: wrap(array, None, exposed_storage() if shared else None) for x, (array, shared) in arrays.items()}
+    captured = {
+        x: wrap(array, None, exposed_storage() if shared else None) for x, (array, shared) in arrays.items()
+    }
     captured |= graph.captured | dict(zip(graph.inputs, constants, strict=False))
     used = {*graph.result, *(x for step in steps for x in step.operands)}
     captured = {x: tensor for x, tensor in captured.items() if x in used}

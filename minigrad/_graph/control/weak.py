@@ -44,7 +44,9 @@ class Weak(Watcher):
     def add(self, tensors: Iterable[Tensor]) -> None:
         self.tensors.update({id(x): x for x in tensors})
 
-    def on_op(self, proceed: Callable[..., Any], op: Op, inputs: Sequence[Any], options: dict[str, Any]) -> Any:
+    def on_op(
+        self, proceed: Callable[..., Any], op: Op, inputs: Sequence[Any], options: dict[str, Any]
+    ) -> Any:
         strong = [x for x in inputs if hasattr(x, "dtype") and id(x) not in self.tensors]
         self.needed = self.needed or any(map(is_narrow, strong))
         if isinstance(op, Control) or not any(id(x) in self.tensors for x in inputs):
