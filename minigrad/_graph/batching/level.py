@@ -156,7 +156,7 @@ class Level(Batches):
         saved: Saved | None = node.saved.get(self)  # type: ignore[union-attr]
         if saved is None:
             with self.outside():
-                for watcher in self.outer:
+                for watcher in self.outer if tensors else ():  # they never saw the nodes of the example
                     watcher.on_saved(node, tensors)
             return
         for name, value in saved.items():

@@ -75,7 +75,7 @@ class Leaves:
         return text if x.device == CPU else f"{text} on {x.device}"
 
     def common_form(self, position: int, other: Leaves, place: int) -> tuple[Any, Device] | None:
-        """The dtype and device for a leaf and one of `other`, where a weak one gives way; if there are any."""
+        """The dtype and device for a leaf and one of `other`, if any. A weak one gives way."""
         a, b = self.tensors[position], other.tensors[place]
         if a.shape != b.shape:
             return None
@@ -115,7 +115,8 @@ def next_carry(caller: str, carry: Leaves, returned: Tree, device: Device) -> Le
             same_shape = carry.tensors[i].shape == new.tensors[j].shape
             fix = "Convert it in the body" if same_shape else "Keep its shape fixed"
             raise TypeError(
-                f"{caller}: the carry must keep its shapes, dtypes and devices, but {carry.path(i)} goes in as "
+                f"{caller}: the carry must keep its shapes, dtypes and devices, but {carry.path(i)} "
+                "goes in as "
                 f"{carry.describe(i)} and comes out as {new.describe(j)}. {fix}, or start it as it comes out."
             )
         found.tensors.append(converted(new.tensors[j], *form))

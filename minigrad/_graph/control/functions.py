@@ -207,7 +207,8 @@ def _length(rows: Leaves, length: Any) -> int:
     for i, x in enumerate(rows.tensors):
         if not x.shape:
             raise ValueError(
-                f"scan: {rows.path(i)} has no axis to scan over: it is {rows.describe(i)}. Pass an array and not "
+                f"scan: {rows.path(i)} has no axis to scan over: it is {rows.describe(i)}. Pass an "
+                "array and not "
                 "a list of numbers, and let f capture a value that all steps share."
             )
         sizes.setdefault(x.shape[0], i)
@@ -239,7 +240,8 @@ def _plain_scan(step: Function, carry: Leaves, rows: Leaves, order: range) -> An
                 x.dtype != model.dtype and not numbers and not y.weak[j] | last.weak[i]
             ):
                 raise TypeError(
-                    f"scan: y must keep its shapes and dtypes, but {last.path(i)} is {y.describe(j)} in one step "
+                    f"scan: y must keep its shapes and dtypes, but {last.path(i)} is {y.describe(j)} "
+                    "in one step "
                     f"and {last.describe(i)} in another"
                 )
             columns[i].append((x, y.weak[j]))

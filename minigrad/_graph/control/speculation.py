@@ -1,4 +1,4 @@
-"""Running a body on stand-in values, only to learn its steps. The values must not matter, nor leave a mark."""
+"""Running a body on stand-in values to learn its steps. The values must not matter, nor leave a mark."""
 
 from __future__ import annotations
 

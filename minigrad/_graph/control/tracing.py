@@ -17,10 +17,10 @@ from minigrad._base.dispatch import one_step
 from minigrad._base.dtypes import Array
 from minigrad._base.interrupts import setting
 from minigrad._core.autocast import Autocast
-from minigrad._core.journal import Journal
+from minigrad._core.journal import Journal, open_journals
 from minigrad._core.modes import GradMode, recording
 from minigrad._core.op import Op, op
-from minigrad._core.storage import exposed_storage
+from minigrad._core.storage import Storage, exposed_storage
 from minigrad._core.tape import Node, Operation
 from minigrad._core.tensor import Tensor, metadata, wrap
 from minigrad._core.watching import Event, watchers
@@ -106,7 +106,7 @@ class _BodyTracer(Tracer):
 
     def kept(self) -> list[weakref.ref[Tensor]]:
         """The tensors with made-up values that are still alive."""
-        self.nodes.clear()  # which hold tangents and batches
+        self.nodes, self.roots = {}, {}  # which hold tangents, batches and linked copies
         values = ((ref, self.values.get(key)) for key, ref in self.new.items() if ref() is not None)
         return [ref for ref, x in values if x is not None and x.root not in self.fixed]
 
@@ -136,6 +136,7 @@ def trace(
         setting(raw_reads.listener, None),
         setting(watchers, (*policies, tracer.speculation)),
         setting(one_step, None),
+        setting(open_journals, (journal,)),
         setting(_depth, _depth.get() + from_user),
         _streams._routed(lambda stream, draw: draw(scratch)),
         np.errstate(all="ignore"),
@@ -144,13 +145,14 @@ def trace(
         inputs = [_placeholder(form) for form in (*constants, *forms)]
         given = list(map(weakref.ref, inputs))
         try:
-            with journal.open():
-                tracer.run(lambda *xs: list(function(*xs)), inputs, {})
+            tracer.run(lambda *xs: list(function(*xs)), inputs, {})
             if foreign and reasons.foreign_random_state() != foreign:
                 raise Untraceable(reasons.FOREIGN_DRAW)
             if tracer.graph.problem is not None:
                 raise Untraceable(tracer.graph.problem)
             del inputs
+            # What is left of the journal's tensors are temporaries, which it would keep alive.
+            journal.entries = {k: x for k, x in journal.entries.items() if type(k[0]) is not Storage}
             if from_user:
                 _require_nothing_kept(lambda: [*tracer.kept(), *(x for x in given if x() is not None)])
             steps, graph = _pure_steps(tracer.graph), tracer.graph

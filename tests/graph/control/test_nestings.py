@@ -1,4 +1,4 @@
-"""Random nestings of control flow and transforms, against plain Python with finite differences checked too."""
+"""Random nestings of control flow and transforms, against plain Python and finite differences."""
 
 import random
 
