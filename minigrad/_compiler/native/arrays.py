@@ -14,7 +14,7 @@ from minigrad._base.summation import LONGEST
 from minigrad._compiler.llvm.code import BOOL, INDEX
 from minigrad._compiler.native import ufuncs
 from minigrad._compiler.native.nodes import Builder, Node, Unsupported
-from minigrad._compiler.native.windows import Window, whole
+from minigrad._compiler.native.windows import Window, memory_order, whole
 
 _PYTHON_TYPES = {"b": BOOL, "i": int, "f": float}
 
@@ -92,8 +92,7 @@ class Staged(NDArrayOperatorsMixin):
         return self.view(whole(tuple(shape)))
 
     def transpose(self, axes: Sequence[int]) -> Staged:
-        strides = whole(self.shape).strides
-        return self.view(Window(tuple([self.shape[i] for i in axes]), tuple([strides[i] for i in axes])))
+        return self.view(whole(self.shape).transposed(axes))
 
     @property
     def mT(self) -> Staged:
@@ -164,15 +163,18 @@ class Staged(NDArrayOperatorsMixin):
         """With the ufunc "add", "multiply", "maximum" or "minimum", in this dtype."""
         named = range(self.ndim) if axis is None else [i % self.ndim for i in np.atleast_1d(axis).astype(int)]
         kept = [i for i in range(self.ndim) if i not in named]
-        shape, count = tuple([self.shape[i] for i in kept]), math.prod([self.shape[i] for i in named])
+        count = math.prod([self.shape[i] for i in named])
         if name == "add" and self.dtype == FLOAT32 and count > LONGEST:
             return self.astype(FLOAT64).reduce(name, axis, keepdims).astype(FLOAT32)
-        x = self.transpose([*kept, *sorted(named)])
+        order = memory_order(self.shape, [self.node.source[1]])
+        outer = [i for i in order if i in kept]
+        x = self.transpose([*outer, *(i for i in order if i in named)])
         if count > 1:
-            x = self.wrap(self.builder.node("reduce", (x.node,), shape, self.dtype, (name, len(named))))
+            x = self.wrap(self.builder.node("reduce", (x.node,), x.shape[: len(kept)], x.dtype, (name, len(named))))
         elif name == "add" and self.dtype.kind == "f":
             x = x + 0  # a sum starts from 0, so is never -0
-        return x.reshape([n if i in kept else 1 for i, n in enumerate(self.shape)] if keepdims else shape)
+        x = x.reshape(x.shape[: len(kept)]).transpose([outer.index(i) for i in kept])
+        return x.reshape([n if i in kept else 1 for i, n in enumerate(self.shape)]) if keepdims else x
 
     def sum(self, axis: int | Shape | None = None, keepdims: bool = False) -> Staged:
         return self.reduce("add", axis, keepdims)

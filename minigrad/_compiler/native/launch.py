@@ -13,7 +13,7 @@ from minigrad._base.dtypes import Array, DType, Shape
 from minigrad._compiler.llvm import jit
 from minigrad._compiler.native.memory import aligned_bytes
 from minigrad._compiler.native.module import WORK_BETWEEN_SIGNALS, Module
-from minigrad._compiler.native.windows import whole
+from minigrad._compiler.native.windows import inverse, whole
 from minigrad._graph.graph import Value
 from minigrad._graph.interpreter import Diverged
 
@@ -148,19 +148,15 @@ class Form(NamedTuple):
     def stored_shape(self) -> Shape:
         return tuple([self.shape[axis] for axis in self.order])
 
-    @property
-    def inverse(self) -> Shape:
-        return tuple(sorted(range(len(self.order)), key=self.order.__getitem__))
-
     def maker(self) -> Any:
-        shape, inverse = self.stored_shape, self.inverse
-        if inverse == tuple(range(len(shape))):
+        shape, axes = self.stored_shape, inverse(self.order)
+        if axes == tuple(range(len(shape))):
             return functools.partial(np.empty, shape, self.dtype)
-        return lambda: np.empty(shape, self.dtype).transpose(inverse)
+        return lambda: np.empty(shape, self.dtype).transpose(axes)
 
     def words(self) -> list[int]:
         strides = whole(self.stored_shape).strides
-        pairs = zip(self.shape, [strides[axis] * self.dtype.itemsize for axis in self.inverse], strict=True)
+        pairs = zip(self.shape, [strides[axis] * self.dtype.itemsize for axis in inverse(self.order)], strict=True)
         return [id(self.dtype), len(self.shape), *(word for pair in pairs for word in pair)]
 
 

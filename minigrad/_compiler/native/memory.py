@@ -43,7 +43,7 @@ class Buffer:
 
 @dataclass(eq=False, slots=True)
 class Statement:
-    """A "kernel", "copy" or "routine" writes to its first pointer. The other kinds test theirs."""
+    """A "kernel" or a "copy" writes to its first pointer. The other kinds test theirs."""
 
     kind: str
     pointers: list[tuple[Buffer, int]]

@@ -144,10 +144,6 @@ class _Function:
         nbytes = statement.pointers[0][0].nbytes
         self.lines.append(f"call void @llvm.memcpy.p0.p0.i64(ptr {target}, ptr {source}, i64 {nbytes}, i1 0)")
 
-    def _routine(self, statement: Statement) -> None:
-        pointers = ", ".join([f"ptr {self._address(*pointer)}" for pointer in statement.pointers])
-        self.lines.append(f"call void {self.module.define(statement.detail)}({pointers})")
-
     def _call(self, statement: Statement) -> None:
         name = self.module.define(_Function(self.module, statement.detail, self.inlines).text)
         status, label = self._value(f"call i32 {name}(ptr %work, ptr %data)"), next(self.names)

@@ -19,7 +19,6 @@ exit        a flag                  (the loop ends here if it is false)
 branch      a flag                  the blocks for true and for false
 result      loop, carry; or         (the value afterwards)
             branch, each side's
-routine     x, other operands       LLVM's text for a function of their addresses, which overwrites a copy of x
 """
 
 from __future__ import annotations
@@ -33,7 +32,7 @@ import numpy as np
 
 from minigrad._base.dtypes import DType, Shape
 from minigrad._compiler.llvm.code import ELEMENTS
-from minigrad._compiler.native.windows import Window, compose, whole
+from minigrad._compiler.native.windows import Window, compose, inverse, memory_order, whole
 
 # These are not in memory.
 VIRTUAL = ("view", "number", "iota")
@@ -134,8 +133,19 @@ class Builder:
         """Along an axis where every operand repeats, the result is computed once."""
         shape, windows = args[0].shape, [x.source[1] for x in args]
         needed = tuple([n if any(w.strides[axis] for w in windows) else 1 for axis, n in enumerate(shape)])
-        if needed == shape:
-            return self.node("map", args, shape, dtype, kind)
-        part = Window.of(needed, whole(shape).strides)
-        found = self.node("map", [self.view(x, part) for x in args], needed, dtype, kind)
-        return self.view(found, Window(shape, whole(needed).strides))
+        order = memory_order(needed, windows)
+        inner = Window.of(needed, whole(shape).strides).transposed(order)
+        if inner != whole(shape):
+            args = [self.view(x, inner) for x in args]
+        found = self.node("map", [self._packed(x) for x in args], inner.shape, dtype, kind)
+        return self.view(found, whole(inner.shape).transposed(inverse(order))._replace(shape=shape))
+
+    def _packed(self, x: Node) -> Node:
+        """An operand that is read many times over is first copied, if vectors of it lie apart."""
+        base, window = x.source
+        if x.size < 256 or abs(window.strides[-1]) <= 1 or base.kind in VIRTUAL:
+            return x
+        distinct = Window.of([n if stride else 1 for n, stride in zip(*window[:2], strict=True)], *window[1:])
+        if 8 * distinct.size > x.size:
+            return x
+        return self.view(self.copy(self.view(base, distinct)), whole(distinct.shape)._replace(shape=x.shape))

@@ -157,10 +157,6 @@ class Schedule:
             yield self._copy(node.args[0], target := self._new(node))
             for window, (values, *offsets), add in _pieces(node):
                 yield self._kernel(target, window, [values], "add" if add else "set", offsets=offsets)
-        elif kind == "routine":
-            yield self._copy(node.args[0], target := self._new(node))
-            pointers = [(self.buffers[x], 0) for x in (node, *node.args[1:])]
-            yield Statement(kind, pointers, {target}, node.detail)
         elif kind in ("require", "exit"):
             # The carries are results if the loop ends here, so they count as read.
             carries = [x for x in node.block.nodes if x.kind == "carry" and x in self.live] * (kind == "exit")

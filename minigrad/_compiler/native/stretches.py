@@ -16,6 +16,7 @@ from minigrad._compiler.native.lowering import Lowering, placeholder
 from minigrad._compiler.native.module import Module
 from minigrad._compiler.native.nodes import Builder, Unsupported
 from minigrad._compiler.native.schedule import Schedule
+from minigrad._compiler.native.windows import inverse
 from minigrad._core.op import Op
 from minigrad._graph.control.ops import Control
 from minigrad._graph.graph import Step, Value, needed
@@ -82,7 +83,7 @@ class Native(Op):
         arrays = {x: Staged(builder, builder.constant(array)) for x, array in constants.items()}
         for position, (x, form) in enumerate(zip(inputs, given, strict=True)):
             stored = placeholder(builder, x, position, form.stored_shape)
-            arrays[x] = stored.transpose(form.inverse) if x.shape else stored
+            arrays[x] = stored.transpose(inverse(form.order)) if x.shape else stored
         self._lowering.run(builder, steps, arrays)
         results = [arrays[x].transpose(form.order) for x, form in zip(outputs, wanted, strict=True)]
         schedule = Schedule(builder.root, len(inputs), [builder.stored(x.node) for x in results])

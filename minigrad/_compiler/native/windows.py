@@ -30,6 +30,10 @@ class Window(NamedTuple):
     def repeats(self) -> bool:
         return any(n > 1 and not stride for n, stride in zip(self.shape, self.strides, strict=True))
 
+    def transposed(self, axes: Sequence[int]) -> Window:
+        shape, strides = (tuple([each[i] for i in axes]) for each in (self.shape, self.strides))
+        return Window(shape, strides, self.offset)
+
     def covers(self, size: int) -> bool:
         """Whether it is all of a flat array of `size` elements, in order."""
         return self == whole(self.shape) and self.size == size
@@ -38,6 +42,23 @@ class Window(NamedTuple):
 @functools.lru_cache(4096)
 def whole(shape: Shape) -> Window:
     return Window.of(shape, [math.prod(shape[axis + 1 :]) for axis in range(len(shape))])
+
+
+def inverse(order: Sequence[int]) -> Shape:
+    return tuple(sorted(range(len(order)), key=order.__getitem__))
+
+
+def memory_order(shape: Shape, operands: Sequence[Window]) -> Sequence[int]:
+    """How to lay out a result of this shape, outermost axis first: as an operand is, if one has it all."""
+    axes = [axis for axis, n in enumerate(shape) if n > 1]
+    if len(axes) < 2 or math.prod(shape) <= 64:
+        return range(len(shape))
+    if like := next((x for x in operands if all(x.strides[axis] for axis in axes)), None):
+        order = sorted(axes, key=lambda axis: -abs(like.strides[axis]))
+    else:  # a short axis, such as that of coordinates, would leave vectors half empty
+        order = sorted(axes, key=lambda axis: shape[axis] >= 8)
+    moved = dict(zip(axes, order, strict=True))
+    return [moved.get(axis, axis) for axis in range(len(shape))]
 
 
 def merged(shape: Shape, strides: Sequence[Shape]) -> list[tuple[int, int]]:

@@ -19,9 +19,14 @@ def _scan(op: Scan, call: Call, *inputs: Staged) -> list[Staged]:
     (constants, init, xs, count), like, carries = op.split(inputs), inputs[0], op.carries
 
     def step(i: Trusted, state: list[Staged]) -> list[Staged]:
-        found = call(op.body, [*constants, *state[:carries], *(get(x, i) for x in xs)])
-        pairs = zip(state[carries:], found[carries:], strict=True)
-        return [*found[:carries], *(updated(stack, [([i], y)]) for stack, y in pairs)]
+        inputs = [*constants, *state[:carries], *(get(x, i) for x in xs)]
+        given, rows = dict(zip(op.body.inputs, inputs, strict=True)), op.body.outputs[carries:]
+        # A carry that is stacked is stored first, so that the next one can take its memory.
+        stacks = [updated(s, [([i], given[y])]) if y in given else s for s, y in zip(state[carries:], rows, strict=True)]
+        found = call(op.body, inputs)
+        for k, y in enumerate(rows):
+            stacks[k] = stacks[k] if y in given else updated(stacks[k], [([i], found[carries + k])])
+        return [*found[:carries], *stacks]
 
     ys = [like.full(y.shape, 0, y.dtype) for y in op.results[carries:]]
     if count is None:

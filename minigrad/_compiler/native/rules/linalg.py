@@ -1,4 +1,8 @@
-"""Square systems, through LAPACK and in float64 as NumPy solves them. The interpreter raises the errors."""
+"""Square systems, in float64 as NumPy solves them. Each step of a factorisation is a product of whole arrays.
+
+LAPACK would start its threads for quite small matrices. It still gets those that are nearly singular or not
+finite, through the interpreter, since there its rounding decides what is an error.
+"""
 
 from __future__ import annotations
 
@@ -9,109 +13,103 @@ from typing import Any
 import numpy as np
 
 from minigrad._base.dtypes import FLOAT64
-from minigrad._compiler.llvm.code import BOOL, INDEX, Code, Register, literal
-from minigrad._compiler.llvm.scalars import compute
-from minigrad._compiler.native import foreign
+from minigrad._compiler.llvm.code import BOOL, INDEX
 from minigrad._compiler.native.arrays import Staged
-from minigrad._compiler.native.indexing import get, updated
+from minigrad._compiler.native.indexing import Trusted, get, updated
+from minigrad._compiler.native.loops import for_loop
 from minigrad._compiler.native.lowering import lowers
 from minigrad._compiler.native.nodes import Unsupported
 from minigrad._graph.graph import Value
 from minigrad.linalg import _determinants, _factors, _solving
 
-# From here on OpenBLAS starts its threads, and those of SciPy's copy would spin against NumPy's.
-MOST_ROWS = 99
-_INT32 = np.dtype(np.int32)
+# Beyond this, LAPACK's blocks are worth leaving native code for.
+MOST_ROWS = 100
+# A pivot that is less than this share of what cancelled in it may be rounding alone.
+SMALLEST_PIVOT = 1e-12
+_ALL = slice(None)
 
 
-def _each_matrix(x: Staged, *others: Staged, write: Callable[..., None]) -> Staged:
-    """A copy of `x`, after the code that `write(code, *pointers)` gives has run for each of its matrices."""
-    if x.shape[-1] > MOST_ROWS:
+def _stack(a: Staged) -> Staged:
+    if a.shape[-2] > MOST_ROWS:
         raise Unsupported
-    code, arrays, builder = Code(), (x, *others), x.builder
-
-    def body(i: Register, _: Any) -> None:
-        sizes = enumerate(math.prod(each.shape[-2:]) for each in arrays)
-        write(code, *(code.emit(f"getelementptr [{n} x double], ptr %p{k}, {i}", None, 1, i) for k, n in sizes))
-
-    code.loop(0, math.prod(x.shape[:-2]), 1, body)
-    text = code.define(f"internal void @NAME({', '.join(f'ptr %p{k}' for k in range(len(arrays)))}) nounwind")
-    return x.wrap(builder.node("routine", [builder.stored(z.node) for z in arrays], x.shape, FLOAT64, text))
+    return a.astype(FLOAT64).reshape((math.prod(a.shape[:-2]), *a.shape[-2:]))
 
 
-def _call(code: Code, routine: str, *arguments: Register | int | str) -> Register:
-    """Fortran takes numbers and letters by reference. The result is its last argument, `info`."""
-    pointers = []
-    for i, x in enumerate((*arguments, 0)):
-        if not isinstance(x, Register):
-            slot = code.emit(f"alloca i32 ; {i}", None, 1)
-            code.write(f"store i8 {ord(x)}, {slot}" if isinstance(x, str) else f"store i32 {x}, {slot}")
-        pointers.append(x if isinstance(x, Register) else slot)
-    code.write(f"call void @{foreign.lapack(routine)}({', '.join(map(str, pointers))})")
-    return code.load(slot, _INT32, changes=True)
+def _combined(weights: Staged, rows: Staged) -> Staged:
+    """For each matrix, the sum of its `rows` times their `weights`."""
+    return get(weights, _ALL, None).dot(rows.mT) if weights.shape[-1] > 1 else weights * get(rows, _ALL, 0)
 
 
-def _by_columns(a: Staged, spare_rows: int) -> Staged:
-    """The transpose of each matrix, with room after it."""
-    n, a = a.shape[-1], a.astype(FLOAT64)
-    return updated(a.empty((*a.shape[:-2], n + spare_rows, n)), [((..., slice(n), slice(None)), a.mT)])
+def _with_row(x: Staged, i: Trusted, row: Staged) -> Staged:
+    return updated(x, [((_ALL, i), row)])
 
 
-def _lu(a: Staged) -> Staged:
-    """The factors, a row that holds the pivots as LAPACK has them, and a row of the signs that they give."""
-    n, known = a.shape[-1], a.builder.block.known
+def _factor(a: Staged) -> list[Any]:
+    """Doolittle's method, with pivots: L's columns as rows, U, and the rows of `a` in the order taken."""
+    count, n, _ = a.shape
+    matrices, places = Trusted(a.arange(count)), a.arange(n)
 
-    def write(code: Code, matrix: Register) -> None:
-        pivots, signs = (code.advance(matrix, FLOAT64, row * n) for row in (n, n + 1))
-        _call(code, "dgetrf", n, n, matrix, n, pivots)
+    def step(j: Trusted, state: list[Any]) -> list[Any]:
+        lower, upper, order, taken = state
+        column = get(a, ..., j) - _combined(get(upper, ..., j), lower)
+        sizes = taken.where(-1, abs(column))
+        best = (sizes == sizes.reduce("maximum", 1, True)).where(places, n - 1).reduce("minimum", 1)
+        pivot = Trusted(best)
+        row = get(a, matrices, pivot) - _combined(get(lower, matrices, _ALL, pivot), upper)
+        multipliers = taken.where(0, column / get(get(column, matrices, pivot), ..., None))
+        return [
+            _with_row(lower, j, multipliers),
+            _with_row(upper, j, (places < j.indices).where(0, row)),
+            _with_row(order, j, best),
+            taken | (places == get(best, ..., None)),
+        ]
 
-        def sign(i: Register, _: Any) -> None:
-            pivot = compute(code, "cast", INDEX, code.load(code.advance(pivots, _INT32, i), _INT32, changes=True))
-            stays = compute(code, "equal", BOOL, pivot, compute(code, "add", INDEX, i, literal(1)))
-            value = compute(code, "where", FLOAT64, stays, literal(1, FLOAT64), literal(-1, FLOAT64))
-            code.store(code.advance(signs, FLOAT64, i), value)
+    zeros = a.full(a.shape, 0)
+    return for_loop(a, n, step, [zeros, zeros, a.full((count, n), 0, INDEX), a.full((count, n), 0, BOOL)])[:3]
 
-        code.loop(0, n, 1, sign)
 
-    if (key := ("lu", a.node)) not in known:
-        known[key] = _each_matrix(_by_columns(a, 2), write=write).node
-    return a.wrap(known[key])
+def _lu(a: Staged) -> list[Any]:
+    """L, U and the order of the rows. Steps with the same matrix share them."""
+    a, known = _stack(a), a.builder.block.known
+    if ("order", a.node) not in known:
+        columns, upper, order = _factor(a)
+        (abs(upper.diagonal()) > SMALLEST_PIVOT * abs(upper).reduce("maximum", 1)).require()
+        lower = _in_order(columns.mT, order)
+        known |= {("L", a.node): lower.node, ("U", a.node): upper.node, ("order", a.node): order.node}
+    return [a.wrap(known[name, a.node]) for name in ("L", "U", "order")]
+
+
+def _in_order(x: Staged, order: Staged) -> Staged:
+    return get(x, Trusted(get(x.arange(x.shape[0]), ..., None)), Trusted(order))
+
+
+def _substitute(triangle: Staged, b: Staged, reverse: bool) -> Staged:
+    def step(i: Trusted, state: list[Staged]) -> list[Staged]:
+        row = get(b, _ALL, i) - _combined(get(triangle, _ALL, i), state[0])
+        return [_with_row(state[0], i, row / get(triangle.diagonal(), _ALL, i, None))]
+
+    return for_loop(b, b.shape[1], step, [b.full(b.shape, 0)], reverse)[0]
 
 
 def _solution(a: Staged, b: Staged) -> Staged:
-    """Where `a` is singular it is not finite."""
-    (n, count), lu = b.shape[-2:], _lu(a)
     batch = np.broadcast_shapes(a.shape[:-2], b.shape[:-2])
-
-    def write(code: Code, columns: Register, matrix: Register) -> None:
-        _call(code, "dgetrs", "N", n, count, matrix, n, code.advance(matrix, FLOAT64, n * n), columns, n)
-
-    columns = b.astype(FLOAT64).mT.broadcast_to((*batch, count, n))
-    return _each_matrix(columns, lu.broadcast_to((*batch, n + 2, n)), write=write).mT
-
-
-def _regular(a: Staged) -> Any:
-    return _lu(a).diagonal() != 0
+    lower, upper, order = _lu(a.broadcast_to(batch + a.shape[-2:]))
+    b = b.broadcast_to(batch + b.shape[-2:])
+    x = _substitute(upper, _substitute(lower, _in_order(_stack(b), order), False), True)
+    (abs(x) < math.inf).require()
+    return x.reshape(b.shape)
 
 
-@lowers(_solving._solve)
-def _solve(out: Value, a: Staged, b: Staged) -> Staged:
-    _regular(a).require()
-    return _solution(a, b).astype(out.dtype)
+def _inverse(a: Staged) -> Staged:
+    return _solution(a, a.lift(np.eye(a.shape[-1])))
 
 
-@lowers(_solving._inv, _solving.inverse_or_nan)
-def _inverse(out: Value, a: Staged) -> Staged:
-    return _solve(out, a, a.lift(np.eye(a.shape[-1])))
-
-
-def _signed_log(a: Staged) -> tuple[Any, Any]:
-    diagonal, regular = _lu(a).diagonal(), _regular(a).reduce("minimum", -1)
-    sign = ((diagonal < 0).where(-1.0, 1.0) * get(_lu(a), ..., -1, slice(None))).reduce("multiply", -1)
-    return regular.where(sign, 0), regular.where(np.log(abs(diagonal)).sum(-1), -math.inf)
-
-
-lowers(_determinants._slogdet)(lambda out, a: [x.astype(out.dtype) for x in _signed_log(a)])
+def _signed_log(a: Staged) -> list[Any]:
+    _, upper, order = _lu(a)
+    pairs = (get(order, ..., None) > get(order, _ALL, None)) & a.lift(~np.tri(a.shape[-1], dtype=bool))
+    flips = pairs.astype(INDEX).sum((1, 2)) + (upper.diagonal() < 0).astype(INDEX).sum(1)
+    results = ((flips & 1) == 1).where(-1.0, 1.0), a.lift(np.log(abs(upper.diagonal()))).sum(1)
+    return [x.reshape(a.shape[:-2]) for x in results]
 
 
 def _determinant(a: Staged) -> Any:
@@ -119,25 +117,37 @@ def _determinant(a: Staged) -> Any:
     return sign * np.exp(log)
 
 
-lowers(_determinants._det)(lambda out, a: _determinant(a).astype(out.dtype))
-
-
-@lowers(_determinants._cofactors)
-def _cofactors(out: Value, a: Staged) -> Any:
+def _cofactors(a: Staged) -> Any:
     determinant = get(_determinant(a), ..., None, None)
-    found = determinant * _solution(a, a.lift(np.eye(a.shape[-1]))).mT
+    found = determinant * _inverse(a).mT
     ((abs(determinant) >= np.finfo(FLOAT64).tiny) & np.isfinite(found)).require()
-    return found.astype(out.dtype)
+    return found
 
 
-@lowers(_factors._cholesky)
-def _cholesky(out: Value, a: Staged) -> Staged:
-    n = a.shape[-1]
+def _cholesky(matrices: Staged) -> Staged:
+    a = _stack(matrices)
 
-    def write(code: Code, matrix: Register) -> None:
-        info = _call(code, "dpotrf", "L", n, matrix, n)
-        code.store(code.advance(matrix, FLOAT64, n * n), compute(code, "cast", FLOAT64, info))
+    def step(j: Trusted, state: list[Staged]) -> list[Staged]:
+        column = get(a, ..., j) - _combined(get(state[0], ..., j), state[0])
+        row = column / np.sqrt(get(column, _ALL, j, None))
+        return [_with_row(state[0], j, (a.arange(a.shape[1]) < j.indices).where(0, row))]
 
-    factor = _each_matrix(_by_columns(a, 1), write=write)
-    (get(factor, ..., n, 0) == 0).require()
-    return a.lift(np.tri(n, dtype=bool)).where(get(factor, ..., slice(n), slice(None)).mT, 0).astype(out.dtype)
+    (upper,) = for_loop(a, a.shape[1], step, [a.full(a.shape, 0)])
+    (upper.diagonal() * upper.diagonal() > SMALLEST_PIVOT * a.diagonal()).require()
+    return upper.mT.reshape(matrices.shape)
+
+
+def _in_its_dtype(function: Callable[..., Staged]) -> Callable[..., Staged]:
+    return lambda out, *operands: function(*operands).astype(out.dtype)
+
+
+lowers(_solving._solve)(_in_its_dtype(_solution))
+lowers(_solving._inv, _solving.inverse_or_nan)(_in_its_dtype(_inverse))
+lowers(_determinants._det)(_in_its_dtype(_determinant))
+lowers(_determinants._cofactors)(_in_its_dtype(_cofactors))
+lowers(_factors._cholesky)(_in_its_dtype(_cholesky))
+
+
+@lowers(_determinants._slogdet)
+def _slogdet(out: Value, a: Staged) -> list[Staged]:
+    return [x.astype(out.dtype) for x in _signed_log(a)]
