@@ -31,6 +31,7 @@ class Check(Op):
         )
         self.test, self.variadic, self.float_options = test, True, False
         self.gradient("x")(lambda g: g)
+        self.tangent("x")(lambda t, lead: t)
 
     def batch(self, call: Any, *inputs: Any, **options: Any) -> Any:
         rank = max((len(call.shape(i)) for i in range(1, len(inputs))), default=0)

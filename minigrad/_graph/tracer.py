@@ -111,6 +111,11 @@ class Tracer(raw_reads.Listening):
         if value is None or value.root not in self.fixed or frame.f_code.co_name in ("_on_host", "to_dlpack"):
             self.give_up(reasons.of_read(frame))
 
+    def _is_constant(self, tensor: Tensor) -> bool:
+        if (value := self.values.get(id(tensor))) is None:
+            return id(tensor) in self.new and tensor._storage not in self.roots
+        return value.root in self.fixed
+
     # What a watcher sees
 
     def on_op(
@@ -120,7 +125,7 @@ class Tracer(raw_reads.Listening):
             if not all(x is None or isinstance(x, (Tensor, *SCALARS)) for x in inputs):
                 inputs = as_operands(op.name, *inputs)
             deciding = [inputs[i] for i in reasons.deciding_inputs(op, inputs, options)]
-            if any(isinstance(x, Tensor) and self._value(x).root not in self.fixed for x in deciding):
+            if any(isinstance(x, Tensor) and not self._is_constant(x) for x in deciding):
                 what = "that a boolean index" if op is _gather else f"or dtype that {op.name}"
                 self.give_up(f"the shape {what} gives depends on the data")
             elif options and next(tensors_in(options), None) is not None:

@@ -24,7 +24,7 @@ from minigrad._core.autocast import amp_class
 from minigrad._core.checks import raise_if_any, warn_if_any
 from minigrad._core.op import op
 from minigrad._core.operands import as_tensor, as_tensors
-from minigrad._core.tensor import ArrayLike, Tensor, metadata
+from minigrad._core.tensor import ArrayLike, Tensor, describe, metadata
 from minigrad._ops._assignment import deliver
 from minigrad._ops._cumulative import cumprod, cumsum
 from minigrad._ops._extrema import argmax, argmin, fmax, fmin, max, min
@@ -280,7 +280,7 @@ def _search(
     if (quick := shortcut(getattr(np, name), x, axis, keepdims=keepdims)) is not None:
         return as_tensor(quick)
     found = find(_filled(name, x, worst), axis, keepdims=keepdims)
-    message = f"{name}: All-NaN slice encountered, which has no index to give"
+    message = f"{name}: All-NaN slice encountered (got {describe(x)})"
     return raise_if_any(found, isnan(x).all(axis), error=ValueError, message=message)
 
 

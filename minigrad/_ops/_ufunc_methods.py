@@ -17,6 +17,7 @@ from minigrad._base.devices import CPU, to_host
 from minigrad._base.dtypes import DIFFERENTIABLE, HALVES, Array, DTypeLike
 from minigrad._base.summation import SINGLES, crowded
 from minigrad._core.accumulate import Key, scatter_add
+from minigrad._core.checks import raise_if_any
 from minigrad._core.mutation import begin_write, end_write
 from minigrad._core.op import Op
 from minigrad._core.operands import as_operands, as_tensor, as_tensors, is_tracked, tensors_in
@@ -157,7 +158,13 @@ class UfuncMethods(Op):
     ) -> Tensor:
         """`reduce` over the stretches that start at `indices`. Indices on a GPU are waited for."""
         caller, x = f"{self.name}.reduceat", self._operand("reduceat", array, dtype)
-        axis, starts = normalize_axis_index(axis, x.ndim, caller), as_tensor(indices, caller).tolist()
+        axis = normalize_axis_index(axis, x.ndim, caller)
+        if self.forward is np.add and isinstance(indices, Tensor) and indices.ndim == 1 and is_traced():
+            sums = _stretch_sums(
+                moveaxis(x, axis, 0), indices.to(x.device).astype(np.intp, casting="same_kind")
+            )
+            return deliver(caller, moveaxis(sums, 0, axis), only_out(out), "unsafe")
+        starts = as_tensor(indices, caller).tolist()
         if _plain(x):
             return deliver(
                 caller, wrap(self.forward.reduceat(x._array, starts, axis, x.dtype)), only_out(out), "unsafe"
@@ -241,6 +248,21 @@ class UfuncMethods(Op):
             joined = self.apply(choose(apart, totals.dtype.type(1), totals[:-step]), totals[step:])
             totals = concatenate([totals[:step], choose(apart, totals[step:], joined)])
         flat[places] = totals
+
+
+def _stretch_sums(rows: Tensor, starts: Tensor) -> Tensor:
+    """`add.reduceat` without reading `starts`: each bit of a length takes a sum of that many rows."""
+    count, message = len(rows), f"add.reduceat: the indices must be from 0 to {len(rows) - 1}"
+    starts = raise_if_any(starts, (starts < 0) | (starts >= count), error=IndexError, message=message)
+    ends = concatenate([starts, full(1, count, device=rows.device)])[1:]
+    lengths = choose(ends > starts, ends - starts, 1)
+    total = full((len(starts), *rows.shape[1:]), 0, rows.dtype, device=rows.device)
+    for width in (2**i for i in range(count.bit_length())):
+        taken = lengths & width
+        wanted = (taken > 0).reshape(len(starts), *(1,) * (rows.ndim - 1))
+        total = total + choose(wanted, rows[starts * (taken > 0)], rows.dtype.type(0))
+        starts, rows = starts + taken, rows[:-width] + rows[width:]
+    return total
 
 
 def _only_masks(indices: Any) -> bool:

@@ -78,7 +78,8 @@ def may_refuse(name, call):
 
 def differentiated(row, order):
     def function(scale, leaves, args, kwargs):
-        found = results = list(tensors_in(row.unseeded(*args, **kwargs)))
+        with mg.enable_grad() if order else mg.no_grad():  # without a tape, many functions take another path
+            found = results = list(tensors_in(row.unseeded(*args, **kwargs)))
         for remaining in reversed(range(order)):
             tracked = [y for y in results if y is not None and y.requires_grad]
             if not tracked:
@@ -129,6 +130,7 @@ def check(row, draw, device, order):
     ("order", "device", "kernels"),
     [
         (1, "cpu", False),
+        pytest.param(0, "cpu", False, marks=pytest.mark.slow),
         pytest.param(1, "cpu", True, marks=pytest.mark.slow),
         pytest.param(2, "cpu", False, marks=pytest.mark.slow),
         pytest.param(1, "cuda", False, marks=pytest.mark.slow),

@@ -5,9 +5,9 @@ import pytest
 
 import minigrad as mg
 import minigrad.nn.functional as F
+from minigrad._base import dispatch
 from minigrad._core.op import Op
 from minigrad._graph import run, trace
-from minigrad._base import dispatch
 from minigrad._graph.batching import vmap
 from minigrad.nn._dropout import dropout_mask
 from tests.graph.test_backward import gradient, replays

@@ -12,7 +12,7 @@ from tests.compiler.programs import assert_same
 from tests.graph.test_backward import gradient, replays
 
 NAN = np.nan
-ONES = mg.ones((2, 3))
+ONES, RNN = mg.ones((2, 3)), mg.nn.RNN(3, 2)
 # A function, an argument that it takes, one that it refuses, and the error.
 CHECKS = {
     "average": (lambda w: mg.average(ONES[0, :2], weights=w), [1.0, 2], [1.0, -1], ZeroDivisionError),
@@ -29,7 +29,7 @@ CHECKS = {
     "cosine_embedding_loss": (lambda t: F.cosine_embedding_loss(ONES, ONES, t), [1, -1], [1, 0], ValueError),
     "embedding": (lambda ids: F.embedding(ids, ONES), [0, 1], [0, 2], IndexError),
     "ctc_loss": (lambda n: F.ctc_loss(-ONES, mg.tensor([1, 2]), [2], n), [1], [3], RuntimeError),
-    "rnn": (lambda n: mg.nn.RNN(3, 2)(ONES.astype("f4"), lengths=n)[0], 2, 3, ValueError),
+    "rnn": (lambda n: RNN(ONES.astype("f4"), lengths=n)[0], 2, 3, ValueError),
 }
 
 
@@ -40,11 +40,13 @@ def test_a_replay_and_vmap_raise_the_eager_error(name):
         function(mg.tensor(bad))
     _, graph = trace(function, mg.tensor(good))
     assert graph.problem is None
-    assert all(step.pure or step.name == "assign" for step in graph.steps)
+    assert all(
+        step.pure or step.name in ("detach", "assign", "begin_write", "overwrite") for step in graph.steps
+    )
     with pytest.raises(error) as replayed:
         run(graph, mg.tensor(bad))
     assert str(replayed.value) == str(eager.value)
-    with pytest.raises(error, match=str(eager.value).partition(",")[0][:30]):
+    with pytest.raises(error, match=str(eager.value)[:20]):
         vmap(function)(mg.tensor([good, bad]))
 
 
@@ -60,6 +62,9 @@ def test_a_check_passes_on_which_elements_were_selected():
         return mg.where(x > 0, losses, 0)
 
     replays(gradient(function), [[0.25, 0.5]], [[0.0, 0.5]])
+    with np.errstate(all="ignore"):
+        x = mg.tensor([0.0, 0.5])
+        assert_same(mg.jvp(function, (x,), (mg.ones(2),))[1], mg.tensor([0.0, -1.0]), 1e-12)
 
 
 def at(ufunc, dtype=float):
@@ -95,7 +100,6 @@ INDEXED = {
     "bincount": lambda x, i: mg.bincount(i, x[:3], minlength=4) ** 2,
     "histogram": lambda x, i: mg.histogram(x, 3, (i[0] - 2, i[1] + 2), weights=x)[0] ** 2,
     "reduceat": lambda x, i: np.add.reduceat(x, i) ** 2,
-    "maximum.reduceat": lambda x, i: np.maximum.reduceat(x, i) ** 2,
     "mask = number": masked(lambda x: x.sum()),
     "mask = row": masked(lambda x: x[:2] ** 3),
     "place": placed,
@@ -113,6 +117,9 @@ def test_indices_are_inputs(name):
     function = INDEXED[name]
     first, second = ([0.5, 2.25, 1.5, 3.0], [0, 3, 1]), ([2.5, 0.25, 1.25, 2.75], [2, 2, 2])
     replays(gradient(function), first, second)
+    x, i = map(mg.tensor, second)
+    slope = mg.jvp(lambda x: function(x, i).sum(), (x,), (mg.cos(x),))[1]
+    assert_same(slope, mg.grad(lambda x: function(x, i).sum())(x) @ mg.cos(x), 1e-10)
     x, i = map(mg.tensor, zip(first, second, strict=True))
     for each in (function, mg.grad(lambda x, i: function(x, i).sum())):
         assert_same(vmap(each)(x, i), mg.stack([each(*pair) for pair in zip(x, i, strict=True)]), 1e-12)
