@@ -39,7 +39,13 @@ class Level(Batches):
     inside = False
 
     def __init__(self, size: int) -> None:
-        super().__init__(size, tuple([w for w in watchers.get() if not isinstance(w, autocast.Autocast)]))
+        # Watchers that choose dtypes see the function's ops, and those that choose values see every op.
+        outer = [w for w in watchers.get() if autocast.Autocast.rank < w.rank <= self.rank]
+        super().__init__(size, tuple(outer), tuple([w for w in watchers.get() if w.rank > self.rank]))
+
+    @property
+    def stages_control_flow(self) -> bool:
+        return True
 
     @property
     def traces_rules(self) -> bool:
@@ -128,7 +134,7 @@ class Level(Batches):
         saved: Saved | None = node.saved.get(self)  # type: ignore[union-attr]
         if saved is None:
             with self.outside():
-                for watcher in self.outer:
+                for watcher in self.outer if tensors else ():  # they never saw the nodes of the example
                     watcher.on_saved(node, tensors)
             return
         for name, value in saved.items():
@@ -150,7 +156,10 @@ class Level(Batches):
         tensors = list(tensors_in((args, kwargs)))
         if any(map(self.holds, tensors)):
             with watching(
-                self, without=tuple(type(w) for w in watchers.get() if w.rank > autocast.Autocast.rank)
+                self,
+                without=tuple(
+                    type(w) for w in watchers.get() if autocast.Autocast.rank < w.rank <= self.rank
+                ),
             ):
                 handler = writes.CALLS.get(function)
                 if handler is None:  # its ops are batched one by one
