@@ -136,7 +136,7 @@ def cond(pred: ArrayLike, true_fn: Function, false_fn: Function, *operands: Tree
             if reason is None and (numbers or not compared):
                 _compare(result, taken, false_fn if taken else true_fn, given, device)
                 compared[:] = [True]
-        return result.tree(result.tensors)
+        return result.copied()
 
     return _either("cond", staged, plain)
 

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import dis
 import functools
+import gc
 import sys
 from collections.abc import Callable
 from types import CodeType, FrameType
@@ -15,7 +16,8 @@ from typing import Any
 
 from minigrad._graph.control.tracing import Untraceable
 
-_OURS = ("minigrad", "numpy")
+# A weak reference's callback may run in anyone's frame.
+_OURS = ("minigrad", "numpy", "weakref")
 _STORES = ("STORE_", "DELETE_", "IMPORT_")
 _HARMLESS = (abs, isinstance, len, max, min, sum)
 
@@ -33,7 +35,7 @@ def _is_ours(frame: FrameType | None) -> bool:
     """Whether it is our code, or the standard library's at our call."""
     while frame is not None:
         package = str(frame.f_globals.get("__name__")).partition(".")[0]
-        if package not in sys.stdlib_module_names:
+        if package in _OURS or package not in sys.stdlib_module_names:
             return package in _OURS
         frame = frame.f_back
     return False
@@ -51,11 +53,15 @@ def without_effects(function: Callable[..., Any]) -> Callable[..., Any]:
     def guarded(*args: Any) -> Any:
         if sys.getprofile() is not None:
             raise Untraceable("a profiler is running")
+        collecting = gc.isenabled()
         try:
+            gc.disable()  # or someone's finalizer would be stopped in its place
             sys.setprofile(_stop_effects)
             return _called(function, args)
         finally:
             sys.setprofile(None)
+            if collecting:
+                gc.enable()
 
     return guarded
 

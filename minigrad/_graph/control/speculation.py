@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, ClassVar
 
@@ -65,12 +66,12 @@ class Speculation(Watcher):
             yield args
         self.guesses += 1
         for fill in (_identity, _increasing):
-            yield map_tree(lambda x, fill=fill: x if id(x) in spared else _filled(x, fill), args)  # type: ignore[misc]
+            yield map_tree(functools.partial(_filled, fill, spared), args)
 
 
-def _filled(x: Any, fill: Callable[[Tensor], Array]) -> Any:
+def _filled(fill: Callable[[Tensor], Array], spared: set[int], x: Any) -> Any:
     """A tensor with other values, in the place of `x` on the tape."""
-    if not isinstance(x, Tensor) or x.dtype == bool:
+    if not isinstance(x, Tensor) or x.dtype == bool or id(x) in spared:
         return x
     return wrap(move(np.array(np.broadcast_to(fill(x), x.shape), x.dtype), x.device), x._current_node())
 

@@ -1,0 +1,227 @@
+"""Control flow as one op: under `vmap`, with random numbers, and with bodies that cannot be traced."""
+
+import numpy as np
+import pytest
+
+import minigrad as mg
+from minigrad import nn
+from minigrad._graph import trace
+from minigrad._graph.control import Control, gradients
+from tests.graph.control import plain
+from tests.graph.control.plain import assert_close
+
+
+def controls(f, *args):
+    _, graph = trace(f, *args)
+    assert graph.problem is None
+    return [step.function for step in graph.live_steps() if isinstance(step.function, Control)]
+
+
+def test_each_body_runs_once_and_makes_one_op():
+    calls = []
+
+    def f(x):
+        x = mg.scan(lambda c, _: calls.append("f") or (mg.sin(c), None), x, length=50)[0]
+        x = mg.while_loop(lambda c: calls.append("test") or c < 9, lambda c: calls.append("body") or c + 1, x)
+        return mg.cond(x > 0, lambda: calls.append("true") or x, lambda: calls.append("false") or -x)
+
+    first = controls(f, mg.asarray(1.0))
+    assert sorted(calls) == ["body", "f", "false", "test", "true"]
+    assert [op.name for op in first] == ["scan", "while_loop", "cond"]
+    assert controls(f, mg.asarray(2.0)) == first
+
+
+def test_the_gradient_of_a_scan_stacks_only_its_carry():
+    def loss(w):
+        return mg.scan(lambda h, _: (mg.tanh(w @ h), None), mg.ones(4), length=100)[0].sum()
+
+    forward, backward = controls(mg.grad(loss), mg.eye(4))
+    assert [x.shape for x in forward.results] == [(4,), (100, 4)]
+    assert [x.shape for x in backward.results] == [(4, 4), (4,)]
+
+
+def test_examples_have_their_own_trip_counts(device):
+    def collatz(n):
+        def step(c):
+            return mg.cond(c[0] % 2 == 0, lambda n: n // 2, lambda n: 3 * n + 1, c[0]), c[1] + 1
+
+        return mg.while_loop(lambda c: c[0] != 1, step, (n, 0))[1]
+
+    assert mg.vmap(collatz)(mg.asarray([1, 2, 3, 6], device=device)).tolist() == [0, 1, 7, 8]
+
+
+@pytest.mark.parametrize("x", [[-2.0, 0.0, 3.0, 0.5], [1.0, 2.0], [-1.0, 0.0]])
+def test_a_branch_not_taken_gives_no_nan_and_no_error(x, device):
+    table = mg.asarray([1.0, 2.0, 4.0, 8.0], device=device)
+
+    def f(ns, w, x):
+        def positive():
+            matrix = mg.eye(2, device=device) * x + w * x
+            return mg.sqrt(x * w) + mg.linalg.inv(matrix).sum() + table[(4 - 2 / x).astype(int)]
+
+        return ns.cond(x > 0, positive, lambda: mg.log(1e-3 - x) * w)
+
+    def derivatives(ns, w, x):
+        def total(w, x):
+            return ns.vmap(lambda x: f(ns, w, x))(x).sum()
+
+        each = ns.vmap(lambda x: mg.grad(f, (1, 2))(ns, w, x))(x)
+        return mg.value_and_grad(total, (0, 1))(w, x), each, mg.jvp(total, (w, x), (w, x + 1))
+
+    args = mg.asarray(1.5, device=device), mg.asarray(x, device=device)
+    assert_close(derivatives(mg, *args), derivatives(plain, *args))
+
+
+def test_a_trip_past_the_end_gives_no_nan_and_no_error():
+    table = mg.arange(1.0, 4.0)
+
+    def f(ns, w, x):
+        def step(c):
+            return c[0] + 1, c[1] - 1, c[2] * mg.sqrt(c[1] * w) * table[c[0]]
+
+        return ns.while_loop(lambda c: c[1] > 0, step, (0, x, x))[2]
+
+    def derivatives(ns, w, x):
+        each = ns.vmap(lambda x: mg.grad(f, (1, 2))(ns, w, x))(x)
+        return mg.value_and_grad(lambda w, x: ns.vmap(lambda x: f(ns, w, x))(x).sum(), (0, 1))(w, x), each
+
+    args = mg.asarray(1.5), mg.asarray([-1.0, 1.0, 2.5, 0.0])
+    assert_close(derivatives(mg, *args), derivatives(plain, *args))
+
+
+def test_a_loop_in_a_branch_not_taken_does_not_run():
+    def doublings(x):
+        return mg.while_loop(lambda c: c < 8, lambda c: c * 2, x)
+
+    found = mg.vmap(lambda x: mg.cond(x > 0, doublings, mg.negative, x))(mg.asarray([0.0, -1.0, 3.0]))
+    assert found.tolist() == [0, 1, 12]
+
+
+def test_an_error_in_a_branch_that_is_taken_is_raised():
+    table = mg.arange(3)
+    with pytest.raises(IndexError, match="out of bounds"):
+        mg.vmap(lambda i: mg.cond(i > 0, lambda: table[i], lambda: i))(mg.asarray([0, 7]))
+
+
+def test_carries_become_batched_in_turn_and_others_stay_shared():
+    def f(scan, x):
+        return scan(lambda c, _: ((c[1], c[2], c[2] + x, c[3] * 2), c[0]), (*mg.ones(4),), length=4)
+
+    x = mg.arange(3.0)
+    (*carry, shared), ys = mg.vmap(lambda x: f(mg.scan, x), out_axes=((0, 0, 0, None), 0))(x)
+    (*expected, _), expected_ys = plain.vmap(lambda x: f(plain.scan, x))(x)
+    assert_close((carry, shared, ys), (expected, 16.0, expected_ys))
+
+
+@pytest.mark.parametrize("trips", [0, 1, 32, 33, 1024, pytest.param(2100, marks=pytest.mark.slow)])
+def test_the_gradient_of_a_long_while_loop(trips, monkeypatch):
+    monkeypatch.setattr(gradients, "_CHECKPOINT_BYTES", 0)  # for blocks of 32 * 32 trips
+
+    def f(ns, x, w, n):
+        return ns.while_loop(lambda c: c[0] < n, lambda c: (c[0] + 1, c[1] + w * mg.cos(c[1])), (0, x))[1]
+
+    args = mg.asarray(0.3), mg.asarray(1e-3), mg.asarray(trips)
+    found = plain.replayed(lambda *args: mg.grad(f, (1, 2))(mg, *args))(*args)
+    assert_close(found, mg.grad(f, (1, 2))(plain, *args))
+
+
+def test_a_scan_draws_what_the_eager_loop_does():
+    def step(c, _):
+        inner = mg.scan(lambda c, _: (c + mg.random.uniform(), None), c, length=2)[0]
+        noise = mg.random.normal(size=3) - mg.random.normal(size=3)
+        return nn.functional.dropout(inner * noise, 0.3), noise
+
+    f = mg.value_and_grad(lambda x: sum(y.sum() for y in mg.scan(step, x, length=4, reverse=True)))
+    traced, x = plain.replayed(f), mg.ones(3)
+    traced(x)
+    results = []
+    for function in (f, traced):
+        mg.manual_seed(1)
+        results.append((function(x), mg.random.random()))
+    assert_close(*results)
+
+
+def noisy_scan(x):
+    return mg.scan(lambda c, _: (c * mg.random.uniform(1, 2), c), x, length=3)[0]
+
+
+def noisy_while(x):
+    return mg.while_loop(lambda c: c < 50, lambda c: c * mg.random.uniform(1, 2), x)
+
+
+def noisy_cond(x):
+    return mg.cond(x > 0, noisy_scan, lambda x: x * mg.random.normal(), x)
+
+
+def noisy_rate(x):
+    return mg.scan(lambda c, _: (c * (mg.random.poisson(c.detach() + 9) + 1), c), x, length=3)[0]
+
+
+@pytest.mark.parametrize("f", [noisy_scan, noisy_while, noisy_cond, noisy_rate])
+def test_each_example_draws_its_own_numbers_and_its_gradient_sees_the_same(f):
+    x = mg.ones(6)
+    mg.manual_seed(0)
+    y, slope = mg.vmap(mg.value_and_grad(f))(x)
+    assert len(set(y.tolist())) == 6
+    assert_close(slope, y)  # each is linear in x
+    y, pullback = mg.vjp(mg.vmap(f), x)
+    assert_close(pullback(x)[0], y)
+    assert_close(*mg.jvp(mg.vmap(f), x, x))
+
+
+def test_each_trip_draws_anew_from_the_generator_that_it_names():
+    def f(rng, n):
+        def step(c):
+            c[1][c[0]] = rng.random(2) + rng.random(2)
+            return c[0] + 1, c[1]
+
+        return mg.while_loop(lambda c: c[0] < n, step, (0, mg.zeros((4, 2))))[1]
+
+    first, second = (mg.vmap(f, (None, 0))(mg.random.default_rng(5), mg.asarray([4, 3])) for _ in range(2))
+    assert len(np.unique(first.numpy())) == 15
+    assert_close(first, second)
+
+
+def test_a_body_that_cannot_be_traced_runs_as_a_loop():
+    def f(scan, x):
+        written, norm = mg.zeros(3), nn.BatchNorm1d(1).to("float64")
+        np.random.seed(0)  # noqa: NPY002
+        x = scan(lambda c, i: (c * 2 if i > 0 else c + 1, None), x, mg.arange(3))[0]
+        x = scan(lambda c, _: (c + np.random.rand(), None), x, length=3)[0]  # noqa: NPY002
+        x = scan(lambda c, r: (c + norm(r).max(), None), x, mg.arange(6.0).reshape(3, 2, 1))[0]
+        x = scan(lambda c, _: (mg.add(written, c, out=written).sum(), None), x, length=2)[0]
+        return x, written, norm.running_mean
+
+    assert_close(plain.mapped(lambda x: f(mg.scan, x))(mg.asarray(1.0)), f(plain.scan, mg.asarray(1.0)))
+
+
+def test_a_branch_that_cannot_be_traced_says_why():
+    def f(x):
+        return mg.cond(x > 0, lambda: x * x.item(), lambda: x)
+
+    for function in (f, lambda x: mg.scan(lambda c, _: (f(c), None), x, length=2)[0]):
+        with pytest.raises(TypeError, match=r"cond: .* but it calls .item\(\) \(test_staging.py, line"):
+            mg.vmap(function)(mg.ones(2))
+
+
+def test_stand_in_values_cannot_be_kept():
+    kept, last = [], {}
+
+    def appends(c, _):
+        kept.append(c * 2)
+        return c, None
+
+    def replaces(c, _):
+        last["c"] = c + 1
+        return last["c"], None
+
+    with pytest.raises(RuntimeError, match="kept some of them"):
+        mg.vmap(lambda x: mg.scan(appends, x, length=2)[0])(mg.ones(2))
+    assert mg.vmap(lambda x: mg.scan(replaces, x, length=2)[0] + last["c"])(mg.ones(2)).tolist() == [6, 6]
+
+
+def test_an_empty_batch():
+    def f(x):
+        return mg.cond(x > 0, lambda: mg.while_loop(lambda c: c < 3, lambda c: c + 1, x), lambda: x)
+
+    assert mg.vmap(f)(mg.zeros(0)).shape == (0,)
