@@ -107,9 +107,3 @@ def foreign_random_state() -> bytes:
     NumPy makes its own on first use, so this has it do that before the function can.
     """
     return pickle.dumps((random.getstate(), np.random.get_state(legacy=False)))  # noqa: NPY002
-
-
-def restore_foreign_random_state(state: bytes) -> None:
-    python, numpy = pickle.loads(state)
-    random.setstate(python)
-    np.random.set_state(numpy)  # noqa: NPY002

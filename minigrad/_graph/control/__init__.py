@@ -1,15 +1,18 @@
 """`scan`, `cond` and `while_loop`: plain Python when eager, and one op each when traced.
 
-functions, arguments           the public functions, and the trees that they take
+loops, branches                the public functions
+choice, arguments              plain or staged, and the trees that both take
 weak, side_effects             Python's numbers among those, and looking at a branch that is not taken
-tracing, speculation, draws    from a Python function to pure steps
+tracing, speculation           from a Python function to pure steps
+draws, foreign_random          random numbers in those
 body, ops, staging             closed graphs, the ops that hold them, and applying those
 rules                          `gradients`, `tangents` and `batching`, each of which gives such ops again
 assignments                    the rules of the ops that replace a body's writes
 """
 
 from minigrad._graph.control import assignments, rules  # noqa: F401  (they register rules)
-from minigrad._graph.control.functions import cond, scan, while_loop
+from minigrad._graph.control.branches import cond
+from minigrad._graph.control.loops import scan, while_loop
 from minigrad._graph.control.ops import Cond, Control, Scan, While, pruned
 
 __all__ = ["Cond", "Control", "Scan", "While", "cond", "pruned", "scan", "while_loop"]

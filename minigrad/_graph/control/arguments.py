@@ -14,6 +14,7 @@ from minigrad._core.operands import SCALARS, as_tensor
 from minigrad._core.tensor import Tensor, describe, metadata
 from minigrad._core.watching import watching
 from minigrad._graph.control import weak
+from minigrad._graph.control.body import Form
 from minigrad._graph.control.weak import Weak, is_weak, promoted
 
 
@@ -50,6 +51,11 @@ class Leaves:
         if any(self.weak) and (watcher := weak.current()) is not None:
             watcher.add(x for x, flag in zip(tensors, self.weak, strict=True) if flag)
         return self.structure.unflatten(tensors)
+
+    def forms(self) -> Leaves:
+        """The same without the tensors, which a trace must not outlive."""
+        forms = [Form(x.shape, x.dtype, x.device) for x in self.tensors]
+        return Leaves(self.name, self.structure, forms, self.weak)
 
     def copied(self) -> Tree:
         """The tree for a body that may write to it."""

@@ -35,8 +35,10 @@ def _is_ours(frame: FrameType | None) -> bool:
     """Whether it is our code, or the standard library's at our call."""
     while frame is not None:
         package = str(frame.f_globals.get("__name__")).partition(".")[0]
-        if package in _OURS or package not in sys.stdlib_module_names:
-            return package in _OURS
+        if package in _OURS or package.startswith("namedtuple_"):
+            return True
+        if package not in sys.stdlib_module_names:
+            return False
         frame = frame.f_back
     return False
 
@@ -63,6 +65,7 @@ def without_effects(function: Callable[..., Any]) -> Callable[..., Any]:
             if collecting:
                 gc.enable()
 
+    guarded.__wrapped__ = function  # type: ignore[attr-defined]
     return guarded
 
 

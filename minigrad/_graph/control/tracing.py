@@ -26,6 +26,7 @@ from minigrad._core.tensor import Tensor, metadata, wrap
 from minigrad._core.watching import Event, watchers
 from minigrad._graph import raw_reads, reasons
 from minigrad._graph.control.body import Body, is_differentiable
+from minigrad._graph.control.foreign_random import ForeignRandom
 from minigrad._graph.control.ops import pruned, zeros_for
 from minigrad._graph.control.speculation import Speculation
 from minigrad._graph.control.weak import Weak
@@ -124,14 +125,18 @@ def trace(
     forms: Sequence[Any],
     constants: Sequence[Tensor] = (),
     *,
-    from_user: bool = False,
+    source: Callable[..., Any] | None = None,
 ) -> Traced:
-    """`function(*constants, *inputs)`, for inputs with the shapes, dtypes and devices of `forms`."""
+    """`function(*constants, *inputs)`, for inputs with the shapes, dtypes and devices of `forms`.
+
+    `source` is the user's function that it calls, if it is not one of our own rules.
+    """
+    from_user = source is not None
     if from_user and _depth.get() >= _MOST_NESTED:
         raise Untraceable(f"it nests control flow more than {_MOST_NESTED} deep, as a recursion does")
     tracer, journal, scratch = _BodyTracer(), Journal(), np.random.default_rng(0)
     policies = [watcher for watcher in watchers.get() if from_user and isinstance(watcher, Autocast | Weak)]
-    foreign = from_user and reasons.foreign_random_state()
+    foreign = ForeignRandom(source) if from_user else None
     with (
         setting(raw_reads.listener, None),
         setting(watchers, (*policies, tracer.speculation)),
@@ -146,7 +151,7 @@ def trace(
         given = list(map(weakref.ref, inputs))
         try:
             tracer.run(lambda *xs: list(function(*xs)), inputs, {})
-            if foreign and reasons.foreign_random_state() != foreign:
+            if foreign and foreign.states() != foreign.before:
                 raise Untraceable(reasons.FOREIGN_DRAW)
             if tracer.graph.problem is not None:
                 raise Untraceable(tracer.graph.problem)
@@ -159,7 +164,7 @@ def trace(
         except (Exception, Untraceable) as error:
             journal.undo()
             if foreign:
-                reasons.restore_foreign_random_state(foreign)
+                foreign.restore()
             if isinstance(error, Untraceable) or not from_user:
                 raise
             raise Untraceable(f"it raises {type(error).__name__}") from error

@@ -128,7 +128,9 @@ def test_a_body_may_write_to_what_it_is_given(how):
 
     total, xs = values(2), values(4, 2, seed=1)
     expected = mg.value_and_grad(loss, (2, 3))(plain.scan, copying, total, xs)
-    assert_close(how(lambda *args: mg.value_and_grad(loss, (2, 3))(mg.scan, step, *args))(total, xs), expected)
+    assert_close(
+        how(lambda *args: mg.value_and_grad(loss, (2, 3))(mg.scan, step, *args))(total, xs), expected
+    )
     change = how(lambda *args: mg.jvp(lambda *a: loss(mg.scan, step, *a), args, args)[1])(total, xs)
     assert_close(change, (expected[1][0] * total).sum() + (expected[1][1] * xs).sum())
     assert_close((total, xs), (values(2), values(4, 2, seed=1)))
@@ -254,8 +256,16 @@ def pair(x):
             TypeError,
             r"carry\['b'\] must be a tuple of 2, got a tuple of 1",
         ),
-        (lambda x: mg.scan(lambda c, _: ((x, x), x), (x, None), length=2), TypeError, r"carry\[1\] must be None"),
-        (lambda x: mg.scan(lambda c, _: ((x, None), x), (x, x), length=2), TypeError, r"carry\[1\] .* got None"),
+        (
+            lambda x: mg.scan(lambda c, _: ((x, x), x), (x, None), length=2),
+            TypeError,
+            r"carry\[1\] must be None",
+        ),
+        (
+            lambda x: mg.scan(lambda c, _: ((x, None), x), (x, x), length=2),
+            TypeError,
+            r"carry\[1\] .* got None",
+        ),
         (lambda x: mg.scan(lambda c, _: (c + x, x), 0.0, length=2), TypeError, "goes in as a Python float"),
         (
             lambda x: mg.while_loop(

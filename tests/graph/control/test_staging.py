@@ -186,6 +186,8 @@ def test_a_body_that_cannot_be_traced_runs_as_a_loop():
     def f(scan, x):
         written, norm = mg.zeros(3), nn.BatchNorm1d(1).to("float64")
         np.random.seed(0)  # noqa: NPY002
+        rng = np.random.default_rng(0)
+        x = scan(lambda c, _: (c * rng.normal(), None), x, length=3)[0]
         x = scan(lambda c, i: (c * 2 if i > 0 else c + 1, None), x, mg.arange(3))[0]
         x = scan(lambda c, _: (c + np.random.rand(), None), x, length=3)[0]  # noqa: NPY002
         x = scan(lambda c, r: (c + norm(r).max(), None), x, mg.arange(6.0).reshape(3, 2, 1))[0]
