@@ -1,9 +1,10 @@
 """`mg.compile`.
 
-compiled, cache, keys, surroundings    when a trace holds, and when to make another
-plan, passes                           simplifying a graph, cutting it into subgraphs and running it
-fusion, formulas, symbols              chains of elementwise ops as formulas, from the ops' own code
-loops, cpu, cuda                       formulas as kernels
+compiled, report                     the callables, and what they tell users
+lazy/                                the default mode, in which ops wait and then run together
+pure, pure_tracer, keys, checking    `pure=True`: when a trace holds, and when to make another
+tracing, partition, plan             from a trace to executables, tape nodes and the steps between them
+executable                           the one entry to the back ends
 """
 
 from minigrad._compiler.compiled import compile

@@ -1,95 +1,88 @@
-"""What a trace depends on in a call's arguments."""
+"""What a pure function's trace depends on in its arguments."""
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Sequence
-from types import BuiltinFunctionType, MethodType
+from collections.abc import Hashable, Iterable, Sequence
+from types import MethodType
 from typing import Any
 
-import numpy as np
+from numpy import ndarray
 
 from minigrad._base.devices import device_of, is_array
-from minigrad._base.trees import containers, leaves
+from minigrad._base.trees import flatten
 from minigrad._core.operands import as_tensor
-from minigrad._core.tensor import Tensor
+from minigrad._core.storage import exposed_storage
+from minigrad._core.tensor import Tensor, wrap
 from minigrad._graph.graph import frozen
-from minigrad._graph.reasons import PLAIN, has_attributes
+from minigrad._graph.reasons import PLAIN
 
-
-class Unkeyable(Exception):
-    """An argument whose changes could not be noticed."""
+_SIMPLE = frozenset({type(None), bool, int, str})
 
 
 def form(x: Tensor) -> Hashable:
-    """All about a tensor but its values."""
+    """All about a tensor but its values. A traced backward pass counts on leaves that have no hooks."""
     array = x._array
-    if type(array) is np.ndarray:
-        place: Any = array.strides
-    else:
-        place = device_of(array).index, getattr(array, "strides", x.stype)
-    return array.shape, array.dtype, place, x._current_node() is None, x._storage.scalar
+    node = x._node if x._view is None else x._current_node()
+    place = (
+        array.strides if type(array) is ndarray else (device_of(array), getattr(array, "strides", x.stype))
+    )
+    return array.shape, array.dtype, place, x._storage.scalar, node and (not node.edges, not node.hooks)
 
 
 def sharing(tensors: Sequence[Tensor]) -> Hashable:
     """Which of `tensors` share memory, and which are views, since a recorded write reaches those."""
     first: dict[int, int] = {}
-    return [
-        first.setdefault(id(x), len(first)) for tensor in tensors for x in (tensor._storage, tensor._root())
-    ]  # type: ignore[return-value]
+    return tuple([first.setdefault(id(x), len(first)) for t in tensors for x in (t._storage, t._root())])
 
 
-def arrays_as_tensors(x: Any) -> Any:
-    """An array of numbers as a tensor over the same memory, so that work on it is traced."""
-    plain = type(x) is np.ndarray or (is_array(x) and not isinstance(x, np.ndarray))
-    return as_tensor(x) if plain and (x.dtype.kind in "biufc" or x.dtype.name == "bfloat16") else x
+def is_numeric_array(x: Any) -> bool:
+    plain = type(x) is ndarray or (is_array(x) and not isinstance(x, ndarray))
+    return plain and (x.dtype.kind in "biufc" or x.dtype.name == "bfloat16")
 
 
-def items_of(container: Any) -> list[Any]:
-    return [*container, *container.values()] if isinstance(container, dict) else list(container)
+class Identity:
+    """Equal only for the same object, which it keeps alive so that its id is not used again."""
+
+    __slots__ = ("object",)
+
+    def __init__(self, x: Any) -> None:
+        self.object = x
+
+    def __hash__(self) -> int:
+        return id(self.object)
+
+    def __eq__(self, other: object) -> bool:
+        return type(other) is Identity and other.object is self.object
 
 
-def differs(container: Any, items: list[Any]) -> bool:
-    """Whether `container` has changed since `items_of` gave `items`."""
-    return list(map(id, items_of(container))) != list(map(id, items))
-
-
-def snapshot(tree: Any) -> list[tuple[Any, list[Any]]]:
-    """Each container in `tree`, with its items as they are now."""
-    sets = [x for x in leaves(tree) if isinstance(x, set)]
-    return [(container, items_of(container)) for container in (*containers(tree), *sets)]
-
-
-class Arguments:
-    """A call's key, its distinct tensors in order, and the other objects in it."""
-
-    def __init__(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
-        self.positions: dict[Tensor, int] = {}
-        self.tensors: list[Tensor] = []
-        self.objects: list[Any] = []
-        self.key = tuple(map(self._key, args)), self._key(kwargs) if kwargs else None
-
-    def _key(self, x: Any) -> Any:
+def describe(values: Iterable[Any], key: list[Any], tensors: list[Tensor]) -> None:
+    """Add `values` to a key, and their tensors and arrays to `tensors`, in the order of `flatten`."""
+    for x in values:
         if isinstance(x, Tensor):
-            if (position := self.positions.get(x)) is not None:
-                return position
-            self.positions[x] = len(self.tensors)
-            self.tensors.append(x)
-            return form(x)
-        if isinstance(x, PLAIN):
-            return frozen(x)
-        if has_attributes(x):
-            raise Unkeyable(f"it was given a {type(x).__name__}, which has attributes beside its items")
-        if isinstance(x, list | tuple):
-            return type(x), *map(self._key, x)
-        if isinstance(x, dict):
-            return type(x), *((frozen(name), self._key(item)) for name, item in x.items())
-        if isinstance(x, set | frozenset) and all(isinstance(item, PLAIN) for item in x):
-            return type(x), *map(frozen, x)
-        if is_array(x) or hasattr(x, "__next__") or not (hasattr(x, "__dict__") or _is_function(x)):
-            raise Unkeyable(f"it was given a {type(x).__name__}, whose contents may change unseen")
-        self.objects.append(x)
-        return (MethodType, id(x.__func__), id(x.__self__)) if isinstance(x, MethodType) else (object, id(x))
-
-
-def _is_function(x: Any) -> bool:
-    return isinstance(x, BuiltinFunctionType | np.ufunc)
+            key.append(form(x))
+            tensors.append(x)
+        elif (kind := type(x)) in _SIMPLE:
+            key += kind, x
+        elif isinstance(x, tuple | list):
+            key += kind, len(x)
+            describe(x, key, tensors)
+        elif isinstance(x, dict):
+            key += kind, tuple(x)
+            describe(x.values(), key, tensors)
+        elif kind is ndarray and x.dtype.kind in "fi" and x.dtype.isnative:
+            key.append((x.shape, x.dtype, x.strides, False, None))
+            tensors.append(wrap(x.view(), None, exposed_storage()))
+        elif is_numeric_array(x):
+            describe([as_tensor(x)], key, tensors)
+        elif isinstance(x, PLAIN):
+            key.append(frozen(x))
+        elif hasattr(kind, "__dataclass_fields__"):
+            leaves, structure = flatten(x)
+            key.append(structure)
+            describe(leaves, key, tensors)
+        elif isinstance(x, set | frozenset):
+            key += kind, frozenset(x)
+        elif kind is MethodType:
+            key += Identity(x.__func__), Identity(x.__self__)
+        else:
+            key.append(Identity(x))

@@ -21,6 +21,7 @@ from minigrad._base.interrupts import setting
 from minigrad._base.large_arrays import LARGE
 from minigrad._base.sparse_formats import RowSparse
 from minigrad._core.accumulate import Bundle, Outer, Scattered, Selected, Sum, select
+from minigrad._core.deferral import undeferred
 from minigrad._core.hooks import Retainer
 from minigrad._core.modes import GradMode, call_in_mode
 from minigrad._core.operands import as_tensor, common_device
@@ -62,7 +63,8 @@ class Pass:
         create_graph: bool,
     ) -> None:
         self.retain_graph, self.create_graph = retain_graph, create_graph
-        self.traced = bool(watchers.get()) and is_traced()
+        self.watched = bool(watchers.get())
+        self.traced = self.watched and is_traced()
         self.on_tensors = create_graph or self.traced
         self.results: dict[Node, Tensor] = {}
         self.pending: dict[Node, Any] = {}
@@ -98,6 +100,8 @@ class Pass:
         return needed
 
     def run(self, nodes: Iterable[Node]) -> None:
+        if self.watched and not self.traced:
+            return undeferred(call_in_mode, self.create_graph, self._visit_all, nodes)
         if not self.traced:
             return call_in_mode(self.create_graph, self._visit_all, nodes)
         with setting(one_step, None if self.create_graph else run_as_one_step):

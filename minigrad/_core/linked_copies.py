@@ -23,6 +23,10 @@ class LinkedCopy:
         self.root, self.last_step, self.copy = weakref.ref(root), last_step, weakref.ref(copy)
         self.busy = False
 
+    def replace(self, old: Tensor, new: Tensor) -> None:
+        """`new` has taken over the memory and the history of `old`."""
+        self.root, self.copy = (weakref.ref(new) if end() is old else end for end in (self.root, self.copy))
+
     def repeat_write(self, written: Storage) -> None:
         root, copy = self.root(), self.copy()
         if (

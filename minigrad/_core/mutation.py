@@ -13,6 +13,7 @@ from numpy import ndarray
 from minigrad._base.devices import activate, device_of
 from minigrad._base.dtypes import DIFFERENTIABLE
 from minigrad._core.copy_on_write import copy_saved
+from minigrad._core.deferral import run_readers, waiting
 from minigrad._core.journal import before_change, open_journals
 from minigrad._core.modes import call_in_mode, recording
 from minigrad._core.storage import Storage, extent, tick
@@ -62,7 +63,7 @@ def begin_update(caller: str, target: Tensor) -> None:
     """`begin_write` under `no_grad`. A parameter or a buffer mostly needs none of what that does."""
     array, storage = target._array, target._storage
     if (
-        watchers.get() or open_journals.get() or storage.locked or storage.footprint
+        watchers.get() or waiting or open_journals.get() or storage.locked or storage.footprint
         or type(array) is not ndarray or not array.flags.writeable
         or (storage.readers and any(map(operator.call, storage.readers)))
     ):  # fmt: skip
@@ -79,6 +80,8 @@ def spare_saved(target: Tensor, key: tuple[Any, ...] = (...,)) -> None:
 
 def check_write(caller: str, target: Tensor, *sources: Any) -> bool:
     """Check that values computed from `sources` may go into `target`, and say whether to record that."""
+    if waiting:
+        run_readers(target._storage)
     array = target._array
     if target._storage.locked:
         raise ValueError(f"{caller}: {target._storage.locked}")

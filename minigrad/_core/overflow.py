@@ -90,5 +90,9 @@ def guarded(op: Any) -> Any:
 def guard_overflows(order: Sequence[Node]) -> None:
     """Give guarded rules to the nodes of a backward pass that need them."""
     for node in needing_guards(order):
-        rules = guarded(node.op).rules
-        node.edges = tuple([(parent, rules[name], name) for parent, _, name in node.edges])
+        guard(node)
+
+
+def guard(node: Node) -> None:
+    rules = guarded(node.op).rules
+    node.edges = tuple([(parent, rules[name], name) for parent, _, name in node.edges])

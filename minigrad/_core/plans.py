@@ -90,7 +90,7 @@ def per_signature(function: Function) -> Function:
         signature = [function, recording.get(), *kwargs]
         for watcher in watchers.get():
             if not isinstance(watcher, autocast.Autocast):  # the others want to see every op
-                return function(*args, **kwargs)
+                return watcher.on_function(function, args, kwargs)
             signature.append((watcher.cpu and watcher.cpu.type, watcher.cuda and watcher.cuda.type))
         if not dispatch.current().kernels or not _describe((*args, *kwargs.values()), signature, tensors):
             return function(*args, **kwargs)
@@ -131,8 +131,7 @@ def creates(function: Function) -> Function:
 def forgo_plan() -> None:
     """Say that the running call does something that a plan would leave out."""
     for watcher in watchers.get():
-        if isinstance(watcher, _Planner) and not watcher.inside:
-            watcher.possible = False
+        watcher.on_unplanned()
 
 
 class _Planner(Watcher):
@@ -156,6 +155,9 @@ class _Planner(Watcher):
     ) -> Any:
         run = functools.partial(_call if autocast.current() else _call_uncast, function)
         return self._note(run, args, kwargs, lambda: (proceed(function, args, kwargs),))[0]
+
+    def on_unplanned(self) -> None:
+        self.possible &= self.inside
 
     def on_read(self) -> None:
         forgo_plan()

@@ -15,6 +15,7 @@ from minigrad._base.devices import CPU, Device, DeviceLike, activate, device_of,
 from minigrad._base.dtypes import DIFFERENTIABLE, Array, DType, DTypeLike, Shape, is_bfloat16
 from minigrad._base.printing import is_abridged, plain, values_text
 from minigrad._core.cuts import Arguments, note_read
+from minigrad._core.deferral import run_readers, run_waiting, waiting
 from minigrad._core.hooks import Handle, Retainer
 from minigrad._core.journal import replaying
 from minigrad._core.modes import GradMode, recording
@@ -186,7 +187,9 @@ class Tensor:
             self._node = Node(source, ((node, unchanged, "x"),), {}, {}, node.shape, node.dtype)
         if bool(wanted) == self.requires_grad:
             return
-        announce("untraceable", "it changes requires_grad")
+        announce("tracking", self)
+        if waiting:
+            run_readers(self._storage)
         if not self.is_leaf:
             raise RuntimeError("requires_grad can only be turned off on a leaf; use x.detach() on a result")
         if wanted and self.dtype not in DIFFERENTIABLE:
@@ -283,6 +286,8 @@ class Tensor:
 
     def _replace(self, array: Array) -> None:
         """Make this leaf hold `array`, a fresh buffer. Graphs already recorded keep the old one."""
+        if waiting:
+            run_readers(self._storage)
         old, node = self._array, self._current_node()
         if node is not None and array.dtype not in DIFFERENTIABLE:
             raise TypeError(f"a tensor that requires gradients cannot hold {array.dtype} data")
@@ -299,15 +304,29 @@ class Tensor:
             self._storage.written_at = tick()
         self.requires_grad = node is not None
 
+    # What only a tensor can do whose ops are still waiting: see `deferral`
+
+    def _take(self, result: Tensor) -> bool:
+        """Become `result`, in place of having it written here, and say whether it did."""
+        return False
+
+    def _gradients_at(self, targets: list[Node]) -> dict[Node, Tensor] | None:
+        """Compute this loss and its gradients together, if it depends on no other nodes than `targets`."""
+        return None
+
     # Ways out
 
     def _is_guarded(self) -> bool:
         """Whether a write that we cannot see could corrupt a gradient, or be lost."""
+        if waiting:
+            run_readers(self._storage)
         return self._storage.guarded or bool(self._storage.locked) or self._root()._node is not None
 
     def _note_read(self, converted_to: str | None = None) -> None:
         """The values leave the tape: on request, or implicitly, as they are `converted_to` a type."""
         if recording.get() and (node := self._current_node()) is not None:
+            if waiting and converted_to:
+                run_waiting()
             note_read(node, converted_to)
 
     def numpy(self) -> np.ndarray[Any, Any]:

@@ -13,8 +13,9 @@ from typing import Any, ClassVar, Literal, TypeAlias, TypeVar, cast
 from minigrad._base.interrupts import setting
 
 Function = TypeVar("Function", bound=Callable[..., Any])
-# A tensor was written to, random numbers were drawn, or something happened that a trace cannot repeat.
-Event: TypeAlias = Literal["write", "draw", "untraceable"]
+# A tensor was written to, one's `requires_grad` is about to change, random numbers were drawn, or something
+# happened that a trace cannot repeat.
+Event: TypeAlias = Literal["write", "tracking", "draw", "untraceable"]
 
 
 class Watcher:
@@ -67,6 +68,23 @@ class Watcher:
     ) -> Any:
         """A call of a function marked `trace_as_one_step`."""
         return proceed(function, args, kwargs)
+
+    def on_stateful(
+        self, proceed: Callable[..., Any], function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]
+    ) -> Any:
+        """A call of a function marked `stateful`."""
+        return proceed(function, args, kwargs)
+
+    def on_function(self, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        """A call of a `per_signature` function. Only one watcher is asked, so that it can take a shortcut."""
+        return function(*args, **kwargs)
+
+    def on_ufunc(self, op: Any, a: Any, b: Any, otherwise: Callable[[Any, Any], Any]) -> Any:
+        """Likewise for an operator or a plain call of a ufunc. `otherwise` leads to `on_op`."""
+        return otherwise(a, b)
+
+    def on_unplanned(self) -> None:
+        """The running call does something that repeating its ops would leave out, such as warning."""
 
     def on_loop(self, proceed: Callable[..., Any], name: str) -> Any:
         """`vmap` applies the op `name` to one example at a time, for want of a rule."""

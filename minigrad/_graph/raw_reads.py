@@ -29,6 +29,7 @@ class Listener(Protocol):
 
     def made(self, tensor: Tensor, here: bool) -> None: ...
     def read(self, tensor: Tensor, frame: FrameType) -> None: ...
+    def grad_used(self, tensor: Tensor, grad: Tensor | None, assigned: bool) -> None: ...
     def give_up(self, reason: str) -> None: ...
 
 
@@ -38,7 +39,7 @@ class Listening(Watcher):
 
 listener: ContextVar[Any] = ContextVar("minigrad.tracer", default=None)
 
-_DATA, _GRAD = vars(Tensor)["_array"], vars(Tensor)["_grad"]
+DATA, GRAD = vars(Tensor)["_array"], vars(Tensor)["_grad"]
 _PROPERTIES = ("shape", "dtype", "ndim", "size", "nbytes", "strides", "device", "stype", "__class__")
 _FUNCTIONS = (
     operands.as_tensor, operands.as_tensors, operands.as_operands, operands.common_device,
@@ -47,18 +48,18 @@ _FUNCTIONS = (
 )  # fmt: skip
 
 
-def _with_nested(code: CodeType) -> Iterator[CodeType]:
+def with_nested(code: CodeType) -> Iterator[CodeType]:
     yield code
     for constant in code.co_consts:
         if isinstance(constant, CodeType):
-            yield from _with_nested(constant)
+            yield from with_nested(constant)
 
 
 # The code that looks at an array's type, shape or layout, and never at its values.
 _BLIND = frozenset(
     code
     for function in (*_FUNCTIONS, *(vars(Tensor)[name].fget for name in _PROPERTIES))
-    for code in _with_nested(function.__code__)
+    for code in with_nested(function.__code__)
 )
 
 _listeners: tuple[Listener, ...] = ()  # of every thread
@@ -72,7 +73,7 @@ def _get_data(tensor: Tensor) -> Any:
         frame = frame.f_back if frame.f_code is raw.__code__ else frame
         if frame.f_code not in _BLIND:
             tracer.read(tensor, frame)
-    return _DATA.__get__(tensor)
+    return DATA.__get__(tensor)
 
 
 def _is_set(slot: Any, tensor: Tensor) -> bool:
@@ -85,33 +86,33 @@ def _is_set(slot: Any, tensor: Tensor) -> bool:
 
 def _set_data(tensor: Tensor, array: Any) -> None:
     tracer = listener.get()
-    if not _is_set(_DATA, tensor):
+    if not _is_set(DATA, tensor):
         for other in _listeners:
             other.made(tensor, other is tracer)
     elif tracer is not None:
         tracer.give_up("it replaces the array in a tensor")
-    _DATA.__set__(tensor, array)
+    DATA.__set__(tensor, array)
 
 
 def _get_grad(tensor: Tensor) -> Any:
     if (tracer := listener.get()) is not None:
-        tracer.give_up("it reads .grad")
-    return _GRAD.__get__(tensor)
+        tracer.grad_used(tensor, GRAD.__get__(tensor), False)
+    return GRAD.__get__(tensor)
 
 
 def _set_grad(tensor: Tensor, grad: Any) -> None:
-    if (tracer := listener.get()) is not None and _is_set(_GRAD, tensor):
+    if (tracer := listener.get()) is not None and _is_set(GRAD, tensor):
         if grad is not None and (level := grad._storage.level) is not None:
             level.check_grad(tensor)
-        tracer.give_up("it sets .grad")
-    _GRAD.__set__(tensor, grad)
+        tracer.grad_used(tensor, grad, True)
+    GRAD.__set__(tensor, grad)
 
 
 def _listen(listeners: tuple[Listener, ...]) -> None:
     global _listeners
     _listeners = listeners
-    Tensor._array = property(_get_data, _set_data) if listeners else _DATA  # type: ignore[misc]
-    Tensor._grad = property(_get_grad, _set_grad) if listeners else _GRAD  # type: ignore[assignment, misc]
+    Tensor._array = property(_get_data, _set_data) if listeners else DATA  # type: ignore[misc]
+    Tensor._grad = property(_get_grad, _set_grad) if listeners else GRAD  # type: ignore[assignment, misc]
 
 
 @contextmanager

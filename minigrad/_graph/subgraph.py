@@ -3,18 +3,20 @@
 from __future__ import annotations
 
 import functools
+import math
 from collections import Counter
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Collection, Hashable, Sequence
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
 from minigrad._base.devices import activate
-from minigrad._base.dtypes import Array, DType
+from minigrad._base.dtypes import Array
 from minigrad._core.accumulate import Key, Scattered
 from minigrad._core.backward import Pass
 from minigrad._core.modes import GradMode, recording
 from minigrad._core.op import Op
+from minigrad._core.overflow import guard
 from minigrad._core.rules import run_as_one_step
 from minigrad._core.storage import keep, owner, tick
 from minigrad._core.tape import Edge, Node, Operation, Saved, history, refusal
@@ -31,7 +33,11 @@ Wanted: TypeAlias = tuple[tuple[int, bool], ...]
 Terms: TypeAlias = list[tuple[int, Any, Array]]
 # Takes what was saved, the gradient and its mask if any.
 Backward: TypeAlias = Callable[[list[Array]], Terms]
+# Takes `Program`'s arguments, and gives what runs the steps.
+Build: TypeAlias = Callable[..., Callable[[list[Array]], list[Array]]]
 
+# An elementwise result is computed again, and not saved, from this many elements and up to this many steps.
+_FEWEST_ELEMENTS, _MOST_STEPS = 4096, 4
 _INPUT, _MASKED_INPUT = Operation("input"), Operation("masked input")
 _MASKED_INPUT.pattern = "moves"
 _NO_RULE = refusal("a subgraph sends its own gradients")
@@ -60,15 +66,25 @@ class _RuleTracer(Tracer):
 class Subgraph(Op):
     """The last of `steps`' results, which must be no view, as an op of the values that they do not make.
 
-    Only the inputs that required gradients in the trace get them. `forward_steps` may give the same values
-    faster, with no regard for gradients. Under `create_graph` its node unfolds into those of the steps.
+    Only the inputs that required gradients in the trace get them. `build` makes both passes ready to run.
+    Under `create_graph` its node unfolds into those of the steps. The steps in `guarded` need guards against
+    overflow, because of ops outside, and those in `closed` take no constants: see `takes_constants`.
     """
 
     composite = True
 
-    def __init__(self, name: str, steps: Sequence[Step], forward_steps: Sequence[Step] | None = None) -> None:
+    def __init__(
+        self,
+        name: str,
+        steps: Sequence[Step],
+        build: Build = Program,
+        guarded: Collection[Step] = (),
+        closed: Collection[Step] = (),
+    ) -> None:
         super().__init__(self._forward, amp="unchanged", name=name, inputs=())
-        self.steps, self.forward_steps = steps, forward_steps or steps
+        self.steps, self.build = steps, build
+        self.guarded = {step for step in steps if step in guarded}
+        self.closed = all(step in closed for step in steps if step.tracked)
         self.result, self.pattern = steps[-1].results[0], getattr(steps[-1].function, "pattern", None)
         made = {x for step in steps for x in step.results}
         self.operands = list(dict.fromkeys(x for step in steps for x in step.operands if x not in made))
@@ -84,18 +100,38 @@ class Subgraph(Op):
         positions = {x: i for i, x in enumerate((*self.operands, *self.made))}
         self.positions = [positions[x] for x in self.kept]
         self.backward: dict[Hashable, Backward] = {}
+        self.backward_programs: list[Any] = []
 
     def _choose_kept(self, read: list[Value]) -> list[Value]:
-        """What the node saves. Views of the inputs are taken again, so that writes cannot change them."""
-        outside = set(self.operands)
+        """What the node saves: the inputs, and what the rules read that is not cheap to get from the rest.
+
+        Views are always taken again, so that writes cannot change them.
+        """
+        makers = {x: step for step in self.steps for x in step.results}
+        wanted = set()
+        for x in read:
+            while x in makers and getattr(makers[x].function, "view", False):
+                x = makers[x].args[0]
+            wanted.add(x)
+        kept, costs = list(self.operands), dict.fromkeys(self.operands, 0)
         for step in self.steps:
-            if getattr(step.function, "view", False) and step.args[0] in outside:
-                outside.add(step.results[0])
-        return [*self.operands, *(x for x in read if x not in outside)]
+            op: Any = step.function
+            cost = max([costs.get(x, math.inf) for x in step.operands], default=0) + (not op.view)
+            cheap = op.pattern == "elementwise" and self.build is not Program and cost <= _MOST_STEPS
+            for x in step.results:
+                if op.view or (cheap and x is not self.result and math.prod(x.shape) >= _FEWEST_ELEMENTS):
+                    costs[x] = cost  # type: ignore[assignment]
+                elif x in wanted:
+                    kept.append(x)
+                    costs[x] = 0
+        return kept
 
     @functools.cached_property
-    def program(self) -> Program:
-        return Program(self.operands, self.forward_steps, self.made, {})
+    def program(self) -> Callable[[list[Array]], list[Array]]:
+        return self.build(self.operands, self.steps, self.made, {})
+
+    def takes_constants(self, node: Node) -> bool:
+        return not self.closed
 
     def _forward(self, *arrays: Array) -> tuple[Array, ...]:
         return tuple(self.program(list(arrays)))
@@ -140,6 +176,8 @@ class Subgraph(Op):
                     results = list(map(op._apply_steps(args, inline).__getitem__, op.made))
                 else:
                     results = op.apply_many(*args, **step.options)
+                    if step in self.guarded and results[0]._node is not None:
+                        guard(results[0]._node)
                 tensors.update(zip(step.results, results, strict=True))
                 for x in step.operands:
                     if last_uses[x] is step:
@@ -204,13 +242,10 @@ class Subgraph(Op):
 
     def _leaves(self, arrays: Sequence[Array], wanted: Wanted) -> tuple[list[Tensor], dict[int, Node]]:
         nodes = {
-            i: Node(_MASKED_INPUT if masked else _INPUT, (), {}, {}, arrays[i].shape, self._total_dtype(i))
+            i: Node(_MASKED_INPUT if masked else _INPUT, (), {}, {}, arrays[i].shape, arrays[i].dtype)
             for i, masked in wanted
         }
         return [wrap(arrays[i], nodes.get(i)) for i in range(len(self.operands))], nodes
-
-    def _total_dtype(self, position: int) -> DType:
-        return self.operands[position].dtype
 
     def trace_backward(
         self, arrays: Sequence[Array], g: Array, mask: Array, wanted: Wanted
@@ -255,7 +290,8 @@ class Subgraph(Op):
         if graph.problem or graph.captured or not fits or not all(step.pure for step in graph.steps):
             return functools.partial(self._untraced, masked, wanted), _terms(shares, first)
         constants = {x: tensor._array for x, tensor in graph.constants.items()}
-        program = Program(graph.inputs, graph.steps, graph.result, constants)
+        program = self.build(graph.inputs, graph.steps, graph.result, constants)
+        self.backward_programs.append(program)
         # The pass may add to a gradient in place, so a constant is handed out as a copy.
         renewed = [i for i, x in enumerate(graph.result) if x.root in constants]
 

@@ -115,6 +115,9 @@ class Tracer(raw_reads.Listening):
         if value is None or value.root not in self.fixed or frame.f_code.co_name in ("_on_host", "to_dlpack"):
             self.give_up(reasons.of_read(frame))
 
+    def grad_used(self, tensor: Tensor, grad: Tensor | None, assigned: bool) -> None:
+        self.give_up("it sets .grad" if assigned else "it reads .grad")
+
     # What a watcher sees
 
     def on_op(
@@ -179,6 +182,8 @@ class Tracer(raw_reads.Listening):
         step = self.step
         if event == "untraceable":
             self.give_up(detail)
+        elif event == "tracking":
+            self.give_up("it changes requires_grad")
         elif step is None:
             self.give_up(f"it makes a {'random draw' if event == 'draw' else event} that cannot be repeated")
         elif event == "draw":

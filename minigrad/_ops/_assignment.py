@@ -210,10 +210,12 @@ def only_out(out: Any) -> Any:
     return out[0] if type(out) is tuple else out
 
 
-def deliver(caller: str, result: Tensor, out: Any, casting: str = "same_kind") -> Tensor:
-    """`result`, written to `out` if there is one."""
+def deliver(caller: str, result: Tensor, out: Any, casting: str = "same_kind", fresh: bool = False) -> Tensor:
+    """`result`, written to `out` if there is one. `fresh` says that nothing else holds `result`."""
     if out is None:
         return result
+    if fresh and out._take(result):
+        return out  # type: ignore[no-any-return]
     target = as_destination(caller, out, result)
     common_device(caller, (target, result))
     check_cast(caller, result.dtype, target.dtype, casting)

@@ -154,14 +154,18 @@ def asarray(
     if device is not None and (destination := as_device(device)) != result.device:
         result = _transfer.apply(result, source=result.device, destination=destination)
     fresh = fresh or result is not source
-    flags = (result._array.values if is_sparse(result) else result._array).flags
-    if (copy and not fresh) or not {"C": flags.c_contiguous, "F": flags.f_contiguous}.get(order or "K", True):
+    if (copy and not fresh) or (order in ("C", "F") and not _is_in_order(result, order)):
         result, fresh = _copy.apply(result, order=order or "K"), True
     if copy is False and fresh:
         raise ValueError("asarray: copy=False, but this input, dtype, order or device needs a copy")
     if requires_grad and not result.requires_grad:
         result = (result.detach() if result is a else result).requires_grad_()
     return result
+
+
+def _is_in_order(x: Tensor, order: str) -> bool:
+    flags = (metadata(x).values if is_sparse(x) else metadata(x)).flags
+    return bool(flags.c_contiguous if order == "C" else flags.f_contiguous)
 
 
 def _via_float32(x: Tensor, dtype: DType) -> Tensor:

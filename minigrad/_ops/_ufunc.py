@@ -89,8 +89,8 @@ class Ufunc(UfuncMethods):
         forward, rules, reads, first = self.forward, self.rules, self.reads, self.inputs[0]
 
         def call(a: Any, b: Any = _ABSENT, /) -> Any:
-            if watchers.get():
-                return otherwise(a, b)
+            if found := watchers.get():
+                return found[0].on_ufunc(self, a, b, otherwise)
             x, y = a, b
             edges: tuple[Edge, ...] = ()
             names: tuple[str, ...] = ()

@@ -12,12 +12,14 @@ import numpy as np
 
 from minigrad._base.casting import widen
 from minigrad._base.devices import Device, activate, fault_word, is_gpu_array, namespace, to_host
-from minigrad._base.dtypes import FLOAT16, FLOAT32, FLOAT64, Array
+from minigrad._base.dtypes import FLOAT16, FLOAT32, FLOAT64, Array, DType
 from minigrad._base.interrupts import atomic, uninterrupted
+from minigrad._core.deferral import run_readers, stateful
 from minigrad._core.modes import GradMode
 from minigrad._core.op import op
 from minigrad._core.storage import Storage
-from minigrad._core.tensor import Tensor, describe
+from minigrad._core.tensor import Tensor, describe, wrap
+from minigrad._core.watching import announce, is_traced
 from minigrad.nn._gradients import alike, grad_norm, rescale_grads, rewriting, stored_values
 from minigrad.optim import Optimizer
 
@@ -39,12 +41,13 @@ class _Verdict:
 
 
 @op(amp="unchanged", name="scale_loss", pattern="elementwise")
-def _scaled(x: Array, *, scale: float) -> Array:
+def _scaled(x: Array, scale: Array) -> Array:
     return x * scale
 
 
 _scaled.gradient("x")(lambda g, scale: g * scale)
-_scaled.float_options = False  # the scale is our own, so an earlier `float(loss)` cannot have fed it
+# The scale is our own, so an earlier `float(loss)` cannot have fed it.
+_scaled.takes_constants = lambda node: False  # type: ignore[method-assign]
 
 
 class GradScaler:
@@ -92,8 +95,9 @@ class GradScaler:
         if not self._enabled:
             return outputs
         if isinstance(outputs, Tensor):
-            self._cleared.update(optimizer for optimizer in self._unscaled if not _gradients(optimizer))
-            return _scaled.apply(widen(outputs), scale=self._scale)
+            loss = widen(outputs)
+            like = (np.result_type(loss.dtype, 1.0), loss.device) if is_traced() else None
+            return _scaled.apply(loss, self._begin_backward(like))
         if not isinstance(outputs, Iterable) or isinstance(outputs, str | Mapping | np.ndarray):
             raise ValueError(
                 f"GradScaler.scale: expected a tensor or a list of them, got {describe(outputs)}"
@@ -103,6 +107,13 @@ class GradScaler:
             return getattr(outputs, "_make", type(outputs))(scaled)
         return scaled
 
+    @stateful
+    def _begin_backward(self, like: tuple[DType, Device] | None) -> float | Tensor:
+        """The scale. A trace would keep a number, so it gets a tensor of this dtype, on this device."""
+        self._cleared.update(optimizer for optimizer in self._unscaled if not _gradients(optimizer))
+        return self._scale if like is None else wrap(np.array(self._scale, like[0])).to(like[1])
+
+    @stateful
     @atomic
     def unscale_(self, optimizer: Optimizer) -> None:
         """Divide the optimizer's gradients by the scale now, for example to clip them.
@@ -140,6 +151,7 @@ class GradScaler:
         self._cleared.remove(optimizer)
         self._repeated.add(optimizer)
 
+    @stateful
     def step(self, optimizer: Optimizer, *args: Any, **kwargs: Any) -> Any:
         """Unscale, unless that is done, and return `optimizer.step(...)`; or None if it has to be skipped."""
         if not self._enabled:
@@ -158,6 +170,7 @@ class GradScaler:
             self._stepped.add(optimizer)
         return None if self._overflowed(self._unscaled[optimizer]) else optimizer.step(*args, **kwargs)
 
+    @stateful
     @atomic
     def update(self, new_scale: float | Tensor | None = None) -> None:
         """End the iteration, once every optimizer has stepped: adjust the scale, or set it to `new_scale`."""
@@ -207,6 +220,7 @@ class GradScaler:
 
     def get_scale(self) -> float:
         """The current scale, or 1.0 if scaling is off. This does not wait for a GPU."""
+        announce("untraceable", "it reads the scale, which changes from step to step")
         return self._scale if self._enabled else 1.0
 
     def get_growth_factor(self) -> float:
@@ -279,6 +293,7 @@ def _unscale(grads: list[Tensor], factor: float) -> Array:
         widened = [np.empty_like(array, FLOAT32) for array in arrays]
         flag = rescale_grads(arrays, widened, on_device)
     for grad, values in zip(grads, widened, strict=True):
+        run_readers(grad._storage)
         grad._array = values if grad.stype == "dense" else grad._array.with_values(values)
         grad._storage, grad._node, grad._view = Storage(), None, None
     return flag

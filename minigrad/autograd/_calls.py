@@ -11,6 +11,7 @@ from minigrad import _ops
 from minigrad._base.dtypes import COMPLEXES, DIFFERENTIABLE
 from minigrad._base.trees import MismatchError, Structure, Tree, flatten, is_data
 from minigrad._core.cuts import Arguments, CutError, collecting_reads
+from minigrad._core.deferral import undeferred
 from minigrad._core.modes import GradMode
 from minigrad._core.operands import SCALARS, as_tensor, as_tensors
 from minigrad._core.tape import Node, history, unchanged
@@ -33,7 +34,7 @@ class Call:
     def __init__(self, source: Arguments, primals: Sequence[Tree]) -> None:
         self.source, self.caller = source, source.caller
         values, self.arguments = variables_of(tuple(primals))
-        self.inputs = [self._argument(value, position) for position, value in enumerate(values)]
+        self.inputs = undeferred(list, map(self._argument, values, range(len(values))))
 
     def _argument(self, value: Any, position: int) -> Tensor:
         x = as_tensor(value, self.caller)

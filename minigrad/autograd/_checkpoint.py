@@ -14,6 +14,7 @@ from typing import Any
 from minigrad._base.devices import is_array
 from minigrad._base.trees import map_tree
 from minigrad._core.copy_on_write import protect
+from minigrad._core.deferral import run_waiting, undeferred
 from minigrad._core.journal import Journal, open_journals, replaying
 from minigrad._core.modes import recording
 from minigrad._core.operands import tensors_in
@@ -44,6 +45,11 @@ def _run(function: Callable[..., Any], args: Any, kwargs: Any) -> Any:
     # Forward mode would have to drop the same nodes in both runs, and keeps no more than it must anyway.
     if not recording.get() or any(watcher.drops_tape for watcher in watchers.get()):
         return function(*args, **kwargs)
+    run_waiting()  # both runs have to leave the same nodes on the tape
+    return undeferred(_run_first, function, args, kwargs)
+
+
+def _run_first(function: Callable[..., Any], args: Any, kwargs: Any) -> Any:
     segment, start = _Segment(function, args, kwargs), tick()
     with segment.journal.open(), _streams._recording() as segment.draws:
         result = function(*args, **kwargs)

@@ -14,6 +14,7 @@ from minigrad._base.dtypes import COMPLEXES
 from minigrad._base.trees import map_tree
 from minigrad._core.backward import Pass, leaf_tensor
 from minigrad._core.cuts import check_cuts
+from minigrad._core.deferral import stateful
 from minigrad._core.modes import GradMode
 from minigrad._core.operands import as_tensors
 from minigrad._core.tape import Leaf, Node, Untaped
@@ -138,6 +139,12 @@ def backward(
         return
     walk.run(walk.order)
     found = [(leaf, g) for node, g in walk.results.items() if (leaf := leaf_tensor(node)) is not None]
+    accumulate(found, create_graph)
+
+
+@stateful
+def accumulate(found: list[tuple[Tensor, Tensor]], create_graph: bool) -> None:
+    """Add each gradient, whose buffer nothing else holds, to `.grad` of its leaf."""
     with _grad_lock:
         for leaf, gradient in found:
             leaf._grad = gradient if leaf._grad is None else _add(gradient, leaf._grad, create_graph)

@@ -25,13 +25,21 @@ class Recording(Call):
     """One recorded call of `function(*primals)`, which can be pulled back any number of times."""
 
     def __init__(
-        self, caller: str, function: Callable[..., Any], primals: Sequence[Tree], has_aux: bool
+        self,
+        caller: str,
+        function: Callable[..., Any],
+        primals: Sequence[Tree],
+        has_aux: bool,
+        once: bool = False,
     ) -> None:
+        """With `once`, only the gradient of its one result is wanted, which may then be in `gradients`."""
         super().__init__(Arguments(caller), primals)
         # The function may write to its arguments, which gives them other nodes.
         self.targets: list[Node] = [x._node for x in self.inputs if x._node is not None]
         self.has_aux = has_aux
         self.run(function, has_aux)
+        only = self.outputs[0] if once and self.structure.kind == "leaf" else None
+        self.gradients = None if only is None else only._gradients_at(self.targets)
         start, everything = self.source.time, [*self.outputs, *tensors_in(flatten(self.aux)[0])]
         self.nodes = history(filter(None, map(Tensor._current_node, everything)), start)
         self.nested = recording.get() and any(
@@ -65,8 +73,11 @@ class Recording(Call):
         walk = Pass(seeds, self.targets, retain_graph=retain_graph or create_graph, create_graph=create_graph)
         walk.run(walk.order)
         self.source.needs_tape = retain_graph
+        return self.for_inputs(walk.results)
+
+    def for_inputs(self, gradients: dict[Node, Tensor]) -> list[Tensor]:
         return [
-            walk.results[node] if node in walk.results else _ops.zeros_like(x)
+            gradients[node] if node in gradients else _ops.zeros_like(x)
             for node, x in zip(self.targets, self.inputs, strict=True)
         ]
 
@@ -78,7 +89,7 @@ def value_and_grad(
 
     @named_after("grad", fun)
     def both(*args: Any, **kwargs: Any) -> tuple[Any, Tree]:
-        call = Recording("grad", *with_chosen("grad", fun, argnums, args, kwargs), has_aux)
+        call = Recording("grad", *with_chosen("grad", fun, argnums, args, kwargs), has_aux, once=True)
         y = call.outputs[0] if call.structure.kind == "leaf" else None
         if (
             y is None
@@ -90,7 +101,10 @@ def value_and_grad(
                 f"grad: the function must return one real float (a scalar), got {describe(call.result)}. "
                 "Sum it, use mg.jacobian, or pass has_aux=True if it returns (loss, something else)."
             )
-        gradients = call.pull([y], [_ops.ones_like(y)], retain_graph=False)
+        if call.gradients is None:
+            gradients = call.pull([y], [_ops.ones_like(y)], retain_graph=False)
+        else:
+            gradients = call.for_inputs(call.gradients)
         return call.with_aux(call.value()), call.like_arguments(argnums, gradients)
 
     return both

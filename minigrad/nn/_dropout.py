@@ -100,7 +100,7 @@ def _drop(caller: str, x: Tensor, shared: int, p: float, training: bool, inplace
     p = as_probability(caller, "p", p)
     if not training or p == 0:
         return x
-    return deliver(caller, _dropped(as_float(caller, x), shared, p), x if inplace else None)
+    return deliver(caller, _dropped(as_float(caller, x), shared, p), x if inplace else None, fresh=True)
 
 
 def _dropped(x: Tensor, shared: int, p: float) -> Tensor:

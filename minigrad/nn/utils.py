@@ -13,6 +13,7 @@ from minigrad._base.casting import widen
 from minigrad._base.devices import CPU, activate
 from minigrad._base.dtypes import COMPLEXES, FLOAT32, accumulator
 from minigrad._base.warn_once import warn
+from minigrad._core.deferral import stateful
 from minigrad._core.modes import no_grad
 from minigrad._core.tensor import Tensor, describe, wrap_result
 from minigrad.linalg import vector_norm
@@ -21,7 +22,7 @@ from minigrad.nn._gradients import alike, grad_norm, rescale_grads, rewriting, s
 __all__ = ["clip_grad_norm_", "clip_grad_value_"]
 
 
-def _gradients(caller: str, parameters: Tensor | Iterable[Tensor]) -> list[Tensor]:
+def _listed(caller: str, parameters: Tensor | Iterable[Tensor]) -> list[Tensor]:
     listed = [parameters] if isinstance(parameters, Tensor) else parameters
     if not isinstance(listed, Iterable):
         raise TypeError(f"{caller}: expected tensors, such as model.parameters(), got {describe(listed)}")
@@ -33,7 +34,11 @@ def _gradients(caller: str, parameters: Tensor | Iterable[Tensor]) -> list[Tenso
             )
     if not listed and isinstance(parameters, Iterator):
         warn(f"{caller}: got no parameters; an iterator works only once")
-    return [p.grad for p in dict.fromkeys(listed) if p.grad is not None and p.size]
+    return list(dict.fromkeys(listed))
+
+
+def _gradients(parameters: list[Tensor]) -> list[Tensor]:
+    return [p.grad for p in parameters if p.grad is not None and p.size]
 
 
 def _total_norm(groups: list[list[Tensor]], order: float) -> Tensor:
@@ -50,7 +55,6 @@ def _total_norm(groups: list[list[Tensor]], order: float) -> Tensor:
     return vector_norm(_ops.stack(norms), ord=order or 1)  # order 0 gives counts, which add up
 
 
-@no_grad
 def clip_grad_norm_(
     parameters: Tensor | Iterable[Tensor],
     max_norm: float,
@@ -59,10 +63,16 @@ def clip_grad_norm_(
     foreach: bool | None = None,
 ) -> Tensor:
     """Scale the gradients, taken as one vector, to a norm of at most `max_norm`. Returns their old norm."""
-    max_norm, order = as_real("clip_grad_norm_", "max_norm", max_norm), float(norm_type)
+    return _clip_norm(_listed("clip_grad_norm_", parameters), max_norm, float(norm_type), error_if_nonfinite)
+
+
+@stateful
+@no_grad
+def _clip_norm(parameters: list[Tensor], max_norm: float, order: float, error_if_nonfinite: bool) -> Tensor:
+    max_norm = as_real("clip_grad_norm_", "max_norm", max_norm)
     if not max_norm >= 0:
         raise ValueError(f"clip_grad_norm_: max_norm must be at least 0, got {max_norm}")
-    if not (grads := _gradients("clip_grad_norm_", parameters)):
+    if not (grads := _gradients(parameters)):
         return _ops.zeros((), FLOAT32)
     groups = alike(grads)
     total = _total_norm(groups, order)
@@ -78,15 +88,20 @@ def clip_grad_norm_(
         return total.astype(np.result_type(*dtypes))
 
 
-@no_grad
 def clip_grad_value_(
     parameters: Tensor | Iterable[Tensor], clip_value: float, foreach: bool | None = None
 ) -> None:
     """Hold every element of the gradients within `clip_value` of 0."""
+    _clip_values(_listed("clip_grad_value_", parameters), clip_value)
+
+
+@stateful
+@no_grad
+def _clip_values(parameters: list[Tensor], clip_value: float) -> None:
     limit = as_real("clip_grad_value_", "clip_value", clip_value)
     if not limit >= 0:
         raise ValueError(f"clip_grad_value_: clip_value must be at least 0, got {limit}")
-    grads = _gradients("clip_grad_value_", parameters)
+    grads = _gradients(parameters)
     if unordered := [grad for grad in grads if grad.dtype in COMPLEXES]:
         raise RuntimeError(f"clip_grad_value_: expected real gradients, got {describe(unordered[0])}")
     with np.errstate(over="ignore"):  # a limit beyond the dtype's range clips nothing

@@ -13,6 +13,7 @@ from minigrad._base.dtypes import HALVES, Array, accumulator
 from minigrad._base.sparse_formats import RowSparse, SparseArray, convert
 from minigrad._core import sparse_fallback
 from minigrad._core.cuts import check_unreached
+from minigrad._core.deferral import waiting
 from minigrad._core.mutation import begin_update, end_write
 from minigrad._core.tensor import Tensor, wrap
 from minigrad._ops._stypes import replace_contents
@@ -109,7 +110,9 @@ class Batch:
                 )
             elif held._array.dtype != dtype or device_of(held._array) is not self.device:
                 held = state[name] = held.to(dtype=dtype, device=self.device)
-            if held._storage.guarded or held._storage.linked_copies:  # otherwise nothing is watching it
+            if (
+                held._storage.guarded or held._storage.linked_copies or waiting
+            ):  # otherwise nothing is watching it
                 begin_update(self.caller, held)
                 end_write(held)
             arrays.append(held._array)

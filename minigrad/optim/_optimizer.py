@@ -12,6 +12,7 @@ from typing import Any, ClassVar, TypeAlias
 from minigrad._base.arguments import as_real
 from minigrad._base.devices import activate
 from minigrad._base.interrupts import atomic, uninterrupted
+from minigrad._core.deferral import stateful
 from minigrad._core.modes import GradMode, call_in_mode
 from minigrad._core.tensor import Tensor
 from minigrad._core.watching import reported
@@ -45,7 +46,7 @@ class Optimizer:
     def __init_subclass__(cls, **kwargs: Any) -> None:
         super().__init_subclass__(**kwargs)
         if inspect.isfunction(step := vars(cls).get("step")):
-            cls.step = atomic(step, insist=True)  # type: ignore[method-assign]
+            cls.step = stateful(atomic(step, insist=True))  # type: ignore[method-assign]
 
     def __init__(self, params: Parameters, defaults: dict[str, Any]) -> None:
         name = type(self).__name__
@@ -144,10 +145,12 @@ class Optimizer:
         if not paired or not all(0 <= as_real(name, "a beta", beta) < 1 for beta in betas):
             raise ValueError(f"{name}: betas must be two numbers from 0 up to, and without, 1; got {betas}")
 
+    @stateful
     def zero_grad(self, set_to_none: bool = True) -> None:
         for parameter in self._parameters():
             parameter._clear_grad(set_to_none)
 
+    @stateful
     @reported(".step")
     def step(self, closure: Callable[[], Any] | None = None) -> Any:
         """Update every parameter that has a gradient. `closure` runs first, and its result is returned."""

@@ -185,7 +185,7 @@ def assert_same(got, expected, tolerance=1e-5):
         np.testing.assert_allclose(ours, theirs, rtol=0, atol=tolerance * scale)
 
 
-def check(program, device):
+def check(program, device, pure=False):
     forms, lines, returned, seed = program
     with warnings.catch_warnings(action="ignore"), np.errstate(all="ignore"):
         valid = []
@@ -196,11 +196,11 @@ def check(program, device):
                 continue
             valid.append(line)
         function = _function(valid, returned)
-        compiled = mg.compile(function)
+        compiled = mg.compile(function, pure=pure)
         compiled(*_inputs(forms, seed + 1, device)[1])
         got, expected = (_observe(f, forms, seed, device) for f in (compiled, function))
     report = compiled.explain()
-    assert ": 1 trace\n" in report and "eagerly" not in report, report
+    assert (not pure or ": 1 trace\n" in report) and "eagerly" not in report, report
     assert got[0] == expected[0]
     halves = any(dtype in ("float16", "bfloat16") for _, dtype, _ in forms) or any(
         dtype in ("int8", "bool")

@@ -57,7 +57,7 @@ def check(row, draw, device):
         elif not isinstance(expected, mg.Tensor):
             np.testing.assert_equal(got, expected)
     report = compiled.explain()
-    assert "when it was traced" not in report, report
+    assert "failed" not in report, report
     return report
 
 

@@ -1,4 +1,4 @@
-"""When a compiled callable traces again, when it runs eagerly, and what it keeps of the original."""
+"""When a compiled callable traces again, what it makes of awkward code, and what it keeps of the original."""
 
 import copy
 import pickle
@@ -12,7 +12,7 @@ import minigrad as mg
 import minigrad.nn.functional as F
 from minigrad import nn
 from minigrad._base import dispatch
-from minigrad._compiler.cache import MOST_TRACES
+from minigrad._compiler.pure import MOST_TRACES
 from minigrad._core.watching import Watcher, watching
 from minigrad.amp import autocast
 from tests.compiler.programs import assert_same
@@ -29,8 +29,8 @@ def affine(x, scale=2):
     return x * scale + 1
 
 
-def test_each_kind_of_call_has_a_trace(cuda):
-    compiled, x = mg.compile(affine), mg.ones((2, 2))
+def test_each_kind_of_call_has_a_trace(jit, pure, cuda):
+    compiled, x = jit(affine), mg.ones((2, 2))
     calls = [(x,), (x[0],), (x.astype(int),), (x.to(cuda),), (leaf(x),), (x, x), (x, x.copy())]
     calls += [(x.astype(np.int8), scale) for scale in (1, 1.0, True, np.float32(1), 0.0, -0.0, np.nan)]
     for _ in range(2):
@@ -38,28 +38,28 @@ def test_each_kind_of_call_has_a_trace(cuda):
             assert_same(compiled(*args), affine(*args), 0)
         with mg.no_grad():
             assert not compiled(leaf(x)).requires_grad
-    assert traces(compiled) == len(calls) + 1
+    assert not pure or traces(compiled) == len(calls) + 1
 
 
-def test_the_cache_is_bounded():
-    compiled = mg.compile(affine)
-    assert [compiled(mg.ones(()), i).item() for i in range(100)] == list(range(1, 101))
+def test_the_traces_of_a_pure_function_are_bounded():
+    compiled = mg.compile(affine, pure=True)
+    with pytest.warns(UserWarning, match="Pass numbers that change as 0-d tensors"):
+        assert [compiled(mg.ones(()), i).item() for i in range(40)] == list(range(1, 41))
     assert traces(compiled) == MOST_TRACES
-    assert "were new in every call" in compiled.explain()
 
 
-def test_dead_and_repeated_work_is_dropped():
+def test_dead_work_is_dropped():
     def function(x):
         np.linalg.inv(x @ x)
         return (x @ x) @ (x @ x), x @ x
 
-    compiled, x = mg.compile(function), mg.eye(2)
+    compiled, x = mg.compile(function, pure=True), mg.eye(2)
     compiled(x)
     assert compiled(mg.zeros((2, 2)))[0].tolist() == [[0, 0], [0, 0]]
-    assert "6 steps traced, 3 dropped" in compiled.explain()
+    assert "6 steps traced, 2 dropped" in compiled.explain()
 
 
-def test_a_write_to_a_temporary_does_not_stop_fusion():
+def test_a_write_to_a_temporary_does_not_split_the_work(jit):
     def function(x, y):
         z = x * 2
         z += y
@@ -67,16 +67,14 @@ def test_a_write_to_a_temporary_does_not_stop_fusion():
         return np.exp(z)
 
     for make in (leaf, mg.tensor):
-        compiled, x = mg.compile(function), make([0.5, 1.0])
-        compiled(x, x)
-        assert_same(compiled(x, x), function(x, x))
-        assert "multiply, add, multiply, exp" in compiled.explain()
+        compiled, x = jit(function), make([0.5, 1.0])
+        for _ in range(3):
+            assert_same(compiled(x, x), function(x, x))
+        assert traces(compiled) == 1 and "on its own" not in compiled.explain()
 
 
-def test_results_alias_what_they_did_and_nothing_else():
-    compiled = mg.compile(
-        lambda x: {"same": x, "view": x[1:], "new": [x + 1, x + 1, mg.zeros(2)], "n": len(x)}
-    )
+def test_results_alias_what_they_did_and_nothing_else(jit):
+    compiled = jit(lambda x: {"same": x, "view": x[1:], "new": [x + 1, x + 1, mg.zeros(2)], "n": len(x)})
     for _ in range(3):
         x = mg.zeros(2)
         found = compiled(x)
@@ -87,13 +85,13 @@ def test_results_alias_what_they_did_and_nothing_else():
         assert [y.tolist() for y in found["new"]] == [[2, 2], [1, 1], [1, 1]]
 
 
-def test_inputs_that_come_to_overlap():
+def test_inputs_that_come_to_overlap(jit):
     def function(a, b, w):
         before = b * 2
         a += w
         return before + b * 2 * w
 
-    compiled = mg.compile(function)
+    compiled = jit(function)
     for overlap in (False, True, False, True):
         found = []
         for f in (compiled, function):
@@ -139,9 +137,9 @@ def batch(seed, device="cpu"):
 
 
 @pytest.mark.parametrize("mixed", [False, True])
-def test_a_module_trains_as_it_does_eagerly(device, mixed):
+def test_a_module_trains_as_it_does_eagerly(jit, pure, device, mixed):
     plain = Net().to(device)
-    compiled = mg.compile(copy.deepcopy(plain))
+    compiled = jit(copy.deepcopy(plain))
     for model in (plain, compiled):
         mg.manual_seed(1)
         optimizer = mg.optim.SGD(model.parameters(), 0.1)
@@ -154,19 +152,19 @@ def test_a_module_trains_as_it_does_eagerly(device, mixed):
     assert list(plain.state_dict()) == list(compiled.state_dict())
     for pair in zip(compiled.state_dict().values(), plain.state_dict().values(), strict=True):
         assert_same(*pair, 2e-2 if mixed else 1e-5)
-    assert traces(compiled) == 2
+    assert traces(compiled) == 2 if pure else traces(compiled) >= 2
     assert "eagerly" not in compiled.explain()
 
 
-def test_bad_labels_and_ids_still_raise(device):
-    compiled = mg.compile(Net().to(device))
-    compiled(*batch(0, device))
+def test_bad_labels_and_ids_still_raise(jit, device):
+    compiled = jit(Net().to(device))
+    for _ in range(3):
+        compiled(*batch(0, device))
     for position in (0, 2):
         args = batch(1, device)
         args[position][0] = 9
         with pytest.raises(IndexError):
             compiled(*args).item()
-    assert traces(compiled) == 1
 
 
 def test_a_compiled_module_is_the_module(cuda):
@@ -197,8 +195,8 @@ def test_a_compiled_module_is_the_module(cuda):
         assert_same(twin.to(cuda)(x.astype(float).to(cuda)).cpu(), plain(x))
 
 
-def test_autocast_is_part_of_the_key():
-    compiled, x = mg.compile(nn.Linear(2, 2)), mg.ones((1, 2), np.float32)
+def test_autocast_is_part_of_the_key(jit):
+    compiled, x = jit(nn.Linear(2, 2)), mg.ones((1, 2), np.float32)
     for _ in range(2):
         assert compiled(x).dtype == np.float32
         with autocast("cpu"):
@@ -225,7 +223,7 @@ def test_as_a_decorator():
     assert [s.apply(x).item() for s in (a, b, a, b)] == [2, 4, 2, 4]
     a.scale = 5
     assert a.apply(x).item() == 10
-    assert (a.apply.__doc__, traces(a.apply), traces(doubled)) == ("Scale.", 3, 0)
+    assert (a.apply.__doc__, traces(a.apply), traces(doubled)) == ("Scale.", 1, 0)
     assert pickle.loads(pickle.dumps(doubled)) is doubled
 
 
@@ -247,14 +245,14 @@ def _on_another_thread(x):
         return pool.submit(lambda: x * 2).result() + 1
 
 
+# Why pure=True refuses each.
 UNTRACEABLE = {
-    "branches on the values": lambda x: x * 2 if x.sum() > 4 else -x,
+    "branches on the values.*mg.cond": lambda x: x * 2 if x.sum() > 4 else -x,
     r"calls .item\(\) \(test_compile.py, line \d+\)": lambda x: x * x[0].item(),
     "NumPy array": lambda x: x + mg.tensor(np.asarray(x) * 2),
-    "boolean index": lambda x: x[x > 2].sum() * len(x[x > 2]),
+    "boolean index.*mg.where": lambda x: x[x > 2].sum() * len(x[x > 2]),
     "nonzero gives depends on the data": lambda x: x * len(np.nonzero(x > 2)[0]),
-    "raw array": lambda x: x * sum(x.tobytes()),
-    "backward pass|changes requires_grad|raw array": lambda x: mg.grad(lambda y: (y**3).sum())(x),
+    r"tobytes\(\) reads": lambda x: x * sum(x.tobytes()),
     "Function Cube": Cube.apply,
     "catches an error": _caught,
     "NumPy's random numbers": lambda x: x + 0 * np.random.rand(),  # noqa: NPY002
@@ -265,21 +263,27 @@ UNTRACEABLE = {
 
 
 @pytest.mark.parametrize("reason", UNTRACEABLE)
-def test_what_cannot_be_traced_runs_eagerly_once_a_call(reason):
+def test_what_cannot_be_traced_runs_once_a_call(reason):
     calls = []
 
     def function(x, counter):
         calls.append(None)
         counter += 1
-        return UNTRACEABLE[reason](x)
+        return UNTRACEABLE[reason](x * 1)
 
     compiled, counter = mg.compile(function), mg.zeros(1)
     for i in range(5):
-        x = mg.tensor([i + 2.0, i - 1.0])
+        x = mg.tensor([4.0 - i, i - 1.0])
         assert_same(compiled(x, counter), UNTRACEABLE[reason](x))
     assert len(calls) == counter.item() == 5
-    with pytest.raises(AssertionError, match=f"runs eagerly: .*({reason})"):
-        raise AssertionError(compiled.explain())
+
+
+@pytest.mark.parametrize("reason", UNTRACEABLE)
+def test_what_cannot_be_traced_is_refused_when_pure(reason):
+    compiled = mg.compile(UNTRACEABLE[reason], pure=True)
+    with pytest.raises(TypeError, match=f"cannot be traced for pure=True: .*{reason}"):
+        for _ in range(2):
+            compiled(mg.tensor([5.0, 1.0]))
 
 
 def test_state_in_python_keeps_changing():
@@ -300,7 +304,7 @@ def test_state_in_python_keeps_changing():
     assert (total.item(), [x.item() for x in log], given) == (6, [2, 4, 6, 8, 10, 12], [1])
 
 
-def test_a_cache_that_is_filled_once_is_no_obstacle():
+def test_a_cache_that_is_filled_once_is_no_obstacle(jit):
     class Lazy(nn.Module):
         table = None
 
@@ -308,34 +312,34 @@ def test_a_cache_that_is_filled_once_is_no_obstacle():
             self.table = np.sin(mg.arange(2)) if self.table is None else self.table
             return x * self.table
 
-    compiled = mg.compile(Lazy())
+    compiled = jit(Lazy())
     assert [compiled(mg.ones(2) * i)[1].item() for i in range(3)] == [np.sin(1) * i for i in range(3)]
     assert "eagerly" not in compiled.explain()
 
 
-def test_an_error_leaves_no_trace():
-    compiled = mg.compile(lambda x, y: x + y)
+def test_an_error_leaves_no_trace(jit):
+    compiled = jit(lambda x, y: x + y)
     with pytest.raises(ValueError, match="shapes must broadcast"):
         compiled(mg.ones(2), mg.ones(3))
     assert traces(compiled) == 0
     assert not isinstance(vars(mg.Tensor)["_array"], property)
 
 
-def test_other_watchers_see_every_op():
+def test_other_watchers_see_every_op(jit):
     class Counter(Watcher):
         def on_op(self, proceed, op, inputs, options):
             names.append(op.name)
             return proceed(op, inputs, options)
 
-    compiled, names = mg.compile(affine), []
+    compiled, names = jit(affine), []
     compiled(mg.ones(2))
     with watching(Counter()):
         compiled(mg.ones(2))
     assert names == ["multiply", "add"]
 
 
-def test_threads_share_a_compiled_function():
-    compiled, start = mg.compile(lambda x, w: (np.tanh(x * w) + x).sum()), threading.Barrier(4)
+def test_threads_share_a_compiled_function(jit):
+    compiled, start = jit(lambda x, w: (np.tanh(x * w) + x).sum()), threading.Barrier(4)
 
     @dispatch.settings(kernels=False, any_size=True)
     def work(seed):
@@ -357,6 +361,6 @@ def test_only_callables_compile(bad):
 
 
 @pytest.mark.filterwarnings("ignore::RuntimeWarning")
-def test_the_variance_of_a_batch_of_one_is_traced():
-    compiled = mg.compile(lambda x: x.var(0, ddof=1))
+def test_the_variance_of_a_batch_of_one_is_traced(jit):
+    compiled = jit(lambda x: x.var(0, ddof=1))
     assert np.isnan(compiled(mg.ones(1))) and "eagerly" not in compiled.explain()

@@ -24,30 +24,31 @@ def layer(x, w):
     return F.softmax(h * h + x, -1)
 
 
-def same_when_compiled(function, scenario):
-    """`scenario(function)` gives tensors. Its second run with the compiled function only replays."""
-    compiled = mg.compile(function)
-    scenario(compiled)
-    for pair in zip(scenario(compiled), scenario(function), strict=True):
-        assert_same(*pair, 1e-12)
-    assert "eagerly" not in compiled.explain()
+def same_when_compiled(jit, function, scenario):
+    """`scenario(function)` gives tensors. Its later runs with the compiled function only replay."""
+    compiled = jit(function)
+    expected = scenario(function)
+    for _ in range(3):
+        for pair in zip(scenario(compiled), expected, strict=True):
+            assert_same(*pair, 1e-12)
+    assert "eagerly" not in compiled.explain() and ": 0 traces" not in compiled.explain()
 
 
 def operands(device="cpu"):
     return [leaf(np.random.default_rng(seed).standard_normal((3, 3)), device) for seed in (0, 1)]
 
 
-def replayed(function, *args):
-    compiled = mg.compile(function)
+def replayed(jit, function, *args):
+    compiled = jit(function)
     compiled(*args)
     return compiled(*args)
 
 
-def test_it_leaves_one_node():
-    assert len(history([replayed(layer, *operands())._node])) == 3
+def test_it_leaves_one_node(jit):
+    assert len(history([replayed(jit, layer, *operands())._node])) == 3
 
 
-def test_two_calls_before_one_backward_and_two_backwards_after_one_call(device):
+def test_two_calls_before_one_backward_and_two_backwards_after_one_call(jit, device):
     def scenario(f):
         x, w = operands(device)
         loss = (f(f(x, w), w) ** 2).sum()
@@ -57,10 +58,10 @@ def test_two_calls_before_one_backward_and_two_backwards_after_one_call(device):
             loss.backward()
         return x.grad, w.grad
 
-    same_when_compiled(layer, scenario)
+    same_when_compiled(jit, layer, scenario)
 
 
-def test_derivatives_of_higher_orders(device):
+def test_derivatives_of_higher_orders(jit, device):
     def scenario(f):
         x, w = operands(device)
         h = x * w  # so that one operand is an ancestor of the other
@@ -70,14 +71,16 @@ def test_derivatives_of_higher_orders(device):
             y = (found[-1] * found[-2]).sum()
         return [*found, mg.hessian(lambda x: (f(x, w) ** 2).sum())(x.detach())]
 
-    same_when_compiled(layer, scenario)
+    same_when_compiled(jit, layer, scenario)
 
 
-def test_the_second_derivative_at_a_cones_tip():
-    same_when_compiled(lambda x: abs(x * 2), lambda f: [mg.hessian(lambda x: (f(x) ** 2).sum())(mg.zeros(2))])
+def test_the_second_derivative_at_a_cones_tip(jit):
+    same_when_compiled(
+        jit, lambda x: abs(x * 2), lambda f: [mg.hessian(lambda x: (f(x) ** 2).sum())(mg.zeros(2))]
+    )
 
 
-def test_a_returned_intermediate_has_its_whole_gradient():
+def test_a_returned_intermediate_has_its_whole_gradient(jit):
     def function(x, w):
         h = x * w + 1
         return h, np.exp(h) * 2, np.sin(w) * 3
@@ -92,19 +95,19 @@ def test_a_returned_intermediate_has_its_whole_gradient():
         y.sum().backward()
         return h.grad, x.grad, w.grad
 
-    same_when_compiled(function, scenario)
+    same_when_compiled(jit, function, scenario)
 
 
-def test_only_the_gradients_asked_for_and_none_for_an_unused_input():
+def test_only_the_gradients_asked_for_and_none_for_an_unused_input(jit):
     def scenario(f):
         x, w = operands()
         unused = leaf([1.0])
         return mg.autograd.grad((f(x, w, unused) ** 2).sum(), [w, unused], allow_unused=True)
 
-    same_when_compiled(lambda x, w, unused: layer(x, w) + (unused > 0), scenario)
+    same_when_compiled(jit, lambda x, w, unused: layer(x, w) + (unused > 0), scenario)
 
 
-def test_masks_pass_in_and_out(device):
+def test_masks_pass_in_and_out(jit, device):
     def scenario(f):
         x = leaf([0.0, 1.0, 4.0], device)
         with np.errstate(all="ignore"):
@@ -112,16 +115,16 @@ def test_masks_pass_in_and_out(device):
         assert x.grad.tolist()[:2] == [0, 0]
         return [x.grad]
 
-    same_when_compiled(lambda r: np.log(r - 1) * 2 + 1 / r, scenario)
+    same_when_compiled(jit, lambda r: np.log(r - 1) * 2 + 1 / r, scenario)
 
 
-def test_sixteen_bit_gradients_add_up_in_float32(device):
+def test_sixteen_bit_gradients_add_up_in_float32(jit, device):
     x, y = leaf([1.0], device, np.float16), mg.ones(5000, np.float16, device=device)
-    replayed(lambda x, y: (x * y + x) * 1, x, y).sum().backward()
+    replayed(jit, lambda x, y: (x * y + x) * 1, x, y).sum().backward()
     assert x.grad.item() == 10000
 
 
-def test_inputs_may_be_changed_before_backward(device):
+def test_inputs_may_be_changed_before_backward(jit, device):
     def function(x, w):
         return np.sin(x + 1) * w
 
@@ -137,10 +140,10 @@ def test_inputs_may_be_changed_before_backward(device):
         y.sum().backward()
         return x.grad, w.grad
 
-    same_when_compiled(function, scenario)
+    same_when_compiled(jit, function, scenario)
 
 
-def test_a_numpy_input_may_be_reused_before_backward():
+def test_a_numpy_input_may_be_reused_before_backward(jit):
     def scenario(f):
         batch, (_, w) = np.ones((3, 3)), operands()
         y = f(batch, w)
@@ -148,11 +151,11 @@ def test_a_numpy_input_may_be_reused_before_backward():
         (y**2).sum().backward()
         return [w.grad]
 
-    same_when_compiled(lambda x, w: np.tanh(x * w + 1), scenario)
+    same_when_compiled(jit, lambda x, w: np.tanh(x * w + 1), scenario)
 
 
-def test_streamed_updates_and_checkpoint():
-    compiled = mg.compile(layer)
+def test_streamed_updates_and_checkpoint(jit):
+    compiled = jit(layer)
     found = []
     for f in (layer, compiled, compiled, lambda x, w: mg.checkpoint(compiled, x, w)):
         x, w = operands()
@@ -164,11 +167,11 @@ def test_streamed_updates_and_checkpoint():
         assert_same(w, found[0], 1e-12)
 
 
-def test_backward_frees_what_was_saved():
+def test_backward_frees_what_was_saved(jit):
     x, w = operands()
     h = x * 2
     array = weakref.ref(h._array)
-    compiled = mg.compile(layer)
+    compiled = jit(layer)
     compiled(h, w)
     y = compiled(h, w)
     del h
@@ -176,13 +179,13 @@ def test_backward_frees_what_was_saved():
     assert array() is None
 
 
-def test_the_backward_pass_is_traced_once_and_then_visits_one_node():
+def test_the_backward_pass_is_traced_once_and_then_visits_one_node(jit):
     class Rules(Watcher):
         def on_rule(self, proceed, walk, node, g, *state):
             names.append(node.op.name)
             proceed(walk, node, g, *state)
 
-    compiled, names = mg.compile(lambda x, w: F.softmax(x @ w, -1)[0].sum()), []
+    compiled, names = jit(lambda x, w: F.softmax(x @ w, -1)[0].sum()), []
     compiled(*operands())
     with mock.patch.object(
         Subgraph, "trace_backward", autospec=True, side_effect=Subgraph.trace_backward
@@ -194,11 +197,11 @@ def test_the_backward_pass_is_traced_once_and_then_visits_one_node():
     assert (tracing.call_count, names) == (1, ["mg.compile", "leaf", "leaf"] * 3)
 
 
-def test_masks_ties_and_indices_follow_the_data_of_each_call(device):
+def test_masks_ties_and_indices_follow_the_data_of_each_call(jit, device):
     def function(x, i):
         return np.sort(np.where(x > 0, np.sqrt(x), x)[i] * x.max()) * 2
 
-    compiled = mg.compile(function)
+    compiled = jit(function)
     for values, picks in [([1.0, 2, 3], [0, 1]), ([4.0, -1, 1], [2, 0]), ([0.0, 9, 9], [1, 1])] * 2:
         found = []
         for f in (compiled, function):
@@ -210,7 +213,7 @@ def test_masks_ties_and_indices_follow_the_data_of_each_call(device):
 
 
 @pytest.mark.parametrize("mode", [mg.detect_anomaly, mg.profiler.profile, lambda: mg.amp.autocast("cpu")])
-def test_the_first_backward_pass_may_run_in_another_mode(mode):
+def test_the_first_backward_pass_may_run_in_another_mode(jit, mode):
     def scenario(f):
         x, w = (leaf(x.numpy(), dtype=np.float32) for x in operands())
         loss = (f(x, w) ** 2).sum()
@@ -218,35 +221,35 @@ def test_the_first_backward_pass_may_run_in_another_mode(mode):
             loss.backward()
         return x.grad, w.grad
 
-    compiled = mg.compile(layer)
+    compiled = jit(layer)
     scenario(compiled)
     for pair in zip(scenario(compiled), scenario(layer), strict=True):
         assert_same(*pair)
 
 
-def test_a_sparse_gradient_stays_sparse():
+def test_a_sparse_gradient_stays_sparse(jit):
     table = mg.nn.Embedding(5, 2, sparse=True)
-    replayed(lambda ids: (table(ids) * 2).sum(), mg.tensor([1, 3])).backward()
+    replayed(jit, lambda ids: (table(ids) * 2).sum(), mg.tensor([1, 3])).backward()
     assert table.weight.grad.stype == "row_sparse"
 
 
-def test_leaves_never_share_a_gradient():
+def test_leaves_never_share_a_gradient(jit):
     x, w = operands()
-    replayed(lambda x, w: ((x + w) @ mg.eye(3)).sum(), x, w).backward()
+    replayed(jit, lambda x, w: ((x + w) @ mg.eye(3)).sum(), x, w).backward()
     x.grad[...] = 0
     assert w.grad.tolist() == [[1] * 3] * 3
 
 
-def test_each_input_may_get_a_pass_of_its_own():
+def test_each_input_may_get_a_pass_of_its_own(jit):
     def scenario(f):
         x, w = operands()
         loss = f(x, w)
         return [mg.autograd.grad(loss, leaf)[0] for leaf in (x, w)]
 
-    same_when_compiled(lambda x, w: (np.tanh(x @ x.T).sum() + np.tanh(w @ w.T).sum()) * 2, scenario)
+    same_when_compiled(jit, lambda x, w: (np.tanh(x @ x.T).sum() + np.tanh(w @ w.T).sum()) * 2, scenario)
 
 
-def test_tracing_the_backward_pass_does_not_hold_the_activations_twice():
+def test_tracing_the_backward_pass_does_not_hold_the_activations_twice(jit):
     def deep(x):
         for _ in range(20):
             x = np.tanh(x @ weight)
@@ -260,6 +263,6 @@ def test_tracing_the_backward_pass_does_not_hold_the_activations_twice():
         finally:
             tracemalloc.stop()
 
-    weight, compiled = leaf(np.eye(16)), mg.compile(deep)
+    weight, compiled = leaf(np.eye(16)), jit(deep)
     with dispatch.settings(kernels=False):
         assert max(peak(compiled) for _ in range(3)) < 1.6 * peak(deep)

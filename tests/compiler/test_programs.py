@@ -8,21 +8,21 @@ from tests.compiler.programs import check, programs
 EXAMPLES = settings().max_examples
 
 
-@settings(max_examples=2 * EXAMPLES)
+@settings(max_examples=EXAMPLES)
 @given(program=programs())
-def test_through_the_interpreter(device, program):
+def test_through_the_interpreter(device, pure, program):
     with dispatch.settings(kernels=False, any_size=True):
-        check(program, device)
+        check(program, device, pure)
 
 
 @settings(max_examples=EXAMPLES // 8, phases=[Phase.generate])
 @given(program=programs(["float32", "float64", "bool"]))
-def test_through_numba(program):
+def test_through_kernels(pure, program):
     with dispatch.settings(any_size=True):
-        check(program, "cpu")
+        check(program, "cpu", pure)
 
 
 @settings(max_examples=EXAMPLES // 3, phases=[Phase.generate])
 @given(program=programs())
-def test_through_cuda(cuda, program):
-    check(program, cuda)
+def test_through_cuda(cuda, pure, program):
+    check(program, cuda, pure)

@@ -87,6 +87,9 @@ class Level(Batches):
         if (outer := self.outer_listener) is not None and not outer.inside:
             outer.read(self.outer_form(tensor), frame)
 
+    def grad_used(self, tensor: Tensor, grad: Tensor | None, assigned: bool) -> None:
+        self.give_up("it sets .grad" if assigned else "it reads .grad")
+
     def give_up(self, reason: str, **details: Any) -> None:
         if self.outer_listener is not None:
             self.outer_listener.give_up(reason, **details)

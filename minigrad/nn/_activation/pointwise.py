@@ -47,4 +47,4 @@ class Activation(Op):
         x = as_float(self.name, input)
         # Python's floats, unlike NumPy's, leave the dtype alone.
         y = self.apply(x, **{name: float(value) for name, value in options.items()})
-        return deliver(self.name, y, x if inplace else None)
+        return deliver(self.name, y, x if inplace else None, fresh=True)

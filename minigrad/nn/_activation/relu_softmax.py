@@ -41,7 +41,7 @@ def relu(input: ArrayLike, inplace: bool = False) -> Tensor:
     x = as_tensor(input, "relu")
     if x.dtype in COMPLEXES:
         raise TypeError(f"relu: the input must be real, got {describe(x)}")
-    return deliver("relu", _relu.apply(x), x if inplace else None)
+    return deliver("relu", _relu.apply(x), x if inplace else None, fresh=True)
 
 
 def sparse_relu(input: Tensor, inplace: bool = False) -> Tensor | None:

@@ -14,6 +14,7 @@ from minigrad import _ops
 from minigrad._base.devices import DeviceLike
 from minigrad._base.dtypes import COMPLEXES, DIFFERENTIABLE, DTypeLike, accumulator, as_dtype, bfloat16
 from minigrad._base.interrupts import contextmanager
+from minigrad._core.deferral import stateful
 from minigrad._core.journal import before_change
 from minigrad._core.modes import GradMode
 from minigrad._core.tensor import ArrayLike, Tensor
@@ -298,6 +299,7 @@ class Module(Hookable):
             parameter.requires_grad = requires_grad
         return self
 
+    @stateful
     def zero_grad(self, set_to_none: bool = True) -> None:
         for parameter in self.parameters():
             parameter._clear_grad(set_to_none)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import copy
+import inspect
 from collections.abc import Iterable, Mapping
 from typing import Any
 
@@ -10,6 +11,8 @@ import numpy as np
 
 from minigrad._base.arguments import as_real
 from minigrad._base.interrupts import atomic
+from minigrad._core.deferral import stateful
+from minigrad._core.watching import announce
 from minigrad.optim._optimizer import Optimizer
 from minigrad.optim._resumption import Resumption
 
@@ -25,6 +28,11 @@ class LRScheduler:
     _is_initial = False
     # The attributes that are not plain data.
     _unsaved: tuple[str, ...] = ("optimizer",)
+
+    def __init_subclass__(cls, **kwargs: Any) -> None:
+        super().__init_subclass__(**kwargs)
+        if inspect.isfunction(step := vars(cls).get("step")):
+            cls.step = stateful(step)  # type: ignore[method-assign]
 
     def __init__(self, optimizer: Optimizer, last_epoch: int = -1) -> None:
         self._attach(optimizer)
@@ -116,8 +124,10 @@ class LRScheduler:
 
     def get_last_lr(self) -> list[float]:
         """The rate that this schedule last gave each group."""
+        announce("untraceable", "it reads the learning rate, which changes from step to step")
         return list(self._last_lr)
 
+    @stateful
     @atomic
     def step(self, epoch: Any = None) -> None:
         """Go one step on, or straight to `epoch`."""

@@ -1,0 +1,118 @@
+"""What a function has learned of its ops, and the decisions to compile them or to leave them alone."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Sequence
+from typing import TYPE_CHECKING, Any
+
+from minigrad._base.caches import BoundedCache
+from minigrad._base.dispatch import Settings
+from minigrad._compiler import report
+from minigrad._compiler.lazy import eligible
+from minigrad._compiler.lazy.pending import CLOSED, Pending
+from minigrad._compiler.lazy.stretch import Stretch
+from minigrad._compiler.lazy.tensor import Lazy
+from minigrad._compiler.lazy.trie import Form, Link, form_of
+from minigrad._core.modes import recording
+from minigrad._core.storage import tick
+from minigrad._core.tensor import Tensor
+
+if TYPE_CHECKING:
+    from minigrad._compiler.lazy.session import Session
+
+MOST_LINKS, MOST_STRETCHES = 200_000, 256
+# This many calls may compile what they see for the first time. After them, a stretch has to recur first.
+FREE_COMPILES = 8
+
+
+class Cache:
+    """Threads share it without a lock. At worst, two of them work the same thing out."""
+
+    def __init__(self) -> None:
+        self.calls = self.compiles = self.latest_compile = 0
+        self.results: BoundedCache[tuple[Form, ...]] = BoundedCache()
+        self.first_numbers: set[Hashable] = set()
+        self.forget()
+
+    def forget(self) -> None:
+        self.roots: dict[Settings, Link] = {}
+        self.stretches: dict[Stretch, int] = {}  # with when each was last used
+        self.links = 0
+
+    def is_resting(self) -> bool:
+        return False
+
+    def settle(self, session: Session) -> None:
+        pass
+
+    def root(self, settings: Settings) -> Link:
+        if self.links > MOST_LINKS:
+            self.forget()
+        return self.roots.get(settings) or self.roots.setdefault(settings, Link())
+
+    def key(self, op: Any, inputs: Sequence[Any], options: dict[str, Any]) -> Hashable:
+        """What the forms of an op's results depend on, or None if that cannot be said."""
+        key: list[Any] = [op, recording.get(), *options]
+        plain = list(options.values())
+        for x, varies in zip(inputs, eligible.may_vary(op, inputs), strict=True):
+            if isinstance(x, Tensor):
+                key.append(x._form if type(x) is Lazy else form_of(x))
+                if key[-1] is None:
+                    return None
+            elif varies:
+                key.append(eligible.number_kind(x))
+            else:
+                key.append(...)
+                plain.append(x)
+        described = Pending.describe(_NOTHING, plain, key, [], tensors := [])
+        return tuple(key) if described and not tensors else None
+
+    def learn(
+        self, key: Hashable, inputs: Sequence[Any], results: Sequence[Tensor], first_call: bool
+    ) -> bool:
+        """Note the forms of an op's results, and say whether that will let it wait next time."""
+        if first_call and len(self.first_numbers) < MOST_LINKS:
+            self.first_numbers.update(x for x in inputs if eligible.number_kind(x))
+        forms = list(map(form_of, results))
+        if None in forms or key is None:
+            return False
+        self.results.add(key, tuple([Form(*form) for form in forms]))  # type: ignore[misc]
+        return True
+
+    def stretch(self, session: Session, pending: Pending, live: tuple[int, ...], loss: int | None) -> Stretch:
+        """The stretch for these ops, compiled if it is time."""
+        last: Any = pending.last
+        if (stretch := last.stretches.get((live, loss))) is None:
+            stretch = last.stretches[live, loss] = Stretch(last, live, loss, report.ending())
+            if len(self.stretches) >= MOST_STRETCHES:
+                self._drop_oldest()
+        self.stretches[stretch] = tick()
+        stretch.runs += 1
+        if stretch.latest_call != session.number:
+            stretch.calls, stretch.latest_call = stretch.calls + 1, session.number
+        numbers = pending.numbers
+        if stretch.plan is None:
+            if stretch.problem is None and self._is_due(stretch, session):
+                self._compile(stretch, session, pending)
+        elif numbers and not stretch.fits(numbers):
+            self._compile(stretch, session, pending)
+        return stretch  # type: ignore[no-any-return]
+
+    def _is_due(self, stretch: Stretch, session: Session) -> bool:
+        earlier = self.compiles - (self.latest_compile == session.number)
+        # The ops before a new one are only the start of what the next call will put off.
+        return stretch.calls > (session.missed if earlier < FREE_COMPILES else min(earlier, 100))
+
+    def _compile(self, stretch: Stretch, session: Session, pending: Pending) -> None:
+        self.compiles += self.latest_compile != session.number
+        self.latest_compile = session.number
+        stretch.compile(pending.inputs, pending.numbers, self.first_numbers)
+
+    def _drop_oldest(self) -> None:
+        used = self.stretches.copy()
+        for stretch in sorted(used, key=used.__getitem__)[: MOST_STRETCHES // 4]:
+            self.stretches.pop(stretch, None)
+            stretch.links[-1].stretches.pop((stretch.live, stretch.loss), None)
+
+
+_NOTHING = Pending(None, CLOSED)  # type: ignore[arg-type]

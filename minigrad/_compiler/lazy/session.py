@@ -1,0 +1,339 @@
+"""The watcher of one call. It puts off each op that it can, and lets the others run at once."""
+
+from __future__ import annotations
+
+import contextvars
+import functools
+import inspect
+from collections.abc import Callable, Hashable, Sequence
+from threading import get_ident
+from typing import Any
+
+import numpy as np
+
+from minigrad._base import dispatch
+from minigrad._base.trees import map_tree
+from minigrad._compiler import report
+from minigrad._compiler.lazy import eligible
+from minigrad._compiler.lazy.cache import Cache
+from minigrad._compiler.lazy.pending import CLOSED, Pending
+from minigrad._compiler.lazy.tensor import Lazy
+from minigrad._compiler.lazy.trie import Edge, Link, Number, Slot
+from minigrad._compiler.partition import DETACH
+from minigrad._compiler.plan import ERRSTATE, IGNORE
+from minigrad._core.autocast import Autocast
+from minigrad._core.checks import Check
+from minigrad._core.deferral import Deferring, undeferred
+from minigrad._core.modes import recording
+from minigrad._core.operands import PLAIN_OPERANDS, as_operands
+from minigrad._core.tape import ModuleCall, module_call
+from minigrad._core.tensor import Tensor
+from minigrad._core.watching import Event, watchers
+from minigrad._ops._indexing import Gathering
+from minigrad._ops._ufunc import Ufunc
+
+# Compile time and the memory that waiting ops hold both grow with their number.
+LONGEST = 20_000
+_OVERWRITE = inspect.unwrap(Ufunc._overwrite)
+
+
+class Session(Deferring):
+    """The first call of a function only learns what each op gives. Later ones can then put ops off."""
+
+    stages_control_flow = keeps_random_stream = True
+
+    def __init__(self, cache: Cache, call: ModuleCall | None) -> None:
+        self.cache, self.call, self.learning = cache, call, not cache.calls
+        cache.calls += 1
+        self.number, self.thread = cache.calls, get_ident()
+        self.settings, self.errstate = dispatch.current(), ERRSTATE.get()
+        self.root = cache.root(self.settings)
+        self.pending = Pending(self, self.root)
+        self.alone = None if self.learning else (self,)
+        self.missed = self.learning  # whether an op of this call was new
+        self.gain = 0.0  # in microseconds, roughly
+        # For finding out whether a function of ours did nothing but put ops off and make checks.
+        self.effects = 0
+        self.checks: list[tuple[Callable[..., Any], Sequence[Tensor]]] | None = None
+
+    def close(self) -> None:
+        """Put nothing off from now on. A context that was copied in the call still has this watcher."""
+        watchers.set(tuple([other for other in watchers.get() if other is not self]))
+        self.thread, self.alone = -1, None
+        self.pending = Pending(self, CLOSED) if self.pending.results else self.pending
+        self.pending.session = None  # type: ignore[assignment]
+
+    def is_in_charge(self) -> bool:
+        """Whether ops may be put off, in this thread and in the modes of this moment."""
+        if self.thread != get_ident() or dispatch.current() != self.settings:
+            return False
+        found = watchers.get()
+        if not found or found[-1] is not self or any(type(other) is not Autocast for other in found[:-1]):
+            return False
+        if (errstate := ERRSTATE.get()) is not self.errstate:
+            if eligible.reacts_to_floating_point():
+                return False
+            self.errstate = errstate
+        return True
+
+    def _open(self) -> Pending:
+        if (pending := self.pending).link.length >= LONGEST:
+            pending.run()
+        if pending.link is CLOSED:
+            pending = self.pending = Pending(self, self.root)
+        return pending
+
+    # Ops
+
+    def on_ufunc(self, op: Any, a: Any, b: Any, otherwise: Callable[[Any, Any], Any]) -> Any:
+        """`on_op` for the most common ops, once they are in the trie."""
+        if (
+            watchers.get() is self.alone
+            and ERRSTATE.get() is self.errstate
+            and dispatch.current() is self.settings
+            and get_ident() == self.thread
+        ):
+            pending = self.pending
+            fresh: list[Tensor] = []
+            numbers: list[Any] = []
+            with pending.lock:
+                if type(a) is Lazy and a._pending is pending:
+                    first = a._slot
+                else:
+                    first = pending.operand(a, fresh) if isinstance(a, Tensor) else _number(a, numbers)
+                if op.nin == 1:
+                    key: Hashable = op, recording.get(), first
+                elif type(b) is Lazy and b._pending is pending:
+                    key = op, recording.get(), first, b._slot
+                else:
+                    second = pending.operand(b, fresh) if isinstance(b, Tensor) else _number(b, numbers)
+                    key = op, recording.get(), first, second
+                if (edge := pending.link.edges.get(key)) is not None:
+                    return pending.follow(edge, fresh, numbers)[0]
+        return otherwise(a, b)
+
+    def on_op(
+        self, proceed: Callable[..., Any], op: Any, inputs: Sequence[Any], options: dict[str, Any]
+    ) -> Any:
+        if self.is_in_charge():
+            if not all(isinstance(x, (Tensor, *PLAIN_OPERANDS)) for x in inputs) and not op.sparse:
+                inputs = as_operands(op.name, *inputs)
+            if isinstance(op, Check):
+                self._check(functools.partial(op, **options), inputs)
+                return (inputs[0],)
+            if eligible.is_checked_loop(op):  # it is compiled by itself, so that its errors are its own
+                self.effects += 1
+                self.pending.run()
+                results = self._defer(proceed, op, inputs, options)
+                self.pending.run()
+                return results
+            if not eligible.runs_at_once(op, inputs, options):
+                return self._defer(proceed, op, inputs, options)
+        self.effects += 1
+        self.gain -= 5
+        return undeferred(proceed, op, inputs, options)
+
+    def _check(self, test: Callable[..., Any], operands: Sequence[Any]) -> None:
+        undeferred(test, *operands)
+        if self.checks is not None:
+            self.checks.append((test, operands))
+
+    def _defer(self, proceed: Any, op: Any, given: Sequence[Any], options: dict[str, Any]) -> Any:
+        inputs = eligible.private(given)
+        if inputs is not given:
+            self.effects += 1
+        if op.checks and isinstance(op, Gathering):
+            try:
+                self._check(eligible.bounds_check(op, inputs[0], options), inputs[1:])
+            except IndexError:  # the op words its own error
+                return undeferred(proceed, op, given, options)
+        pending = self._open()
+        with pending.lock:
+            if (found := self._match(pending, op, inputs, options)) is not None:
+                return tuple(found)
+        self.effects += 1
+        self.gain -= 10
+        key = self.cache.key(op, inputs, options)
+        results = undeferred(proceed, op, given, options)
+        self.missed |= self.cache.learn(key, inputs, results, self.learning)
+        return results
+
+    def _match(self, pending: Pending, op: Any, inputs: Sequence[Any], options: dict[str, Any]) -> Any:
+        """The op's results as lazy tensors, or None if their forms are not known."""
+        if self.learning or pending.link is CLOSED:
+            return None
+        key: list[Any] = [op, recording.get()]
+        fresh: list[Tensor] = []
+        numbers: list[Any] = []
+        for x, varies in zip(inputs, eligible.may_vary(op, inputs), strict=True):
+            if varies:
+                key.append(_number(x, numbers))
+            elif not pending.describe((x,), key, fresh, []):
+                return None
+        if options:
+            key += options
+            if not pending.describe(options.values(), key, fresh, tensors := []) or tensors:
+                return None
+        if (edge := pending.link.edges.get(tuple(key))) is None:
+            if (forms := self.cache.results.get(self.cache.key(op, inputs, options))) is None:
+                return None
+            edge = pending.link.add(tuple(key), self._extend(pending, op, inputs, options, fresh, forms))
+        return pending.follow(edge, fresh, numbers)
+
+    def _extend(
+        self, pending: Pending, op: Any, inputs: Sequence[Any], options: Any, fresh: list[Any], forms: Any
+    ) -> Edge:
+        """A new link for this op, after the ones that are waiting."""
+        parent, args, numbers = pending.link, [], 0
+        for position, (x, varies) in enumerate(zip(inputs, eligible.may_vary(op, inputs), strict=True)):
+            if varies:
+                dtype = eligible.number_dtype(op, inputs, position)
+                args.append(Number(parent.numbers + numbers, dtype, forms[0].device))
+                numbers += 1
+            else:
+                args.append(Slot(pending.operand(x, fresh)) if isinstance(x, Tensor) else x)
+        link = Link(parent, len(fresh), numbers, len(forms))
+        link.op, link.args, link.options, link.recording = (
+            op,
+            tuple(args),
+            map_tree(_private, options),
+            recording.get(),
+        )
+        link.place = report.place()
+        self.cache.links += 1
+        shared = (args[0].number, parent.slots) if op is DETACH or op.view else ()
+        return Edge(link, tuple(enumerate(forms, parent.slots)), shared)
+
+    # Functions
+
+    def on_function(self, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        """Skip the function's Python, if from here it has led to nothing but ops that wait."""
+        found = watchers.get()
+        quick = (
+            found is self.alone and ERRSTATE.get() is self.errstate and dispatch.current() is self.settings
+        )
+        if not (get_ident() == self.thread if quick else self.is_in_charge()) or self.learning:
+            return function(*args, **kwargs)
+        pending, key = self._open(), [function, recording.get(), quick or found[:-1], *kwargs]
+        tensors: list[Tensor] = []
+        with pending.lock:
+            start = pending.link
+            described = pending.describe((*args, *kwargs.values()) if kwargs else args, key, [], tensors)
+            if described and (edge := start.edges.get(tuple(key))) is not None:
+                for test, positions in edge.checks:
+                    self._check(test, [tensors[i] for i in positions])
+                results = pending.follow(edge, [tensors[i] for i in edge.inputs], edge.numbers)
+                return results[0] if edge.single else tuple(results)
+        if not described:
+            return function(*args, **kwargs)
+        outer, effects, self.checks = self.checks, self.effects, []
+        try:
+            result = function(*args, **kwargs)
+        finally:
+            checks, self.checks = self.checks, None if outer is None else outer + self.checks
+        with pending.lock:
+            plain = effects == self.effects and pending.link is not CLOSED
+            if plain and (edge := _shortcut(pending, start, tensors, result, checks)) is not None:
+                start.add(tuple(key), edge)
+        return result
+
+    def on_call(
+        self, proceed: Callable[..., Any], function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]
+    ) -> Any:
+        if function is DETACH and type(args[0]) is Lazy and self.is_in_charge():
+            pending = self.pending
+            with pending.lock:
+                if type(x := args[0]) is Lazy and x._pending is pending and pending.link is not CLOSED:
+                    if (edge := pending.link.edges.get(key := (DETACH, x._slot))) is None:
+                        forms = [x._form._replace(tracked=False)]
+                        edge = pending.link.add(key, self._extend(pending, DETACH, args, {}, [], forms))
+                    return pending.follow(edge, (), ())[0]
+        self.effects += 1
+        self.gain -= 3
+        if function is _OVERWRITE:
+            self._learn_in_place(*args)
+        return undeferred(proceed, function, args, kwargs)
+
+    def _learn_in_place(self, op: Any, target: Tensor, operands: list[Any], options: dict[str, Any]) -> None:
+        """Where `y += x` can wait, it does as `y + x`, which would otherwise be new to the next call."""
+        if options or operands[0] is not target or target.requires_grad or not target.shape:
+            return
+        fits = all(
+            getattr(x, "shape", ()) == target.shape[target.ndim - getattr(x, "ndim", 0) :] for x in operands
+        )
+        if fits and target.dtype is eligible.result_dtype(op, operands):
+            self.cache.learn(self.cache.key(op, operands, options), operands, [target], self.learning)
+
+    def on_method(
+        self, proceed: Callable[..., Any], name: str, args: tuple[Any, ...], kwargs: dict[str, Any]
+    ) -> Any:
+        self.effects += 1
+        return undeferred(proceed, name, args, kwargs)
+
+    def on_unplanned(self) -> None:
+        self.effects += 1
+
+    def on_read(self) -> None:
+        self.effects += 1
+
+    def on_event(self, event: Event, detail: Any) -> None:
+        self.effects += 1
+
+    # Running
+
+    def run(self, pending: Pending, live: tuple[int, ...], loss: int | None) -> Any:
+        """The tensors in the slots `live`, and each input with its gradient of the slot `loss`."""
+        if not live:
+            return [], []
+        return contextvars.Context().run(self._run, pending, live, loss)
+
+    def _run(self, pending: Pending, live: tuple[int, ...], loss: int | None) -> Any:
+        dispatch._settings.set(self.settings)
+        ERRSTATE.set(IGNORE)
+        module_call.set(self.call)
+        inputs = pending.inputs
+        stretch = self.cache.stretch(self, pending, live, loss)
+        results = stretch(inputs, pending.numbers)
+        if loss is None:
+            return results, []
+        return results[: len(live)], list(
+            zip(map(inputs.__getitem__, stretch.graded), results[len(live) :], strict=True)
+        )
+
+
+def _number(x: Any, numbers: list[Any]) -> Hashable:
+    """The key of a number whose value may change from call to call, or None if it cannot."""
+    if (kind := eligible.number_kind(x)) is not None:
+        numbers.append(x)
+    return kind
+
+
+def _private(option: Any) -> Any:
+    return option.copy() if type(option) is np.ndarray else option
+
+
+def _shortcut(pending: Pending, start: Link, tensors: list[Tensor], result: Any, checks: Any) -> Edge | None:
+    """The edge for a call that led from `start` to where `pending` is, if its arguments were all it read."""
+    results = result if type(result) is tuple else (result,)
+    if not all(type(x) is Lazy and x._pending is pending and x._slot >= start.slots for x in results):
+        return None
+    positions = {id(x): i for i, x in enumerate(tensors) if type(x) is not Lazy}
+    inputs = pending.inputs[start.inputs :]
+    if not all(id(x) in positions for x in (*inputs, *(x for _, operands in checks for x in operands))):
+        return None
+    if len(set(map(id, results))) < len(results):
+        return None
+    links, link = [], pending.link
+    while link is not start:
+        links.append(link)
+        link = link.parent  # type: ignore[assignment]
+    views = [link for link in links if link.op is DETACH or link.op.view]
+    return Edge(
+        pending.link,
+        tuple([(x._slot, x._form) for x in results]),
+        tuple([slot for link in views for slot in (link.args[0].number, link.slots - 1)]),
+        type(result) is not tuple,
+        tuple([positions[id(x)] for x in inputs]),
+        tuple(pending.numbers[start.numbers :]),
+        tuple([(test, tuple([positions[id(x)] for x in operands])) for test, operands in checks]),
+    )

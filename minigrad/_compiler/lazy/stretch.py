@@ -1,0 +1,130 @@
+"""A sequence of ops with the results that are wanted of it, as a function of its inputs."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Hashable, Sequence
+from typing import Any
+
+import numpy as np
+
+from minigrad import autograd
+from minigrad._base import dispatch
+from minigrad._base.devices import activate, cupy
+from minigrad._compiler.lazy.trie import Link, Number, Slot
+from minigrad._compiler.partition import DETACH
+from minigrad._compiler.plan import Plan
+from minigrad._compiler.tracing import PlanTracer
+from minigrad._core.modes import recording
+from minigrad._core.tensor import Tensor, wrap
+from minigrad._graph import Step
+from minigrad._ops._shape import _reshape, _reshaped
+
+
+class _Tracer(PlanTracer):
+    runs_user_code = False
+    place = ""
+
+    def _begin(self, function: Any, args: Sequence[Any], options: dict[str, Any]) -> Step:
+        step = super()._begin(function, args, options)
+        step.place = self.place
+        return step
+
+
+def _as_tensor(number: Any, like: Number) -> Tensor:
+    if like.device.index is None:
+        return wrap(np.array(number, like.dtype))
+    with activate(like.device):
+        return wrap(cupy().full((), number, like.dtype))
+
+
+class Stretch:
+    """It gives the results in the slots `live`, and with a `loss`, the gradients of the inputs after them."""
+
+    def __init__(self, last: Link, live: tuple[int, ...], loss: int | None, ending: str) -> None:
+        self.links, self.live, self.loss, self.ending = last.sequence(), live, loss, ending
+        self.operands = [x for link in self.links for x in link.args if type(x) is Number]
+        self.plan: Plan | None = None
+        self.problem: str | None = None
+        self.graded: list[int] = []  # the inputs that get a gradient
+        self.runs = self.calls = self.latest_call = self.builds = 0
+        # A plan keeps the numbers that have never changed. Those that have always been equal share an input.
+        self.constants: list[Any] = []
+        self.sources: list[int] = []  # where each number is expected, in the numbers and then the constants
+        self.variables: list[int] = []
+
+    def __call__(self, inputs: list[Tensor], numbers: list[Any]) -> list[Tensor]:
+        if (plan := self.plan) is not None:
+            try:
+                return plan(inputs + [_as_tensor(numbers[i], self.operands[i]) for i in self.variables])
+            except Exception as error:
+                # Nothing outside has changed, so the ops can show whether the error is theirs.
+                results = self.replay(inputs, numbers)
+                self._give_up(error)
+                return results
+        return self.replay(inputs, numbers)
+
+    def fits(self, numbers: list[Any]) -> bool:
+        return list(map((numbers + self.constants).__getitem__, self.sources)) == numbers
+
+    def replay(self, inputs: list[Tensor], numbers: list[Any], tracer: Any = None) -> list[Tensor]:
+        """Run the ops one by one."""
+        values = {-position: x for position, x in enumerate(inputs, 1)}
+        last_uses = {x.number: link for link in self.links for x in link.args if type(x) is Slot}
+        live, slot = set(self.live), 0
+        for link in self.links:
+            args = [
+                values[x.number] if type(x) is Slot else numbers[x.position] if type(x) is Number else x
+                for x in link.args
+            ]
+            recording.set(link.recording)
+            if tracer is not None:
+                tracer.place = link.place
+            if link.op is _reshape:
+                results: Sequence[Tensor] = [_reshaped(*args, **link.options)]
+            else:
+                results = (
+                    [args[0].detach()] if link.op is DETACH else link.op.apply_many(*args, **link.options)
+                )
+            values.update((i, x) for i, x in enumerate(results, slot) if i in last_uses or i in live)
+            for x in link.args:
+                if type(x) is Slot and last_uses[x.number] is link and x.number not in live:
+                    values.pop(x.number, None)
+            slot = link.slots
+        found = [values[slot] for slot in self.live]
+        if self.loss is None:
+            return found
+        tracked = [i for i, x in enumerate(inputs) if x._node is not None]
+        gradients = autograd.grad(values[self.loss], [inputs[i] for i in tracked], allow_unused=True)
+        self.graded = [i for i, g in zip(tracked, gradients, strict=True) if g is not None]
+        return found + [g for g in gradients if g is not None]
+
+    def compile(self, inputs: list[Tensor], numbers: list[Any], steady: Collection[Hashable]) -> None:
+        """Trace the ops, and plan them. A number is kept as a constant only while it stays `steady`."""
+        count, self.plan = len(numbers), None
+        leaders: dict[Hashable, int] = {}
+        sources = []
+        for i, (x, like) in enumerate(zip(numbers, self.operands, strict=True)):
+            if self.sources:
+                constant = self.sources[i] >= count and self.constants[i] == x
+            else:
+                constant = x in steady and x == x
+            kind = min(self.sources[i], count) if self.sources else count, type(x), x, like[1:]
+            sources.append(count + i if constant else leaders.setdefault(kind if self.builds < 4 else i, i))
+        self.sources, self.constants, self.variables = sources, list(numbers), list(leaders.values())
+        self.builds += 1
+        tensors = {i: _as_tensor(numbers[i], self.operands[i]) for i in self.variables}
+        given = [tensors.get(source, x) for source, x in zip(sources, numbers, strict=True)]
+        tracer = _Tracer()
+        tracer.run(lambda *_: self.replay(inputs, given, tracer), (inputs, list(tensors.values())), {})
+        if tracer.graph.problem is not None or tracer.graph.captured:
+            self.problem = "one of its ops or gradients cannot be traced"
+            return
+        try:
+            self.plan = Plan(tracer)
+        except Exception as error:
+            self._give_up(error)
+
+    def _give_up(self, error: Exception) -> None:
+        if dispatch.current().check:
+            raise error
+        self.plan, self.problem = None, f"compiling failed with {type(error).__name__}: {error}"

@@ -1,0 +1,117 @@
+"""The sequences of ops that a function has run, and the forms of their results."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Hashable
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from minigrad._base.devices import CPU, Device, activate, cupy, gpu, is_gpu_array
+from minigrad._base.dtypes import Array, DType, Shape
+from minigrad._core.tensor import Tensor
+
+# From one place in a function, only this many different ops are remembered.
+MOST_EDGES = 64
+
+
+class Form(NamedTuple):
+    """All about a tensor but its values. Plain tuples, which are quicker to make, equal it."""
+
+    shape: Shape
+    dtype: DType
+    strides: Shape
+    tracked: bool
+    scalar: bool
+    gpu: int | None
+
+    @property
+    def device(self) -> Device:
+        return CPU if self.gpu is None else gpu(self.gpu)
+
+
+def form_of(x: Tensor) -> tuple[Any, ...] | None:
+    """None for a tensor that no op can wait on: a sparse one, or a view that has yet to follow a write."""
+    array, view = x._array, x._view
+    if view is not None and view.recorded and view.base._node is not view.base_node:
+        return None
+    if type(array) is np.ndarray:
+        return array.shape, array.dtype, array.strides, x._node is not None, x._storage.scalar, None
+    if not is_gpu_array(array):
+        return None
+    return array.shape, array.dtype, array.strides, x._node is not None, x._storage.scalar, array.device.id
+
+
+@functools.lru_cache(maxsize=1024)
+def blank(shape: Shape, dtype: DType, index: int | None) -> Array:
+    """An array of this shape, dtype and device that takes no memory."""
+    with activate(CPU if index is None else gpu(index)):
+        xp = np if index is None else cupy()
+        return xp.broadcast_to(xp.zeros((), dtype), shape)
+
+
+class Slot(NamedTuple):
+    """An operand: a result, counted from 0, or a tensor from outside, counted down from -1."""
+
+    number: int
+
+
+class Number(NamedTuple):
+    """An operand that is one of Python's numbers. If it changes, it is passed as a 0-d tensor like this."""
+
+    position: int
+    dtype: DType
+    device: Device
+
+
+class Link:
+    """One op, at the end of the sequence that its parents make. A root has none."""
+
+    __slots__ = (
+        "args", "edges", "inputs", "length", "numbers", "op", "options", "parent", "place", "recording",
+        "slots", "stretches",
+    )  # fmt: skip
+    op: Any
+    args: tuple[Any, ...]
+    options: dict[str, Any]
+    recording: bool
+    place: str
+
+    def __init__(self, parent: Link | None = None, inputs: int = 0, numbers: int = 0, slots: int = 0) -> None:
+        self.parent = parent
+        self.edges: dict[Hashable, Edge] = {}
+        self.stretches: dict[Hashable, Any] = {}
+        # How many of each the whole sequence has.
+        self.length: int = 0 if parent is None else parent.length + 1
+        self.inputs: int = inputs + (parent.inputs if parent else 0)
+        self.numbers: int = numbers + (parent.numbers if parent else 0)
+        self.slots: int = slots + (parent.slots if parent else 0)
+
+    def sequence(self) -> list[Link]:
+        links, link = [], self
+        while link.parent is not None:
+            links.append(link)
+            link = link.parent
+        return links[::-1]
+
+    def add(self, key: Hashable, edge: Edge) -> Edge:
+        if len(self.edges) >= MOST_EDGES:
+            self.edges = dict(list(self.edges.items())[: MOST_EDGES // 2])
+        self.edges[key] = edge
+        return edge
+
+
+class Edge(NamedTuple):
+    """The way to `link`: by its op alone, or by a call of ours that is known to lead there."""
+
+    link: Link
+    results: tuple[tuple[int, Form], ...]
+    # The slots that share memory with another from now on.
+    shared: tuple[int, ...] = ()
+    # The rest is for calls. They give one tensor or a tuple, and take some of their tensors as new inputs.
+    single: bool = True
+    inputs: tuple[int, ...] = ()
+    numbers: tuple[Any, ...] = ()
+    # Checks of values that have to be made at once, each with the positions of its tensors.
+    checks: tuple[tuple[Callable[..., Any], tuple[int, ...]], ...] = ()
