@@ -23,7 +23,7 @@ waiting: list[weakref.ref[Any]] = []
 class Deferring(Watcher):
     """The watcher that puts ops off. It is the innermost, so the others see every op first."""
 
-    rank: ClassVar[int] = 100
+    rank: ClassVar[int] = 10
 
 
 def run_readers(storage: Storage) -> None:

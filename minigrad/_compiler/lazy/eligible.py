@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 import math
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -52,17 +51,6 @@ def runs_at_once(op: Any, inputs: Sequence[Any], options: dict[str, Any]) -> boo
         return False
     # Labels and indices have to be known for their checks, and a view or a lookup has nothing to fuse with.
     return op.view or op.checks or (all(x.dtype.kind in "biu" for x in known) and not isinstance(op, Control))
-
-
-def is_checked_loop(op: Any) -> bool:
-    """Whether `op` is control flow that may raise because of the values in it."""
-    return isinstance(op, Control) and not op.draws and _may_raise(op)
-
-
-@functools.lru_cache(maxsize=64)
-def _may_raise(op: Control) -> bool:
-    inner: list[Any] = [step.function for body in op.bodies for step in body.steps]
-    return any(_may_raise(x) if isinstance(x, Control) else x.checks or not _is_ours(x) for x in inner)
 
 
 def _is_ours(op: Any) -> bool:

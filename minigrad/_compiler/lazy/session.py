@@ -29,6 +29,7 @@ from minigrad._core.operands import PLAIN_OPERANDS, as_operands
 from minigrad._core.tape import ModuleCall, module_call
 from minigrad._core.tensor import Tensor
 from minigrad._core.watching import Event, watchers
+from minigrad._graph.control.ops import Control
 from minigrad._ops._indexing import Gathering
 from minigrad._ops._ufunc import Ufunc
 
@@ -40,7 +41,7 @@ _OVERWRITE = inspect.unwrap(Ufunc._overwrite)
 class Session(Deferring):
     """The first call of a function only learns what each op gives. Later ones can then put ops off."""
 
-    stages_control_flow = keeps_random_stream = True
+    keeps_random_stream = True
 
     def __init__(self, cache: Cache, call: ModuleCall | None) -> None:
         self.cache, self.call, self.learning = cache, call, not cache.calls
@@ -55,6 +56,10 @@ class Session(Deferring):
         # For finding out whether a function of ours did nothing but put ops off and make checks.
         self.effects = 0
         self.checks: list[tuple[Callable[..., Any], Sequence[Tensor]]] | None = None
+
+    @property
+    def stages_control_flow(self) -> bool:
+        return self.thread == get_ident()
 
     def close(self) -> None:
         """Put nothing off from now on. A context that was copied in the call still has this watcher."""
@@ -121,7 +126,9 @@ class Session(Deferring):
             if isinstance(op, Check):
                 self._check(functools.partial(op, **options), inputs)
                 return (inputs[0],)
-            if eligible.is_checked_loop(op):  # it is compiled by itself, so that its errors are its own
+            if (
+                isinstance(op, Control) and op.checks and not op.draws
+            ):  # alone, so that its errors are its own
                 self.effects += 1
                 self.pending.run()
                 results = self._defer(proceed, op, inputs, options)
