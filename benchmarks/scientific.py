@@ -31,7 +31,11 @@ def contestants(workload: Workload, with_jax: bool) -> dict[str, Callable[[], An
     function, arrays = workload(Library(mg, mg, mg, mg.logsumexp), np.random.default_rng(0))
     tensors = map_tree(mg.tensor, arrays)
     pure, default = mg.compile(function, pure=True), mg.compile(function)
-    calls = {EAGER: lambda: function(*tensors), PURE: lambda: pure(*tensors), DEFAULT: lambda: default(*tensors)}
+    calls = {
+        EAGER: lambda: function(*tensors),
+        PURE: lambda: pure(*tensors),
+        DEFAULT: lambda: default(*tensors),
+    }
     if with_jax:
         jax = importlib.import_module("jax")
         jax.config.update("jax_enable_x64", True)

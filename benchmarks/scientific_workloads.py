@@ -220,7 +220,9 @@ def bodies(lib: Library, rng: np.random.Generator, n: int = 32, steps: int = 100
         x = state[0] + 0.001 * state[1]
         return (x, state[1] - 0.001 * lib.transforms.grad(energy)(x)), None
 
-    return lambda x, v: lib.control.scan(leapfrog, (x, v), None, length=steps)[0], [*rng.normal(size=(2, n, 3))]
+    return lambda x, v: lib.control.scan(leapfrog, (x, v), None, length=steps)[0], [
+        *rng.normal(size=(2, n, 3))
+    ]
 
 
 @workload("Logistic regression by Newton")
@@ -232,7 +234,9 @@ def newton(lib: Library, rng: np.random.Generator, n: int = 500, d: int = 10) ->
             return xp.logaddexp(0, -y * (x @ w)).sum() + 0.5 * w @ w
 
         def step(state: Any) -> Any:
-            change = xp.linalg.solve(lib.transforms.hessian(loss)(state[0]), lib.transforms.grad(loss)(state[0]))
+            change = xp.linalg.solve(
+                lib.transforms.hessian(loss)(state[0]), lib.transforms.grad(loss)(state[0])
+            )
             return state[0] - change, abs(change).max()
 
         return lib.control.while_loop(lambda state: state[1] > 1e-8, step, (xp.zeros(d), xp.ones(())))[0]

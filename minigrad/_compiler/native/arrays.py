@@ -170,7 +170,9 @@ class Staged(NDArrayOperatorsMixin):
         outer = [i for i in order if i in kept]
         x = self.transpose([*outer, *(i for i in order if i in named)])
         if count > 1:
-            x = self.wrap(self.builder.node("reduce", (x.node,), x.shape[: len(kept)], x.dtype, (name, len(named))))
+            x = self.wrap(
+                self.builder.node("reduce", (x.node,), x.shape[: len(kept)], x.dtype, (name, len(named)))
+            )
         elif name == "add" and self.dtype.kind == "f":
             x = x + 0  # a sum starts from 0, so is never -0
         x = x.reshape(x.shape[: len(kept)]).transpose([outer.index(i) for i in kept])

@@ -54,7 +54,10 @@ class Kernel(NamedTuple):
 
 def _simplest(nest: Nest) -> Nest:
     """With as few axes as its strides allow."""
-    strided, kept = [x.strides for x in (*nest.terms, nest.target) if x.strides], len(nest.shape) - nest.reduced
+    strided, kept = (
+        [x.strides for x in (*nest.terms, nest.target) if x.strides],
+        len(nest.shape) - nest.reduced,
+    )
     outer = merged(nest.shape[:kept], strided)
     runs = outer + merged((1,) * kept + nest.shape[kept:], strided)
     *terms, target = (
@@ -136,7 +139,9 @@ class _Writer:
                 results = body(_Position(None, start), width, results)
             return results
         self.straight = False
-        return self.code.loop(0, n - n % width, width, lambda i, xs: body(_Position(i, 0), width, xs), results)
+        return self.code.loop(
+            0, n - n % width, width, lambda i, xs: body(_Position(i, 0), width, xs), results
+        )
 
     def _over(
         self, axes: Sequence[int], index: _Index, widths: dict[int, int], body: Callable[..., None]
@@ -200,7 +205,9 @@ class _Writer:
         code, (place, stride) = self.code, self._places(self.nest.target, index, values)
         if not isinstance(place, list) and not stride:
             place = [place] * x.lanes
-        for pointer, part in zip(place, code.split(x), strict=True) if isinstance(place, list) else [(place, x)]:
+        for pointer, part in (
+            zip(place, code.split(x), strict=True) if isinstance(place, list) else [(place, x)]
+        ):
             if add:
                 before = code.load(pointer, x.dtype, part.lanes, stride, changes=True)
                 part = compute(code, "add", x.dtype, before, part)
@@ -209,7 +216,9 @@ class _Writer:
     def _map(self, index: _Index, widths: dict[int, int]) -> None:
         lanes = widths.get(self.axis, 1)
         values = self._evaluate(index, lanes)
-        self._store(index, self.code.splat(values[self.nest.values[0]], lanes), values, self.nest.how == "add")
+        self._store(
+            index, self.code.splat(values[self.nest.values[0]], lanes), values, self.nest.how == "add"
+        )
 
     def _reduce(self, index: _Index, widths: dict[int, int]) -> None:
         nest, code, dtype = self.nest, self.code, self.nest.target.dtype

@@ -19,7 +19,7 @@ from minigrad._graph.interpreter import Diverged
 
 _ALIGNED = 0x100
 # The plan: the function, its constants, whether to release the GIL, the ndarray type, the number of arrays,
-# and for each its dtype, rank, sizes and strides. The result is the function's, or -1 - i for a misfit array i.
+# and for each its dtype, rank, sizes and strides. It returns the function's status, or ~i for a misfit.
 _LAUNCHER = f"""
 %array = type {{ [{object.__basicsize__} x i8], ptr, i32, ptr, ptr, ptr, ptr, i32 }}
 %plan = type {{ ptr, ptr, i64, ptr, i64, [0 x i64] }}
@@ -156,14 +156,18 @@ class Form(NamedTuple):
 
     def words(self) -> list[int]:
         strides = whole(self.stored_shape).strides
-        pairs = zip(self.shape, [strides[axis] * self.dtype.itemsize for axis in inverse(self.order)], strict=True)
+        pairs = zip(
+            self.shape, [strides[axis] * self.dtype.itemsize for axis in inverse(self.order)], strict=True
+        )
         return [id(self.dtype), len(self.shape), *(word for pair in pairs for word in pair)]
 
 
 class Function:
     """Each call in progress has a workspace of its own, so threads and signal handlers may overlap."""
 
-    def __init__(self, module: Module, constants: bytes, inputs: Sequence[Form], outputs: Sequence[Form]) -> None:
+    def __init__(
+        self, module: Module, constants: bytes, inputs: Sequence[Form], outputs: Sequence[Form]
+    ) -> None:
         self.workspace_bytes = module.workspace_bytes
         self.numbers = [(i, form.dtype) for i, form in enumerate(inputs) if form.weak]
         self.forms = [*inputs, *outputs]

@@ -91,7 +91,9 @@ class Lowering:
                     found = self._lower(builder, step, args)
             except (ArithmeticError, ValueError, IndexError) as error:  # which the interpreter raises again
                 raise Unsupported from error
-            for value, x in zip(step.results, found if isinstance(found, tuple | list) else [found], strict=True):
+            for value, x in zip(
+                step.results, found if isinstance(found, tuple | list) else [found], strict=True
+            ):
                 x = x if isinstance(x, Staged) else Staged(builder, builder.constant(x))
                 if x.shape != value.shape or x.dtype != value.dtype:
                     raise Unsupported
@@ -170,7 +172,10 @@ def _trace_forward(step: Step) -> Graph:
         found = op.nested(args, step.options) if type(op) is Opaque else op.forward(*args, **step.options)
         return [x for x in leaves(found) if x is not None]
 
-    tracer, examples = _Tracer(), [wrap(np.full(x.shape, x.dtype.kind == "f", x.dtype)) for x in step.operands]
+    tracer, examples = (
+        _Tracer(),
+        [wrap(np.full(x.shape, x.dtype.kind == "f", x.dtype)) for x in step.operands],
+    )
     try:
         with dispatch.settings(kernels=False), np.errstate(all="ignore"):
             tracer.run(forward, examples, {})

@@ -97,7 +97,9 @@ def aligned_bytes(count: int) -> Any:
     return memory[-memory.ctypes.data % ALIGNMENT :][:count]
 
 
-def remove_copies(statements: list[Statement], block: Block, carries: Sequence[Buffer] = ()) -> list[Statement]:
+def remove_copies(
+    statements: list[Statement], block: Block, carries: Sequence[Buffer] = ()
+) -> list[Statement]:
     """Let the two buffers of a copy share memory, where no other statement of `block` could tell."""
     uses: dict[Buffer, list[int]] = {}
     last_write: dict[Buffer, int] = {}
@@ -121,7 +123,9 @@ def remove_copies(statements: list[Statement], block: Block, carries: Sequence[B
             return False
         before = uses[target][position - 1] if position else -1
         making = statements[first]
-        return before < first or (before == first and all(x in making.in_step for x in making.uses if x.home is target))
+        return before < first or (
+            before == first and all(x in making.in_step for x in making.uses if x.home is target)
+        )
 
     kept = []
     for time, statement in enumerate(statements):
@@ -159,7 +163,9 @@ class Workspace:
             for x in used[time]:
                 if x in last and x.start is None:
                     x.start = self._take(_padded(x.nbytes))
-            for body, inner in zip(statement.bodies, statement.detail if statement.bodies else (), strict=True):
+            for body, inner in zip(
+                statement.bodies, statement.detail if statement.bodies else (), strict=True
+            ):
                 self.place(body, inner)
             for x in used[time]:
                 if last.get(x) == time:

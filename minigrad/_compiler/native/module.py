@@ -1,6 +1,6 @@
 """Statements as an LLVM module, whose `run(workspace, constants)` returns 0 once it has finished.
 
-The workspace starts with a count of the work left until the next look for Ctrl-C, and the arguments' addresses.
+The workspace starts with the work left until the next look for Ctrl-C, and then the arguments' addresses.
 """
 
 from __future__ import annotations
@@ -9,10 +9,10 @@ import itertools
 from collections import Counter
 from collections.abc import Iterator, Sequence
 
+from minigrad._compiler.llvm.code import BOOL, ELEMENTS
 from minigrad._compiler.native.kernels import kernel
 from minigrad._compiler.native.memory import Buffer, Statement, Workspace, walk
 from minigrad._compiler.native.nodes import Block
-from minigrad._compiler.llvm.code import BOOL, ELEMENTS
 
 # What `run` returns if the interpreter has to take over, and if a signal's handler has raised.
 DECLINED, INTERRUPTED = 1, 2
@@ -113,13 +113,17 @@ class _Function:
         if buffer in self.locals:
             base = self.locals[buffer]
         elif buffer.argument is not None:
-            base = self._value(f"load ptr, ptr {self._value(f'getelementptr ptr, ptr %work, i64 {1 + buffer.argument}')}")
+            base = self._value(
+                f"load ptr, ptr {self._value(f'getelementptr ptr, ptr %work, i64 {1 + buffer.argument}')}"
+            )
         else:
             base, start = "%work" if buffer.block else "%data", start + (buffer.start or 0)
         return self._value(f"getelementptr i8, ptr {base}, i64 {start}") if start else base
 
     def _flag(self, statement: Statement) -> str:
-        return self._value(f"icmp ne i8 {self._value(f'load i8, ptr {self._address(*statement.pointers[0])}')}, 0")
+        return self._value(
+            f"icmp ne i8 {self._value(f'load i8, ptr {self._address(*statement.pointers[0])}')}, 0"
+        )
 
     def _go_on_if(self, flag: str, otherwise: str | None) -> None:
         self.lines += f"br i1 {flag}, label %{(label := next(self.names))}, label %{otherwise}", f"{label}:"
@@ -135,7 +139,9 @@ class _Function:
         found = kernel(statement.detail)
         inline = self.inlines and found.straight and self.module.budget > 0
         self.module.budget -= found.lines * inline
-        name = self.module.define(found.text.replace("ATTRIBUTES", "alwaysinline" if inline else "noinline", 1))
+        name = self.module.define(
+            found.text.replace("ATTRIBUTES", "alwaysinline" if inline else "noinline", 1)
+        )
         pointers = ", ".join([f"ptr {self._address(*pointer)}" for pointer in statement.pointers])
         self.lines.append(f"call void {name}({pointers})")
 
@@ -158,7 +164,10 @@ class _Function:
         self.inlines = inlines
         left = self._value(f"sub i64 {self._value('load i64, ptr %work')}, {_work(statement.bodies[0])}")
         self.lines.append(f"store i64 {left}, ptr %work")
-        self.lines += f"br i1 {self._value(f'icmp sgt i64 {left}, 0')}, label %{top}, label %{look}", f"{look}:"
+        self.lines += (
+            f"br i1 {self._value(f'icmp sgt i64 {left}, 0')}, label %{top}, label %{look}",
+            f"{look}:",
+        )
         quiet = self._value(f"icmp eq i32 {self._value('call i32 @signals(ptr %work)')}, 0")
         self.lines += f"br i1 {quiet}, label %{top}, label %interrupted", f"{after}:"
 

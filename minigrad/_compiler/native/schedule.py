@@ -13,7 +13,18 @@ from minigrad._compiler.native.nodes import Block, Node
 from minigrad._compiler.native.windows import Window, compose, whole
 
 MOST_FUSED = 40
-_CHEAP = ("add", "subtract", "multiply", "negative", "cast", "invert", "less", "less_equal", "equal", "not_equal")
+_CHEAP = (
+    "add",
+    "subtract",
+    "multiply",
+    "negative",
+    "cast",
+    "invert",
+    "less",
+    "less_equal",
+    "equal",
+    "not_equal",
+)
 
 
 def _blocks(node: Node) -> Sequence[Block]:
@@ -213,7 +224,9 @@ class Schedule:
             position = pointer_to(buffer, at.offset)
             if moves or at != everywhere or buffer.dtype != target.dtype:
                 crossed.add(buffer)
-            return add(Term("load", node.dtype, moves, at.strides, at.offset - pointers[position][1], position))
+            return add(
+                Term("load", node.dtype, moves, at.strides, at.offset - pointers[position][1], position)
+            )
 
         def number(x: Any) -> int:
             if x.dtype == bool or not any(x.tobytes()):
@@ -246,4 +259,6 @@ class Schedule:
             pointers[places[None]] = self.pool.add(np.frombuffer(slots, np.uint64)), 0
         place = Term("load", target.dtype, moves, window.strides)
         nest = Nest(window.shape, tuple(terms), results, place, how, reduced)
-        return Statement("kernel", pointers, {target}, nest, in_step=places.keys() - crossed if own else set())
+        return Statement(
+            "kernel", pointers, {target}, nest, in_step=places.keys() - crossed if own else set()
+        )

@@ -59,7 +59,9 @@ class Native(Op):
         places = list(dict.fromkeys(step.place for step in self.steps if step.place))
         where = f" ({', '.join(places[:3])}{', ...' * (len(places) > 3)})" if places else ""
         loops = any(isinstance(step.function, Control) for step in self.steps)
-        return f"{len(self.steps)} steps{', control flow included,' * loops} run as one native function{where}"
+        return (
+            f"{len(self.steps)} steps{', control flow included,' * loops} run as one native function{where}"
+        )
 
     def _forward(self, *arrays: Array) -> Any:
         if (results := self._function(arrays)) is None:
@@ -96,7 +98,9 @@ def calls_in(steps: Sequence[Step]) -> float:
 
     def calls(op: Any) -> float:
         if isinstance(op, Control):
-            return (4 + sum(calls_in(body.steps) for body in op.bodies)) * getattr(op, "length", len(op.bodies))
+            return (4 + sum(calls_in(body.steps) for body in op.bodies)) * getattr(
+                op, "length", len(op.bodies)
+            )
         return 0.5 if op.view else 1 if isinstance(op, Ufunc) else 2
 
     return sum(calls(step.function) for step in steps)
@@ -138,7 +142,12 @@ def _as_one_step(
         x
         for x in wanted
         if x in sources
-        and not (sources[x] in inside and sharing[sources[x]] == 1 and all(x.strides) and math.prod(x.shape) <= math.prod(sources[x].shape))
+        and not (
+            sources[x] in inside
+            and sharing[sources[x]] == 1
+            and all(x.strides)
+            and math.prod(x.shape) <= math.prod(sources[x].shape)
+        )
     }
     after = needed(list(filter(_is_view, steps)), views)
     outputs = list(dict.fromkeys([sources[x] if x in views else x for x in wanted]))

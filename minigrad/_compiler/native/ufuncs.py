@@ -128,7 +128,9 @@ _FLOATS: dict[str, Callable[..., Any]] = {
     "reciprocal": lambda x: 1 / x,
     "power": _power,
     "float_power": _power,
-    "ldexp": lambda x, n: x.map("ldexp", np.minimum(np.maximum(n.astype(INDEX), -9999), 9999).astype(np.int32)),
+    "ldexp": lambda x, n: x.map(
+        "ldexp", np.minimum(np.maximum(n.astype(INDEX), -9999), 9999).astype(np.int32)
+    ),
     "floor_divide": lambda a, b: _float_divmod(a, b)[0],
     "remainder": lambda a, b: _float_divmod(a, b)[1],
     "isnan": lambda x: x != x,

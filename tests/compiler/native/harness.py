@@ -26,7 +26,10 @@ class Both:
         purify(graph)
         steps, self.captured = graph.live_steps(), [x._array for x in graph.captured.values()]
         self.pure = all(step.pure for step in steps)
-        inputs, constants = [*graph.inputs, *graph.captured], {x: c._array for x, c in graph.constants.items()}
+        inputs, constants = (
+            [*graph.inputs, *graph.captured],
+            {x: c._array for x, c in graph.constants.items()},
+        )
         if self.pure:
             with mock.patch.object(stretches, "FEWEST_CALLS", 0.1):
                 self.steps = native.group(steps, graph.outputs, constants)
@@ -77,7 +80,9 @@ def assert_close(got, expected, ulps, each=False, precision=None):
         return
     limits = np.finfo(precision or expected.dtype)
     if each:
-        np.testing.assert_allclose(got, expected, rtol=ulps * limits.eps, atol=ulps * limits.smallest_subnormal)
+        np.testing.assert_allclose(
+            got, expected, rtol=ulps * limits.eps, atol=ulps * limits.smallest_subnormal
+        )
     else:
         scale = np.abs(expected[np.isfinite(expected)]).max(initial=1.0)
         np.testing.assert_allclose(got, expected, rtol=0, atol=ulps * limits.eps * scale)

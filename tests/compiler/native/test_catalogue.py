@@ -52,7 +52,7 @@ def cases():
         yield pytest.param(row, scenarios[number % 5], id=row.name, marks=marks)
 
 
-@pytest.mark.parametrize(("row", "scenario"), cases())
+@pytest.mark.parametrize(("row", "scenario"), list(cases()))
 def test_native_code_acts_as_the_ops_do(row, scenario):
     @settings(max_examples=max(settings().max_examples // 15, 2), phases=[Phase.generate])
     @given(st.data())

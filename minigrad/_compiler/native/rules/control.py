@@ -22,7 +22,10 @@ def _scan(op: Scan, call: Call, *inputs: Staged) -> list[Staged]:
         inputs = [*constants, *state[:carries], *(get(x, i) for x in xs)]
         given, rows = dict(zip(op.body.inputs, inputs, strict=True)), op.body.outputs[carries:]
         # A carry that is stacked is stored first, so that the next one can take its memory.
-        stacks = [updated(s, [([i], given[y])]) if y in given else s for s, y in zip(state[carries:], rows, strict=True)]
+        stacks = [
+            updated(s, [([i], given[y])]) if y in given else s
+            for s, y in zip(state[carries:], rows, strict=True)
+        ]
         found = call(op.body, inputs)
         for k, y in enumerate(rows):
             stacks[k] = stacks[k] if y in given else updated(stacks[k], [([i], found[carries + k])])

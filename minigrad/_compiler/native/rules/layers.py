@@ -32,8 +32,12 @@ def _check_probabilities(out: Value, p: Staged, *, caller: str) -> Staged:
 @lowers(cross_entropy._charge_all)
 def _nll_loss(out: Value, scores: Staged, labels: Staged, *, ignore_index: int, mean: bool) -> Any:
     counted = labels != ignore_index
-    picked = get(scores, *every_lane(scores, 1, get(counted.where(labels, 0), ..., None))).reshape(labels.shape)
-    return (0 - counted.where(picked, 0).sum()) / (np.maximum(counted.astype(out.dtype).sum(), 1) if mean else 1)
+    picked = get(scores, *every_lane(scores, 1, get(counted.where(labels, 0), ..., None))).reshape(
+        labels.shape
+    )
+    return (0 - counted.where(picked, 0).sum()) / (
+        np.maximum(counted.astype(out.dtype).sum(), 1) if mean else 1
+    )
 
 
 @lowers(embedding._embedding_backward)

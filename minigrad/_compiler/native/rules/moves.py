@@ -20,8 +20,17 @@ from minigrad._core import accumulate, checks
 from minigrad._core.accumulate import Key
 from minigrad._graph import writes
 from minigrad._graph.graph import Value
-from minigrad._ops import _complex, _conversion, _gathering, _indexing, _joining, _matrices, _padding
-from minigrad._ops import _repeating, _shape
+from minigrad._ops import (
+    _complex,
+    _conversion,
+    _gathering,
+    _indexing,
+    _joining,
+    _matrices,
+    _padding,
+    _repeating,
+    _shape,
+)
 
 
 def _staged(*operands: Any) -> Staged:
@@ -78,7 +87,11 @@ def _repeat(out: Value, x: Staged, *, repeats: Any, axis: int) -> Staged:
     if np.size(repeats) > 1:
         return get(x, *along(axis, np.arange(x.shape[axis]).repeat(repeats)))
     before, after = x.shape[: axis + 1], x.shape[axis + 1 :]
-    return x.reshape((*before, 1, *after)).broadcast_to((*before, out.shape[axis] // before[-1], *after)).reshape(out.shape)
+    return (
+        x.reshape((*before, 1, *after))
+        .broadcast_to((*before, out.shape[axis] // before[-1], *after))
+        .reshape(out.shape)
+    )
 
 
 @lowers(_repeating._tile)
@@ -91,7 +104,9 @@ def _tile(out: Value, x: Staged, *, reps: Shape) -> Staged:
 
 @lowers(_matrices._triangle)
 def _triangle(out: Value, x: Staged, *, k: int, lower: bool) -> Staged:
-    return x.lift(np.tri(*out.shape[-2:], k, bool) if lower else ~np.tri(*out.shape[-2:], k - 1, bool)).where(x, out.dtype.type(0))
+    return x.lift(np.tri(*out.shape[-2:], k, bool) if lower else ~np.tri(*out.shape[-2:], k - 1, bool)).where(
+        x, out.dtype.type(0)
+    )
 
 
 # Writing
@@ -100,7 +115,9 @@ def _triangle(out: Value, x: Staged, *, k: int, lower: bool) -> Staged:
 def concatenate(arrays: Sequence[Staged], axis: int, dtype: Any = None) -> Staged:
     first, axis = arrays[0].astype(dtype or arrays[0].dtype), axis % arrays[0].ndim
     stops = list(itertools.accumulate(x.shape[axis] for x in arrays))
-    pieces = [(along(axis, slice(stop - x.shape[axis], stop)), x) for x, stop in zip(arrays, stops, strict=True)]
+    pieces = [
+        (along(axis, slice(stop - x.shape[axis], stop)), x) for x, stop in zip(arrays, stops, strict=True)
+    ]
     return updated(first.empty((*first.shape[:axis], stops[-1], *first.shape[axis + 1 :])), pieces)
 
 
@@ -133,7 +150,10 @@ def _frame(out: Value, x: Staged, constants: Any, *, widths: Any, any_order: boo
 def _extend(out: Value, x: Staged, *, widths: Any, mode: Any, any_order: bool = False) -> Staged:
     for axis, (before, after) in enumerate(widths):
         sources, n = _padding._sources(x.shape[axis], (before, after), mode), x.shape[axis]
-        left, right = ([get(x, *along(axis, part))] if part.size else [] for part in np.split(sources, [before, before + n])[::2])
+        left, right = (
+            [get(x, *along(axis, part))] if part.size else []
+            for part in np.split(sources, [before, before + n])[::2]
+        )
         x = concatenate([*left, x, *right], axis) if left or right else x
     return x
 
@@ -144,7 +164,9 @@ def _diag(out: Value, x: Staged, *, k: int) -> Staged:
         return x.diagonal(k)
     n = out.shape[0]
     start = k if k > 0 else -k * n
-    return updated(x.full((n * n,), 0), [([slice(start, start + x.size * (n + 1), n + 1)], x)]).reshape(out.shape)
+    return updated(x.full((n * n,), 0), [([slice(start, start + x.size * (n + 1), n + 1)], x)]).reshape(
+        out.shape
+    )
 
 
 @lowers(accumulate._scatter_add)
@@ -162,7 +184,9 @@ def _scatter_mask(out: Value, like: Staged, *operands: Any, keys: Sequence[Key],
         known = [None if x is None else x.known for x in operands]
         return accumulate._scatter_mask.forward(np.empty(()), *known, keys=keys, shape=shape)
     indices = iter(operands[len(keys) :])
-    pieces = [(key.filled(indices).items, True if x is None else x) for key, x in zip(keys, operands, strict=False)]
+    pieces = [
+        (key.filled(indices).items, True if x is None else x) for key, x in zip(keys, operands, strict=False)
+    ]
     return updated(like.full(shape, False, BOOL), pieces, add=True)
 
 

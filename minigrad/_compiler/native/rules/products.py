@@ -51,7 +51,9 @@ def _contract(out: Value, a: Staged, b: Staged, *, left: str, right: str, output
 
     def arranged(x: Staged, term: str, first: list[str], second: list[str]) -> Staged:
         x = x.transpose([term.index(c) for c in batch + first + second])
-        return x.reshape([*x.shape[: len(batch)], *(math.prod([sizes[c] for c in g]) for g in (first, second))])
+        return x.reshape(
+            [*x.shape[: len(batch)], *(math.prod([sizes[c] for c in g]) for g in (first, second))]
+        )
 
     term = batch + rows + columns
     found = _matrix_product(out, arranged(a, left, rows, inner), arranged(b, right, inner, columns))
@@ -75,5 +77,8 @@ def _convolve(out: Value, a: Staged, v: Staged, *, start: int, length: int) -> S
     margin = v.size - 1
     if start < margin or start + length > a.size:
         (abs(v) < math.inf).require()  # which the zeros around `a` would turn into NaN
-        a, start = updated(a.full((a.size + 2 * margin,), 0), [([slice(margin, margin + a.size)], a)]), start + margin
+        a, start = (
+            updated(a.full((a.size + 2 * margin,), 0), [([slice(margin, margin + a.size)], a)]),
+            start + margin,
+        )
     return _dot(out, a.view(Window.of((length, v.size), (1, -1), start)), v).reshape(out.shape)

@@ -48,7 +48,9 @@ def _prod(out: Value, x: Staged, *, axis: Shape, dtype: Any, keepdims: bool) -> 
     x = x.astype(out.dtype)
     if x.dtype.kind == "f":  # every partial product lies between those of the small and the large factors
         size, limits = abs(x), np.finfo(x.dtype)
-        small, large = (each.where(size, 1).reduce("multiply", axis) for each in ((size < 1) & (size > 0), size > 1))
+        small, large = (
+            each.where(size, 1).reduce("multiply", axis) for each in ((size < 1) & (size > 0), size > 1)
+        )
         ((small >= limits.tiny) & (large <= limits.max)).require()
     return x.reduce("multiply", axis, keepdims)
 
@@ -90,7 +92,9 @@ def _p_norm(out: Value, x: Staged, *, axis: Shape, p: float) -> Any:
 
 
 @lowers(_norms._norm_backward)
-def _norm_backward(out: Value, g: Staged, x: Staged, norm: Staged, axis: Shape, p: float, curvature: Any) -> Any:
+def _norm_backward(
+    out: Value, g: Staged, x: Staged, norm: Staged, axis: Shape, p: float, curvature: Any
+) -> Any:
     limits = np.finfo(x.dtype)
     if p != 2:
         share = (norm == 0).where(0, abs(x) / norm)
