@@ -22,6 +22,8 @@ class Watcher:
 
     # Lower ranks run further out, so that a tracer sees what autocast made of an op.
     rank: ClassVar[int] = 0
+    # Whether tensors stand for whole batches, as under `vmap`.
+    batches: ClassVar[bool] = False
     # Whether nodes lose their edges and saved values as soon as no backward pass can need them.
     drops_tape: ClassVar[bool] = False
     # Whether staged control flow must draw the very numbers that it does eagerly.

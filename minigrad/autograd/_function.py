@@ -17,6 +17,7 @@ from minigrad._core.copy_on_write import same_values
 from minigrad._core.cuts import collecting_reads
 from minigrad._core.modes import GradMode, recording
 from minigrad._core.operands import SCALARS, as_tensor, common_device, is_tracked, tensors_in
+from minigrad._core.rules import run_as_one_step
 from minigrad._core.storage import Storage, keep, owner, read_only, tick
 from minigrad._core.tape import Edge, Node, Operation, Saved, dead_end, history, output_node, pick, refusal
 from minigrad._core.tensor import Tensor, describe, raw, wrap
@@ -272,8 +273,15 @@ class _Call(Operation):
             raise NotImplementedError(
                 f"{self.name} needs a static method backward(ctx, g) to be differentiated"
             )
+        parts = g if isinstance(g, tuple) else (g,)
+        if not recording.get() and any(isinstance(part, Tensor) for part in parts):  # a traced pass
+            arrays = {name: raw(value) for name, value in saved.items()}
+            return run_as_one_step(self.run_backward, [arrays, *parts], {})  # type: ignore[no-any-return]
+        return self.run_backward(saved, *parts)
+
+    def run_backward(self, saved: Saved, *parts: Array) -> list[Array]:
         ctx, gradients = self._context(saved), []
-        for part, (shape, dtype) in zip(g if isinstance(g, tuple) else (g,), self.result_types, strict=True):
+        for part, (shape, dtype) in zip(parts, self.result_types, strict=True):
             if part is None:
                 zeros = as_tensor(np.zeros((), dtype)[()], self.name, self.device)
                 part = np.broadcast_to(zeros if recording.get() else zeros._array, shape)

@@ -204,6 +204,14 @@ def _(g: Array, dense: Array, transposed: bool) -> Outer:
     return Outer(right, left) if transposed else Outer(left, right)
 
 
+@_csr_product.batching
+def _(call: Any, matrix: Tensor, dense: Tensor, *, transposed: bool) -> Tensor:
+    """The examples are more columns."""
+    columns = dense.swapaxes(0, 1).reshape(dense.shape[1], -1)
+    y = _csr_product.apply(matrix, columns, transposed=transposed)
+    return y.reshape(len(y), call.size, -1).swapaxes(0, 1)
+
+
 def _times_dense(matrix: Tensor, dense: Tensor, transposed: bool) -> Tensor | None:
     if (
         dense.ndim not in (1, 2)

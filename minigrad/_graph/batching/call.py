@@ -114,7 +114,7 @@ class Call:
     def run(self, options: dict[str, Any]) -> list[Tensor]:
         op, rule = self.op, self.op.batch
         if type(op) is Opaque:
-            rule = _OPAQUE_RULES.get(inspect.unwrap(op.function), by_reference)
+            rule = _OPAQUE_RULES.get(inspect.unwrap(getattr(op.function, "__func__", op.function)), by_reference)
         elif rule is None and op.pattern == "elementwise":
             rule = elementwise
         found = NotImplemented if rule is None else rule(self, *self.inputs, **options)

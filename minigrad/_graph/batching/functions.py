@@ -20,9 +20,13 @@ from minigrad._core.tape import Node, Operation, Saved, maker, output_node, pick
 from minigrad._core.tensor import Tensor, metadata
 from minigrad._core.watching import watched
 from minigrad._graph.batching.batches import Batches
-from minigrad._graph.batching.call import stacked
+from minigrad._graph.batching.call import batching, stacked
+from minigrad.autograd._function import _Call
 from minigrad._ops import zeros_like
 from minigrad.autograd._reverse import vjp
+
+# The node of a call that was not batched may still get batched gradients.
+batching(_Call.run_backward)(lambda *_: NotImplemented)
 
 
 def looped(level: Batches, name: str, function: Callable[..., Any], args: Sequence[Any]) -> Any:

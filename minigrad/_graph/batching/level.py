@@ -10,6 +10,7 @@ The watchers that were at work before the call never see the example. That is al
 from __future__ import annotations
 
 import functools
+import threading
 from collections.abc import Callable, Sequence
 from types import FrameType
 from typing import Any, ClassVar
@@ -19,6 +20,7 @@ from minigrad._core import autocast
 from minigrad._core.modes import recording
 from minigrad._core.op import Op
 from minigrad._core.operands import PLAIN_OPERANDS, as_operands, tensors_in
+from minigrad._core.sparse_fallback import is_sparse
 from minigrad._core.tape import Node, maker
 from minigrad._core.tensor import Tensor, describe
 from minigrad._core.watching import Event, watched, watchers, watching
@@ -26,7 +28,7 @@ from minigrad._graph import raw_reads, reasons
 from minigrad._graph.batching import writes
 from minigrad._graph.batching.batches import Batches, Saved
 from minigrad._graph.batching.call import Call
-from minigrad._graph.batching.errors import refuse, refuse_outside, refuse_read, refuse_shape
+from minigrad._graph.batching.errors import BatchingError, refuse, refuse_outside, refuse_read, refuse_shape
 from minigrad._graph.batching.functions import looped
 from minigrad._ops._indexing import _gather
 
@@ -36,10 +38,12 @@ _OPERANDS = (Tensor, *PLAIN_OPERANDS)
 class Level(Batches):
     # A watcher that the function starts, such as that of `jvp`, comes first, and its ops are batched too.
     rank: ClassVar[int] = 10
+    batches: ClassVar[bool] = True
     inside = False
 
     def __init__(self, size: int) -> None:
         super().__init__(size, tuple([w for w in watchers.get() if not isinstance(w, autocast.Autocast)]))
+        self.thread = threading.get_ident()
 
     @property
     def traces_rules(self) -> bool:
@@ -53,7 +57,12 @@ class Level(Batches):
 
     def run(self, function: Callable[..., Any], args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
         with raw_reads.reporting_to(self), watching(self, without=tuple(map(type, self.outer))):
-            return function(*args, **kwargs)
+            try:
+                return function(*args, **kwargs)
+            except ValueError as error:  # NumPy says "setting an array element with a sequence" over ours
+                if isinstance(error.__cause__, BatchingError):
+                    raise error.__cause__.with_traceback(error.__traceback__) from None
+                raise
 
     def _through(self, event: str, work: Callable[..., Any]) -> Callable[..., Any]:
         """`work`, inside the method `event` of the outer watchers."""
@@ -84,6 +93,11 @@ class Level(Batches):
     def give_up(self, reason: str, **details: Any) -> None:
         if self.outer_listener is not None:
             self.outer_listener.give_up(reason, **details)
+
+    def check_thread(self) -> None:
+        """A batched tensor is being read where no listener is at work."""
+        if threading.get_ident() != self.thread:
+            refuse("a batched tensor is used in another thread", "Call vmap inside that thread")
 
     def check_grad(self, leaf: Tensor) -> None:
         """`leaf` is about to get a batched `.grad`."""
@@ -118,6 +132,8 @@ class Level(Batches):
         operands = list(map(self.outer_form, inputs))
         with self.unseen():
             results = proceed(op, inputs, options)
+            if results and is_sparse(results[0]):
+                refuse(f"{op.name} gives a sparse tensor, which cannot be batched", "Use tostype('dense')")
         with self.outside():
             batches = Call(op, operands, mapped, self.size, results).run(options)
         for tensor, batch in zip(results, batches, strict=True):
