@@ -67,10 +67,9 @@ _lock = threading.Lock()
 
 def _get_data(tensor: Tensor) -> Any:
     tracer = listener.get()
-    if tracer is None:
-        if (level := tensor._storage.level) is not None:
-            level.check_thread()
-    elif not tracer.inside:
+    if (level := tensor._storage.level) is not None:
+        level.check_use()
+    if tracer is not None and not tracer.inside:
         frame: Any = sys._getframe(1)
         frame = frame.f_back if frame.f_code is raw.__code__ else frame
         if frame.f_code not in _BLIND:

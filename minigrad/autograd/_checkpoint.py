@@ -42,9 +42,8 @@ def checkpoint(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> An
 
 def _run(function: Callable[..., Any], args: Any, kwargs: Any) -> Any:
     # Forward mode would have to drop the same nodes in both runs, and keeps no more than it must anyway.
-    if not recording.get() or any(watcher.drops_tape for watcher in watchers.get()):
-        return function(*args, **kwargs)
-    if any(watcher.batches for watcher in watchers.get()):  # batched tensors do not last until backward
+    # Batched tensors do not last until a second run.
+    if not recording.get() or any(watcher.drops_tape or watcher.batches for watcher in watchers.get()):
         return function(*args, **kwargs)
     segment, start = _Segment(function, args, kwargs), tick()
     with segment.journal.open(), _streams._recording() as segment.draws:

@@ -20,7 +20,7 @@ from minigrad._core.operands import SCALARS, as_tensor, common_device, is_tracke
 from minigrad._core.rules import run_as_one_step
 from minigrad._core.storage import Storage, keep, owner, read_only, tick
 from minigrad._core.tape import Edge, Node, Operation, Saved, dead_end, history, output_node, pick, refusal
-from minigrad._core.tensor import Tensor, describe, raw, wrap
+from minigrad._core.tensor import Tensor, describe, metadata, raw, wrap
 from minigrad._core.watching import announce, reported
 
 _CAPTURED = (
@@ -118,10 +118,10 @@ def _captured(name: str, used: list[Node], parents: list[Node | None], start: in
 def _as_array(value: Any, what: str, device: Device) -> Array:
     if isinstance(value, SCALARS):
         return as_tensor(value, what, device)._array
-    if not is_array(raw(value)):
+    if not is_array(metadata(value)):
         raise TypeError(f"{what} must be an array, got {describe(value)}")
     require_numeric(value.dtype, what)
-    if device_of(raw(value)) != device:
+    if device_of(metadata(value)) != device:
         raise RuntimeError(f"{what} must be on {device} like the inputs, got {device_of(raw(value))}")
     return value
 

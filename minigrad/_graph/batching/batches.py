@@ -63,6 +63,7 @@ class Batches(Listening):
 
     def __init__(self, size: int, outer: tuple[Watcher, ...]) -> None:
         self.size, self.outer, self.outer_listener = size, outer, listener.get()
+        self.in_function = False  # a user's `Function` is at work, on other tensors than this level's
         self.entries: dict[int, Entry] = {}
         self.savers: dict[Storage, list[weakref.ref[Saved]]] = {}
 

@@ -29,17 +29,21 @@ class BatchingError(TypeError):
     """The function does something that has no meaning for all examples at once, though a loop could."""
 
 
+def _error(problem: str, remedy: str) -> BatchingError:
+    return BatchingError(f"vmap: {problem}:\n{users_line()}\n{remedy}.")
+
+
 def refuse(problem: str, remedy: str) -> NoReturn:
-    raise BatchingError(f"vmap: {problem}:\n{users_line()}\n{remedy}.")
+    raise _error(problem, remedy)
 
 
-def refuse_read(frame: FrameType, tensor: str) -> NoReturn:
+def refusal_of_read(frame: FrameType, tensor: str) -> BatchingError:
     code = frame.f_code
     problem, remedy = _READS.get(code.co_name) or (
         f"{code.co_qualname} needs the values of a batched tensor",
         "Pass that argument with in_axes=None, or call it on the result of vmap",
     )
-    refuse(f"{problem}, since each example has its own {tensor}", remedy)
+    return _error(f"{problem}, since each example has its own {tensor}", remedy)
 
 
 def refuse_shape(what: str) -> NoReturn:

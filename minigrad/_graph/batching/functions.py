@@ -6,10 +6,11 @@ that back. This is a function of tensors that can be looped in its turn, so ever
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 from minigrad._base.dtypes import DIFFERENTIABLE, Array
+from minigrad._base.interrupts import contextmanager
 from minigrad._core.backward import conjugate
 from minigrad._core.checks import Check
 from minigrad._core.copy_on_write import same_values
@@ -29,11 +30,21 @@ from minigrad.autograd._reverse import vjp
 batching(_Call.run_backward)(lambda *_: NotImplemented)
 
 
+@contextmanager
+def _outside(level: Batches) -> Iterator[None]:
+    level.in_function = True
+    try:
+        with level.outside():
+            yield
+    finally:
+        level.in_function = False
+
+
 def looped(level: Batches, name: str, function: Callable[..., Any], args: Sequence[Any]) -> Any:
     """`function(*args)`, which gives a tensor or a tuple of them."""
     mapped, operands = list(map(level.holds, args)), list(map(level.outer_form, args))
     if True not in mapped:
-        with level.outside():
+        with _outside(level):
             result = function(*operands)
         for tensor in tensors_in(result):
             level.add(tensor)
@@ -46,7 +57,7 @@ def looped(level: Batches, name: str, function: Callable[..., Any], args: Sequen
     with level.unseen():
         result = function(*args)
     examples = list(tensors_in(result))
-    with level.outside():
+    with _outside(level):
         batches = watched("on_loop", lambda _: stacked(list(map(each, range(level.size)))))(name)
     for tensor, batch in zip(examples, batches, strict=True):
         level.add(tensor, batch)
@@ -107,7 +118,8 @@ class _Repeated(Operation):
         seeds = [
             zeros_like(y) if part is None else conjugate(part) for part, y in zip(parts, results, strict=True)
         ]
-        found = looped(self.level, self.name, self._pull_back, [*args, *map(constant, results), *seeds])
+        given = (*args, *map(constant, results), *seeds)
+        found = watched("on_method", lambda _, args, __: self._pull_back(*args))(self.name, given, {})
         return list(map(conjugate, found))
 
     def _pull_back(self, *given: Any) -> tuple[Tensor, ...]:

@@ -21,6 +21,7 @@ from minigrad._core.modes import recording
 from minigrad._core.op import Op
 from minigrad._core.operands import PLAIN_OPERANDS, as_operands, tensors_in
 from minigrad._core.sparse_fallback import is_sparse
+from minigrad._core.storage import tick
 from minigrad._core.tape import Node, maker
 from minigrad._core.tensor import Tensor, describe
 from minigrad._core.watching import Event, watched, watchers, watching
@@ -28,7 +29,7 @@ from minigrad._graph import raw_reads, reasons
 from minigrad._graph.batching import writes
 from minigrad._graph.batching.batches import Batches, Saved
 from minigrad._graph.batching.call import Call
-from minigrad._graph.batching.errors import BatchingError, refuse, refuse_outside, refuse_read, refuse_shape
+from minigrad._graph.batching.errors import BatchingError, refuse, refuse_outside, refusal_of_read, refuse_shape
 from minigrad._graph.batching.functions import looped
 from minigrad._ops._indexing import _gather
 
@@ -43,7 +44,8 @@ class Level(Batches):
 
     def __init__(self, size: int) -> None:
         super().__init__(size, tuple([w for w in watchers.get() if not isinstance(w, autocast.Autocast)]))
-        self.thread = threading.get_ident()
+        self.thread, self.started_at = threading.get_ident(), tick()
+        self.refusal: BatchingError | None = None
 
     @property
     def traces_rules(self) -> bool:
@@ -59,10 +61,11 @@ class Level(Batches):
         with raw_reads.reporting_to(self), watching(self, without=tuple(map(type, self.outer))):
             try:
                 return function(*args, **kwargs)
-            except ValueError as error:  # NumPy says "setting an array element with a sequence" over ours
-                if isinstance(error.__cause__, BatchingError):
-                    raise error.__cause__.with_traceback(error.__traceback__) from None
-                raise
+            except (TypeError, ValueError, IndexError) as error:
+                if self.refusal is None or isinstance(error, BatchingError):
+                    raise
+                # Code that tries a conversion, as NumPy does with a size, puts its own error over ours.
+                raise BatchingError(*self.refusal.args) from error
 
     def _through(self, event: str, work: Callable[..., Any]) -> Callable[..., Any]:
         """`work`, inside the method `event` of the outer watchers."""
@@ -86,7 +89,8 @@ class Level(Batches):
 
     def read(self, tensor: Tensor, frame: FrameType) -> None:
         if tensor._storage.level is self:
-            refuse_read(frame, describe(tensor))
+            self.refusal = refusal_of_read(frame, describe(tensor))
+            raise BatchingError(*self.refusal.args)
         if (outer := self.outer_listener) is not None and not outer.inside:
             outer.read(self.outer_form(tensor), frame)
 
@@ -94,8 +98,10 @@ class Level(Batches):
         if self.outer_listener is not None:
             self.outer_listener.give_up(reason, **details)
 
-    def check_thread(self) -> None:
-        """A batched tensor is being read where no listener is at work."""
+    def check_use(self) -> None:
+        """A batched tensor is being used, perhaps where this watcher does not see it."""
+        if self.in_function:
+            refuse("a Function uses a batched tensor that it was not given", "Pass it as an argument of apply")
         if threading.get_ident() != self.thread:
             refuse("a batched tensor is used in another thread", "Call vmap inside that thread")
 
@@ -146,6 +152,8 @@ class Level(Batches):
 
     def on_saved(self, node: Node, tensors: dict[Any, Tensor]) -> None:
         saved: Saved | None = node.saved.get(self)  # type: ignore[union-attr]
+        if not tensors and node.time > self.started_at:
+            return
         if saved is None:
             with self.outside():
                 for watcher in self.outer:
@@ -192,7 +200,7 @@ class Level(Batches):
     def on_method(
         self, proceed: Callable[..., Any], name: str, args: tuple[Any, ...], kwargs: dict[str, Any]
     ) -> Any:
-        if not any(map(self.holds, tensors_in((args, kwargs)))):
+        if not args and not kwargs:  # an optimizer's step
             return self._through("on_method", proceed)(name, args, kwargs)
         # Batched tensors in containers or keywords get no gradient, but each example still has its own.
         values, structure = flatten((args, kwargs))
