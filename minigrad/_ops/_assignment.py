@@ -23,7 +23,7 @@ from minigrad._core.rules import run_as_one_step
 from minigrad._core.storage import Storage, owner
 from minigrad._core.tape import Deferred, Edge, Node, Operation, Saved
 from minigrad._core.tensor import ArrayLike, Step, Tensor, describe, metadata, raw, replay, wrap
-from minigrad._core.watching import trace_as_one_step
+from minigrad._core.watching import is_traced, trace_as_one_step
 from minigrad._ops._conversion import asarray, check_cast
 from minigrad._ops._indexing import make_key
 
@@ -34,10 +34,13 @@ class _Write(Operation):
     pattern = "moves"
     splits = True
 
-    def __init__(self, shape: Shape, last_step: Step | None, key: Key, survivors: Array) -> None:
+    def __init__(
+        self, shape: Shape, last_step: Step | None, key: Key, survivors: Array, value_shape: Shape
+    ) -> None:
         super().__init__("assignment")
         self.shape, self.last_step, self.key = shape, last_step, key
         self.survivors = survivors  # which values a repeated index did not overwrite, or None for all
+        self.value_shape = value_shape
 
     def _items(self, saved: Saved) -> tuple[Any, ...]:
         """The index. Arrays that came from tensors are saved under their positions, for a trace to follow."""
@@ -68,7 +71,31 @@ class _Write(Operation):
             region[self.key.items] = 0
         return {"value": (written, selected), "old": (g, mask)}
 
+    def _written(self, xp: Any, *items: Any, shape: Shape) -> Array:
+        written = xp.zeros(shape, bool)
+        written[items] = True
+        return written
+
+    def _places(self, xp: Any, *items: Any, shape: Shape) -> Array:
+        return xp.arange(math.prod(shape)).reshape(shape)[items]
+
+    def _to_masked_value(self, g: Array, saved: Saved, mask: Array) -> Array:
+        """For a trace, in which how many elements `mask` picks must not shape a step. None if it has to."""
+        given, shape = (namespace(metadata(g)), *self._items(saved)), self.value_shape
+        across = shape[: mask.ndim - g.ndim or None] if len(self.key.items) == 1 else shape
+        if math.prod(across) == 1:  # each place gets the same value
+            written = run_as_one_step(self._written, given, {"shape": g.shape})
+            return select(written, g.reshape((1,) * (len(shape) - g.ndim) + g.shape))
+        if 1 in shape or self.survivors is not None:
+            return None
+        places = run_as_one_step(self._places, given, {"shape": g.shape})
+        return g.ravel()[places] if places.shape == shape else None
+
     def to_value(self, g: Array, saved: Saved) -> Array:
+        if is_traced() and (masks := [x for x in self.key.items if is_array(x) and x.dtype == bool]):
+            found = self._to_masked_value(replay(self.last_step, g), saved, masks[0])
+            if found is not None:
+                return found
         written = replay(self.last_step, g)[self._items(saved)]
         return written if self.survivors is None else select(saved.get("survivors", self.survivors), written)
 
@@ -165,7 +192,7 @@ def _fit(value: Tensor, array: Array, key: Key) -> Tensor:
 def _record(target: Tensor, key: Key, value: Tensor | None, survivors: Array, saved: Saved) -> Node:
     root = target._root()
     last_step = None if root is target or target._view is None else target._view.last_step
-    write = _Write(root.shape, last_step, key, survivors)
+    write = _Write(root.shape, last_step, key, survivors, () if value is None else value.shape)
     edges: list[Edge] = []
     if value is not None and (node := value._current_node()) is not None:
         edges.append((node, write.to_value, "value"))

@@ -22,8 +22,8 @@ from minigrad._core.tensor import Tensor, metadata
 from minigrad._core.watching import watched
 from minigrad._graph.batching.batches import Batches
 from minigrad._graph.batching.call import batching, stacked
-from minigrad.autograd._function import _Call
 from minigrad._ops import zeros_like
+from minigrad.autograd._function import _Call
 from minigrad.autograd._reverse import vjp
 
 # The node of a call that was not batched may still get batched gradients.

@@ -29,7 +29,13 @@ from minigrad._graph import raw_reads, reasons
 from minigrad._graph.batching import writes
 from minigrad._graph.batching.batches import Batches, Saved
 from minigrad._graph.batching.call import Call
-from minigrad._graph.batching.errors import BatchingError, refuse, refuse_outside, refusal_of_read, refuse_shape
+from minigrad._graph.batching.errors import (
+    BatchingError,
+    refusal_of_read,
+    refuse,
+    refuse_outside,
+    refuse_shape,
+)
 from minigrad._graph.batching.functions import looped
 from minigrad._ops._indexing import _gather
 
@@ -38,14 +44,20 @@ _OPERANDS = (Tensor, *PLAIN_OPERANDS)
 
 class Level(Batches):
     # A watcher that the function starts, such as that of `jvp`, comes first, and its ops are batched too.
-    rank: ClassVar[int] = 10
+    rank: ClassVar[int] = 50
     batches: ClassVar[bool] = True
     inside = False
 
     def __init__(self, size: int) -> None:
-        super().__init__(size, tuple([w for w in watchers.get() if not isinstance(w, autocast.Autocast)]))
+        # Watchers that choose dtypes see the function's ops, and those that choose values see every op.
+        outer = [w for w in watchers.get() if autocast.Autocast.rank < w.rank <= self.rank]
+        super().__init__(size, tuple(outer), tuple([w for w in watchers.get() if w.rank > self.rank]))
         self.thread, self.started_at = threading.get_ident(), tick()
         self.refusal: BatchingError | None = None
+
+    @property
+    def stages_control_flow(self) -> bool:
+        return True
 
     @property
     def traces_rules(self) -> bool:
@@ -101,7 +113,9 @@ class Level(Batches):
     def check_use(self) -> None:
         """A batched tensor is being used, perhaps where this watcher does not see it."""
         if self.in_function:
-            refuse("a Function uses a batched tensor that it was not given", "Pass it as an argument of apply")
+            refuse(
+                "a Function uses a batched tensor that it was not given", "Pass it as an argument of apply"
+            )
         if threading.get_ident() != self.thread:
             refuse("a batched tensor is used in another thread", "Call vmap inside that thread")
 
@@ -129,12 +143,8 @@ class Level(Batches):
             for tensor in results:
                 self.add(tensor)
             return results
-        if op is _gather and any(
-            flag and x.dtype == bool for x, flag in zip(inputs[1:], mapped[1:], strict=True)
-        ):
-            refuse_shape("a boolean index")
-        if reasons.data_decides_form(op, options):
-            refuse_shape(options.get("routine", op.name))
+        if any(mapped[i] for i in reasons.deciding_inputs(op, inputs, options)):
+            refuse_shape("a boolean index" if op is _gather else options.get("routine", op.name))
         operands = list(map(self.outer_form, inputs))
         with self.unseen():
             results = proceed(op, inputs, options)
@@ -152,7 +162,7 @@ class Level(Batches):
 
     def on_saved(self, node: Node, tensors: dict[Any, Tensor]) -> None:
         saved: Saved | None = node.saved.get(self)  # type: ignore[union-attr]
-        if not tensors and node.time > self.started_at:
+        if not tensors and node.time > self.started_at:  # perhaps the example's, which they never saw
             return
         if saved is None:
             with self.outside():
@@ -178,7 +188,10 @@ class Level(Batches):
         tensors = list(tensors_in((args, kwargs)))
         if any(map(self.holds, tensors)):
             with watching(
-                self, without=tuple(type(w) for w in watchers.get() if w.rank > autocast.Autocast.rank)
+                self,
+                without=tuple(
+                    type(w) for w in watchers.get() if autocast.Autocast.rank < w.rank <= self.rank
+                ),
             ):
                 handler = writes.CALLS.get(function)
                 if handler is None:  # its ops are batched one by one

@@ -36,7 +36,9 @@ def assert_equal_trees(got, expected, tolerance=1e-10):
     assert structure == wanted
     for a, b in zip(ours, theirs, strict=True):
         assert (a.shape, a.dtype, a.device) == (b.shape, b.dtype, b.device)
-        a, b = (x.detach().astype(np.complex128 if x.dtype.kind == "c" else np.float64).numpy() for x in (a, b))
+        a, b = (
+            x.detach().astype(np.complex128 if x.dtype.kind == "c" else np.float64).numpy() for x in (a, b)
+        )
         np.testing.assert_allclose(a, b, rtol=tolerance, atol=tolerance)
 
 
