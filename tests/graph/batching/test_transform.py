@@ -151,7 +151,7 @@ def into_numpy(x):
         *(np.asarray, mg.Tensor.numpy, mg.Tensor.tolist, copy.deepcopy, pickle.dumps, into_numpy, max),
         *(mg.unique, mg.nonzero, lambda x: x[x > 0], lambda x: x[: x.argmax()], lambda x: x[0].item()),
         *(lambda x: math.sin(x[0]), lambda x: np.array([x[0], x[1]]), lambda x: mg.zeros(x.argmax())),
-        *(lambda x: 0.0 in x, lambda x: x.detach().numpy(), lambda x: mg.roll(x, x.argmax())),
+        *(lambda x: 0.0 in x, lambda x: x.detach().numpy(), lambda x: x.repeat(x.argmax())),
     ],
 )
 def test_batched_values_cannot_leave(function):
