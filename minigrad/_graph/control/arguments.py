@@ -15,7 +15,8 @@ from minigrad._core.tensor import Tensor, describe, metadata
 from minigrad._core.watching import watching
 from minigrad._graph.control import weak
 from minigrad._graph.control.body import Form
-from minigrad._graph.control.weak import Weak, is_weak, promoted
+from minigrad._graph.control.weak import Weak, are_weak, promoted
+from minigrad._ops._conversion import _copy
 
 
 @dataclasses.dataclass
@@ -31,9 +32,9 @@ class Leaves:
     def of(caller: str, name: str, tree: Tree, device: Device) -> Leaves:
         """Numbers are put on `device`."""
         values, structure = flatten(tree)
-        found = Leaves(name, structure, values, list(map(is_weak, values)))
+        found = Leaves(name, structure, values, are_weak(values))
         for i, x in enumerate(values):
-            if not is_data(x):
+            if not isinstance(x, Tensor) and not is_data(x):
                 raise TypeError(
                     f"{caller}: {found.path(i)} must be a tensor, an array or a number, got {describe(x)}. "
                     "Let the function capture anything else."
@@ -59,12 +60,12 @@ class Leaves:
 
     def copied(self) -> Tree:
         """The tree for a body that may write to it."""
-        return self.tree([x.copy("K") for x in self.tensors])
+        return self.tree(list(map(copy_of, self.tensors)))
 
     def order_of(self, other: Leaves, problem: str) -> Sequence[int]:
         """Where each leaf is among those of `other`. A list matches a tuple, and keys go in any order."""
         positions = range(len(other.tensors))
-        if self.structure == other.structure:
+        if self.structure is other.structure or self.structure == other.structure:
             return positions
         try:
             order = self.structure.match(other.structure.unflatten(positions), self.name)
@@ -100,6 +101,10 @@ def _statics(structure: Structure) -> dict[Any, Any]:
     return {
         (key, *path): x for key, child in structure.children.items() for path, x in _statics(child).items()
     }
+
+
+def copy_of(x: Tensor) -> Tensor:
+    return _copy.apply(x, order="K")
 
 
 def converted(x: Tensor, dtype: Any, device: Device) -> Tensor:

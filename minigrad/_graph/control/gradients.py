@@ -125,6 +125,7 @@ def _(op: While, inputs: list[Tensor], outputs: list[Any], g: Sparse, tracked: i
     if not state:
         return {}
     nbytes = sum(math.prod(x.shape) * x.dtype.itemsize for x in op.results)
+    nbytes *= math.prod(level.size for level in {x._storage.level for x in inputs} if level is not None)
     size = min(max(_CHECKPOINT_BYTES // max(nbytes, 1), 32), 256)
 
     def chunk(*args: Tensor) -> list[Tensor]:

@@ -14,6 +14,7 @@ from minigrad._graph.control import weak
 from minigrad._graph.control.arguments import (
     Leaves,
     converted,
+    copy_of,
     device_for_numbers,
     following_numbers,
     next_carry,
@@ -93,8 +94,8 @@ def while_loop(cond_fn: Function, body_fn: Function, init: Tree) -> Any:
         last = carry
         with contextlib.ExitStack() as stack:
             watcher = stack.enter_context(following_numbers(carry))
-            while decide("while_loop", test(last.copied()), reason):
-                last = step(body_fn, last, last.copied(), ())[0]
+            while decide("while_loop", test(given := last.copied()), reason):
+                last = step(body_fn, last, given, ())[0]
                 if watcher is not None and not watcher.needed:
                     stack.close()
             if last is carry and any(carry.weak):  # only the body knows their dtypes
@@ -118,9 +119,8 @@ def _length(rows: Leaves, length: Any) -> int:
     for i, x in enumerate(rows.tensors):
         if not x.shape:
             raise ValueError(
-                f"scan: {rows.path(i)} has no axis to scan over: it is {rows.describe(i)}. Pass an "
-                "array and not "
-                "a list of numbers, and let f capture a value that all steps share."
+                f"scan: {rows.path(i)} has no axis to scan over: it is {rows.describe(i)}. Pass an array and "
+                "not a list of numbers, and let f capture a value that all steps share."
             )
         sizes.setdefault(x.shape[0], i)
     if not sizes:
@@ -137,13 +137,14 @@ def _plain_scan(step: Function, carry: Leaves, rows: Leaves, order: range) -> An
     with contextlib.ExitStack() as stack:
         watcher = stack.enter_context(following_numbers(carry))
         for i in order:
-            carry, y = step(carry, carry.copied(), [x[i].copy("K") for x in rows.tensors])
+            carry, y = step(carry, carry.copied(), [copy_of(x[i]) for x in rows.tensors])
             # State from outside that the body writes to would change its earlier results.
-            y.tensors = [x.copy("K") if x._storage.written_at else x for x in y.tensors]
+            y.tensors = [copy_of(x) if x._storage.written_at else x for x in y.tensors]
             ys.append(y)
             if watcher is not None and not watcher.needed:
                 stack.close()
-    last, columns = ys[-1], [[] for _ in ys[-1].tensors]
+    last = ys[-1]
+    columns: list[list[tuple[Tensor, bool]]] = [[] for _ in last.tensors]
     for y in ys[:: order.step]:
         for i, j in enumerate(last.order_of(y, "scan: y must be nested alike in every step")):
             x, model = y.tensors[j], last.tensors[i]
@@ -151,9 +152,8 @@ def _plain_scan(step: Function, carry: Leaves, rows: Leaves, order: range) -> An
                 x.dtype != model.dtype and not numbers and not y.weak[j] | last.weak[i]
             ):
                 raise TypeError(
-                    f"scan: y must keep its shapes and dtypes, but {last.path(i)} is {y.describe(j)} "
-                    "in one step "
-                    f"and {last.describe(i)} in another"
+                    f"scan: y must keep its shapes and dtypes, but {last.path(i)} is {y.describe(j)} in one "
+                    f"step and {last.describe(i)} in another"
                 )
             columns[i].append((x, y.weak[j]))
     return carry.copied(), last.structure.unflatten(map(_stacked, columns))

@@ -72,6 +72,18 @@ class Control(Op):
         """The results, followed by any that only the gradient needs."""
         return list(self.apply_many(*inputs))
 
+    def execute(
+        self, inputs: Sequence[Any], arrays: list[Array], options: dict[str, Any], forward: Callable[..., Any]
+    ) -> tuple[Tensor, ...]:
+        # `vmap` runs an op on one example before its batch. The batching rule fills that in, to spare a loop.
+        return super().execute(
+            inputs, arrays, options, self.zeros if any(map(is_batched, inputs)) else forward
+        )
+
+    def zeros(self, *arrays: Array) -> tuple[Array, ...]:
+        """Stand-ins for the results."""
+        return tuple(map(zeros_for, self.results))
+
     def _forward(self, *arrays: Array) -> tuple[Array, ...]:
         return self.run([body.program for body in self.bodies], arrays)
 

@@ -6,9 +6,11 @@ import functools
 from collections.abc import Callable
 from typing import Any
 
+from minigrad._base.devices import activate
 from minigrad._core.modes import GradMode, recording
 from minigrad._core.tape import Saved, pick
-from minigrad._core.tensor import Tensor, raw, wrap_result
+from minigrad._core.tensor import Tensor, metadata, raw, wrap_result
+from minigrad._graph.batching.call import Call
 from minigrad._graph.control.batching import batch
 from minigrad._graph.control.body import mask_of
 from minigrad._graph.control.gradients import Sparse, pull_back
@@ -27,7 +29,7 @@ def _attach_rules(op: Control) -> None:
     op.reads = dict.fromkeys(op.inputs, reads)
     op._sources = dict.fromkeys(op.inputs, tuple(map(op._source, reads)))
     op.joint, op._joint_rule = True, functools.partial(_gradients, op)
-    op.batch = functools.partial(batch, op)
+    op.batch = functools.partial(_batches, op)
     op.tangent_rules = {None: (functools.partial(_tangents, op), op.inputs)}
 
 
@@ -56,6 +58,14 @@ def _tangents(op: Control, t: dict[int, Any], *inputs: Any) -> Any:
 
     found = _on_tensors(rule, len(op.outputs), next(iter(t.values())))
     return found if len(found) > 1 else found[0]
+
+
+def _batches(op: Control, call: Call, *inputs: Tensor) -> list[Tensor]:
+    results = batch(op, call, *inputs)
+    for example, result in zip(call.examples, results, strict=True):
+        with activate(example.device):
+            metadata(example)[...] = metadata(result)[0]
+    return results
 
 
 Control.attach_rules = _attach_rules

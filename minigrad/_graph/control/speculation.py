@@ -15,7 +15,7 @@ from minigrad._core.checks import Check
 from minigrad._core.op import Op
 from minigrad._core.tensor import Tensor, metadata, wrap
 from minigrad._core.watching import Watcher, announce
-from minigrad._graph.control.ops import Control, zeros_for
+from minigrad._graph.control.ops import Control
 
 _VALUE_ERRORS = (ValueError, IndexError, ArithmeticError, RuntimeError)
 
@@ -35,7 +35,7 @@ class Speculation(Watcher):
             if op.draws:
                 announce("draw")
             self.guesses += 1
-            return op.execute(inputs, [], options, lambda: tuple(map(zeros_for, op.results)))
+            return op.execute(inputs, [], options, op.zeros)
         if isinstance(op, Check):
             with activate(inputs[0].device):
                 return op.execute(inputs, [], options, lambda **_: metadata(inputs[0]).copy())

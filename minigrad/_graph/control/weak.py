@@ -5,9 +5,10 @@ So `scan(f, 0.0, xs)` sums float32 in float32, and a counter or a time does not 
 
 from __future__ import annotations
 
+import functools
+import weakref
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, ClassVar
-from weakref import WeakValueDictionary
 
 import numpy as np
 
@@ -37,20 +38,21 @@ class Weak(Watcher):
     rank: ClassVar[int] = -20
 
     def __init__(self) -> None:
-        self.tensors: WeakValueDictionary[int, Tensor] = WeakValueDictionary()
+        self.tensors: dict[int, weakref.ref[Tensor]] = {}  # by id, for as long as each lives
         # Whether any operand so far had a dtype or a device that a weak one would have to follow.
         self.needed = False
 
     def add(self, tensors: Iterable[Tensor]) -> None:
-        self.tensors.update({id(x): x for x in tensors})
+        for x in tensors:
+            self.tensors[id(x)] = weakref.ref(x, functools.partial(self.tensors.pop, id(x)))
 
     def on_op(
         self, proceed: Callable[..., Any], op: Op, inputs: Sequence[Any], options: dict[str, Any]
     ) -> Any:
-        strong = [x for x in inputs if hasattr(x, "dtype") and id(x) not in self.tensors]
-        self.needed = self.needed or any(map(is_narrow, strong))
-        if isinstance(op, Control) or not any(id(x) in self.tensors for x in inputs):
+        self.needed = self.needed or any(map(_is_narrow, inputs))
+        if self.tensors.keys().isdisjoint(map(id, inputs)) or isinstance(op, Control):
             return proceed(op, inputs, options)
+        strong = [x for x in inputs if hasattr(x, "dtype") and id(x) not in self.tensors]
         numeric = [x.dtype for x in strong if x.dtype != bool]
         casts = numeric and op.pattern == "elementwise" and op.forward is not np.ldexp
         device = next((x.device for x in strong if isinstance(x, Tensor)), None)
@@ -66,13 +68,14 @@ class Weak(Watcher):
         return results
 
 
-def is_narrow(x: Any) -> bool:
-    return x.dtype not in _WIDEST or (isinstance(x, Tensor) and x.device != CPU)
+def _is_narrow(x: Any) -> bool:
+    return getattr(x, "dtype", bool) not in _WIDEST or (isinstance(x, Tensor) and x.device != CPU)
 
 
 def current() -> Weak | None:
     return next((watcher for watcher in watchers.get() if isinstance(watcher, Weak)), None)
 
 
-def is_weak(x: Any) -> bool:
-    return type(x) in NUMBERS or ((weak := current()) is not None and id(x) in weak.tensors)
+def are_weak(values: Sequence[Any]) -> list[bool]:
+    known = weak.tensors if watchers.get() and (weak := current()) else ()
+    return [type(x) in NUMBERS or id(x) in known for x in values]
