@@ -10,6 +10,7 @@ The watchers that were at work before the call never see the example. That is al
 from __future__ import annotations
 
 import functools
+import threading
 from collections.abc import Callable, Sequence
 from types import FrameType
 from typing import Any, ClassVar
@@ -19,6 +20,8 @@ from minigrad._core import autocast
 from minigrad._core.modes import recording
 from minigrad._core.op import Op
 from minigrad._core.operands import PLAIN_OPERANDS, as_operands, tensors_in
+from minigrad._core.sparse_fallback import is_sparse
+from minigrad._core.storage import tick
 from minigrad._core.tape import Node, maker
 from minigrad._core.tensor import Tensor, describe
 from minigrad._core.watching import Event, watched, watchers, watching
@@ -26,7 +29,13 @@ from minigrad._graph import raw_reads, reasons
 from minigrad._graph.batching import writes
 from minigrad._graph.batching.batches import Batches, Saved
 from minigrad._graph.batching.call import Call
-from minigrad._graph.batching.errors import refuse, refuse_outside, refuse_read, refuse_shape
+from minigrad._graph.batching.errors import (
+    BatchingError,
+    refusal_of_read,
+    refuse,
+    refuse_outside,
+    refuse_shape,
+)
 from minigrad._graph.batching.functions import looped
 from minigrad._ops._indexing import _gather
 
@@ -35,13 +44,16 @@ _OPERANDS = (Tensor, *PLAIN_OPERANDS)
 
 class Level(Batches):
     # A watcher that the function starts, such as that of `jvp`, comes first, and its ops are batched too.
-    rank: ClassVar[int] = 10
+    rank: ClassVar[int] = 50
+    batches: ClassVar[bool] = True
     inside = False
 
     def __init__(self, size: int) -> None:
         # Watchers that choose dtypes see the function's ops, and those that choose values see every op.
         outer = [w for w in watchers.get() if autocast.Autocast.rank < w.rank <= self.rank]
         super().__init__(size, tuple(outer), tuple([w for w in watchers.get() if w.rank > self.rank]))
+        self.thread, self.started_at = threading.get_ident(), tick()
+        self.refusal: BatchingError | None = None
 
     @property
     def stages_control_flow(self) -> bool:
@@ -59,7 +71,13 @@ class Level(Batches):
 
     def run(self, function: Callable[..., Any], args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
         with raw_reads.reporting_to(self), watching(self, without=tuple(map(type, self.outer))):
-            return function(*args, **kwargs)
+            try:
+                return function(*args, **kwargs)
+            except (TypeError, ValueError, IndexError) as error:
+                if self.refusal is None or isinstance(error, BatchingError):
+                    raise
+                # Code that tries a conversion, as NumPy does with a size, puts its own error over ours.
+                raise BatchingError(*self.refusal.args) from error
 
     def _through(self, event: str, work: Callable[..., Any]) -> Callable[..., Any]:
         """`work`, inside the method `event` of the outer watchers."""
@@ -83,7 +101,8 @@ class Level(Batches):
 
     def read(self, tensor: Tensor, frame: FrameType) -> None:
         if tensor._storage.level is self:
-            refuse_read(frame, describe(tensor))
+            self.refusal = refusal_of_read(frame, describe(tensor))
+            raise BatchingError(*self.refusal.args)
         if (outer := self.outer_listener) is not None and not outer.inside:
             outer.read(self.outer_form(tensor), frame)
 
@@ -93,6 +112,15 @@ class Level(Batches):
     def give_up(self, reason: str, **details: Any) -> None:
         if self.outer_listener is not None:
             self.outer_listener.give_up(reason, **details)
+
+    def check_use(self) -> None:
+        """A batched tensor is being used, perhaps where this watcher does not see it."""
+        if self.in_function:
+            refuse(
+                "a Function uses a batched tensor that it was not given", "Pass it as an argument of apply"
+            )
+        if threading.get_ident() != self.thread:
+            refuse("a batched tensor is used in another thread", "Call vmap inside that thread")
 
     def check_grad(self, leaf: Tensor) -> None:
         """`leaf` is about to get a batched `.grad`."""
@@ -123,6 +151,8 @@ class Level(Batches):
         operands = list(map(self.outer_form, inputs))
         with self.unseen():
             results = proceed(op, inputs, options)
+            if results and is_sparse(results[0]):
+                refuse(f"{op.name} gives a sparse tensor, which cannot be batched", "Use tostype('dense')")
         with self.outside():
             batches = Call(op, operands, mapped, self.size, results).run(options)
         for tensor, batch in zip(results, batches, strict=True):
@@ -135,9 +165,11 @@ class Level(Batches):
 
     def on_saved(self, node: Node, tensors: dict[Any, Tensor]) -> None:
         saved: Saved | None = node.saved.get(self)  # type: ignore[union-attr]
+        if not tensors and node.time > self.started_at:  # perhaps the example's, which they never saw
+            return
         if saved is None:
             with self.outside():
-                for watcher in self.outer if tensors else ():  # they never saw the nodes of the example
+                for watcher in self.outer:
                     watcher.on_saved(node, tensors)
             return
         for name, value in saved.items():
@@ -184,7 +216,7 @@ class Level(Batches):
     def on_method(
         self, proceed: Callable[..., Any], name: str, args: tuple[Any, ...], kwargs: dict[str, Any]
     ) -> Any:
-        if not any(map(self.holds, tensors_in((args, kwargs)))):
+        if not args and not kwargs:  # an optimizer's step
             return self._through("on_method", proceed)(name, args, kwargs)
         # Batched tensors in containers or keywords get no gradient, but each example still has its own.
         values, structure = flatten((args, kwargs))
