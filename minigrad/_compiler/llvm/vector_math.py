@@ -12,7 +12,6 @@ import numpy as np
 from minigrad._compiler.llvm.code import BOOL, Code, Register, literal, type_of
 from minigrad._compiler.llvm.scalars import compute, convert
 from minigrad._kernels.cpu.runtime import vocabulary
-from minigrad._kernels.cpu.runtime.target import REGISTERS
 
 
 def _apply(kind: str, *operands: Any) -> Vector:
@@ -97,7 +96,5 @@ def definition(name: str) -> str:
         other = Code()
         exact = _retarget(formula, _PRIMITIVES | {"_any": lambda _: True})(Vector(other, x)).register
         slow = other.define(f"{header}.slow({x}) noinline cold nounwind", exact)
-    hot = lanes * dtype.itemsize > REGISTERS.size
-    return (
-        code.define(f"{header}({x}) {'alwaysinline' if hot else 'noinline'} nounwind", result) + "\n" + slow
-    )
+    # Beside the formula a call costs nothing, and it is compiled only once.
+    return code.define(f"{header}({x}) noinline nounwind", result) + "\n" + slow

@@ -118,6 +118,8 @@ class _Writer:
         """A reduction keeps several totals going, and in a product several rows share each load."""
         nest, lanes = self.nest, self.register * REGISTERS.per_vector
         others = [axis for axis in range(self.kept) if axis != self.axis]
+        if any(x.kind in VECTOR_MATH for x in nest.terms):  # long chains, which overlap only side by side
+            return -1, 1, 4 * self.register
         if not nest.reduced or len(nest.terms) > 6:
             return -1, 1, lanes
         if nest.how != "dot" or not others:
