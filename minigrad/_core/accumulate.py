@@ -22,6 +22,8 @@ from minigrad._core.op import op
 from minigrad._core.tape import Node, Part
 from minigrad._core.tensor import Step, Tensor, metadata, replay
 
+_BASIC = frozenset({int, slice, type(None), type(...)})
+
 
 class Key(NamedTuple):
     """An index, and whether it has integer arrays and so may name an element twice.
@@ -40,6 +42,16 @@ class Key(NamedTuple):
     def filled(self, indices: Iterator[Array]) -> Key:
         """The reverse of `split`."""
         return Key(tuple([next(indices) if item is Tensor else item for item in self.items]), self.repeats)
+
+    def sparing_last(self) -> Key:
+        """The same index for an array with one more axis at its end, which stays at the end."""
+        spare = (slice(None),) if any(item is Ellipsis for item in self.items) else ()
+        return Key(self.items + spare, self.repeats)
+
+    @property
+    def is_basic(self) -> bool:
+        """Whether it has no arrays, which would move their axes in front of any others."""
+        return _BASIC.issuperset(map(type, self.items))
 
     @property
     def gaps(self) -> int:
@@ -137,6 +149,21 @@ def _scatter_add(*operands: Array, keys: tuple[Key, ...], shape: Shape) -> Array
 def _(g: Array, position: int, indices: list[Array], keys: tuple[Key, ...]) -> Array:
     start = sum(key.gaps for key in keys[:position]) if keys[position].gaps else 0
     return g[keys[position].filled(iter(indices[start:])).items]
+
+
+@_scatter_add.tangent()
+def _(t: dict[int, Array], indices: list[Array], keys: tuple[Key, ...], shape: Shape, lead: Shape) -> Array:
+    found = iter(indices)
+    filled = [key.filled(found) for key in keys]
+    if all(filled[i].is_basic for i in t) or not lead:
+        ahead = (slice(None),) * len(lead)
+        chosen = tuple([Key(ahead + filled[i].items, filled[i].repeats) for i in t])
+        return scatter_add(*t.values(), keys=chosen, shape=lead + shape)
+    pieces, chosen = (
+        (np.moveaxis(piece, 0, -1) for piece in t.values()),
+        tuple([filled[i].sparing_last() for i in t]),
+    )
+    return np.moveaxis(scatter_add(*pieces, keys=chosen, shape=shape + lead), -1, 0)
 
 
 def scatter_add(*pieces: Array, keys: tuple[Key, ...], shape: Shape) -> Array:

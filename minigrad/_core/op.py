@@ -95,8 +95,6 @@ class Op(Operation):
         self.rules: dict[str, Rule] = {}
         self.reads: dict[str, tuple[str, ...]] = {}
         self._sources: dict[str, tuple[_Source, ...]] = {}
-        self.linear_in: tuple[str, ...] = ()
-        self.tangent_rules: dict[str | None, tuple[Callable[..., Any], tuple[str, ...]]] = {}
 
     def gradient(self, *names: str) -> Callable[[Function], Function]:
         """Register the rule for the named inputs. An input without a rule has no gradient."""
@@ -156,7 +154,7 @@ class Op(Operation):
 
         def register(rule: Function) -> Function:
             reads = tuple(inspect.signature(rule).parameters)[1:]
-            self.tangent_rules.update(dict.fromkeys(names or (None,), (rule, reads)))
+            self.tangent_rules = {**self.tangent_rules, **dict.fromkeys(names or (None,), (rule, reads))}
             return rule
 
         return register

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import operator
 import weakref
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from contextvars import ContextVar
 from typing import Any, Literal, NamedTuple, NoReturn, TypeAlias
 
@@ -41,6 +41,9 @@ class Operation:
     view = False
     # The names under which results are saved.
     outputs: tuple[Any, ...] = ("out",)
+    # An `Op`'s rules for forward mode, each with what it reads; and the inputs that it is linear in.
+    tangent_rules: Mapping[str | None, tuple[Callable[..., Any], tuple[Any, ...]]] = {}
+    linear_in: tuple[str, ...] = ()
     # The results that exist only to get a gradient wherever another result is read.
     markers: tuple[str, ...] = ()
     # Whether `gradients` runs first, leaving the edges' rules to pick from its result.

@@ -87,8 +87,7 @@ class _Write(Operation):
             new = total.dtype.type(0)
         elif lead:
             new = np.moveaxis(new, 0, -1)
-        if lead and any(item is Ellipsis for item in items):
-            items = (*items, slice(None))
+        items = Key(items, False).sparing_last().items if lead else items
         if is_gpu_array(target) and self.key.repeats:  # CuPy does not say which of them wins
             assign(wrap(target), items, new)
         else:

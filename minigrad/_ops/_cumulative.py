@@ -45,6 +45,9 @@ def _(g: Array, axis: int) -> Array:
     return _reverse(running_sum(_reverse(widen(g), axis), axis), axis)
 
 
+_cumsum.linear("a")
+
+
 @op(amp="full")
 def _cumprod(a: Array, *, axis: int, dtype: Any) -> Array:
     return _running(np.cumprod, a, axis, dtype)

@@ -77,6 +77,9 @@ def _(g: Array, a: Array, left: str, right: str, output: str) -> Array:
     return _contract(a, g, left=left, right=output, output=right)
 
 
+_contract.linear("a", "b")
+
+
 @op(amp="full", name="einsum_single")
 def _sum_out(a: Array, *, term: str, kept: str) -> Array:
     axes = tuple(i for i, c in enumerate(term) if c not in kept)
@@ -88,6 +91,9 @@ def _sum_out(a: Array, *, term: str, kept: str) -> Array:
 @_sum_out.gradient("a")
 def _(g: Array, a_shape: Shape, term: str, kept: str) -> Array:
     return np.broadcast_to(g[tuple(slice(None) if c in kept else None for c in term)], a_shape)
+
+
+_sum_out.linear("a")
 
 
 def _distinct(x: Tensor, term: str, sizes: dict[str, int]) -> tuple[Tensor, str]:

@@ -80,6 +80,9 @@ def _(g: Array, a_shape: Shape, kind: str, n: int, axis: int, norm: str | None) 
     return grad * uses.reshape((length,) + (1,) * (g.ndim - axis - 1))
 
 
+_transform.linear("a")
+
+
 def _along(caller: str, kind: str, x: Tensor, n: int | None, axis: int, norm: str | None) -> Tensor:
     axis = normalize_axis_index(axis, x.ndim, caller)
     length = x.shape[axis]

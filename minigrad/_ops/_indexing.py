@@ -132,11 +132,9 @@ def _(g: Array, key: Key) -> Scattered:
 
 @_getitem.tangent("x")
 def _(t: Array, key: Key, lead: Shape) -> Array:
-    if not lead or all(type(item) in (int, slice) or item is None or item is Ellipsis for item in key.items):
+    if not lead or key.is_basic:
         return t[(slice(None),) * len(lead) + key.items]
-    # With the directions last, an index with arrays in it means what it did.
-    rest = (slice(None),) if any(item is Ellipsis for item in key.items) else ()
-    return np.moveaxis(np.moveaxis(t, 0, -1)[key.items + rest], -1, 0)
+    return np.moveaxis(np.moveaxis(t, 0, -1)[key.sparing_last().items], -1, 0)
 
 
 class Gathering(Op):

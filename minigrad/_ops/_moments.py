@@ -58,6 +58,11 @@ def _(g: Array, a_shape: Shape, axis: Shape) -> Array:
     return spread(restore_axes(widen(g), a_shape, axis) / max(_count(a_shape, axis), 1), a_shape)
 
 
+@_mean.tangent("a")
+def _(t: Array, axis: Shape, keepdims: bool, lead: Shape) -> Array:
+    return _mean(t, axis=tuple([len(lead) + i for i in axis]), keepdims=keepdims)
+
+
 def _inexact(x: Tensor, dtype: DTypeLike) -> Tensor:
     """`x` in the dtype to compute in: one wide enough for both it and the `dtype` asked for."""
     own = x.dtype if x.dtype in DIFFERENTIABLE else FLOAT64

@@ -69,6 +69,9 @@ def _(g: Array, v_shape: Shape, a: Array, start: int) -> Array:
     return _convolve(g, a[::-1], start=len(a) - 1 - start, length=v_shape[0])
 
 
+_convolve.linear("a", "v")
+
+
 def _window(caller: str, a: Tensor, v: Tensor, mode: str) -> tuple[int, int]:
     if a.ndim != 1 or v.ndim != 1 or not a.size or not v.size:
         raise ValueError(f"{caller}: needs two 1-d tensors that are not empty, got {a.shape} and {v.shape}")

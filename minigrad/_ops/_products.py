@@ -110,6 +110,9 @@ def _(g: Array, x1: Array) -> Array:
     return g[..., None] * conjugate(x1)
 
 
+_vecdot.linear("x1", "x2")
+
+
 def vdot(a: ArrayLike, b: ArrayLike, /) -> Tensor:
     """The dot product of the flattened tensors, with `a` conjugated."""
     x, y = as_tensors("vdot", a, b)
@@ -196,6 +199,9 @@ def _(g: Array, b: Array) -> Array:
 @_cross.gradient("b")
 def _(g: Array, a: Array) -> Array:
     return _cross(g, a)
+
+
+_cross.linear("a", "b")
 
 
 def cross(

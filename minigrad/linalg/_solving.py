@@ -10,7 +10,7 @@ from numpy.linalg import LinAlgError
 
 from minigrad._base.casting import cast
 from minigrad._base.devices import is_gpu_array
-from minigrad._base.dtypes import Array
+from minigrad._base.dtypes import Array, Shape
 from minigrad._core.op import op
 from minigrad._core.operands import as_tensor, as_tensors
 from minigrad._core.tensor import ArrayLike, Tensor
@@ -40,6 +40,12 @@ def _(g: Array, out: Array) -> Array:
     return -(transposed(out) @ g @ transposed(out))
 
 
+@_inv.tangent("a")
+@inverse_or_nan.tangent("a")
+def _(t: Array, out: Array, lead: Shape) -> Array:
+    return -(out @ t @ out)
+
+
 @factorisation
 def inv(a: ArrayLike) -> Tensor:
     """The inverse of each matrix. A singular one raises `LinAlgError`."""
@@ -62,6 +68,10 @@ def _(g: Array, a: Array, out: Array) -> Array:
 @_solve.gradient("b")
 def _(g: Array, a: Array) -> Array:
     return _solve(transposed(a), g)
+
+
+_solve.linear("b")
+_solve.tangent("a")(lambda t, a, out: -_solve(a, t @ out))
 
 
 @factorisation

@@ -204,6 +204,9 @@ def _(g: Array, dense: Array, transposed: bool) -> Outer:
     return Outer(right, left) if transposed else Outer(left, right)
 
 
+_csr_product.linear("dense")
+
+
 def _times_dense(matrix: Tensor, dense: Tensor, transposed: bool) -> Tensor | None:
     if (
         dense.ndim not in (1, 2)

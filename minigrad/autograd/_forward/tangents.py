@@ -18,6 +18,7 @@ from numpy import ndarray
 from minigrad._base.casting import cast, widen
 from minigrad._base.devices import activate, device_of
 from minigrad._base.dtypes import COMPLEXES, Array, DType, Shape
+from minigrad._base.large_arrays import LARGE, call_large
 from minigrad._base.summation import add_up
 from minigrad._core import overflow
 from minigrad._core.accumulate import Selected, select
@@ -30,6 +31,8 @@ from minigrad._core.tensor import Tensor, metadata, raw, wrap_result
 from minigrad._core.watching import Watcher, watching
 from minigrad._ops._arithmetic import multiply
 from minigrad.autograd._forward.transposition import transposed
+
+_ON_HOST = frozenset({ndarray, np.float32, np.float64})
 
 
 class Tangent:
@@ -60,13 +63,14 @@ class Pusher:
         return function(*tangents)
 
     def push(self, node: Node, moving: Moving) -> Tangent | None:
-        if maker(node) is not node:
-            ((edge, hub),) = moving
-            return hub.values[edge[2]]  # type: ignore[no-any-return]
-        first = moving[0][1].values
-        if type(first) is ndarray and not self.on_tensors and len(moving) == 1:
+        for _, t in moving:
+            if self.on_tensors or type(t.values) not in _ON_HOST:
+                break
+        else:
             return self._push(node, moving)
-        with activate(device_of(metadata(first))):
+        if maker(node) is not node:
+            return t.values[node.edges[0][2]]  # type: ignore[no-any-return]
+        with activate(device_of(metadata(t.values))):
             return self._push(node, [(edge, self.converted(t)) for edge, t in moving])
 
     def converted(self, t: Tangent) -> Tangent:
@@ -81,10 +85,7 @@ class Pusher:
             saved = lift(node, saved, self.create_graph)
             if "curvature" in saved:
                 saved["curvature"] = None
-        unbounded = op in overflow.OVERFLOWING
-        for (_, _, name), t in moving:
-            unbounded |= t.unbounded and op.pattern is not None and not overflow.flattens(node, name)
-        if isinstance(op, Op) and (op.tangent_rules or op.linear_in):
+        if op.tangent_rules or op.linear_in:
             found = self._by_tangent_rules(node, op, saved, moving)
         elif op.pattern == "elementwise" and not op.joint and len(op.outputs) == 1:
             found = self._by_gradient_rules(node, saved, moving)
@@ -92,19 +93,21 @@ class Pusher:
             found = self._by_kind(node, saved, moving)
         if found is NotImplemented:
             found = self._by_transposition(node, moving)
-        if forms := getattr(node, "forms", None):
-            parts = zip(found.values, forms, strict=True)
-            return Tangent(
-                [None if t is None or not form else Tangent(self._fitted(t, *form)) for t, form in parts]
-            )
-        if found is None or found.values is None:
+        if found is None or (values := found.values) is None:
             return None
-        values, mask, shape = found.values, found.mask, self.lead + node.shape
+        if type(values) in (list, tuple):
+            parts = zip(values, node.forms, strict=True)
+            return Tangent([None if t is None or not to else Tangent(self._fitted(t, *to)) for t, to in parts])
+        shape = self.lead + node.shape
         if values.shape != shape or values.dtype is not node.dtype:
-            values = self._fitted(values, node.shape, node.dtype)
-        if mask is not None:
-            mask = None if not self.masks or known_all(mask) else self._spread(mask, shape)
-        return Tangent(values, mask, unbounded)
+            found.values = self._fitted(values, node.shape, node.dtype)
+        if (mask := found.mask) is not None:
+            found.mask = None if not self.masks or known_all(mask) else self._spread(mask, shape)
+        found.unbounded = op in overflow.OVERFLOWING
+        for (_, _, name), t in moving:
+            if t.unbounded and op.pattern is not None and not overflow.flattens(node, name):
+                found.unbounded = True
+        return found  # type: ignore[no-any-return]
 
     def _fitted(self, t: Array, shape: Shape, dtype: DType) -> Array:
         t = cast(t.real if t.dtype in COMPLEXES and dtype not in COMPLEXES else t, dtype)
@@ -145,33 +148,26 @@ class Pusher:
     def _by_gradient_rules(self, node: Node, saved: Saved, moving: Moving) -> Tangent | None:
         """An elementwise rule multiplies by the slope, whichever way it is used."""
         total: Any = None
-        for (_, rule, name), t in moving:
+        for (parent, rule, name), t in moving:
             values, mask = t.values, t.mask
-            if self.lead and values.ndim <= len(node.shape):
+            if self.lead and len(parent.shape) < len(node.shape):
                 values = self._aligned(values, len(node.shape))
                 mask = None if mask is None else self._aligned(mask, len(node.shape))
-            term = self._times_slope(node, rule, saved, values)
+            if parent.dtype is not node.dtype and (parent.dtype not in COMPLEXES or node.dtype in COMPLEXES):
+                values = cast(values, node.dtype)
+            if not saved or values.shape == node.shape or _broadcasts(node.op, values):
+                term = rule(values, saved)
+            else:
+                term = self._slope(node, rule, saved, values)
+                term = select(term.mask, values * term.values) if type(term) is Selected else values * term
             if type(term) is Selected:
                 term, mask = term.values, term.mask if mask is None else mask & term.mask
-            if term is None:
-                continue
             if t.mask is not None and saved:
                 term = select(mask, term).values
             if t.unbounded and overflow.flattens(node, name):
                 term = _unless_flattened(term, values, functools.partial(self._slope, node, rule, saved))
             total = Tangent(term, mask) if total is None else _added(total, term, mask)
         return total  # type: ignore[no-any-return]
-
-    def _times_slope(self, node: Node, rule: Any, saved: Saved, t: Array) -> Any:
-        if t.dtype is not node.dtype and (t.dtype not in COMPLEXES or node.dtype in COMPLEXES):
-            t = cast(t, node.dtype)
-        # Only the rules of NumPy's ufuncs are sure to broadcast, since others may be kernels.
-        if t.shape == node.shape or not saved or t.dtype in COMPLEXES:
-            return rule(t, saved)
-        if isinstance(node.op.forward, np.ufunc) and (t.size < 4096 or node.op is multiply):  # type: ignore[attr-defined]
-            return rule(t, saved)
-        slope = self._slope(node, rule, saved, t)
-        return select(slope.mask, t * slope.values) if type(slope) is Selected else t * slope
 
     def _slope(self, node: Node, rule: Any, saved: Saved, like: Array) -> Any:
         ones = np.ones_like(like, node.dtype, shape=node.shape)
@@ -200,7 +196,7 @@ class Pusher:
             total = Tangent(term, mask) if total is None else _added(total, term, mask)
         return total
 
-    def _by_tangent_rules(self, node: Node, op: Op, saved: Saved, moving: Moving) -> Any:
+    def _by_tangent_rules(self, node: Node, op: Any, saved: Saved, moving: Moving) -> Any:
         if None in op.tangent_rules:
             positions = [op.position(edge) for edge, _ in moving]
             run = self._bound(node, op, saved, None, lambda *ts: dict(zip(positions, ts, strict=True)))
@@ -213,6 +209,9 @@ class Pusher:
                 runs.append(functools.partial(self.each_direction, _applied(node, op, saved, edge)))
             else:
                 return NotImplemented
+
+        if len(runs) == 1:
+            return self._with_masks(node, moving, lambda tangents: runs[0](*tangents))
 
         def summed(tangents: Sequence[Array]) -> Any:
             terms = [run(t) for run, t in zip(runs, tangents, strict=True)]
@@ -272,6 +271,14 @@ class Pusher:
             return Tangent(self.each_direction(run, *tangents.values()))
 
 
+def _broadcasts(op: Any, t: Array) -> bool:
+    """Whether to give a rule a tangent of another shape than the result's, and not work out its slope first.
+
+    A kernel may not take that, and many directions can share a slope. A complex rule may conjugate.
+    """
+    return op is multiply or t.dtype in COMPLEXES or (t.size < 256 and type(op.forward) is np.ufunc)
+
+
 def _only_passes(op: Op) -> bool:
     """Whether an op that moves values leaves each where it is, as a copy, a cast and a broadcast do."""
     return len(op.inputs) == 1 and not op.reads[op.inputs[0]]
@@ -306,7 +313,8 @@ def _reduced_axes(node: Node, known: Saved, ndim: int) -> Shape:
 
 
 def _added(total: Tangent, term: Array, mask: Array) -> Tangent:
-    return Tangent(total.values + term, None if mask is None or total.mask is None else total.mask | mask)
+    values = total.values + term if term.size < LARGE else call_large(np.add, total.values, term)
+    return Tangent(values, None if mask is None or total.mask is None else total.mask | mask)
 
 
 def _unless_flattened(term: Array, t: Array, slope_for: Callable[[Array], Any]) -> Array:

@@ -7,6 +7,8 @@ weights that are `kept` by `gain`.
 
 from __future__ import annotations
 
+import functools
+import operator
 from typing import Any
 
 import numpy as np
@@ -17,7 +19,7 @@ from minigrad._base.dispatch import overridable
 from minigrad._base.dtypes import Array
 from minigrad._core.op import op
 from minigrad._ops._matmul import product
-from minigrad.nn._activation.relu_softmax import weighted_by
+from minigrad.nn._activation.relu_softmax import _softmax_backward, weighted_by
 
 
 @op(amp="low", uncast=("bias",))
@@ -85,3 +87,25 @@ def _(
     tracked: frozenset[str],
 ) -> tuple[Array, ...]:  # fmt: skip
     return _attention_backward(g, q, k, v, bias, allowed, kept, **options, bias_tracked="bias" in tracked)
+
+
+@attention.tangent()
+def _(
+    t: dict[int, Array], q: Array, k: Array, v: Array, bias: Array, allowed: Array, kept: Array,
+    scale: float, causal: bool, gain: float,
+) -> Array:  # fmt: skip
+    weights = attention_weights(q, k, bias, allowed, scale=scale, causal=causal)
+    pairs = ((t.get(0), k), (q, t.get(1)))
+    terms = [
+        product(widen(a) * scale, widen(b).swapaxes(-1, -2)) for a, b in pairs if not (a is None or b is None)
+    ]
+    terms += [widen(t[3])] if 3 in t else []
+    changes = [product(_dropped(weights, kept, gain), widen(t[2]))] if 2 in t else []
+    if terms:
+        d_scores = np.broadcast_to(functools.reduce(operator.add, terms), weights.shape)
+        changes.append(
+            product(
+                _dropped(_softmax_backward(d_scores, weights, axis=weights.ndim - 1), kept, gain), widen(v)
+            )
+        )
+    return functools.reduce(operator.add, changes)

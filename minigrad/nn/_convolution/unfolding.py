@@ -61,9 +61,15 @@ def _(g: Array, x_shape: Shape, out_size: Shape, window: Window) -> Array:
     return _fold(g, size=x_shape[2:], out_size=out_size, window=window)
 
 
+_unfold.linear("x")
+
+
 @_fold.gradient("columns")
 def _(g: Array, out_size: Shape, window: Window) -> Array:
     return _unfold(g, out_size=out_size, window=window)
+
+
+_fold.linear("columns")
 
 
 def _window(caller: str, rank: int, names: Sequence[str], *values: Size) -> Window:

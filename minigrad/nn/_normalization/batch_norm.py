@@ -77,6 +77,15 @@ def _(
     return dx, -gain * total, gain * along / (-2 * np.sqrt(var + eps)), along, total
 
 
+@_frozen_norm.tangent("x")
+def _(t: Array, mean: Array, var: Array, weight: Array, eps: float) -> Array:
+    return _frozen_norm(t, np.zeros_like(mean), var, weight, None, eps=eps)
+
+
+_frozen_norm.linear("weight")
+_frozen_norm.tangent("bias")(lambda t, x, lead: t.reshape((*lead, 1, *_per_channel(x))))
+
+
 @overridable
 @np.errstate(over="ignore", invalid="ignore")
 def _blend_statistics(

@@ -15,6 +15,7 @@ from minigrad._base.casting import cast, widen
 from minigrad._base.dispatch import overridable
 from minigrad._base.dtypes import FLOAT64, Array, Shape, accumulator
 from minigrad._core.op import op
+from minigrad._core.rules import behind_lead
 from minigrad._core.tensor import Tensor
 from minigrad._ops._range import in_range, scale_of
 
@@ -149,3 +150,20 @@ def _(g: Array, x: Array, weight: Array, moments: Array, bias_shape: Shape, opti
     (gains,) = reshaped(affine, weight)
     dx, *others = standardize_backward(g, x, gains, moments, **options | {"affine": affine})
     return [dx, *reshaped(given, *others)]
+
+
+@standardize.tangent("x")
+def _(t: Array, x: Array, weight: Array, moments: Array, options: Any) -> Array:
+    # The scores' Jacobian is symmetric.
+    (change,) = standardize_backward(t, x, None, moments, **options | {"affine": ()})
+    return change if weight is None else change * weight.reshape(options["affine"])
+
+
+@standardize.tangent("weight")
+def _(t: Array, x: Array, options: Any) -> Array:
+    return standardize(x, t, None, **options)[0]
+
+
+standardize.tangent("bias")(
+    lambda t, affine, lead, out_shape: behind_lead(t.reshape(lead + affine), lead, len(out_shape))
+)

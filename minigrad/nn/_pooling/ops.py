@@ -12,6 +12,7 @@ from minigrad._base.casting import cast, widen
 from minigrad._base.devices import is_gpu_array, namespace
 from minigrad._base.dispatch import overridable
 from minigrad._base.dtypes import FLOAT64, FLOATS, Array, Shape, accumulator
+from minigrad._core.accumulate import zero_unless
 from minigrad._core.op import op
 from minigrad._ops._conversion import beside
 from minigrad.nn._windows import adaptive_spans, pooling_taps
@@ -64,6 +65,15 @@ def _max_pool_backward(
 @_max_pool.gradient("x")
 def _(g: Array, winners: Array, x_shape: Shape, options: dict[str, Any]) -> Array:
     return _max_pool_backward(g, winners, **_reversed(options, x_shape))
+
+
+@_max_pool.tangent("x")
+def _(t: Array, winners: Array, x_shape: Shape, options: dict[str, Any]) -> Array:
+    window = (options[name] for name in ("out_size", "kernel", "stride", "padding", "dilation"))
+    picked = np.zeros_like(t, shape=winners.shape)
+    for position, outputs, inputs in pooling_taps(t, x_shape[2:], *window):
+        picked[outputs] += zero_unless(winners[outputs] == position, t[inputs])
+    return picked
 
 
 def _reversed(options: dict[str, Any], x_shape: Shape) -> dict[str, Any]:
@@ -146,3 +156,6 @@ def _avg_pool_backward(
 @_avg_pool.gradient("x")
 def _(g: Array, x_shape: Shape, options: dict[str, Any]) -> Array:
     return _avg_pool_backward(g, **_reversed(options, x_shape))
+
+
+_avg_pool.linear("x")

@@ -124,6 +124,9 @@ def _(g: Array, axis: int, resize: _Resize, transposed: bool) -> Array:
     return _resample(g, axis=axis, resize=resize, transposed=not transposed)
 
 
+_resample.linear("x")
+
+
 def _check_mode(mode: str, x: Tensor, align_corners: bool | None, antialias: bool) -> None:
     check_choice("interpolate", "mode", mode, (*_NEAREST, "area", *_RANKS))
     ranks = (_RANKS[mode],) if mode in _RANKS else (1, 2, 3)
