@@ -197,6 +197,7 @@ class Subgraph(Op):
         for position, other in enumerate(earlier):
             other.time = node.time - position / len(earlier)  # type: ignore[assignment]
         node.op, node.edges, node.saved, node.storages = last.op, last.edges, last.saved, last.storages
+        node.options = getattr(last, "options", {})
         return True
 
     def send_back(

@@ -100,9 +100,9 @@ class _Write(Operation):
         return written if self.survivors is None else select(saved.get("survivors", self.survivors), written)
 
     def push(self, tangents: dict[Any, Array], saved: Saved, lead: Shape) -> Array:
-        """The same write, of the value's tangent into a copy of the base's."""
+        """The same write, of the value's tangent into the base's, which is row-major and is used up."""
         old, new, items = tangents.get("old"), tangents.get("value"), self._items(saved)
-        total = np.zeros_like(new, shape=lead + self.shape, order="C") if old is None else old.copy("C")
+        total = np.zeros_like(new, shape=lead + self.shape, order="C") if old is None else old
         # With the directions last, an index means what it did.
         target = np.moveaxis(total, 0, -1) if lead else replay(self.last_step, total)
         if self.last_step is not None and (lead or owner(metadata(target)) is not owner(metadata(total))):

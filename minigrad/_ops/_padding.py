@@ -80,6 +80,11 @@ def _(g: Array, array_shape: Shape, widths: Widths) -> Array:
     return _frame_backward(g, shape=array_shape, widths=widths)
 
 
+@_frame.tangent("array")
+def _(t: Array, widths: Widths, lead: Shape) -> Array:
+    return _frame(t, np.zeros_like(t, shape=(t.ndim, 2)), widths=((0, 0),) * len(lead) + tuple(widths))
+
+
 @_frame.gradient("constants")
 def _(g: Array, array_shape: Shape, widths: Widths) -> Selected:
     borders = [g[border] for _, _, border in _borders(array_shape, widths)]

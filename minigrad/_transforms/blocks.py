@@ -38,9 +38,12 @@ _FEW = 4
 class _Directions(Pusher):
     """Pushes `count` tangents at once. Rules that do not take them all are mapped, or else looped."""
 
-    def __init__(self, count: int, **settings: bool) -> None:
+    def __init__(self, count: int, last_use: dict[Node, Node | None], **settings: bool) -> None:
         super().__init__(**settings)
-        self.lead = (count,)
+        self.lead, self.last_use = (count,), last_use
+
+    def may_use_up(self, parent: Node, node: Node) -> bool:
+        return self.last_use[parent] is node
 
     def each_direction(self, function: Callable[..., Any], *tangents: Array, maps: bool = True) -> Any:
         if maps and self.lead[0] > _FEW:
@@ -128,7 +131,11 @@ class Tape:
         ):
             for count, units in self._units(call.inputs):
                 pusher = _Directions(
-                    count, on_tensors=call.nested or traced, create_graph=call.nested, masks=masks
+                    count,
+                    self.last_use,
+                    on_tensors=call.nested or traced,
+                    create_graph=call.nested,
+                    masks=masks,
                 )
                 seeds = {
                     node: pusher.converted(Tangent(unit, unit != 0 if masks else None))

@@ -22,7 +22,7 @@ from minigrad._core.tape import Edge, Node, Operation, Saved, dead_end, history,
 from minigrad._core.tensor import Tensor, describe, raw, wrap
 from minigrad._core.watching import announce, reported
 
-_CAPTURED = (
+CAPTURED = (
     "{}: {}.forward used a tracked tensor that is not an argument of apply, so it gets no gradient. Pass it "
     "as a positional argument. For a constant, use its detach(), or mg.no_grad()."
 )
@@ -110,7 +110,7 @@ def _captured(name: str, used: list[Node], parents: list[Node | None], start: in
     """Edges that raise, to the tracked tensors that `forward` used without getting them as arguments."""
     nodes = history(used, start)
     nodes += [parent for node in nodes if node.time > start for parent, _, _ in node.edges]
-    rule = refusal(_CAPTURED.format("backward", name))
+    rule = refusal(CAPTURED.format("backward", name))
     return tuple((node, rule, None) for node in set(nodes).difference(parents) if node.time < start)
 
 
@@ -234,7 +234,7 @@ class _Call(Operation):
 
     def push(self, tangents: dict[Any, Array], saved: Saved, lead: Shape) -> Any:
         if None in tangents:
-            raise RuntimeError(_CAPTURED.format("jvp", self.name))
+            raise RuntimeError(CAPTURED.format("jvp", self.name))
         like = next(iter(tangents.values()))
         given = [
             tangents[i].copy() if i in tangents else form and np.zeros_like(like, form[1], shape=form[0])

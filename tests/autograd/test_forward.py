@@ -196,7 +196,7 @@ SINGULAR = {
     "a floor": lambda x: np.sqrt(np.maximum(x, 0)) + np.sqrt(np.floor(x * x)),
     "an unread element": lambda x: np.log(x)[::2],
     "a row at zero": lambda x: np.sqrt((np.stack([x, np.zeros_like(x)]) ** 2).sum(1)),
-    "kinks": lambda x: abs(x - X) + np.maximum(x, X) + F.relu(x - X) + (x - X).max() + np.hypot(x - X, 0),
+    "kinks": lambda x: abs(y := x - x.detach()) + np.maximum(y, 0) + F.relu(y) + y.max() + np.hypot(y, 0),
     "a sigmoid": lambda x: 1 / (1 + np.exp(2000 * x)),
     "a Gumbel": lambda x: np.exp(-np.exp(2000 * x)) + np.tanh(np.cosh(2000 * x) * x),
     "a logsumexp": lambda x: mg.logsumexp(-np.exp(2000 * x)),
@@ -335,7 +335,7 @@ def test_compiled_functions_inside_and_outside():
 def test_autocast_gives_tangents_the_dtypes_of_their_values(device):
     model = nn.Sequential(nn.Linear(3, 8), nn.GELU(), nn.Linear(8, 2)).to(device)
     x, v = (mg.tensor(a[None], np.float32, device=device) for a in (X, V))
-    with mg.amp.autocast(device.type, dtype=mg.bfloat16):
+    with mg.amp.autocast(device, dtype=mg.bfloat16):
         y, t = mg.jvp(model, x, v)
         with mg.no_grad():
             untracked = change(model, x, v)
@@ -352,7 +352,7 @@ def test_autocast_gives_tangents_the_dtypes_of_their_values(device):
         lambda x: np.diag(x).tostype("csr") @ x,
         lambda x: (np.sin(np.diag(x).tostype("csr")) * 2).sum(0),
         lambda x: np.cos(np.diag(x).tostype("row_sparse")[1:]),
-        lambda x: mg.sparse.csr_matrix((x * x, [0, 2, 1], [0, 2, 3]), shape=(2, 3)) @ x,
+        lambda x: mg.sparse.csr_tensor(x * x, [0, 2, 1], [0, 2, 3], (2, 3)) @ x,
         lambda x: np.diag(x * x).tostype("csr").T,
         lambda x: F.embedding(mg.tensor([2, 2, 0]), np.outer(x, x), sparse=True),
     ],

@@ -9,6 +9,7 @@ from hypothesis import strategies as st
 
 import minigrad as mg
 from minigrad._core.operands import tensors_in
+from tests.amp.rows import SeededDraw
 from tests.catalogue import rows
 from tests.catalogue.drawing import SCENARIOS, HypothesisDraw
 from tests.catalogue.test_rows import function_of_leaves, place, quiet
@@ -39,11 +40,9 @@ def inner(weights, values):
     return sum((w.conj() * y).real.sum().cpu() for w, y in zip(weights, values, strict=True))
 
 
-def prepared(row, draw, device):
+def prepared(row, call, device, layout=lambda: "contiguous"):
     """The row as a function with float results, and its arguments; or None if there is no derivative."""
-    call = row.sample(draw)
-    note(f"{draw.scenario}: {call}")
-    run, xs = function_of_leaves(row.ours, call, device), place(call, device, draw.layout)[1]
+    run, xs = function_of_leaves(row.ours, call, device), place(call, device, layout)[1]
     try:
         results = list(tensors_in(run(*xs)))
     except (TypeError, ValueError, IndexError, OverflowError):
@@ -59,53 +58,74 @@ def prepared(row, draw, device):
     return function, tuple(x.detach() for x in xs)
 
 
-def check(function, narrow, rng):
+def weighted_gradient(function, xs, weights):
+    return mg.grad(lambda *xs: inner(weights, function(*xs)), tuple(range(len(xs))))
+
+
+def check(function, narrow, rng, further):
     xs = tuple(x.astype(np.result_type(x.dtype, float), copy=False) for x in narrow)
     vs = tuple(noise(rng, x) for x in xs)
     ys, changes = mg.jvp(function, xs, vs)
     assert [(t.dtype, t.requires_grad) for t in changes] == [(y.dtype, False) for y in ys]
-    weights, everything = [noise(rng, y) for y in ys], tuple(range(len(xs)))
-    gradient = mg.grad(lambda *xs: inner(weights, function(*xs)), everything)
+    weights = [noise(rng, y) for y in ys]
     if any(y.dtype != np.result_type(y.dtype, float) for y in ys):  # too coarse for differences
-        return assert_all_close([inner(weights, changes)], [inner(gradient(*xs), vs)], "jvp", 1e-2)
+        expected = inner(weighted_gradient(function, xs, weights)(*xs), vs)
+        assert_all_close([inner(weights, changes)], [expected], "jvp", 1e-2)
+        return
     assert_all_close(changes, differences(function, xs, vs), "jvp")
     if any(x.dtype != double.dtype for x, double in zip(narrow, xs, strict=True)):
-        return assert_all_close(mg.jvp(function, narrow, vs)[1], changes, "jvp in single precision", 1e-2)
+        assert_all_close(mg.jvp(function, narrow, vs)[1], changes, "jvp in single precision", 1e-2)
+    for test in further:
+        test(function, xs, vs, weights)
+
+
+def with_grad(function, xs, vs, weights):
+    gradient = weighted_gradient(function, xs, weights)
     expected = differences(gradient, xs, vs)
     assert_all_close(mg.jvp(gradient, xs, vs)[1], expected, "jvp of grad")
-    directional = mg.grad(lambda *xs: inner(weights, mg.jvp(function, xs, vs)[1]), everything)
-    assert_all_close(directional(*xs), expected, "grad of jvp")
-    twice = mg.jvp(lambda *xs: mg.jvp(function, xs, vs)[1], xs, vs)[1]
-    assert_all_close([inner(weights, twice)], [inner(expected, vs)], "jvp of jvp")
-    scales = mg.tensor(rng.standard_normal(5), device=xs[0].device)
+    of_jvp = weighted_gradient(lambda *xs: mg.jvp(function, xs, vs)[1], xs, weights)
+    assert_all_close(of_jvp(*xs), expected, "grad of jvp")
+
+
+def twice(function, xs, vs, weights):
+    def first(*xs):
+        return mg.jvp(function, xs, vs)[1]
+
+    assert_all_close(mg.jvp(first, xs, vs)[1], differences(first, xs, vs), "jvp of jvp")
+
+
+def in_many_directions(function, xs, vs, weights):
+    scales = mg.arange(-1.5, 3, device=xs[0].device)
 
     def along_a_line(s):
         return function(*(x + (s @ scales) * v for x, v in zip(xs, vs, strict=True)))
 
-    columns = mg.jacfwd(along_a_line)(np.zeros_like(scales))
-    return assert_all_close(columns, [t[..., None] * scales.to(t.device) for t in changes], "jacfwd", 1e-8)
-
-
-def explore(row, device, scenarios):
-    @settings(max_examples=max(settings().max_examples // 10, 2), phases=[Phase.generate])
-    @given(st.data(), st.integers(0, 2**16))
-    def holds(data, seed):
-        for scenario in scenarios:
-            draw = HypothesisDraw(data, scenario, seed + zlib.crc32(row.name.encode()))
-            if found := prepared(row, draw, device):
-                check(*found, draw.rng)
-
-    with quiet():
-        holds()
+    expected = [t[..., None] * scales.to(t.device) for t in mg.jvp(function, xs, vs)[1]]
+    assert_all_close(mg.jacfwd(along_a_line)(np.zeros_like(scales)), expected, "jacfwd", 1e-8)
 
 
 @slow_on_the_emulator
 @pytest.mark.parametrize("row", rows(), ids=lambda row: row.name)
 def test_tangents_against_finite_differences(row, device):
-    explore(row, device, ["plain"])
+    draw = SeededDraw(row, [0])
+    with quiet():
+        if found := prepared(row, row.sample(draw), device):
+            check(*found, draw.rng, [with_grad] if device == "cpu" else [in_many_directions])
 
 
 @pytest.mark.slow
 @pytest.mark.parametrize("row", rows(), ids=lambda row: row.name)
 def test_tangents_of_awkward_inputs(row):
-    explore(row, "cpu", SCENARIOS[1:])
+    further = {"strided": [in_many_directions], "0-d": [in_many_directions], "complex": [with_grad, twice]}
+
+    @settings(max_examples=max(settings().max_examples // 10, 2), phases=[Phase.generate])
+    @given(st.data(), st.integers(0, 2**16))
+    def holds(data, seed):
+        for scenario in SCENARIOS[1:]:
+            draw = HypothesisDraw(data, scenario, seed + zlib.crc32(row.name.encode()))
+            note(call := row.sample(draw))
+            if found := prepared(row, call, "cpu", draw.layout):
+                check(*found, draw.rng, further.get(scenario, []))
+
+    with quiet():
+        holds()

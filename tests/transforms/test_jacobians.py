@@ -32,7 +32,11 @@ def test_trees_argnums_and_aux(jacobian, chunks, device):
         y = np.tanh(p["a"] @ p["x"]) * scale
         return {"y": y, "parts": [y.sum(), np.ones_like(y), y > 0]}, label
 
-    p = {"a": mg.tensor(A, device=device), "x": mg.tensor(X, device=device), "none": mg.zeros(0, device=device)}
+    p = {
+        "a": mg.tensor(A, device=device),
+        "x": mg.tensor(X, device=device),
+        "none": mg.zeros(0, device=device),
+    }
     found, aux = jacobian(f, (0, 2), has_aux=True)(p, "label", mg.tensor(2.0, device=device))
     slope = 2 / np.cosh(A @ X) ** 2
     (by_p, by_scale), (total, ones, flags) = found["y"], found["parts"]
@@ -41,7 +45,12 @@ def test_trees_argnums_and_aux(jacobian, chunks, device):
     assert_close(by_scale, np.tanh(A @ X))
     assert_close(total[0]["x"], slope @ A)
     assert ones[0]["x"].tolist() == flags[0]["x"].tolist() == np.zeros((7, 6)).tolist()
-    assert (by_p["none"].shape, by_scale.device, by_scale.requires_grad, aux) == ((7, 0), device, False, "label")
+    assert (by_p["none"].shape, by_scale.device, by_scale.requires_grad, aux) == (
+        (7, 0),
+        device,
+        False,
+        "label",
+    )
 
 
 @MODES
@@ -72,7 +81,9 @@ def test_complex_numbers(jacobian):
     assert_close(jacobian(lambda z: A @ np.exp(z), holomorphic=True)(z), A * np.exp(z))
     assert_close(jacobian(lambda x: np.exp(1j * x))(X), np.diag(1j * np.exp(1j * X)))
     assert_close(jacobian(lambda z: abs(z) ** 2)(z), np.diag(2 * z))
-    with pytest.raises(TypeError, match=rf"{jacobian.__name__}: holomorphic=True needs complex.*float64\[6\]"):
+    with pytest.raises(
+        TypeError, match=rf"{jacobian.__name__}: holomorphic=True needs complex.*float64\[6\]"
+    ):
         jacobian(np.exp, holomorphic=True)(X)
 
 

@@ -6,10 +6,11 @@ that back. This is a function of tensors that can be looped in its turn, so ever
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from minigrad._base.dtypes import DIFFERENTIABLE, Array
+from minigrad._base.dtypes import DIFFERENTIABLE, Array, Shape
 from minigrad._core.backward import conjugate
 from minigrad._core.checks import Check
 from minigrad._core.copy_on_write import same_values
@@ -22,6 +23,8 @@ from minigrad._core.watching import watched
 from minigrad._graph.batching.batches import Batches
 from minigrad._graph.batching.call import stacked
 from minigrad._ops import zeros_like
+from minigrad.autograd._forward import jvp
+from minigrad.autograd._function import CAPTURED
 from minigrad.autograd._reverse import vjp
 
 
@@ -106,15 +109,30 @@ class _Repeated(Operation):
         found = looped(self.level, self.name, self._pull_back, [*args, *map(constant, results), *seeds])
         return list(map(conjugate, found))
 
+    def push(self, tangents: dict[Any, Array], saved: Saved, lead: Shape) -> Any:
+        if None in tangents:  # it used a tensor that is no argument
+            raise RuntimeError(CAPTURED.format("jvp", self.name))
+        args, results = [saved.get(i, x) for i, x in enumerate(self.args)], [saved[i] for i in self.outputs]
+        given = [*args, *map(constant, results), *tangents.values()]
+        found = looped(self.level, self.name, functools.partial(self._push_forward, list(tangents)), given)
+        return found if len(found) > 1 else found[0]
+
+    def _push_forward(self, moving: list[int], *given: Any) -> tuple[Tensor, ...]:
+        args, results = given[: len(self.args)], given[len(self.args) : -len(moving)]
+        call = functools.partial(self._call, args, moving)
+        again, changes = jvp(call, tuple([args[i] for i in moving]), given[-len(moving) :])
+        for pair in zip(again, results, strict=True):
+            _check_repeatable(*pair, name=self.name)
+        return tuple(changes)
+
+    def _call(self, args: Sequence[Any], positions: list[int], *replaced: Tensor) -> list[Tensor]:
+        new = dict(zip(positions, replaced, strict=True))
+        return list(tensors_in(self.function(*(new.get(i, x) for i, x in enumerate(args)))))
+
     def _pull_back(self, *given: Any) -> tuple[Tensor, ...]:
         args, count = list(given[: len(self.args)]), len(self.outputs)
         results, seeds = given[len(args) : -count], given[-count:]
-
-        def call(*tracked: Tensor) -> list[Tensor]:
-            for i, x in zip(self.tracked, tracked, strict=True):
-                args[i] = x
-            return list(tensors_in(self.function(*args)))
-
+        call = functools.partial(self._call, args, self.tracked)
         again, pullback = vjp(call, *[args[i] for i in self.tracked])
         for pair in zip(again, results, strict=True):
             _check_repeatable(*pair, name=self.name)

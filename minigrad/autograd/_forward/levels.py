@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import functools
+import weakref
 from collections.abc import Callable, Iterable, Sequence
-from typing import Any, ClassVar, NamedTuple
+from typing import Any, ClassVar
 
 import numpy as np
 
@@ -27,8 +28,24 @@ from minigrad.autograd._forward.tangents import Moving, Pusher, Tangent
 _OUTSIDE = Arguments("backward")
 _OUTSIDE.time = 0
 _NOBODY: frozenset[Arguments] = frozenset()
-_ON_ARRAYS = Pusher(on_tensors=False, create_graph=False)
 _untaped = functools.lru_cache(maxsize=1024)(Untaped)
+
+
+class _OnArrays(Pusher):
+    def may_use_up(self, parent: Node, node: Node) -> bool:
+        """After a write no tensor has the old node. One made out of sight may, and must then raise."""
+        if type(parent.op) is not Untaped:
+            return False
+        for state in parent.forward.values():
+            state.tangents = dict.fromkeys(state.tangents, RuntimeError(_OVERWRITTEN))
+        return True
+
+
+_ON_ARRAYS = _OnArrays(on_tensors=False, create_graph=False)
+_OVERWRITTEN = (
+    "jvp: a tensor was written to after another thread or a module's hook had read it, and its old tangent "
+    "is gone. Write to a copy()."
+)
 
 
 class Level(Arguments):
@@ -39,15 +56,18 @@ class Level(Arguments):
         # All that is left of an untaped node's history. It shows conversions what they would cut.
         self.edge: Edge = (Node(self, (), {}, {}, (), np.dtype(float)), lambda g, saved: None, "x")
         self.seeds: dict[Node, Tangent] = {}
-        # Nodes whose tangents are on the tape and lead back to them, which makes a cycle until the end.
-        self.taped: list[State] = []
+        # Those to clear at the end: a tracer holds their nodes, or their tangents lead back to them.
+        self.lasting: weakref.WeakSet[State] = weakref.WeakSet()
 
 
-class State(NamedTuple):
+class State:
     """A node's tangents, or the errors that they met; and the transforms that need the tape behind it."""
 
-    tangents: dict[Level, Tangent | Exception]
-    holders: frozenset[Arguments]
+    __slots__ = ("__weakref__", "holders", "tangents")
+
+    def __init__(self, holders: frozenset[Arguments]) -> None:
+        self.holders = holders
+        self.tangents: dict[Level, Tangent | Exception] = {}
 
 
 class ForwardMode(Watcher):
@@ -118,13 +138,15 @@ class ForwardMode(Watcher):
                     holders |= {h for h in parent.holders if h.needs_tape or h.running}
             elif self.attached:
                 holders |= {_OUTSIDE}
-        state = State({}, holders)
+        state = State(holders)
         node.forward = {**getattr(node, "forward", {}), self.key: state}
         for depth, level in enumerate(self.levels):
             moving = [(edge, tangents[level]) for edge, tangents in parents if level in tangents]
             tangent = self._push(node, state, depth, moving) if moving else level.seeds.pop(node, None)
             if tangent is not None:
                 state.tangents[level] = tangent
+                if holders or self.tracers:
+                    level.lasting.add(state)
         if not holders and (node.edges or state.tangents):
             _untape(node, state.tangents or self.levels)
 
@@ -144,17 +166,16 @@ class ForwardMode(Watcher):
             if isinstance(t, Exception):
                 return t
             create_graph = create_graph or _is_tracked(t)
+            t.owned = t.owned and not state.holders  # a backward pass may read the parent's value again
         try:
             if not create_graph and not self.tracers:
                 with np.errstate(all="ignore"):
                     return _ON_ARRAYS.push(node, moving)
-            return self._push_in_context(node, state, depth, moving, create_graph)
+            return self._push_in_context(node, depth, moving, create_graph)
         except RuntimeError as error:  # as in a backward pass, it counts only if a result depends on the node
             return error
 
-    def _push_in_context(
-        self, node: Node, state: State, depth: int, moving: Moving, create_graph: bool
-    ) -> Tangent | None:
+    def _push_in_context(self, node: Node, depth: int, moving: Moving, create_graph: bool) -> Tangent | None:
         outer = [ForwardMode(self.levels[:depth], self.attached)] if depth else []
         traced = bool(self.tracers)
         with (
@@ -163,10 +184,7 @@ class ForwardMode(Watcher):
             GradMode(create_graph),
             np.errstate(all="ignore"),
         ):
-            tangent = Pusher(on_tensors=create_graph or traced, create_graph=create_graph).push(node, moving)
-        if create_graph and any(holder.time < self.levels[depth].time for holder in state.holders):
-            self.levels[depth].taped.append(state)
-        return tangent
+            return Pusher(on_tensors=create_graph or traced, create_graph=create_graph).push(node, moving)
 
 
 def _tracers() -> list[Watcher]:
@@ -217,9 +235,8 @@ def jvp(fun: Callable[..., Any], primals: Tree, tangents: Tree, has_aux: bool = 
             _change(y, node and mode.state(node), level) for y, node in zip(values, nodes, strict=True)
         ]
     finally:
-        for state in level.taped:
+        for state in level.lasting:
             state.tangents.pop(level, None)
-        level.taped.clear()
     results = call.structure.unflatten(values), call.structure.unflatten(changes)
     return (*results, aux) if has_aux else results
 

@@ -32,17 +32,20 @@ from minigrad._core.watching import Watcher, watching
 from minigrad._ops._arithmetic import multiply
 from minigrad.autograd._forward.transposition import transposed
 
+# Copying a tangent with fewer elements than this is quicker than tracking who shares it.
+_WORTH_OWNING = 4096
 _ON_HOST = frozenset({ndarray, np.float32, np.float64})
 
 
 class Tangent:
     """`values` are zero by construction wherever `mask` is false. For a hub they are a list of tangents."""
 
-    __slots__ = ("mask", "unbounded", "values")
+    __slots__ = ("mask", "owned", "unbounded", "values")
 
     def __init__(self, values: Any, mask: Array = None, unbounded: bool = False) -> None:
         self.values, self.mask = values, mask
         self.unbounded = unbounded  # it may have overflowed with its value: see `_core.overflow`
+        self.owned = False  # a write made it, and nothing shares it, so the next write need not copy it
 
 
 # The edges whose parents have tangents, with those.
@@ -62,6 +65,10 @@ class Pusher:
         """Apply a function that takes only one direction, and that `vmap` may be tried on if it `maps`."""
         return function(*tangents)
 
+    def may_use_up(self, parent: Node, node: Node) -> bool:
+        """Whether `node` is the last to read the tangent of `parent`."""
+        return False
+
     def push(self, node: Node, moving: Moving) -> Tangent | None:
         for _, t in moving:
             if self.on_tensors or type(t.values) not in _ON_HOST:
@@ -76,6 +83,7 @@ class Pusher:
     def converted(self, t: Tangent) -> Tangent:
         if isinstance(t.values, Tensor) == self.on_tensors:
             return t
+        t.owned = False
         convert = wrap_result if self.on_tensors else raw
         return Tangent(convert(t.values), None if t.mask is None else convert(t.mask), t.unbounded)
 
@@ -85,6 +93,8 @@ class Pusher:
             saved = lift(node, saved, self.create_graph)
             if "curvature" in saved:
                 saved["curvature"] = None
+        if op.splits:
+            return self._by_writing(node, saved, moving)
         if op.tangent_rules or op.linear_in:
             found = self._by_tangent_rules(node, op, saved, moving)
         elif op.pattern == "elementwise" and not op.joint and len(op.outputs) == 1:
@@ -93,11 +103,16 @@ class Pusher:
             found = self._by_kind(node, saved, moving)
         if found is NotImplemented:
             found = self._by_transposition(node, moving)
-        if found is None or (values := found.values) is None:
+        if found is None or found.values is None:
             return None
-        if type(values) in (list, tuple):
+        for _, t in moving:
+            if t.owned:
+                _unshare(found, t)
+        if type(values := found.values) in (list, tuple):
             parts = zip(values, node.forms, strict=True)
-            return Tangent([None if t is None or not to else Tangent(self._fitted(t, *to)) for t, to in parts])
+            return Tangent(
+                [None if t is None or not to else Tangent(self._fitted(t, *to)) for t, to in parts]
+            )
         shape = self.lead + node.shape
         if values.shape != shape or values.dtype is not node.dtype:
             found.values = self._fitted(values, node.shape, node.dtype)
@@ -125,9 +140,7 @@ class Pusher:
             mask = None if t.mask is None else self._aligned(t.mask, len(node.shape))
             return Tangent(self._aligned(t.values, len(node.shape)), mask)
         if not isinstance(op, Op):
-            if not op.pushes(node):
-                return NotImplemented
-            return self._with_masks(node, moving, functools.partial(self._by_method, node, saved, moving))
+            return self._by_method(node, saved, moving) if op.pushes(node) else NotImplemented
         if op.pattern == "moves" and len(moving) == 1 and _is_linear(op, moving[0][0][2]):
             return self._by_tangent_rules(node, op, saved, moving)
         reduces = op.pattern == "rows" and len(node.shape) <= len(parent.shape) and node.shape != parent.shape
@@ -135,15 +148,31 @@ class Pusher:
             return self._by_slopes(node, saved, moving)
         return NotImplemented
 
-    def _by_method(self, node: Node, saved: Saved, moving: Moving, tangents: Sequence[Array]) -> Any:
+    def _by_method(self, node: Node, saved: Saved, moving: Moving) -> Tangent:
         names = [name for (_, _, name), _ in moving]
 
-        def run(lead: Shape, *tangents: Array) -> Any:
-            return node.op.push(dict(zip(names, tangents, strict=True)), saved, lead)
+        def run(*tangents: Array) -> Any:
+            return node.op.push(dict(zip(names, tangents, strict=True)), saved, ())
 
-        if node.op.pattern == "moves":
-            return run(self.lead, *tangents)
-        return self.each_direction(functools.partial(run, ()), *tangents, maps=False)
+        return Tangent(self.each_direction(run, *(t.values for _, t in moving), maps=False))
+
+    def _by_writing(self, node: Node, saved: Saved, moving: Moving) -> Tangent:
+        """A chain of writes passes one buffer along, so that n of them cost O(n)."""
+        tangents = {name: t for (_, _, name), t in moving}
+        old, (parent, _, _) = tangents.get("old"), moving[-1][0]
+        in_place = old is not None and old.owned and self.may_use_up(parent, node)
+
+        def written(parts: dict[str, Array]) -> Array:
+            if old is not None and not in_place:
+                parts["old"] = parts["old"].copy("C")
+            return node.op.push(parts, saved, self.lead)
+
+        found = Tangent(written({name: cast(t.values, node.dtype) for name, t in tangents.items()}))
+        if self.masks and (len(tangents) < 2 or any(t.mask is not None for t in tangents.values())):
+            found.mask = written({name: _flags(t) for name, t in tangents.items()})
+        found.owned = type(found.values) is ndarray and found.values.size >= _WORTH_OWNING
+        found.unbounded = any(t.unbounded for t in tangents.values())
+        return found
 
     def _by_gradient_rules(self, node: Node, saved: Saved, moving: Moving) -> Tangent | None:
         """An elementwise rule multiplies by the slope, whichever way it is used."""
@@ -241,11 +270,10 @@ class Pusher:
         """The tangent that `run` gives, with the mask that follows from the op's pattern."""
         values = run([t.values for _, t in moving])
         op, ((parent, _, name), first), mask = node.op, moving[0], None
-        if not self.masks or len(op.outputs) > 1:
+        if not self.masks or values is None or len(op.outputs) > 1:
             return Tangent(values)
         if op.pattern == "moves" and not (op.view and first.mask is None):
-            flags = [np.ones_like(t.values, bool) if t.mask is None else t.mask for _, t in moving]
-            mask = cast(run(flags), np.dtype(bool))
+            mask = cast(run([_flags(t) for _, t in moving]), np.dtype(bool))
         elif len(moving) == 1 and first.mask is not None:
             if op.pattern == "elementwise":
                 mask = self._aligned(first.mask, len(node.shape))
@@ -259,16 +287,18 @@ class Pusher:
         return Tangent(values, mask)
 
     def _by_transposition(self, node: Node, moving: Moving) -> Tangent:
-        tangents = {parent: t.values for (parent, _, _), t in moving}
+        moving = list({edge[0]: (edge, t) for edge, t in moving}.values())
+        parents = [edge[0] for edge, _ in moving]
 
         def run(*values: Array) -> Any:
-            found = push(*(t if isinstance(t, Tensor) else wrap_result(t) for t in values))
+            given = (cast(t, parent.dtype) for t, parent in zip(values, parents, strict=True))  # or masks
+            found = push(*(t if isinstance(t, Tensor) else wrap_result(t) for t in given))
             found = found if isinstance(values[0], Tensor) else list(map(raw, found))
             return found if hasattr(node, "forms") else found[0]
 
         with watching(without=() if self.on_tensors else Watcher), GradMode(self.create_graph):
-            push = transposed(node, list(tangents), device_of(metadata(moving[0][1].values)))
-            return Tangent(self.each_direction(run, *tangents.values()))
+            push = transposed(node, parents, device_of(metadata(moving[0][1].values)))
+            return self._with_masks(node, moving, lambda tangents: self.each_direction(run, *tangents))
 
 
 def _broadcasts(op: Any, t: Array) -> bool:
@@ -310,6 +340,18 @@ def _reduced_axes(node: Node, known: Saved, ndim: int) -> Shape:
         return tuple(range(-ndim, 0))
     axis = known.get("axis", -1)
     return tuple([i % ndim - ndim for i in (axis if isinstance(axis, tuple) else (axis,))])
+
+
+def _flags(t: Tangent) -> Array:
+    return np.ones_like(t.values, bool, order="C") if t.mask is None else t.mask
+
+
+def _unshare(found: Tangent, source: Tangent) -> None:
+    """Keep `found` safe from a write to `source`: copy it if it is a small part, or else rule that out."""
+    if type(found.values) in (list, tuple) or 2 * found.values.size > source.values.size:
+        source.owned = False
+    else:
+        found.values, found.mask = found.values.copy(), None if found.mask is None else found.mask.copy()
 
 
 def _added(total: Tangent, term: Array, mask: Array) -> Tangent:
