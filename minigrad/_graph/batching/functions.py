@@ -7,10 +7,11 @@ that back. This is a function of tensors that can be looped in its turn, so ever
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 from minigrad._base.dtypes import DIFFERENTIABLE, Array, Shape
+from minigrad._base.interrupts import contextmanager
 from minigrad._core.backward import conjugate
 from minigrad._core.checks import Check
 from minigrad._core.copy_on_write import same_values
@@ -21,18 +22,31 @@ from minigrad._core.tape import Node, Operation, Saved, maker, output_node, pick
 from minigrad._core.tensor import Tensor, metadata
 from minigrad._core.watching import watched
 from minigrad._graph.batching.batches import Batches
-from minigrad._graph.batching.call import stacked
+from minigrad._graph.batching.call import batching, stacked
 from minigrad._ops import zeros_like
 from minigrad.autograd._forward import jvp
-from minigrad.autograd._function import CAPTURED
+from minigrad.autograd._function import CAPTURED, _Call
 from minigrad.autograd._reverse import vjp
+
+# The node of a call that was not batched may still get batched gradients.
+batching(_Call.run_backward)(lambda *_: NotImplemented)
+
+
+@contextmanager
+def _outside(level: Batches) -> Iterator[None]:
+    level.in_function = True
+    try:
+        with level.outside():
+            yield
+    finally:
+        level.in_function = False
 
 
 def looped(level: Batches, name: str, function: Callable[..., Any], args: Sequence[Any]) -> Any:
     """`function(*args)`, which gives a tensor or a tuple of them."""
     mapped, operands = list(map(level.holds, args)), list(map(level.outer_form, args))
     if True not in mapped:
-        with level.outside():
+        with _outside(level):
             result = function(*operands)
         for tensor in tensors_in(result):
             level.add(tensor)
@@ -45,7 +59,7 @@ def looped(level: Batches, name: str, function: Callable[..., Any], args: Sequen
     with level.unseen():
         result = function(*args)
     examples = list(tensors_in(result))
-    with level.outside():
+    with _outside(level):
         batches = watched("on_loop", lambda _: stacked(list(map(each, range(level.size)))))(name)
     for tensor, batch in zip(examples, batches, strict=True):
         level.add(tensor, batch)
@@ -106,15 +120,17 @@ class _Repeated(Operation):
         seeds = [
             zeros_like(y) if part is None else conjugate(part) for part, y in zip(parts, results, strict=True)
         ]
-        found = looped(self.level, self.name, self._pull_back, [*args, *map(constant, results), *seeds])
+        given = (*args, *map(constant, results), *seeds)
+        found = watched("on_method", lambda _, args, __: self._pull_back(*args))(self.name, given, {})
         return list(map(conjugate, found))
 
     def push(self, tangents: dict[Any, Array], saved: Saved, lead: Shape) -> Any:
         if None in tangents:  # it used a tensor that is no argument
             raise RuntimeError(CAPTURED.format("jvp", self.name))
         args, results = [saved.get(i, x) for i, x in enumerate(self.args)], [saved[i] for i in self.outputs]
-        given = [*args, *map(constant, results), *tangents.values()]
-        found = looped(self.level, self.name, functools.partial(self._push_forward, list(tangents)), given)
+        given = (*args, *map(constant, results), *tangents.values())
+        work = watched("on_method", lambda _, args, __: self._push_forward(list(tangents), *args))
+        found = work(self.name, given, {})
         return found if len(found) > 1 else found[0]
 
     def _push_forward(self, moving: list[int], *given: Any) -> tuple[Tensor, ...]:
