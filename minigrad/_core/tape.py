@@ -44,6 +44,8 @@ class Operation:
     # An `Op`'s rules for forward mode, each with what it reads; and the inputs that it is linear in.
     tangent_rules: Mapping[str | None, tuple[Callable[..., Any], tuple[Any, ...]]] = {}
     linear_in: tuple[str, ...] = ()
+    # Whether it is elementwise, and in some ranges its rule gives zero whatever the gradient.
+    has_flats = False
     # The results that exist only to get a gradient wherever another result is read.
     markers: tuple[str, ...] = ()
     # Whether `gradients` runs first, leaving the edges' rules to pick from its result.

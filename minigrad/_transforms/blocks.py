@@ -23,7 +23,8 @@ from minigrad._core.tape import Deferred, Node, history
 from minigrad._core.tensor import Tensor, raw, wrap_result
 from minigrad._core.watching import is_traced, watching
 from minigrad._graph.batching import BatchingError, vmap
-from minigrad.autograd._forward.tangents import Pusher, Tangent
+from minigrad.autograd._forward.pushing import converted, push
+from minigrad.autograd._forward.tangent import Directions, Tangent
 from minigrad.autograd._reverse import Recording
 
 # For each result, for each argument, a block with both their shapes.
@@ -35,8 +36,8 @@ CHUNK_ELEMENTS = 2**24
 _FEW = 4
 
 
-class _Directions(Pusher):
-    """Pushes `count` tangents at once. Rules that do not take them all are mapped, or else looped."""
+class _Many(Directions):
+    """`count` directions at once. Rules that do not take them all are mapped, or else looped."""
 
     def __init__(self, count: int, last_use: dict[Node, Node | None], **settings: bool) -> None:
         super().__init__(**settings)
@@ -45,7 +46,7 @@ class _Directions(Pusher):
     def may_use_up(self, parent: Node, node: Node) -> bool:
         return self.last_use[parent] is node
 
-    def each_direction(self, function: Callable[..., Any], *tangents: Array, maps: bool = True) -> Any:
+    def each(self, function: Callable[..., Any], *tangents: Array, maps: bool = True) -> Any:
         if maps and self.lead[0] > _FEW:
             try:
                 found = vmap(function)(*(t if isinstance(t, Tensor) else wrap_result(t) for t in tangents))
@@ -130,7 +131,7 @@ class Tape:
             np.errstate(all="ignore"),
         ):
             for count, units in self._units(call.inputs):
-                pusher = _Directions(
+                directions = _Many(
                     count,
                     self.last_use,
                     on_tensors=call.nested or traced,
@@ -138,11 +139,11 @@ class Tape:
                     masks=masks,
                 )
                 seeds = {
-                    node: pusher.converted(Tangent(unit, unit != 0 if masks else None))
+                    node: converted(directions, Tangent(unit, unit != 0 if masks else None))
                     for node, unit in zip(call.targets, units, strict=True)
                     if unit is not None
                 }
-                found = self._sweep(pusher, seeds)
+                found = self._sweep(directions, seeds)
                 chunks.append([_or_zeros(t, count, y) for t, y in zip(found, call.outputs, strict=True)])
             blocks = []
             for y, parts in zip(call.outputs, _split(chunks, call.outputs, call.inputs), strict=True):
@@ -150,12 +151,12 @@ class Tape:
                 blocks.append([_as_block(_ops.moveaxis(part, 0, -1), y, x) for part, x in pairs])
             return blocks
 
-    def _sweep(self, pusher: Pusher, tangents: dict[Node, Tangent]) -> list[Array]:
-        last_use, push = self.last_use, pusher.push
+    def _sweep(self, directions: Directions, tangents: dict[Node, Tangent]) -> list[Array]:
+        last_use = self.last_use
         for node in self.nodes:
             moving = [(edge, tangents[edge[0]]) for edge in node.edges if edge[0] in tangents]
             if moving:
-                if (tangent := push(node, moving)) is not None:
+                if (tangent := push(directions, node, moving)) is not None:
                     tangents[node] = tangent
                 for (parent, _, _), _ in moving:
                     if last_use[parent] is node:

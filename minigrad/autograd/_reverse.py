@@ -42,10 +42,7 @@ class Recording(Call):
         self.gradients = None if only is None else only._gradients_at(self.targets)
         start, everything = self.source.time, [*self.outputs, *tensors_in(flatten(self.aux)[0])]
         self.nodes = history(filter(None, map(Tensor._current_node, everything)), start)
-        self.nested = recording.get() and any(
-            isinstance(node, Leaf) or node.time < start or any(edge[0].time < start for edge in node.edges)
-            for node in self.nodes
-        )
+        self.nested = recording.get() and _reaches_outside(self.nodes, start)
 
     def released(self, tree: Tree) -> Tree:
         """`tree` as the caller should get it: off the tape, unless something outside needs it there."""
@@ -80,6 +77,16 @@ class Recording(Call):
             gradients[node] if node in gradients else _ops.zeros_like(x)
             for node, x in zip(self.targets, self.inputs, strict=True)
         ]
+
+
+def _reaches_outside(nodes: list[Node], start: int) -> bool:
+    for node in nodes:
+        if node.time < start or type(node) is Leaf:
+            return True
+        for parent, _, _ in node.edges:
+            if parent.time < start:
+                return True
+    return False
 
 
 def value_and_grad(

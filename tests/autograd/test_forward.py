@@ -194,6 +194,7 @@ SINGULAR = {
     "a joined constant": lambda x: np.sqrt(np.concatenate([x * x, np.zeros_like(x)])[::-1] / 2),
     "a written constant": lambda x: np.sqrt(np.pad(x * x, 1)),
     "a floor": lambda x: np.sqrt(np.maximum(x, 0)) + np.sqrt(np.floor(x * x)),
+    "a rectifier": lambda x: np.sqrt(F.relu(x)) + np.sqrt(F.relu6(x)) + np.sqrt(F.threshold(x, 0, 0)),
     "an unread element": lambda x: np.log(x)[::2],
     "a row at zero": lambda x: np.sqrt((np.stack([x, np.zeros_like(x)]) ** 2).sum(1)),
     "kinks": lambda x: abs(y := x - x.detach()) + np.maximum(y, 0) + F.relu(y) + y.max() + np.hypot(y, 0),
@@ -364,6 +365,15 @@ def test_sparse_operands(f):
     expected = differences(dense)
     assert_close(change(f), expected, atol=1e-8)
     assert_close(mg.jacfwd(f)(X) @ V, expected, atol=1e-8)
+
+
+def test_the_values_of_a_large_sparse_matrix_have_sparse_tangents():
+    n = 200_000
+
+    def f(x):
+        return mg.sparse.csr_tensor(np.repeat(x, n), np.arange(n), np.arange(n + 1), (n, n)) @ np.repeat(x, n)
+
+    assert change(f, 3.0, 1.0).tolist() == mg.jacfwd(f)(3.0).tolist() == [6] * n
 
 
 def test_a_modules_backward_hooks_are_left_to_backward():

@@ -22,7 +22,8 @@ from minigrad._core.tape import Edge, Leaf, Node, Untaped, time_of
 from minigrad._core.tensor import Tensor, wrap_result
 from minigrad._core.watching import Watcher, watchers, watching
 from minigrad.autograd._calls import Call, as_arguments, map_tensors, named_after
-from minigrad.autograd._forward.tangents import Moving, Pusher, Tangent
+from minigrad.autograd._forward.pushing import push
+from minigrad.autograd._forward.tangent import Directions, Moving, Tangent
 
 # Stands for any backward pass outside the calls of `jvp`, and for any to a leaf.
 _OUTSIDE = Arguments("backward")
@@ -31,7 +32,7 @@ _NOBODY: frozenset[Arguments] = frozenset()
 _untaped = functools.lru_cache(maxsize=1024)(Untaped)
 
 
-class _OnArrays(Pusher):
+class _OnArrays(Directions):
     def may_use_up(self, parent: Node, node: Node) -> bool:
         """After a write no tensor has the old node. One made out of sight may, and must then raise."""
         if type(parent.op) is not Untaped:
@@ -170,7 +171,7 @@ class ForwardMode(Watcher):
         try:
             if not create_graph and not self.tracers:
                 with np.errstate(all="ignore"):
-                    return _ON_ARRAYS.push(node, moving)
+                    return push(_ON_ARRAYS, node, moving)
             return self._push_in_context(node, depth, moving, create_graph)
         except RuntimeError as error:  # as in a backward pass, it counts only if a result depends on the node
             return error
@@ -184,7 +185,9 @@ class ForwardMode(Watcher):
             GradMode(create_graph),
             np.errstate(all="ignore"),
         ):
-            return Pusher(on_tensors=create_graph or traced, create_graph=create_graph).push(node, moving)
+            return push(
+                Directions(on_tensors=create_graph or traced, create_graph=create_graph), node, moving
+            )
 
 
 def _tracers() -> list[Watcher]:

@@ -2,22 +2,42 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable
 from typing import Any
 
 from minigrad import _ops
-from minigrad._base.devices import Device
-from minigrad._base.dtypes import DType, Shape
+from minigrad._base.casting import cast
+from minigrad._base.devices import Device, device_of
+from minigrad._base.dtypes import Array, DType, Shape
 from minigrad._core.accumulate import Sum
 from minigrad._core.backward import Pass, conjugate
 from minigrad._core.cuts import Arguments
 from minigrad._core.modes import GradMode, recording
 from minigrad._core.operands import as_tensor
 from minigrad._core.tape import Node, Part
-from minigrad._core.tensor import Tensor
+from minigrad._core.tensor import Tensor, metadata, raw, wrap_result
+from minigrad._core.watching import Watcher, watching
+from minigrad.autograd._forward.rules import with_mask
+from minigrad.autograd._forward.tangent import Directions, Moving, Tangent
 
 
-def transposed(node: Node, parents: list[Node], device: Device) -> Callable[..., list[Tensor | None]]:
+def by_transposition(directions: Directions, node: Node, moving: Moving) -> Tangent:
+    moving = list({edge[0]: (edge, t) for edge, t in moving}.values())
+    parents = [edge[0] for edge, _ in moving]
+
+    def run(*values: Array) -> Any:
+        given = (cast(t, parent.dtype) for t, parent in zip(values, parents, strict=True))  # masks come too
+        found = push(*(t if isinstance(t, Tensor) else wrap_result(t) for t in given))
+        found = found if isinstance(values[0], Tensor) else list(map(raw, found))
+        return found if hasattr(node, "forms") else found[0]
+
+    with watching(without=() if directions.on_tensors else Watcher), GradMode(directions.create_graph):
+        push = _transposed(node, parents, device_of(metadata(moving[0][1].values)))
+        return with_mask(directions, node, moving, functools.partial(directions.each, run))
+
+
+def _transposed(node: Node, parents: list[Node], device: Device) -> Callable[..., list[Tensor | None]]:
     """The function from the tangents of `parents` to those of `node`'s results, where None is zero."""
     source = Arguments("jvp", running=False)
     several = hasattr(node, "forms")
@@ -28,7 +48,7 @@ def transposed(node: Node, parents: list[Node], device: Device) -> Callable[...,
             for name, form in zip(node.op.outputs, forms, strict=True)
         ]
         walk = Pass([], (), retain_graph=True, create_graph=True)
-        walk.needed = set(parents)
+        walk.needed = walk.targets = set(parents)
         for position, u in enumerate(cotangents):
             if u is not None:
                 walk._deposit(node, Part(position, conjugate(u)) if several else conjugate(u))

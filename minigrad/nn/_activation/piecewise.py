@@ -183,3 +183,7 @@ def threshold(input: ArrayLike, threshold: float, value: float, inplace: bool = 
     """`input` above `threshold`, and `value` elsewhere."""
     threshold, value = as_real("threshold", "threshold", threshold), as_real("threshold", "value", value)
     return _threshold.run(input, inplace, threshold=threshold, value=value)
+
+
+for _flat in (_hardtanh, _hardsigmoid, _hardswish, _hardshrink, _softshrink, _threshold):
+    _flat.has_flats = True

@@ -29,6 +29,9 @@ def _relu(x: Array) -> Array:
     return np.maximum(x, x.dtype.type(0))
 
 
+_relu.has_flats = True
+
+
 @_relu.gradient("x")
 @overridable
 def _relu_backward(g: Array, out: Array) -> Array:
