@@ -15,15 +15,17 @@ import numpy as np
 
 from minigrad._base.dtypes import Array, DType, Shape
 from minigrad._compiler.fused.indices import Box, dot
-from minigrad._compiler.fused.lowering import Stage, formula_in
-from minigrad._compiler.fused.nests import Nest, Output, Writer, arithmetic
+from minigrad._compiler.fused.lowering import Stage, formula_in, merged
+from minigrad._compiler.fused.nests import Nest, Output, Tile, Writer, arithmetic
 from minigrad._compiler.fused.stages import size_of
 from minigrad._compiler.fused.symbols import Builder, Formula, Symbol
 from minigrad._compiler.llvm import jit as llvm
-from minigrad._compiler.llvm.code import BYTE, INDEX, Code, Register
+from minigrad._compiler.llvm.code import BYTE, INDEX, Code, Register, literal
 from minigrad._graph.graph import Value
+from minigrad._kernels.cpu.products.product import contract
 from minigrad._kernels.cpu.runtime import jit, memory, threads, work_stealing
-from minigrad._kernels.cpu.runtime.simd import Pointer
+from minigrad._kernels.cpu.runtime.layout import aligned
+from minigrad._kernels.cpu.runtime.simd import VECTOR_BYTES, Pointer
 
 if TYPE_CHECKING:
     from minigrad._compiler.fused.kernel import Kernel
@@ -31,31 +33,11 @@ if TYPE_CHECKING:
 TILE = 4096  # elements
 # A sum over rows keeps totals for each item. It has at most this many, each of at least this many terms.
 MOST_ITEMS, FEWEST_TERMS = 32, 32
-MOST_TERMS = 150  # in loops that are merged
 
 
 @jit.kernel(outputs=0, workspace=True)
 def _run(start: int, stop: int, function: int, job: int, workspace: Pointer) -> None:
-    work_stealing._call(function, job, start, stop, workspace)
-
-
-def merged(stages: Sequence[Stage]) -> list[list[Stage]]:
-    """The stages in sets that share their loops, so that values pass between them in registers."""
-    loops: list[list[Stage]] = []
-    for stage in stages:
-        home = None
-        for loop in reversed(loops):
-            sources = [other for other in loop if other.value in stage.operands]
-            alike = (loop[0].space, loop[0].boxes) == (stage.space, stage.boxes)
-            short = sum(x.terms for x in (*loop, stage)) <= MOST_TERMS * len(stage.pieces)
-            if alike and short and all(map(stage.reads_in_step, sources)):
-                home = loop
-            if home or sources:
-                break
-        if home is None:
-            loops.append(home := [])
-        home.append(stage)
-    return loops
+    work_stealing.call(function, job, start, stop, workspace)
 
 
 def _allocator(stage: Stage) -> Callable[[], Array]:
@@ -197,7 +179,13 @@ class Compiled:
             return code.emit(f"load ptr, {field}", None, 1)
 
         pointers = {key: data(slot) for key, slot in self.slots.items()}
-        writer = Writer(code, data(0), self.kernel.operands, self.rows, self.tile)
+        writer = Writer(code, data(0), self.kernel.operands)
+        self._write_items(writer, pointers, workspace)
+        header = f"i64 @run({job}, i64 %start, i64 %stop, {workspace}) nounwind"
+        return code.define(header, Register("0", INDEX)), writer.numbers
+
+    def _write_items(self, writer: Writer, pointers: dict[Hashable, Register], workspace: Register) -> None:
+        code = writer.code
 
         def do_item(item: Register, _: object) -> None:
             def do_tile(tile: Register, _: object) -> None:
@@ -210,7 +198,7 @@ class Compiled:
                     before = arithmetic(code, "multiply", item, size_of(x.value))
                     bases[x] = code.advance(pointers[x], x.reduction.dtype, before)  # type: ignore[union-attr]
                 for nest in self.nests:
-                    writer.write(nest, bases, first)
+                    writer.write(nest, bases, Tile(first, literal(self.tile), self.tile, self.tile))
 
             ends = (
                 arithmetic(code, "multiply", x, self.tiles) for x in (item, arithmetic(code, "add", item, 1))
@@ -219,5 +207,35 @@ class Compiled:
             code.loop(begin, end, 1, do_tile)
 
         code.loop(Register("%start", INDEX), Register("%stop", INDEX), 1, do_item)
-        header = f"i64 @run({job}, i64 %start, i64 %stop, {workspace}) nounwind"
-        return code.define(header, Register("0", INDEX)), writer.numbers
+
+
+class CompiledEpilogue(Compiled):
+    """An elementwise kernel, as a matrix product calls it on each block. Each element counts as a row."""
+
+    def __init__(self, kernel: Kernel, arrays: Sequence[Array], product: Value) -> None:
+        self.product = product
+        super().__init__(kernel, arrays)
+
+    def _write_items(self, writer: Writer, pointers: dict[Hashable, Register], workspace: Register) -> None:
+        code, columns = writer.code, self.product.shape[-1]
+        left, count = (code.load(code.advance(workspace, INDEX, place), INDEX) for place in (0, 1))
+        unit = math.gcd(columns, VECTOR_BYTES // self.product.dtype.itemsize)
+
+        def do_row(row: Register, _: object) -> None:
+            first = arithmetic(code, "add", arithmetic(code, "multiply", row, columns), left)
+            for nest in self.nests:
+                writer.write(nest, pointers, Tile(first, count, columns, unit))
+
+        code.loop(Register("%start", INDEX), Register("%stop", INDEX), 1, do_row)
+
+    def multiply(
+        self, a: Array, b: Array, bias: Array, out: Array, arrays: Sequence[Array], reuses: Value | None
+    ) -> list[Array]:
+        """Fill `out`, which is among `arrays`, and run the kernel. The result that `reuses` it overwrites it."""
+        made = [
+            out.reshape(x.shape) if x is reuses else allocate()
+            for x, allocate in zip(self.kernel.results, self.allocators, strict=True)
+        ]
+        job = (self.numbers, *arrays, *made)
+        contract(out, aligned(a), aligned(b), bias, epilogue=(self.address, id(job)))
+        return made

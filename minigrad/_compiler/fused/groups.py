@@ -6,9 +6,10 @@ So what one stage stores is still in the cache for the next, and a row's sum can
 
 from __future__ import annotations
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 
 from minigrad._base.large_arrays import LARGE
+from minigrad._compiler.fused.epilogues import ProductKernel, Products
 from minigrad._compiler.fused.kernel import Kernel
 from minigrad._compiler.fused.lowering import Stage
 from minigrad._compiler.fused.reductions import expanded
@@ -76,7 +77,6 @@ def fuse(steps: Sequence[Step], outputs: Sequence[Value], large: int) -> list[St
     steps = [part for step in steps for part in expanded(step, large)]
     nodes = fusable(steps, large)
     roots = stored(steps, nodes, outputs, large)
-    ranks = {x: rank for rank, x in enumerate(nodes)}
     schedule = Schedule[Step | Group]()
 
     def run(step: Step) -> None:
@@ -106,20 +106,43 @@ def fuse(steps: Sequence[Step], outputs: Sequence[Value], large: int) -> list[St
                 run(step)
     require(outputs)
 
-    units: dict[
-        Step | Group, list[Node]
-    ] = {}  # a step that several groups fall back on keeps its first place
-    for unit in schedule:
+    return _as_steps(list(schedule), nodes, outputs, large)
+
+
+def _as_steps(
+    units: Sequence[Step | Group], nodes: Mapping[Value, Node], outputs: Sequence[Value], large: int
+) -> list[Step]:
+    """Each group becomes a kernel, or a product's epilogue, or its own steps again."""
+    ranks = {x: rank for rank, x in enumerate(nodes)}
+    plan: dict[Step | Group, tuple[list[Step], list[Step]]] = {}  # with a group's product and its steps
+    products = Products()
+    for unit in units:
         if isinstance(unit, Step):
-            units[unit] = []
+            plan.setdefault(unit, ([], []))
+            products.note(unit)
             continue
-        values = sorted({x for stage in unit.stages.values() for x in stage.computed}, key=ranks.__getitem__)
-        members = [nodes[x] for x in values]
-        units |= {unit: members} if _repays(unit, members, large) else {node.step: [] for node in members}
-    used = {*outputs, *(x for unit in units for x in unit.operands)}
-    return [
-        unit
-        if isinstance(unit, Step)
-        else Kernel(list(unit.stages.values()), unit.rows, [node.step for node in members], used).step
-        for unit, members in units.items()
-    ]
+        stages = list(unit.stages.values())
+        members = [
+            nodes[x] for x in sorted({x for stage in stages for x in stage.computed}, key=ranks.__getitem__)
+        ]
+        for step in (path := products.take(stages, unit.operands)):
+            del plan[step]
+        if path or _repays(unit, members, large):
+            plan[unit] = path, [node.step for node in members]
+        else:
+            plan |= {node.step: ([], []) for node in members}
+
+    used = set(outputs)
+    for unit, (path, _) in plan.items():
+        read = {*unit.operands, *(x for step in path for x in step.operands)}
+        used |= read.difference(step.results[0] for step in path)
+
+    def as_step(unit: Step | Group, path: list[Step], steps: list[Step]) -> Step:
+        if isinstance(unit, Step):
+            return unit
+        stages = list(unit.stages.values())
+        return (
+            ProductKernel(path, stages, steps, used) if path else Kernel(stages, unit.rows, steps, used)
+        ).step
+
+    return [as_step(unit, *parts) for unit, parts in plan.items()]

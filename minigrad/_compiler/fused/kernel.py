@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Collection, Sequence
 from typing import TYPE_CHECKING, Any
 
@@ -21,6 +22,13 @@ if TYPE_CHECKING:
 MOST_LAYOUTS = 4
 
 
+@functools.cache
+def backend() -> Any:
+    """It loads LLVM and Numba, which a program without kernels can do without."""
+    with dispatch.loading:
+        return import_module("minigrad._compiler.fused.cpu")
+
+
 def _may_overflow(stage: Stage) -> bool:
     """A float64 mean has nothing wider to add up in. Its op scales the terms if it has to."""
     return bool(stage.reduction and stage.reduction.divisor and stage.value.dtype == FLOAT64)
@@ -34,11 +42,11 @@ class Kernel(FusedOp):
         super().__init__(steps, [stage.value for stage in kept])
         self.stages, self.rows = stages, rows
         self.means = [place for place, stage in enumerate(kept) if _may_overflow(stage)]
-        self.numbers = any(not x.shape for x in self.operands)
+        self.scalars = any(not x.shape for x in self.operands)
         self.compiled: dict[Any, Compiled | None] = {}
 
     def launch(self, arrays: Sequence[Array]) -> Sequence[Array] | None:
-        if self.numbers:
+        if self.scalars:  # which may be Python's numbers
             arrays = [
                 x if value.shape else np.asarray(x, value.dtype)
                 for x, value in zip(arrays, self.operands, strict=True)
@@ -48,9 +56,9 @@ class Kernel(FusedOp):
         results = compiled(arrays)
         return results if all(np.isfinite(results[place]).all() for place in self.means) else None
 
-    def compiled_for(self, arrays: Sequence[Array], **options: Any) -> Compiled | None:
+    def compiled_for(self, arrays: Sequence[Array]) -> Compiled | None:
         # Machine code checks no bounds, so each form is checked once.
-        key = tuple([(x.shape, x.strides, x.dtype, x.flags.aligned) for x in arrays]), *options.values()
+        key = tuple([(x.shape, x.strides, x.dtype, x.flags.aligned) for x in arrays])
         if key not in self.compiled and len(self.compiled) < MOST_LAYOUTS:
             fits = all(
                 isinstance(x, np.ndarray)
@@ -59,6 +67,8 @@ class Kernel(FusedOp):
                 for x, value in zip(arrays, self.operands, strict=True)
             )
             with dispatch.loading:
-                cpu = import_module("minigrad._compiler.fused.cpu")
-                self.compiled[key] = cpu.Compiled(self, arrays, **options) if fits else None
+                self.compiled[key] = self._compile(arrays) if fits else None
         return self.compiled.get(key)
+
+    def _compile(self, arrays: Sequence[Array]) -> Compiled:
+        return backend().Compiled(self, arrays)  # type: ignore[no-any-return]

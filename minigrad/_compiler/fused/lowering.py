@@ -16,6 +16,8 @@ from minigrad._graph.graph import Value
 
 # These bound the time that a stage takes to compile.
 MOST_BOXES, MOST_TERMS = 130, 3000
+# Longer loops run out of registers.
+MOST_MERGED = 150
 # Threads can each keep their own totals if this many terms go into one.
 LONG_SUM = 64
 
@@ -137,3 +139,22 @@ def formula_in(box: Box, stages: Sequence[Stage]) -> Formula:
         )
         results.append(result.astype(stage.reduction.dtype) if stage.reduction else result)
     return builder.formula(results)
+
+
+def merged(stages: Sequence[Stage]) -> list[list[Stage]]:
+    """The stages in sets that share their loops, so that values pass between them in registers."""
+    loops: list[list[Stage]] = []
+    for stage in stages:
+        home = None
+        for loop in reversed(loops):
+            sources = [other for other in loop if other.value in stage.operands]
+            alike = (loop[0].space, loop[0].boxes) == (stage.space, stage.boxes)
+            short = sum(x.terms for x in (*loop, stage)) <= MOST_MERGED * len(stage.pieces)
+            if alike and short and all(map(stage.reads_in_step, sources)):
+                home = loop
+            if home or sources:
+                break
+        if home is None:
+            loops.append(home := [])
+        home.append(stage)
+    return loops

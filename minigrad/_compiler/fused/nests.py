@@ -43,6 +43,15 @@ class Nest(NamedTuple):
         return math.prod(counter.size for counter, _ in self.position.terms) * (6 + self.work) // 12
 
 
+class Tile(NamedTuple):
+    """`count` rows from the `first`. It is `usually` so many, and both its ends are multiples of `unit`."""
+
+    first: Register
+    count: Register
+    usually: int
+    unit: int
+
+
 class _Loop(NamedTuple):
     size: int
     step: int  # in position
@@ -88,10 +97,8 @@ def _neutral(ufunc: str) -> float:
 class Writer:
     """Writes the nests of one kernel. Numbers go in a table, so that the text holds none of the user's."""
 
-    def __init__(
-        self, code: Code, table: Register, operands: Collection[Hashable], rows: int, tile: int
-    ) -> None:
-        self.code, self.table, self.operands, self.rows, self.tile = code, table, set(operands), rows, tile
+    def __init__(self, code: Code, table: Register, operands: Collection[Hashable]) -> None:
+        self.code, self.table, self.operands = code, table, set(operands)
         self.places: dict[Term, int] = {}
 
     @property
@@ -104,14 +111,12 @@ class Writer:
         place = self.places.setdefault(term, len(self.places))
         return self.code.load(self.code.advance(self.table, INDEX, place), term.dtype)
 
-    def write(self, nest: Nest, bases: Mapping[Hashable, Register], first_row: Register) -> None:
-        _NestWriter(self, nest, bases, first_row).write()
+    def write(self, nest: Nest, bases: Mapping[Hashable, Register], tile: Tile) -> None:
+        _NestWriter(self, nest, bases, tile).write()
 
 
 class _NestWriter:
-    def __init__(
-        self, writer: Writer, nest: Nest, bases: Mapping[Hashable, Register], first_row: Register
-    ) -> None:
+    def __init__(self, writer: Writer, nest: Nest, bases: Mapping[Hashable, Register], tile: Tile) -> None:
         self.writer, self.code, self.nest = writer, writer.code, nest
         terms, outputs = nest.formula.terms, nest.formula.outputs
         accesses = [(*term.value, term.dtype) for term in terms if term.kind == "input"]
@@ -120,8 +125,9 @@ class _NestWriter:
         self.dtypes = [dtype for _, _, dtype in accesses]
         self.starts = [self.code.advance(bases[array], dtype, at.constant) for array, at, dtype in accesses]
         self.loops = _loops(nest.position, [offset for _, offset, _ in accesses])
-        self.first = arithmetic(self.code, "multiply", first_row, nest.width)
-        self.span = writer.tile * nest.width
+        self.first, count = (arithmetic(self.code, "multiply", n, nest.width) for n in tile[:2])
+        self.end = arithmetic(self.code, "add", self.first, count)
+        self.span, self.unit = tile.usually * nest.width, tile.unit * nest.width
         sizes = [dtype.itemsize for dtype in self.dtypes[: self.inputs] if dtype.kind == "f"]
         self.lanes = REGISTERS.vector_bytes // min(sizes, default=4)
 
@@ -130,14 +136,8 @@ class _NestWriter:
         loops, position = self.loops, literal(self.nest.position.constant)
         crossing = [loop for loop in loops if self._crosses(loop)]
         if not crossing:  # all of it is in one row, which other tiles skip
-            crossing = [
-                _Loop(
-                    1,
-                    self.nest.width,
-                    (0,) * len(self.starts),
-                    self.nest.width - 1 - self.nest.position.constant % self.nest.width,
-                )
-            ]
+            width = self.nest.width
+            crossing = [_Loop(1, width, (0,) * len(self.starts), ~self.nest.position.constant % width)]
             loops = crossing + loops
         along = min(reversed(loops[len(crossing) - 1 :]), key=self._cost)
         self._descend(loops, along, position, self.starts, None)
@@ -156,9 +156,9 @@ class _NestWriter:
     def _bounds(self, loop: _Loop, position: Register) -> tuple[Register, Register]:
         """The counts of `loop` at which the loops inside it reach the tile."""
         code, ends = self.code, []
-        for extra in (-loop.below, self.span):
+        for edge, extra in ((self.first, -loop.below), (self.end, 0)):
             distance = arithmetic(
-                code, "add", arithmetic(code, "subtract", self.first, position), extra + loop.step - 1
+                code, "add", arithmetic(code, "subtract", edge, position), extra + loop.step - 1
             )
             ends.append(arithmetic(code, "divide", arithmetic(code, "maximum", distance, 0), loop.step))
         return ends[0], arithmetic(code, "minimum", ends[1], loop.size)
@@ -217,7 +217,7 @@ class _NestWriter:
         counts = min(loop.size, max(1, self.span // loop.step))
         lanes = min(lanes, 1 << counts.bit_length() - 1)
         outer = [other.step for other in self.loops if other.step > loop.step]
-        ends = (self.span, loop.size * loop.step, self.nest.position.constant, *outer)
+        ends = (self.unit, loop.size * loop.step, self.nest.position.constant, *outer)
         if lanes == 1 or all(n % (lanes * loop.step) == 0 for n in ends):
             self._sweep(loop, pointers, begin, end, lanes)
             return

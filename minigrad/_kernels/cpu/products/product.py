@@ -31,6 +31,7 @@ from minigrad._kernels.cpu.runtime.simd import (
     store,
     sum_lanes,
 )
+from minigrad._kernels.cpu.runtime.work_stealing import call
 
 BLOCK_ROWS = 32 * BAND_ROWS  # the most rows of the result that one item covers
 # A deep product with a small result is cut into slabs of depth, to give every thread an item. The cut
@@ -39,6 +40,9 @@ ENOUGH_TILES, MOST_SLABS, SHALLOWEST_SLAB = 1024, 32, 4 * DEPTH
 LANEWISE_ROWS, LANEWISE_BLOCK = 3, 192
 
 Form: TypeAlias = Literal["matrices", "lanes", "dots"]
+# The address of `function(job, first row, end row, [first column, columns])`, and its job. It is called on
+# each finished block of the result, while that is still in the cache.
+Epilogue: TypeAlias = tuple[int, int]
 
 # A plan is a table of integers. Its first row holds the sizes, and each other row is a walk through an array.
 _SIZES, _OUT_BATCH, _A_BATCH, _B_BATCH, _OUT_ROWS, _A_ROWS, _A_DEPTH, _B_DEPTH = range(8)
@@ -78,7 +82,16 @@ def _list_offsets(offsets: Pointer, walk: Pointer, first: int, count: int) -> No
 
 @kernel(outputs=1, workspace=True)
 def _product(
-    start: int, stop: int, out: Array, a: Array, b: Array, bias: Array, plan: Array, workspace: Pointer
+    start: int,
+    stop: int,
+    out: Array,
+    a: Array,
+    b: Array,
+    bias: Array,
+    plan: Array,
+    epilogue: int,
+    job: int,
+    workspace: Pointer,
 ) -> None:
     """An item is one block of one matrix of one slab of `out`."""
     n = address(plan, (_SIZES,))
@@ -108,6 +121,16 @@ def _product(
             pack(panel, b_start, b_steps, column_step, depth, columns)
             sizes = (rows, columns, depth, block == 0 and bias.size > 0, block > first)
             multiply(band, out_start, out_rows, a_start, a_rows, a_steps, panel, biases, *sizes)
+        if epilogue:
+            b_steps[0], b_steps[1] = left, columns
+            call(epilogue, job, top, top + rows, b_steps)
+
+
+@kernel(outputs=0)
+def _finish(start: int, stop: int, epilogue: int, job: int, columns: int) -> None:
+    span = scratch(0, 2)
+    span[0], span[1] = 0, columns
+    call(epilogue, job, start, stop, span)
 
 
 @kernel(outputs=1)
@@ -213,7 +236,14 @@ def _start(x: Array) -> Array:
 
 
 def contract(
-    out: Array, a: Array, b: Array, bias: Array | None = None, *, batch_axes: int = 0, form: Form = "matrices"
+    out: Array,
+    a: Array,
+    b: Array,
+    bias: Array | None = None,
+    *,
+    batch_axes: int = 0,
+    form: Form = "matrices",
+    epilogue: Epilogue = (0, 0),
 ) -> None:
     """Fill `out` with `bias` plus a sum over `k`. `batch`, `row` and `k` each stand for any number of axes.
 
@@ -222,16 +252,22 @@ def contract(
     dots       out[batch, row, 0] = bias[batch] + sum(a[batch, row, k, n] * b[batch, k, n]), over n as well
 
     The arrays are aligned and not empty. Any strides will do, but n is dense except in the `b` of matrices.
+    An `epilogue` is for one product of matrices.
     """
     shapes, strides = (out.shape, b.shape), (out.strides, a.strides, b.strides)
     plan = _plan(shapes, strides, out.itemsize, batch_axes, form, threads.get_num_threads())
     parts = out if plan.slabs == 1 else memory.empty((plan.slabs, *out.shape), out.dtype)
     biases = _start(a)[:0] if bias is None else aligned(bias).ravel()
     arrays = (_start(parts), _start(a), _start(b), biases, plan.table)
-    (_product if form == "matrices" else _lanewise).run(*arrays, count=plan.items, cost=plan.cost)
+    if form == "matrices":
+        _product.run(*arrays, *(epilogue if plan.slabs == 1 else (0, 0)), count=plan.items, cost=plan.cost)
+    else:
+        _lanewise.run(*arrays, count=plan.items, cost=plan.cost)
     if plan.slabs > 1:
         with np.errstate(all="ignore"):
             parts.sum(axis=0, out=out)
+        if epilogue[0]:
+            _finish.run(*epilogue, out.shape[-1], count=out.size // out.shape[-1], cost=out.size)
 
 
 def matmul(a: Array, b: Array, bias: Array | None = None) -> Array:

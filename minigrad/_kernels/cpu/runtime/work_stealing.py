@@ -59,15 +59,15 @@ def _pause(_: Any, long: Any) -> Any:
     """Wait a moment, and if `long`, let any other thread have the core."""
 
     def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        def call(name: str, result: Any) -> None:
+        def invoke(name: str, result: Any) -> None:
             builder.call(
                 cgutils.get_or_insert_function(builder.module, ir.FunctionType(result, []), name), []
             )
 
         for _ in range(8 if platform.machine().lower() in ("x86_64", "amd64") else 0):
-            call("llvm.x86.sse2.pause", ir.VoidType())
+            invoke("llvm.x86.sse2.pause", ir.VoidType())
         with builder.if_then(values[0]):
-            call("SwitchToThread" if sys.platform == "win32" else "sched_yield", _I32)
+            invoke("SwitchToThread" if sys.platform == "win32" else "sched_yield", _I32)
 
     return types.void(types.boolean), emit
 
@@ -99,11 +99,14 @@ def _package(_: Any, function: Any, arguments: Any) -> Any:
 
 
 @intrinsic  # type: ignore[untyped-decorator]
-def _call(_: Any, piece: Any, job: Any, start: Any, stop: Any, workspace: Any) -> Any:
-    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        return builder.call(builder.inttoptr(values[0], _PIECE.as_pointer()), values[1:])
+def call(_: Any, piece: Any, job: Any, start: Any, stop: Any, workspace: Any) -> Any:
+    """Call the `_PIECE` at an address."""
 
-    return types.int64(*[types.int64] * 4, WORKSPACE), emit
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        arguments = [*values[1:4], builder.bitcast(values[4], cgutils.voidptr_t)]
+        return builder.call(builder.inttoptr(values[0], _PIECE.as_pointer()), arguments)
+
+    return types.int64(*[types.int64] * 4, workspace), emit
 
 
 @_helper  # type: ignore[untyped-decorator]
@@ -118,7 +121,7 @@ def _work(shared: Pointer, workspace: Pointer, me: int) -> None:
             if _replace(place, left, left - 1):
                 piece, pieces = (index + 1) * shared[_EACH] - left, shared[_THREADS] * shared[_EACH]
                 start, stop = shared[_COUNT] * piece // pieces, shared[_COUNT] * (piece + 1) // pieces
-                if start < stop and _call(shared[_CALL], shared[_JOB], start, stop, workspace):
+                if start < stop and call(shared[_CALL], shared[_JOB], start, stop, workspace):
                     _add(advance(shared, _FAILED), 1)
                 _add(advance(shared, _UNFINISHED), -1)
             left = _read(place)
@@ -126,11 +129,11 @@ def _work(shared: Pointer, workspace: Pointer, me: int) -> None:
 
 @_helper  # type: ignore[untyped-decorator]
 def _share(
-    shared: Pointer, workspace: Pointer, call: int, job: int, count: int, threads: int, each: int
+    shared: Pointer, workspace: Pointer, piece: int, job: int, count: int, threads: int, each: int
 ) -> int:
     if threads == 1 or not _replace(advance(shared, _TAKEN), 0, 1):  # another caller has the pool
-        return _call(call, job, 0, count, workspace)  # type: ignore[no-any-return]
-    shared[_CALL], shared[_JOB], shared[_COUNT], shared[_THREADS] = call, job, count, threads
+        return call(piece, job, 0, count, workspace)  # type: ignore[no-any-return]
+    shared[_CALL], shared[_JOB], shared[_COUNT], shared[_THREADS] = piece, job, count, threads
     shared[_EACH], shared[_FAILED], shared[_UNFINISHED] = each, 0, threads * each
     for index in range(threads):
         _add(advance(shared, COUNTERS + index * LINE), each)
@@ -148,9 +151,9 @@ def launch(
     table: Array, workspace: Array, function: int, count: int, threads: int, each: int, arguments: Any
 ) -> int:
     """Run the kernel at address `function` in `each` pieces a thread. Return how many of them raised."""
-    call, job = _package(function, arguments)
+    piece, job = _package(function, arguments)
     shared, room = address(table, (0,)), address(workspace, (0,))
-    return _share(shared, room, call, job, count, threads, each)  # type: ignore[no-any-return]
+    return _share(shared, room, piece, job, count, threads, each)  # type: ignore[no-any-return]
 
 
 def poll(table: Array, workspace: Array, me: int, task_count: int) -> None:
