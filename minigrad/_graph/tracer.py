@@ -63,6 +63,10 @@ class Tracer(raw_reads.Listening):
     def traces_rules(self) -> bool:
         return self.follows_backward and not self.inside
 
+    @property
+    def stages_control_flow(self) -> bool:
+        return self.traces_rules
+
     def run(self, function: Callable[..., Any], args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
         for tensor in tensors_in((args, kwargs)):
             if id(tensor) not in self.values:
@@ -111,6 +115,11 @@ class Tracer(raw_reads.Listening):
         if value is None or value.root not in self.fixed or frame.f_code.co_name in ("_on_host", "to_dlpack"):
             self.give_up(reasons.of_read(frame))
 
+    def _is_constant(self, tensor: Tensor) -> bool:
+        if (value := self.values.get(id(tensor))) is None:
+            return id(tensor) in self.new and tensor._storage not in self.roots
+        return value.root in self.fixed
+
     # What a watcher sees
 
     def on_op(
@@ -119,10 +128,10 @@ class Tracer(raw_reads.Listening):
         if not self.inside:
             if not all(x is None or isinstance(x, (Tensor, *SCALARS)) for x in inputs):
                 inputs = as_operands(op.name, *inputs)
-            if op is _gather and any(index.dtype == bool for index in inputs[1:]):
-                self.give_up("the shape that a boolean index gives depends on the data")
-            elif reasons.data_decides_form(op, options):
-                self.give_up(f"the shape or dtype that {op.name} gives depends on the data")
+            deciding = [inputs[i] for i in reasons.deciding_inputs(op, inputs, options)]
+            if any(isinstance(x, Tensor) and not self._is_constant(x) for x in deciding):
+                what = "that a boolean index" if op is _gather else f"or dtype that {op.name}"
+                self.give_up(f"the shape {what} gives depends on the data")
             elif options and next(tensors_in(options), None) is not None:
                 self.give_up(f"{op.name} was given a tensor where it takes a plain value")
         return self._record(proceed, op, inputs, options)
