@@ -14,12 +14,9 @@ from minigrad._compiler.fused.kernel import Kernel
 from minigrad._compiler.fused.lowering import Stage
 from minigrad._compiler.fused.reductions import expanded
 from minigrad._compiler.fused.schedule import Schedule
-from minigrad._compiler.fused.stages import Node, fusable, size_of, stored
+from minigrad._compiler.fused.stages import RECOMPUTED, Node, fusable, size_of, stored
 from minigrad._compiler.fused.symbols import Unfusable
-from minigrad._core.rules import Opaque
 from minigrad._graph.graph import Step, Value
-from minigrad._ops._conversion import _copy
-from minigrad._ops._shape import _reshape
 
 # Rows of up to this many elements stay in the cache. With fewer rows than this, threads would stand idle.
 LONGEST_ROW, FEWEST_ROWS = 8192, 8
@@ -63,13 +60,14 @@ class Group:
 
 
 def _repays(group: Group, nodes: Sequence[Node], large: int) -> bool:
-    working = [node.step.function for node in nodes if not node.view]
+    working = [node for node in nodes if not node.view]
+    # An activation's own kernel is quicker than its formula, by more than a sum's pass over memory costs.
+    if any(node.served and node.cost > RECOMPUTED for node in working):
+        working = [node for node in working if not node.reduction]
     if len(working) > 1:
         return group.size >= large
-    # A lone step gains threads and recycled memory, unless it has a kernel of its own.
-    (op,) = working
-    served = type(op) is Opaque or op in (_reshape, _copy) or hasattr(op.forward, "__wrapped__")  # type: ignore[union-attr]
-    return not served and group.size >= (LARGE if large > 1 else 0)
+    # A lone step gains only threads and recycled memory.
+    return not working[0].served and group.size >= (LARGE if large > 1 else 0)
 
 
 def fuse(steps: Sequence[Step], outputs: Sequence[Value], large: int) -> list[Step]:

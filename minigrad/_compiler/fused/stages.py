@@ -7,14 +7,16 @@ from __future__ import annotations
 
 import math
 from collections.abc import Hashable, Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from minigrad._base.dtypes import HALVES, Shape
 from minigrad._compiler.fused import moves
 from minigrad._compiler.fused.formulas import Formulas
 from minigrad._compiler.fused.reductions import Reduction, reduction_of
 from minigrad._compiler.fused.symbols import FUNCTIONS, Formula
+from minigrad._core.rules import Opaque
 from minigrad._graph.graph import Step, Value
+from minigrad._ops._conversion import _copy
 from minigrad._ops._shape import _broadcast_to, _reshape
 
 # A stage's limits. Its arrays all have to stay alive until it runs, and pieces of pieces multiply its loops.
@@ -44,6 +46,16 @@ class Node(NamedTuple):
     move: moves.Rule | None
     reduction: Reduction | None
     view: bool
+
+    @property
+    def served(self) -> bool:
+        """Whether the step has a kernel of its own."""
+        op = self.step.function
+        return (
+            type(op) is Opaque
+            or op in (_reshape, _copy)
+            or hasattr(getattr(op, "forward", None), "__wrapped__")
+        )
 
     @property
     def cost(self) -> int:
@@ -119,7 +131,9 @@ def _shared(
 
 class _Inline(NamedTuple):
     steps: frozenset[Value]
-    reads: frozenset[Any]  # of large arrays, at different places
+    reads: frozenset[
+        tuple[int, Hashable]
+    ]  # of arrays about as large as it: their sizes, and what tells them apart
     nesting: int
 
 
@@ -145,9 +159,13 @@ def stored(
             if piecewise and x in inlined and inlined[x].nesting >= MOST_NESTING and not nodes[x].view:
                 del inlined[x]
                 found.add(x)
-            part = inlined.get(x) or _Inline(frozenset(), frozenset([x] * (size_of(x) >= large)), 0)
+            part = inlined.get(x) or _Inline(frozenset(), frozenset([(size_of(x), x)]), 0)
             own |= part.steps
-            reads |= {(result, place, read) for read in part.reads} if node.move else part.reads
+            reads |= {
+                (n, (result, place, key) if node.move else key)
+                for n, key in part.reads
+                if 4 * n > size_of(result)
+            }
             nesting = max(nesting, part.nesting)
         cheap = len(reads) <= 1 and sum(map(costs.__getitem__, own)) <= RECOMPUTED
         late = len(reads) > 1 and last_read.get(result, 0) - made[result] > MOST_DELAY
