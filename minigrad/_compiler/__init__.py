@@ -4,7 +4,8 @@ compiled, report                     the callables, and what they tell users
 lazy/                                the default mode, in which ops wait and then run together
 pure, pure_tracer, keys, checking    `pure=True`: when a trace holds, and when to make another
 tracing, partition, plan             from a trace to executables, tape nodes and the steps between them
-executable                           the one entry to the back ends
+executable, simplify                 the one entry to the back ends, and what it does for all of them
+fusion/                              large arrays: many steps as one kernel
 """
 
 from minigrad._compiler.compiled import compile

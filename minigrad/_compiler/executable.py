@@ -8,8 +8,8 @@ from collections.abc import Mapping, Sequence
 
 from minigrad._base import dispatch
 from minigrad._base.dtypes import Array
-from minigrad._compiler.fused import chains, groups
-from minigrad._compiler.fused.fused_op import FusedOp
+from minigrad._compiler.fusion import chains, groups
+from minigrad._compiler.fusion.fused_op import FusedOp
 from minigrad._compiler.simplify import simplify
 from minigrad._core.op import Op
 from minigrad._graph.control.ops import Control

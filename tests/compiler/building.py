@@ -5,10 +5,17 @@ import dataclasses
 import numpy as np
 
 import minigrad as mg
+from minigrad._base import dispatch
 from minigrad._base.devices import to_host
 from minigrad._base.trees import leaves
 from minigrad._compiler.executable import build
 from minigrad._graph import Value, remove_writes, trace
+
+
+def fused_only(inputs, steps, outputs, constants):
+    """`build` with fusion at any size. Small arrays would otherwise go to the other back end."""
+    with dispatch.settings(any_size=True):
+        return build(inputs, steps, outputs, constants)
 
 
 class Built:

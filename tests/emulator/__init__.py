@@ -67,7 +67,7 @@ def emulating():
 @contextlib.contextmanager
 def _own_caches():
     """What minigrad keeps for each GPU must not pass between a real one and a pretend one."""
-    from minigrad._compiler import cuda as fused
+    from minigrad._compiler.fusion import cuda as fused
     from minigrad._kernels.cuda import batched, launch
 
     with contextlib.ExitStack() as stack:

@@ -6,10 +6,8 @@ import numpy as np
 import pytest
 
 import minigrad as mg
-from minigrad._compiler.executable import Executable
-from minigrad._compiler.fused import cpu, groups, lowering
-from minigrad._compiler.simplify import simplify
-from tests.compiler.building import Built, assert_as_eager
+from minigrad._compiler.fusion import cpu, groups, lowering
+from tests.compiler.building import Built, assert_as_eager, fused_only
 
 pytestmark = pytest.mark.slow
 SIZES = (1, 2, 3, 4, 5, 7, 12, 16, 19, 37)
@@ -124,12 +122,6 @@ def operands(rng, shapes, dtype, device, exact, edges):
         x = mg.tensor(values, device=device)[(slice(None, None, step),) * len(own)]
         found.append(x.transpose(tuple(map(int, np.argsort(order)))))
     return found
-
-
-def fused_only(inputs, steps, outputs, constants):
-    """`build` would give arrays this small to the other back end."""
-    steps, outputs, constants = simplify(inputs, steps, outputs, constants)
-    return Executable(inputs, groups.fuse(steps, outputs, 1), outputs, constants)
 
 
 def check(seed, device, **options):

@@ -11,7 +11,7 @@ import numpy as np
 
 from minigrad import _ops
 from minigrad._base.dtypes import FLOAT32, FLOAT64, FLOATS, DType, Shape
-from minigrad._compiler.fused.moves import function_of
+from minigrad._compiler.fusion.moves import function_of
 from minigrad._graph.graph import Step, Value
 from minigrad._ops._conversion import _astype
 from minigrad._ops._extrema import _max, _min

@@ -13,8 +13,8 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from minigrad._base.dtypes import Shape
-from minigrad._compiler.fused.indices import ZERO, Index, Linear, dense_steps, dot
-from minigrad._compiler.fused.symbols import BOOL, Builder, Symbol
+from minigrad._compiler.fusion.indices import ZERO, Index, Linear, dense_steps, dot
+from minigrad._compiler.fusion.symbols import BOOL, Builder, Symbol
 from minigrad._core.accumulate import Key, _scatter_add, _scatter_mask
 from minigrad._core.rules import Opaque
 from minigrad._graph.graph import Step, Value

@@ -8,10 +8,10 @@ import operator
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
-from minigrad._compiler.fused.indices import ZERO, Box, Index, Linear, Split, dense_steps, dot
-from minigrad._compiler.fused.moves import broadcast
-from minigrad._compiler.fused.stages import Node, memory_order, size_of
-from minigrad._compiler.fused.symbols import Builder, Formula, Symbol, Unfusable
+from minigrad._compiler.fusion.indices import ZERO, Box, Index, Linear, Split, dense_steps, dot
+from minigrad._compiler.fusion.moves import broadcast
+from minigrad._compiler.fusion.stages import Node, memory_order, size_of
+from minigrad._compiler.fusion.symbols import Builder, Formula, Symbol, Unfusable
 from minigrad._graph.graph import Value
 
 # These bound the time that a stage takes to compile.

@@ -9,13 +9,13 @@ from __future__ import annotations
 from collections.abc import Collection, Mapping, Sequence
 
 from minigrad._base.large_arrays import LARGE
-from minigrad._compiler.fused.epilogues import ProductKernel, Products
-from minigrad._compiler.fused.kernel import Kernel
-from minigrad._compiler.fused.lowering import Stage
-from minigrad._compiler.fused.reductions import expanded
-from minigrad._compiler.fused.schedule import Schedule
-from minigrad._compiler.fused.stages import RECOMPUTED, Node, fusable, size_of, stored
-from minigrad._compiler.fused.symbols import Unfusable
+from minigrad._compiler.fusion.epilogues import ProductKernel, Products
+from minigrad._compiler.fusion.kernel import Kernel
+from minigrad._compiler.fusion.lowering import Stage
+from minigrad._compiler.fusion.reductions import expanded
+from minigrad._compiler.fusion.schedule import Schedule
+from minigrad._compiler.fusion.stages import RECOMPUTED, Node, fusable, size_of, stored
+from minigrad._compiler.fusion.symbols import Unfusable
 from minigrad._graph.graph import Step, Value
 
 # Rows of up to this many elements stay in the cache. With fewer rows than this, threads would stand idle.

@@ -10,10 +10,10 @@ from collections.abc import Hashable, Sequence
 from typing import NamedTuple
 
 from minigrad._base.dtypes import HALVES, Shape
-from minigrad._compiler.fused import moves
-from minigrad._compiler.fused.formulas import Formulas
-from minigrad._compiler.fused.reductions import Reduction, reduction_of
-from minigrad._compiler.fused.symbols import FUNCTIONS, Formula
+from minigrad._compiler.fusion import moves
+from minigrad._compiler.fusion.formulas import Formulas
+from minigrad._compiler.fusion.reductions import Reduction, reduction_of
+from minigrad._compiler.fusion.symbols import FUNCTIONS, Formula
 from minigrad._core.rules import Opaque
 from minigrad._graph.graph import Step, Value
 from minigrad._ops._conversion import _copy

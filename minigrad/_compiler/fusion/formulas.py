@@ -9,7 +9,7 @@ import numpy as np
 
 from minigrad._base import dispatch
 from minigrad._base.trees import leaves
-from minigrad._compiler.fused.symbols import Builder, Formula, Symbol, Weak
+from minigrad._compiler.fusion.symbols import Builder, Formula, Symbol, Weak
 from minigrad._compiler.simplify import identity
 from minigrad._core.rules import Opaque
 from minigrad._graph.graph import Step, Value, frozen

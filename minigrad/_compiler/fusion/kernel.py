@@ -11,12 +11,12 @@ import numpy as np
 from minigrad._base import dispatch
 from minigrad._base.dtypes import FLOAT64, Array
 from minigrad._base.interrupts import import_module
-from minigrad._compiler.fused.fused_op import FusedOp
-from minigrad._compiler.fused.lowering import Stage
+from minigrad._compiler.fusion.fused_op import FusedOp
+from minigrad._compiler.fusion.lowering import Stage
 from minigrad._graph.graph import Step, Value
 
 if TYPE_CHECKING:
-    from minigrad._compiler.fused.cpu import Compiled
+    from minigrad._compiler.fusion.cpu import Compiled
 
 # A kernel is compiled for its operands' strides. Past this many sets of them, its steps run one by one.
 MOST_LAYOUTS = 4
@@ -26,7 +26,7 @@ MOST_LAYOUTS = 4
 def backend() -> Any:
     """It loads LLVM and Numba, which a program without kernels can do without."""
     with dispatch.loading:
-        return import_module("minigrad._compiler.fused.cpu")
+        return import_module("minigrad._compiler.fusion.cpu")
 
 
 def _may_overflow(stage: Stage) -> bool:

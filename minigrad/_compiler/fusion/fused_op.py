@@ -9,7 +9,7 @@ import numpy as np
 
 from minigrad._base import dispatch
 from minigrad._base.dtypes import Array
-from minigrad._compiler.fused.stages import size_of
+from minigrad._compiler.fusion.stages import size_of
 from minigrad._core.op import Op
 from minigrad._graph.graph import Step, Value
 from minigrad._graph.program import Program

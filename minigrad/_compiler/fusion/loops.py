@@ -7,8 +7,8 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from minigrad._base.dtypes import Array, Shape
-from minigrad._compiler.fused.cuda import Kernel, Nest, Spans
-from minigrad._compiler.fused.symbols import Formula
+from minigrad._compiler.fusion.cuda import Kernel, Nest, Spans
+from minigrad._compiler.fusion.symbols import Formula
 
 
 class _Operand(NamedTuple):

@@ -9,8 +9,8 @@ from typing import NamedTuple
 import numpy as np
 
 from minigrad._base.dtypes import Array
-from minigrad._compiler.fused.indices import Linear
-from minigrad._compiler.fused.symbols import BOOL, FUNCTIONS, Formula, Term
+from minigrad._compiler.fusion.indices import Linear
+from minigrad._compiler.fusion.symbols import BOOL, FUNCTIONS, Formula, Term
 from minigrad._compiler.llvm.code import INDEX, Code, Register, literal
 from minigrad._compiler.llvm.scalars import compute
 from minigrad._kernels.cpu.runtime.target import REGISTERS

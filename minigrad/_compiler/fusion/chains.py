@@ -6,13 +6,13 @@ from collections.abc import Collection, Sequence
 
 from minigrad._base.casting import cast
 from minigrad._base.dtypes import FLOAT64, FLOATS, HALVES, Array, DType
-from minigrad._compiler.fused.formulas import Formulas
-from minigrad._compiler.fused.fused_op import FusedOp
-from minigrad._compiler.fused.loops import Loop
-from minigrad._compiler.fused.reductions import reduction_of
-from minigrad._compiler.fused.schedule import Schedule
-from minigrad._compiler.fused.stages import memory_order, size_of
-from minigrad._compiler.fused.symbols import BOOL, Builder, Formula
+from minigrad._compiler.fusion.formulas import Formulas
+from minigrad._compiler.fusion.fused_op import FusedOp
+from minigrad._compiler.fusion.loops import Loop
+from minigrad._compiler.fusion.reductions import reduction_of
+from minigrad._compiler.fusion.schedule import Schedule
+from minigrad._compiler.fusion.stages import memory_order, size_of
+from minigrad._compiler.fusion.symbols import BOOL, Builder, Formula
 from minigrad._graph.graph import Step, Value
 from minigrad._ops._reductions import kept_shape
 

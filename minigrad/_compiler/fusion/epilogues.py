@@ -9,12 +9,12 @@ import numpy as np
 
 from minigrad._base.dtypes import FLOAT32, FLOAT64, Array
 from minigrad._base.summation import SMALLEST_MATRIX
-from minigrad._compiler.fused.fused_op import FusedOp
-from minigrad._compiler.fused.indices import dense_steps, dot
-from minigrad._compiler.fused.kernel import Kernel, backend
-from minigrad._compiler.fused.lowering import Stage, merged
-from minigrad._compiler.fused.moves import function_of
-from minigrad._compiler.fused.stages import size_of
+from minigrad._compiler.fusion.fused_op import FusedOp
+from minigrad._compiler.fusion.indices import dense_steps, dot
+from minigrad._compiler.fusion.kernel import Kernel, backend
+from minigrad._compiler.fusion.lowering import Stage, merged
+from minigrad._compiler.fusion.moves import function_of
+from minigrad._compiler.fusion.stages import size_of
 from minigrad._graph.graph import Step, Value
 from minigrad._ops._matmul import product
 from minigrad._ops._shape import _reshape

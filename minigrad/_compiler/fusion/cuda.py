@@ -11,7 +11,7 @@ import numpy as np
 
 from minigrad._base.devices import cupy
 from minigrad._base.dtypes import FLOAT64, HALVES, Array, DType, Shape, accumulator
-from minigrad._compiler.fused.symbols import Formula
+from minigrad._compiler.fusion.symbols import Formula
 from minigrad._kernels.cuda import launch
 
 BLOCK = 1024

@@ -14,11 +14,11 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from minigrad._base.dtypes import Array, DType, Shape
-from minigrad._compiler.fused.indices import Box, dot
-from minigrad._compiler.fused.lowering import Stage, formula_in, merged
-from minigrad._compiler.fused.nests import Nest, Output, Tile, Writer, arithmetic
-from minigrad._compiler.fused.stages import size_of
-from minigrad._compiler.fused.symbols import Builder, Formula, Symbol
+from minigrad._compiler.fusion.indices import Box, dot
+from minigrad._compiler.fusion.lowering import Stage, formula_in, merged
+from minigrad._compiler.fusion.nests import Nest, Output, Tile, Writer, arithmetic
+from minigrad._compiler.fusion.stages import size_of
+from minigrad._compiler.fusion.symbols import Builder, Formula, Symbol
 from minigrad._compiler.llvm import jit as llvm
 from minigrad._compiler.llvm.code import BYTE, INDEX, Code, Register, literal
 from minigrad._graph.graph import Value
@@ -28,7 +28,7 @@ from minigrad._kernels.cpu.runtime.layout import aligned
 from minigrad._kernels.cpu.runtime.simd import VECTOR_BYTES, Pointer
 
 if TYPE_CHECKING:
-    from minigrad._compiler.fused.kernel import Kernel
+    from minigrad._compiler.fusion.kernel import Kernel
 
 TILE = 4096  # elements
 # A sum over rows keeps totals for each item. It has at most this many, each of at least this many terms.
