@@ -231,7 +231,7 @@ class CompiledEpilogue(Compiled):
     def multiply(
         self, a: Array, b: Array, bias: Array, out: Array, arrays: Sequence[Array], reuses: Value | None
     ) -> list[Array]:
-        """Fill `out`, which is among `arrays`, and run the kernel. The result that `reuses` it overwrites it."""
+        """Fill `out`, which is among `arrays`, and run the kernel. One result may take over its memory."""
         made = [
             out.reshape(x.shape) if x is reuses else allocate()
             for x, allocate in zip(self.kernel.results, self.allocators, strict=True)

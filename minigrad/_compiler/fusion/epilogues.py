@@ -1,4 +1,4 @@
-"""A matrix product and the elementwise kernel after it, as one op. Each block is finished while in the cache."""
+"""A matrix product and the elementwise kernel after it, which gets each block while that is in the cache."""
 
 from __future__ import annotations
 
@@ -61,7 +61,7 @@ class Products:
             self.paths[step.results[0]] = [step]
 
     def take(self, stages: Sequence[Stage], operands: Collection[Value]) -> list[Step]:
-        """The product that `stages` can be the epilogue of, and its reshapes. It is empty if there is none."""
+        """The product that `stages` can be the epilogue of, if there is one, and its reshapes."""
         found: list[Step] = []
         for x in operands:
             path = self.paths.get(x, [])

@@ -68,7 +68,8 @@ def test_functions_are_good_to_a_few_ulp_everywhere(dtype, device):
 def test_arithmetic_has_numpys_bits_and_dtypes_at_the_edges():
     def everything(x, y, n):
         return (
-            x + y, x * y - x, x / y, -x, abs(x), np.sqrt(x), x**0.5, x**2, x**-1, np.floor(x), np.ceil(x), np.sign(x),
+            x + y, x * y - x, x / y, -x, abs(x), np.sqrt(x), x**0.5, x**2, x**-1, np.floor(x),
+            np.ceil(x), np.sign(x),
             x < y, x >= y, x != y, np.isfinite(x) & ~np.isnan(y), np.where(x > 0, x, 2), x.astype(float) * y,
             x * n, n / 3, n * n * 100 + 1, (n > 2) ^ (x > 0), (x > 0) * y, np.maximum(n, 2),
         )  # fmt: skip
