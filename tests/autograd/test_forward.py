@@ -14,7 +14,7 @@ from minigrad import nn
 from minigrad._core.op import op
 from minigrad._graph import run, trace
 from minigrad.nn import functional as F
-from tests.helpers import assert_close, leaf
+from tests.helpers import assert_close, leaf, slow_on_the_emulator
 
 X, V = np.array([0.3, -0.7, 1.1]), np.array([1.0, 2.0, -0.5])
 
@@ -272,6 +272,7 @@ DERIVATIVES = {
 }
 
 
+@slow_on_the_emulator
 @pytest.mark.parametrize("outer", DERIVATIVES)
 @pytest.mark.parametrize("middle", DERIVATIVES)
 def test_three_derivatives_in_any_order(outer, middle, device):
