@@ -184,7 +184,9 @@ class Staged(NDArrayOperatorsMixin):
     def dot(self, other: Staged) -> Staged:
         """The sum of products along the last axis, of two arrays of one dtype."""
         shape = np.broadcast_shapes(self.shape, other.shape)
+        axis = max([i for i, n in enumerate(shape[:-1]) if n > 1], default=-1)
         args = [x.broadcast_to(shape).node for x in (self, other)]
+        args = [self.builder.packed(x, axis) for x in args] if axis >= 0 else args
         return self.wrap(self.builder.node("reduce", args, shape[:-1], self.dtype, ("dot", 1)))
 
     def require(self) -> None:

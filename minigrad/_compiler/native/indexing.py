@@ -11,7 +11,7 @@ import numpy as np
 
 from minigrad._compiler.llvm.code import BOOL, INDEX
 from minigrad._compiler.native.arrays import Staged
-from minigrad._compiler.native.nodes import Unsupported
+from minigrad._compiler.native.nodes import Node, Unsupported
 from minigrad._compiler.native.windows import Window, whole
 
 
@@ -95,12 +95,19 @@ def along(axis: int, item: Any) -> tuple[Any, ...]:
 
 def updated(x: Staged, pieces: Iterable[tuple[Sequence[Any], Any]], *, add: bool = False) -> Staged:
     """A copy of `x` after `x[items] = values` for each piece in turn, or with `add` after `np.add.at`."""
-    args, windows = [], []
+    args: list[Node] = []
+    windows = []
     for items, values in pieces:
         window, offsets = _locate(x, whole(x.shape), items)
-        if window.size:
-            values = x.lift(values, x.dtype)
-            values = values.reshape(values.shape[max(values.ndim - len(window.shape), 0) :])
-            args += values.broadcast_to(window.shape).node, *([] if offsets is None else [offsets.node])
+        if not window.size:
+            continue
+        values = x.lift(values, x.dtype)
+        values = values.reshape(values.shape[max(values.ndim - len(window.shape), 0) :]).broadcast_to(window.shape)
+        if offsets is None and window.covers(x.size) and not windows:
+            x = x + values.reshape(x.shape) if add else values.reshape(x.shape)
+        else:
+            args += values.node, *([] if offsets is None else [offsets.node])
             windows.append((window, offsets is not None, add))
+    if not windows:
+        return x
     return x.wrap(x.builder.new("update", (x.builder.stored(x.node), *args), x.shape, x.dtype, windows))

@@ -91,7 +91,8 @@ class _Writer:
         self.axis = min(candidates, key=self._cost, default=-1)
         self.row_axis, self.rows, self.lanes = self._tile()
         steps = math.prod([-(-n // self.lanes) if i == self.axis else n for i, n in enumerate(nest.shape)])
-        self.unrolled = steps <= UNROLLED or steps * len(nest.terms) <= 8 * UNROLLED
+        few = steps <= UNROLLED or steps * len(nest.terms) <= 8 * UNROLLED
+        self.unrolled = few and math.prod(nest.shape) <= 64
 
     def _varies(self, term: Term, axis: int) -> bool:
         varies: list[bool] = []
@@ -106,7 +107,7 @@ class _Writer:
 
         def cost(x: Term) -> float:
             if x.kind != "load":
-                return registers * (20 if x.kind in VECTOR_MATH else 4 if x.kind in ("divide", "sqrt") else 1)
+                return registers * _weight(x)
             apart = abs(x.strides[axis]) > 1 or any(self._varies(nest.terms[i], axis) for i in x.args)
             return 1.5 * n if apart else registers if x.strides[axis] else 0.5
 
@@ -120,17 +121,19 @@ class _Writer:
         others = [axis for axis in range(self.kept) if axis != self.axis]
         if any(x.kind in VECTOR_MATH for x in nest.terms):  # long chains, which overlap only side by side
             return -1, 1, 4 * self.register
-        if not nest.reduced or len(nest.terms) > 6:
+        if nest.shape and self._cost(self.axis) > sum(map(_weight, nest.terms)) + 1:  # mostly shuffling lanes
+            return -1, 1, self.register if nest.reduced else 1
+        if not nest.reduced or len(nest.terms) > 8:
             return -1, 1, lanes
-        if nest.how != "dot" or not others:
-            return -1, 1, 2 * lanes
 
         def shared(axis: int) -> tuple[int, int]:
             loads = [x for x in nest.terms if x.kind == "load" and not x.strides[axis]]
-            return sum(1 + bool(x.strides[self.axis]) for x in loads), nest.shape[axis]
+            return sum(bool(x.strides[self.axis]) for x in loads), nest.shape[axis]
 
-        axis = max(others, key=shared)
-        n, most = nest.shape[axis], REGISTERS.tile_rows if self.axis < self.kept else 4
+        axis = max(others, key=shared, default=-1)
+        if axis < 0 or not shared(axis)[0]:
+            return -1, 1, 2 * lanes
+        n, most = nest.shape[axis], REGISTERS.tile_rows if self.axis < self.kept and nest.how == "dot" else 4
         return axis, next((rows for rows in range(most, 3, -1) if n % rows == 0), min(n, most)), lanes
 
     def _steps(self, n: int, width: int, body: _Body, carried: Sequence[Register] = ()) -> list[Register]:
@@ -265,6 +268,10 @@ class _Writer:
     def write(self) -> None:
         axes = sorted(range(self.kept), key=lambda axis: (axis == self.row_axis, axis == self.axis))
         self._over(axes, {}, {}, self._reduce if self.nest.reduced else self._map)
+
+
+def _weight(term: Term) -> int:
+    return 20 if term.kind in VECTOR_MATH else 4 if term.kind in ("divide", "sqrt") else 1
 
 
 def _identity(ufunc: str, dtype: DType) -> Any:

@@ -137,15 +137,18 @@ class Builder:
         inner = Window.of(needed, whole(shape).strides).transposed(order)
         if inner != whole(shape):
             args = [self.view(x, inner) for x in args]
-        found = self.node("map", [self._packed(x) for x in args], inner.shape, dtype, kind)
+        found = self.node("map", [self.packed(x, -1) for x in args], inner.shape, dtype, kind)
         return self.view(found, whole(inner.shape).transposed(inverse(order))._replace(shape=shape))
 
-    def _packed(self, x: Node) -> Node:
-        """An operand that is read many times over is first copied, if vectors of it lie apart."""
+    def packed(self, x: Node, axis: int) -> Node:
+        """An operand that is read many times over is first copied, if its vectors along `axis` lie apart."""
         base, window = x.source
-        if x.size < 256 or abs(window.strides[-1]) <= 1 or base.kind in VIRTUAL:
+        if x.size < 64 or x.shape[axis] < 4 or abs(window.strides[axis]) <= 1 or base.kind in VIRTUAL:
             return x
-        distinct = Window.of([n if stride else 1 for n, stride in zip(*window[:2], strict=True)], *window[1:])
-        if 8 * distinct.size > x.size:
+        order = sorted(range(len(x.shape)), key=lambda i: i == axis % len(x.shape))
+        sizes = [n if stride else 1 for n, stride in zip(x.shape, window.strides, strict=True)]
+        distinct = Window.of(sizes, window.strides, window.offset).transposed(order)
+        if 8 * distinct.size > x.size and not (self.block.repeats and base.block is not self.block):
             return x
-        return self.view(self.copy(self.view(base, distinct)), whole(distinct.shape)._replace(shape=x.shape))
+        spread = whole(distinct.shape).transposed(inverse(order))._replace(shape=x.shape)
+        return self.view(self.copy(self.view(base, distinct)), spread)

@@ -28,12 +28,6 @@ def _dot(out: Value, a: Staged, b: Staged) -> Staged:
 
 
 def _matrix_product(out: Value, a: Staged, b: Staged) -> Staged:
-    """Of two stacks of matrices. Vectors lie best along the rows of `b`, so it may be copied."""
-    rows, columns = a.shape[-2], b.shape[-1]
-    base, window = b.node.source
-    reused = rows >= 12 or (base.block is not b.builder.block and b.builder.block.repeats)
-    if window.strides[-1] != 1 and columns >= 4 and reused:
-        b = b.copy()
     return _dot(out, get(a, ..., None, slice(None)), get(b.mT, ..., None, slice(None), slice(None)))
 
 
