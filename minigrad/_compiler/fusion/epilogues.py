@@ -20,6 +20,9 @@ from minigrad._ops._matmul import product
 from minigrad._ops._shape import _reshape
 from minigrad.nn._linear.linear import _linear, _linear_input_grad
 
+# A block's rows are short and far apart. With more arrays than this, a pass of their own is quicker.
+MOST_ARRAYS = 4
+
 
 def _is_product(step: Step) -> bool:
     """Whether `step` multiplies rows by one matrix, and is large enough for our own kernel."""
@@ -63,7 +66,8 @@ class Products:
     def take(self, stages: Sequence[Stage], operands: Collection[Value]) -> list[Step]:
         """The product that `stages` can be the epilogue of, if there is one, and its reshapes."""
         found: list[Step] = []
-        for x in operands:
+        arrays = len(stages) + sum(size_of(x) >= stages[0].size for x in operands)
+        for x in operands if arrays <= MOST_ARRAYS else ():
             path = self.paths.get(x, [])
             if [step for step in path if step.results[0] in operands] == path[-1:] != [] and _follows(
                 stages, x

@@ -62,7 +62,7 @@ class Group:
 def _repays(group: Group, nodes: Sequence[Node], large: int) -> bool:
     working = [node for node in nodes if not node.view]
     # An activation's own kernel is quicker than its formula, by more than a sum's pass over memory costs.
-    if any(node.served and node.cost > RECOMPUTED for node in working):
+    if any(node.served and node.formula and node.cost > RECOMPUTED for node in working):
         working = [node for node in working if not node.reduction]
     if len(working) > 1:
         return group.size >= large
