@@ -1,7 +1,7 @@
 """Time scientific programs eagerly, under `mg.compile` in both modes, and under `jax.jit` if it is installed.
 
 Each figure is the best of several turns. The compile time is that of the first two calls with `pure=True` and
-an empty cache, tracing included. Every result is checked against the eager one.
+an empty cache, tracing included, after an eager call. Every result is checked against the eager one.
 """
 
 from __future__ import annotations

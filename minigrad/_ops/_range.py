@@ -8,13 +8,15 @@ import numpy as np
 
 from minigrad._base.devices import is_gpu_array
 from minigrad._base.dtypes import COMPLEXES, DIFFERENTIABLE, Array, Shape
+from minigrad._core.tensor import Tensor
+from minigrad._core.watching import is_traced
 
 
 def in_range(x: Array, plain: Callable[[Array], Array], careful: Callable[[Array], Array]) -> Array:
-    """`plain(x)`, unless it overflows or underflows on the way. A GPU cannot tell, so is careful."""
+    """`plain(x)`, unless it overflows or underflows on the way. A GPU or a trace cannot tell."""
     if x.dtype not in DIFFERENTIABLE or x.size == 0:
         return plain(x)
-    if not is_gpu_array(x):
+    if not is_gpu_array(x) and not (isinstance(x, Tensor) and is_traced()):
         try:
             with np.errstate(over="raise", under="raise"):
                 return plain(x)

@@ -191,7 +191,9 @@ class Staged(NDArrayOperatorsMixin):
 
     def require(self) -> None:
         """Leave the call to the interpreter unless all of these flags are true."""
-        if not self.number:
+        if self.is_known and not self.known.all():
+            raise Unsupported
+        if not self.is_known:
             self.builder.node("require", (self.builder.stored(self.reduce("minimum").node),), (), BOOL)
 
 

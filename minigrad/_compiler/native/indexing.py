@@ -102,7 +102,9 @@ def updated(x: Staged, pieces: Iterable[tuple[Sequence[Any], Any]], *, add: bool
         if not window.size:
             continue
         values = x.lift(values, x.dtype)
-        values = values.reshape(values.shape[max(values.ndim - len(window.shape), 0) :]).broadcast_to(window.shape)
+        values = values.reshape(values.shape[max(values.ndim - len(window.shape), 0) :]).broadcast_to(
+            window.shape
+        )
         if offsets is None and window.covers(x.size) and not windows:
             x = x + values.reshape(x.shape) if add else values.reshape(x.shape)
         else:

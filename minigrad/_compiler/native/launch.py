@@ -17,6 +17,8 @@ from minigrad._compiler.native.windows import inverse, whole
 from minigrad._graph.graph import Value
 from minigrad._graph.interpreter import Diverged
 
+# A workspace is kept for the next call, unless it has more bytes than this.
+LARGEST_KEPT = 1 << 28
 _ALIGNED = 0x100
 # The plan: the function, its constants, whether to release the GIL, the ndarray type, the number of arrays,
 # and for each its dtype, rank, sizes and strides. It returns the function's status, or ~i for a misfit.
@@ -196,7 +198,8 @@ class Function:
                 arrays[~status] = self._conformed(arrays[~status], self.forms[~status])
         except OverflowError:  # a Python int of more than 64 bits
             return None
-        self.idle.append(workspace)
+        if self.workspace_bytes <= LARGEST_KEPT:
+            self.idle.append(workspace)
         return None if status else outputs
 
     @staticmethod

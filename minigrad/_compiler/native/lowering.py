@@ -29,6 +29,8 @@ from minigrad._ops._ufunc import Ufunc
 
 # The most elements in any array of a native step. Larger ones are worth sharing among threads.
 LARGEST = 2 * LARGE
+# A layer's own kernel does better than its parts on more elements, or where its parts are an unrolled loop.
+LARGEST_LAYER, MOST_PARTS = 1 << 15, 100
 # By op, by the function of an `Opaque` op, or by the class of a `Control` op.
 RULES: dict[Any, Callable[..., Any]] = {}
 
@@ -89,7 +91,7 @@ class Lowering:
             try:
                 with np.errstate(all="ignore"):
                     found = self._lower(builder, step, args)
-            except (ArithmeticError, ValueError, IndexError) as error:  # which the interpreter raises again
+            except (ArithmeticError, ValueError, IndexError, TypeError) as error:  # the interpreter will tell
                 raise Unsupported from error
             for value, x in zip(
                 step.results, found if isinstance(found, tuple | list) else [found], strict=True
@@ -126,6 +128,9 @@ class Lowering:
         op: Any = step.function
         key = _signature(step)
         if key in self._open or op.checks or not _is_ours(op) or any(x.weak for x in operands):
+            raise Unsupported
+        has_kernel = op.name in dispatch.table and op.pattern != "elementwise"
+        if has_kernel and max([x.size for x in operands], default=0) > LARGEST_LAYER:
             raise Unsupported
         if key not in self._graphs:
             # A new context has none of the caller's modes and watchers.
@@ -170,7 +175,7 @@ def _trace_forward(step: Step) -> Graph:
         given = iter(tensors)
         args = [next(given) if type(x) is Value else x for x in step.args]
         found = op.nested(args, step.options) if type(op) is Opaque else op.forward(*args, **step.options)
-        return [x for x in leaves(found) if x is not None]
+        return [x if isinstance(x, Tensor) else wrap(np.array(x)) for x in leaves(found) if x is not None]
 
     tracer, examples = (
         _Tracer(),
@@ -186,6 +191,6 @@ def _trace_forward(step: Step) -> Graph:
         raise Unsupported
     remove_writes(graph, everywhere=True)
     graph.steps = graph.live_steps()
-    if not all(x.pure for x in graph.steps):
+    if len(graph.steps) > MOST_PARTS or not all(x.pure for x in graph.steps):
         raise Unsupported
     return graph

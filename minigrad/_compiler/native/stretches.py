@@ -9,6 +9,7 @@ from typing import Any
 
 from minigrad._base import dispatch
 from minigrad._base.dtypes import Array
+from minigrad._base.warn_once import warn_once
 from minigrad._compiler.native import rules  # noqa: F401
 from minigrad._compiler.native.arrays import Staged
 from minigrad._compiler.native.launch import Form, Function
@@ -46,7 +47,7 @@ class Native(Op):
     ) -> None:
         super().__init__(self._forward, amp="unchanged", name="native", inputs=())
         self.steps, self._arguments = steps, (inputs, steps, outputs, constants)
-        self._lowering = lowering
+        self._lowering, self._compares = lowering, dispatch.current().check
         self._function: Callable[[Sequence[Array]], list[Array] | None] = self._compile
         self._program: Program | None = None
 
@@ -65,18 +66,29 @@ class Native(Op):
 
     def _forward(self, *arrays: Array) -> Any:
         if (results := self._function(arrays)) is None:
-            self._program = self._program or Program(*self._arguments)
-            # In the interpreter a view shares the memory of what it shows.
-            results = [x if x.base is None else x.copy("K") for x in self._program(list(arrays))]
+            results = self._interpret(arrays)
+        elif self._compares:
+            dispatch.compare(
+                dispatch.Call(self.describe(), "native code", ()), (*results,), (*self._interpret(arrays),)
+            )
         return results[0] if len(results) == 1 else tuple(results)
+
+    def _interpret(self, arrays: Sequence[Array]) -> list[Array]:
+        self._program = self._program or Program(*self._arguments)
+        return [x if x.base is None else x.copy("K") for x in self._program(list(arrays))]
 
     def _compile(self, arrays: Sequence[Array]) -> list[Array] | None:
         with dispatch.loading:
             if self._function == self._compile:
+                self._function = lambda _: None
                 try:
                     self._function = self._lower()
                 except Unsupported:  # because of a constant's values
-                    self._function = lambda _: None
+                    pass
+                except (RuntimeError, OSError) as error:
+                    warn_once(
+                        f"mg.compile is running its steps one by one, as LLVM failed: {error}", RuntimeWarning
+                    )
         return self._function(arrays)
 
     def _lower(self) -> Function:

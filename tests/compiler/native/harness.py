@@ -92,5 +92,5 @@ def check(function, *arrays, **options):
     """`function` runs as native code throughout, and gives what the ops do."""
     both = Both.of(function, *arrays)
     found = both.check(*arrays, **options)
-    assert both.left_out == [] and not both.declined
+    assert not both.left_out and not both.declined, both.left_out
     return found

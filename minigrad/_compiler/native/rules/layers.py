@@ -2,15 +2,19 @@
 
 from __future__ import annotations
 
+import math
 from typing import Any
 
 import numpy as np
 
+from minigrad._base.dtypes import Shape
+from minigrad._base.summation import STRETCH
 from minigrad._compiler.native.arrays import Staged
 from minigrad._compiler.native.indexing import get, updated
 from minigrad._compiler.native.lowering import lowers
-from minigrad._compiler.native.rules.moves import every_lane, unless_any
+from minigrad._compiler.native.rules.moves import every_lane, scattered, unless_any
 from minigrad._graph.graph import Value
+from minigrad.nn import _dropout
 from minigrad.nn._linear import embedding
 from minigrad.nn._loss import base, cross_entropy
 
@@ -40,7 +44,30 @@ def _nll_loss(out: Value, scores: Staged, labels: Staged, *, ignore_index: int, 
     )
 
 
-@lowers(embedding._embedding_backward)
+@lowers(embedding._sum_by_id)
 def _embedding_backward(out: Value, values: Staged, ids: Staged, *, rows: int, padding: int | None) -> Staged:
-    total = updated(values.full(out.shape, 0), [([ids], values)], add=True)
+    total = scattered(out, [([ids], values)], crowded=ids.size > STRETCH)
     return total if padding is None else updated(total, [([padding], 0)])
+
+
+@lowers(embedding._ids_below)
+def _ids_below(out: Value, ids: Staged, *, count: int | None, **_: Any) -> Staged:
+    ids = ids.astype(out.dtype)
+    (ids >= 0 if count is None else (ids >= 0) & (ids < count)).require()
+    return ids
+
+
+@lowers(embedding._one_hot)
+def _one_hot(out: Value, ids: Staged, *, classes: int) -> Any:
+    return (get(ids, ..., None) == ids.arange(classes)).astype(out.dtype)
+
+
+@lowers(_dropout.dropout_mask)
+def _dropout_mask(out: Value, seeds: Staged, *, shape: Shape, limit: int, device: Any) -> Any:
+    """Elements 2i and 2i + 1 get the halves of SplitMix64's output i, as in `_dropout._split_mix`."""
+    places = seeds.arange(math.prod(shape)).astype(np.uint64)
+    z = ((places >> 1) + 1) * _dropout._GAMMA + get(seeds.astype(np.uint64), ..., None)
+    for shift, factor in _dropout._MIXING:
+        z = (z ^ z >> shift) * factor
+    bits = ((z ^ z >> _dropout._LAST_SHIFT) >> (places & 1) * 32).astype(np.uint32)
+    return (bits > limit).reshape(out.shape)

@@ -169,13 +169,18 @@ def _diag(out: Value, x: Staged, *, k: int) -> Staged:
     )
 
 
+def scattered(out: Value, pieces: Sequence[tuple[Sequence[Any], Staged]], crowded: bool) -> Staged:
+    """Zeros plus the pieces, added in float64 if so many may meet that their total would drift."""
+    zeros = pieces[0][1].full(out.shape, 0, FLOAT64 if crowded and out.dtype.kind == "f" else out.dtype)
+    return updated(zeros, pieces, add=True).astype(out.dtype)
+
+
 @lowers(accumulate._scatter_add)
 def _scatter_add(out: Value, *operands: Staged, keys: Sequence[Key], shape: Shape) -> Staged:
     indices = iter(operands[len(keys) :])
     pieces = [(key.filled(indices).items, x) for key, x in zip(keys, operands, strict=False)]
     crowded = any(key.repeats and x.size > STRETCH for key, x in zip(keys, operands, strict=False))
-    zeros = operands[0].full(shape, 0, FLOAT64 if crowded and out.dtype.kind == "f" else out.dtype)
-    return updated(zeros, pieces, add=True).astype(out.dtype)
+    return scattered(out, pieces, crowded)
 
 
 @lowers(accumulate._scatter_mask)

@@ -16,7 +16,7 @@ from minigrad._graph.graph import Value
 from minigrad._ops import _einsum, _matmul, _polynomials, _products
 
 # A product with more multiplications is worth sharing among threads.
-MOST_PRODUCTS = 1 << 23
+MOST_PRODUCTS = 1 << 22
 
 
 def _dot(out: Value, a: Staged, b: Staged) -> Staged:

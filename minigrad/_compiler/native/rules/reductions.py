@@ -17,7 +17,17 @@ from minigrad._compiler.native.lowering import lowers
 from minigrad._compiler.native.nodes import Unsupported
 from minigrad._compiler.native.rules.moves import every_lane
 from minigrad._graph.graph import Value
-from minigrad._ops import _cumulative, _einsum, _extrema, _floats, _moments, _reductions, _sorting
+from minigrad._ops import (
+    _cumulative,
+    _einsum,
+    _extrema,
+    _floats,
+    _matrices,
+    _moments,
+    _positions,
+    _reductions,
+    _sorting,
+)
 from minigrad.linalg import _norms
 
 # Sorting compares every pair.
@@ -36,6 +46,11 @@ lowers(_extrema._min)(lambda out, x, axis, keepdims: x.reduce("minimum", axis, k
 @lowers(_reductions._truth)
 def _truth(out: Value, x: Staged, *, axis: Shape, keepdims: bool, every: bool) -> Staged:
     return x.astype(BOOL).reduce("minimum" if every else "maximum", axis, keepdims)
+
+
+@lowers(_positions._count_nonzero)
+def _count_nonzero(out: Value, x: Staged, *, axis: Any, keepdims: bool) -> Staged:
+    return x.astype(BOOL).astype(out.dtype).sum(axis, keepdims)
 
 
 @lowers(_einsum._sum_out)
@@ -136,6 +151,16 @@ def _running(ufunc: Any) -> Any:
 
 lowers(_cumulative._cumsum)(_running(np.add))
 lowers(_cumulative._cumprod)(_running(np.multiply))
+
+
+@lowers(_matrices._vander)
+def _vander(out: Value, x: Staged, *, columns: int, increasing: bool) -> Staged:
+    factors = (x.arange(columns) == 0).where(1, get(x.astype(out.dtype), ..., None))
+    return get(
+        _running(np.multiply)(out, factors, axis=1, dtype=None),
+        ...,
+        slice(None, None, 1 if increasing else -1),
+    )
 
 
 @lowers(_cumulative._recurrence)
