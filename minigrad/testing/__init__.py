@@ -3,7 +3,8 @@
 `check_function` and `minigrad.testing.strategies` need Hypothesis, which the `test` extra installs.
 """
 
-from minigrad.testing._gradcheck import GradcheckError, gradcheck, gradgradcheck
+from minigrad.testing._gradcheck import gradcheck, gradgradcheck
+from minigrad.testing._point import GradcheckError, InconclusiveError
 from minigrad.testing._property import check_function
 
-__all__ = ["GradcheckError", "check_function", "gradcheck", "gradgradcheck"]
+__all__ = ["GradcheckError", "InconclusiveError", "check_function", "gradcheck", "gradgradcheck"]

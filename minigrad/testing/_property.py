@@ -3,16 +3,19 @@
 from __future__ import annotations
 
 import inspect
+import warnings
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
 from minigrad._base.devices import DeviceLike, to_host
-from minigrad._core.operands import tensors_in
+from minigrad._base.trees import map_tree
 from minigrad._core.tensor import Tensor
 from minigrad.autograd import Function
-from minigrad.testing._gradcheck import gradcheck, gradgradcheck
+from minigrad.testing._example import Examiner
+from minigrad.testing._point import GradcheckError
+from minigrad.testing._sampling import KINDS, requested
 
 
 def check_function(
@@ -26,10 +29,11 @@ def check_function(
 ) -> None:
     """Test a `Function`, or any function of tensors, on inputs that Hypothesis draws and shrinks.
 
-    Each of `arguments` is a strategy or a fixed value. With none, every required parameter gets a float64
-    tensor, all of one shape: 0-d, empty and non-contiguous ones among them. Derivatives up to `order`
-    (1 or 2) must match finite differences, the inputs must stay as they were, and the values must match
-    `reference`, a function of NumPy arrays.
+    Each of `arguments` is a strategy or a fixed value. With none, every required parameter gets a tensor.
+    There are `max_examples` ordinary examples, and half as many of each awkward kind: zeros, ties,
+    extremes, float32 and so on. Derivatives up to `order` (1 or 2) must match finite differences, forward
+    mode and `vmap` must agree with them, the inputs must stay as they were, and the values must match
+    `reference`, a function of NumPy arrays. A failure is a `GradcheckError` that shows the inputs.
     """
     from minigrad.testing import strategies  # first, for its message if Hypothesis is missing
 
@@ -37,38 +41,58 @@ def check_function(
     if order not in (1, 2):
         raise ValueError(f"check_function: order must be 1 or 2, got {order!r}")
     call: Any = getattr(function, "apply", function) if isinstance(function, type) else function
-    if arguments:
-        drawn = st.tuples(*(a if isinstance(a, st.SearchStrategy) else st.just(a) for a in arguments))
-    else:
-        count = _count_required(function)
-        drawn = strategies.shapes().flatmap(
-            lambda shape: st.tuples(*[strategies.tensors(shape, device=device)] * count)
-        )
+    examiner, count = Examiner(call, reference, order, seed), len(arguments) or _count_required(function)
 
-    @hypothesis.seed(seed)
-    @hypothesis.settings(
-        max_examples=max_examples,
-        deadline=None,
-        database=None,
-        derandomize=False,
-        report_multiple_bugs=False,
-        suppress_health_check=list(hypothesis.HealthCheck),
-    )
-    @hypothesis.given(inputs=drawn)
+    def examples(kind: str) -> Any:
+        if arguments:
+            return st.tuples(*(a if isinstance(a, st.SearchStrategy) else st.just(a) for a in arguments))
+        shapes = strategies.shapes() if kind == "ordinary" else strategies.shapes(1, 2, 2)
+        if kind == "broadcast":
+            return strategies.broadcastable_shapes(count, shapes).flatmap(
+                lambda parts: st.tuples(*map(strategies.tensors, parts))
+            )
+        return shapes.flatmap(lambda shape: st.tuples(*[strategies.tensors(shape)] * count))
+
     def holds(inputs: tuple[Any, ...]) -> None:
-        inputs = tuple(_placed(x, device) for x in inputs)
-        before = [to_host(x._array).copy() if isinstance(x, Tensor) else x for x in inputs]
-        results = list(tensors_in(call(*inputs)))
-        for position, (x, old) in enumerate(zip(inputs, before, strict=True)):
-            if isinstance(x, Tensor):
-                np.testing.assert_array_equal(to_host(x._array), old, f"input {position} was changed")
-        if reference is not None:
-            _compare(results, reference(*before))
-        gradcheck(call, inputs, fast=True)
-        if order == 2:
-            gradgradcheck(call, inputs, fast=True)
+        inputs = map_tree(lambda x: _placed(x, device), inputs)
+        shown = map_tree(lambda x: x.detach().copy() if isinstance(x, Tensor) else x, inputs)
+        try:
+            examiner.check(inputs, kind)
+        except Exception as error:
+            raise _failure(error, inputs, shown, seed) from (None if isinstance(error, GradcheckError) else error)
 
-    holds()
+    phases = [hypothesis.Phase.generate, hypothesis.Phase.shrink]
+    for kind in KINDS:
+        if kind == "broadcast" and (arguments or count == 1):
+            continue
+        settings = hypothesis.settings(
+            max_examples=max_examples if kind == "ordinary" else -(-max_examples // 2),
+            deadline=None,
+            database=None,
+            derandomize=False,
+            phases=phases,
+            report_multiple_bugs=False,
+            suppress_health_check=list(hypothesis.HealthCheck),
+            verbosity=hypothesis.Verbosity.quiet,
+        )
+        test = hypothesis.given(inputs=examples(kind))(lambda inputs: holds(inputs))
+        token = requested.set((kind, seed % 2**64))
+        try:
+            with np.errstate(all="ignore"), warnings.catch_warnings():
+                warnings.simplefilter("ignore", RuntimeWarning)
+                hypothesis.seed(f"{seed} {kind}")(settings(test))()
+        except hypothesis.errors.Flaky as error:
+            raise GradcheckError(
+                "check_function: an example failed, and then passed when it was run again. The function keeps "
+                "state, reads memory that it did not write, or draws random numbers, which it should seed."
+            ) from error
+        except hypothesis.errors.Unsatisfiable:
+            if kind == "ordinary":  # a user's filter may well refuse every example of another kind
+                raise
+        finally:
+            requested.reset(token)
+        if kind == "ordinary":
+            examiner.conclude()
 
 
 def _placed(x: Any, device: DeviceLike) -> Any:
@@ -86,14 +110,22 @@ def _count_required(function: Any) -> int:
     return int(count)
 
 
-def _compare(results: list[Tensor], expected: Any) -> None:
-    expected = expected if isinstance(expected, tuple | list) else (expected,)
-    for position, (result, values) in enumerate(zip(results, expected, strict=True)):
-        tolerance = {2: 2e-2, 4: 1e-4}.get(result.real.itemsize, 1e-9)
-        message = f"result {position} differs from the reference"
-        got, values = to_host(result._array), np.asarray(values)
-        if (got.shape, got.dtype) != (values.shape, values.dtype):
-            raise AssertionError(f"{message}: {got.dtype}{got.shape} against {values.dtype}{values.shape}")
-        np.testing.assert_allclose(
-            got.astype(complex), values.astype(complex), tolerance, tolerance, err_msg=message
-        )
+def _source(x: Any, values: Any) -> str:
+    """Code that makes `x` again, with `values` as it had them before the function could change them."""
+    if not isinstance(x, Tensor):
+        return repr(x)
+    array = to_host(values._array)
+    text = f"mg.tensor({array.tolist()!r}, '{x.dtype}')" if x.size else f"mg.zeros({x.shape}, '{x.dtype}')"
+    text += "" if x.device == "cpu" else f".to('{x.device}')"
+    return text + (".requires_grad_()" if x.requires_grad else "")
+
+
+def _failure(error: Exception, inputs: tuple[Any, ...], before: tuple[Any, ...], seed: int) -> GradcheckError:
+    found = str(error) if isinstance(error, GradcheckError) else f"check_function: {type(error).__name__}: {error}"
+    if isinstance(error, ValueError) and "read-only" in found:
+        found += ". Neither pass may change an input or a saved array, so work on a copy."
+    lines = [found, f"With seed={seed}, the smallest failing example was:", "inputs = ["]
+    for x, values in zip(inputs, before, strict=True):
+        strided = isinstance(x, Tensor) and x.stype == "dense" and not x._array.flags.c_contiguous
+        lines.append(f"    {_source(x, values)}," + (f"  # had strides {x.strides}" if strided else ""))
+    return GradcheckError("\n".join([*lines, "]"]))

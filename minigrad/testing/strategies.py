@@ -8,10 +8,10 @@ from typing import Any
 
 import numpy as np
 
-from minigrad import _ops
 from minigrad._base.devices import DeviceLike
-from minigrad._base.dtypes import COMPLEXES, DIFFERENTIABLE, Array, DTypeLike, Shape, as_dtype
+from minigrad._base.dtypes import DIFFERENTIABLE, DTypeLike, Shape
 from minigrad._core.tensor import Tensor
+from minigrad.testing._sampling import LAYOUTS, Sampler, laid_out, requested
 
 try:
     import hypothesis as hypothesis
@@ -22,7 +22,9 @@ except ImportError as error:
 
 __all__ = ["axes", "broadcastable_shapes", "indices", "shapes", "st", "tensors"]
 
-_LAYOUTS = ("contiguous", "transposed", "strided", "reversed")
+_LAYOUTS = st.sampled_from(LAYOUTS)
+# Hypothesis likes to draw one seed twice, so the tensors of an example share a sampler instead.
+_SAMPLERS = st.shared(st.integers(0, 2**16).map(lambda n: Sampler(*requested.get(), n)), key=__name__)
 
 
 @functools.cache
@@ -95,38 +97,14 @@ def _strategy(value: Any) -> st.SearchStrategy[Any]:
     return value if isinstance(value, st.SearchStrategy) else st.just(value)
 
 
-def _values(rng: Any, shape: Shape, dtype: DTypeLike, low: float, high: float) -> Array:
-    """Values in general position: no ties, and none right on a kink."""
-    dtype = as_dtype(dtype)
-    if dtype.kind == "b":
-        return np.asarray(rng.random(shape) < 0.5)
-    if dtype.kind in "iu":
-        least = max(int(np.ceil(low)), np.iinfo(dtype).min)
-        most = min(max(least, int(np.floor(high))), np.iinfo(dtype).max)
-        return np.asarray(rng.integers(least, most, shape, dtype, endpoint=True))
-    values = rng.uniform(low, high, shape)
-    return np.asarray(values + 1j * rng.uniform(low, high, shape) if dtype in COMPLEXES else values, dtype)
-
-
-def _laid_out(values: Array, layout: str, device: DeviceLike) -> Tensor:
-    """A tensor of `values` whose memory is arranged in one of `_LAYOUTS`."""
-    if layout == "transposed":
-        return _ops.tensor(values.T.copy(), device=device).T
-    if layout == "strided":
-        return _ops.tensor(np.stack([np.zeros_like(values), values], axis=-1), device=device)[..., 1]
-    if layout == "reversed" and values.ndim:
-        return _ops.tensor(values[..., ::-1].copy(), device=device)[..., ::-1]
-    return _ops.tensor(values, device=device)
-
-
 @st.composite
 def tensors(
     draw: st.DrawFn,
     shape: Sequence[int] | st.SearchStrategy[Shape] | None = None,
-    dtype: DTypeLike = np.float64,
+    dtype: DTypeLike | None = None,
     *,
-    min_value: float = -2.0,
-    max_value: float = 2.0,
+    min_value: float | None = None,
+    max_value: float | None = None,
     elements: st.SearchStrategy[Any] | None = None,
     device: DeviceLike = None,
     requires_grad: bool = True,
@@ -134,15 +112,18 @@ def tensors(
 ) -> Tensor:
     """Tensors in assorted memory layouts. `shape` and `dtype` may be strategies.
 
-    Values are uniform between the bounds, and so avoid the ties and kinks at which finite differences fail.
-    Pass `elements` to have Hypothesis choose them instead. Float and complex tensors require gradients.
+    Values are uniform between the bounds, or -2 and 2, and float64 by default. `check_function` also mixes in
+    zeros, ties and extremes, within any bound that is given, and tries float32 unless there is a `dtype`.
+    Pass `elements` to have Hypothesis choose the values instead. Float and complex tensors require gradients.
     """
-    size, kind = tuple(draw(shapes() if shape is None else _strategy(shape))), draw(_strategy(dtype))
+    if min_value is not None and max_value is not None and not min_value <= max_value:
+        raise ValueError(f"tensors: min_value must not exceed max_value, got {min_value} and {max_value}")
+    kind, _ = requested.get()
+    usual = shapes() if kind == "ordinary" else shapes(1, 2, 2)  # room for special values beside plain ones
+    size, dtype = tuple(draw(usual if shape is None else _strategy(shape))), draw(_strategy(dtype))
     if elements is None:
-        # Hypothesis likes to draw one seed twice, so the tensors of an example share a generator instead.
-        rng = draw(st.shared(st.integers(0, 2**32 - 1).map(np.random.default_rng), key=__name__))
-        values = _values(rng, size, kind, min_value, max_value)
+        values = draw(_SAMPLERS).array(size, dtype, min_value, max_value)
     else:
-        values = draw(hnp.arrays(kind, size, elements=elements))
-    tensor = _laid_out(values, "contiguous" if contiguous else draw(st.sampled_from(_LAYOUTS)), device)
+        values = draw(hnp.arrays(np.float64 if dtype is None else dtype, size, elements=elements))
+    tensor = laid_out(values, "contiguous" if contiguous else draw(_LAYOUTS), device)
     return tensor.requires_grad_(requires_grad and tensor.dtype in DIFFERENTIABLE)

@@ -9,7 +9,7 @@ import minigrad as mg
 from minigrad._base.dtypes import FLOATS
 from minigrad._core.operands import tensors_in
 from minigrad.opperf._draw import Fixed
-from minigrad.testing.strategies import _values
+from minigrad.testing._sampling import uniform
 from tests.catalogue.samples.draw import Draw
 from tests.catalogue.test_rows import flatten
 
@@ -42,7 +42,7 @@ class SeededDraw(Draw):
 
     def array(self, shape=None, kinds="fcib", low=-2, high=2):
         dtype = {"f": np.float64, "c": np.complex128, "i": np.int64, "b": bool}[kinds[0]]
-        return _values(self.rng, self.shape() if shape is None else shape, dtype, low, high)
+        return uniform(self.rng, self.shape() if shape is None else shape, dtype, low, high)
 
 
 def run(row, call, half, dtypes, device):

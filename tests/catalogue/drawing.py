@@ -9,6 +9,7 @@ from hypothesis import strategies as st
 
 from minigrad._base.dtypes import Array, Shape
 from minigrad.testing import strategies
+from minigrad.testing._sampling import LAYOUTS, uniform
 from tests.catalogue.samples.draw import Draw
 
 # Every row meets every scenario, as far as its op allows, instead of leaving the awkward ones to chance.
@@ -67,7 +68,7 @@ class HypothesisDraw(Draw):
             dtype = options[(self.integer(0, len(options) - 1) + self.arrays_made - 1) % len(options)]
         elif self.scenario == "complex" and "c" in kinds and (self.arrays_made == 1 or not self.flag()):
             dtype = np.complex128
-        return strategies._values(self.rng, self.shape() if shape is None else shape, dtype, low, high)
+        return uniform(self.rng, self.shape() if shape is None else shape, dtype, low, high)
 
     def layout(self) -> str:
-        return str(self.choice(*strategies._LAYOUTS[1:])) if self.scenario == "strided" else "contiguous"
+        return str(self.choice(*LAYOUTS[1:])) if self.scenario == "strided" else "contiguous"

@@ -15,7 +15,7 @@ from minigrad._base import dispatch
 from minigrad._core.operands import tensors_in
 from minigrad.opperf._draw import Call, Fixed
 from minigrad.testing import GradcheckError, gradcheck, gradgradcheck
-from minigrad.testing.strategies import _laid_out
+from minigrad.testing._sampling import laid_out
 from tests.catalogue import listed_rows, rows
 from tests.catalogue.drawing import SCENARIOS, HypothesisDraw
 from tests.catalogue.samples import FAMILIES
@@ -50,7 +50,7 @@ def place(call, device, layout=lambda: "contiguous"):
 
     def convert(array):
         fixed = isinstance(array, Fixed)
-        tensor = _laid_out(array.values if fixed else array, layout(), device)
+        tensor = laid_out(array.values if fixed else array, layout(), device)
         if not fixed and tensor.dtype.kind in "fc":
             leaves.append(tensor.requires_grad_())
         return tensor
