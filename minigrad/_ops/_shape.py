@@ -72,6 +72,11 @@ def _(g: Array, a_shape: Shape) -> Array:
     return _reshape(g, shape=a_shape)
 
 
+@_reshape.tangent("a")
+def _(t: Array, out_shape: Shape, lead: Shape) -> Array:
+    return _reshape(t, shape=lead + out_shape)
+
+
 def _reshaped(x: Tensor, shape: Shape) -> Tensor:
     result = _reshape.apply(x, shape=shape)
     if result._view is None:
@@ -130,6 +135,11 @@ def _transpose(a: Array, *, axes: Shape) -> Array:
 @_transpose.gradient("a")
 def _(g: Array, axes: Shape) -> Array:
     return g.transpose(tuple(sorted(range(len(axes)), key=axes.__getitem__)))
+
+
+@_transpose.tangent("a")
+def _(t: Array, axes: Shape, lead: Shape) -> Array:
+    return t.transpose((*range(len(lead)), *(len(lead) + axis for axis in axes)))
 
 
 @sparse_aware
