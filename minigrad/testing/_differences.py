@@ -43,15 +43,14 @@ class _Line:
         changes = np.where(point.finite, values - point.y, 0)
         self.moves = ((changes != 0) & np.isfinite(changes)).any((0, 1)) | ~np.isfinite(changes[:, 0]).all(0)
         self.changes = changes[..., self.moves]
-        # Results that all fit in float32 may have been computed in it.
-        sizes = np.where(point.finite, abs(point.y), 0)
+        sizes, steps = np.where(point.finite, abs(point.y), 0), np.nan_to_num(abs(changes), posinf=0)
+        least, most = np.where(steps > 0, steps, np.inf).min((0, 1)), steps.max((0, 1))
+        # Results that all fit in float32 may have been computed in it, unless they are whole numbers.
         single = ((values == values.astype(np.float32)) | np.isnan(values)).all((0, 1))
+        single &= (steps % 1 != 0).any((0, 1)) | (most == 0) | (sizes > 2**24)
         self.resolution = np.where(single, _SINGLE_EPSILON, _EPSILON) * sizes
         # A result that stays put and then moves by very little is rounded to that, as `log(1 + tiny)` is.
-        least = np.where(abs(changes) > 0, abs(changes), np.inf).min((0, 1))
-        most = np.where(np.isfinite(changes), abs(changes), 0).max((0, 1))
-        little = np.maximum(16 * _SINGLE_EPSILON * sizes, np.clip(1e-4 * most, 1e-14, 1e-4))
-        rounded = (changes[:, 0] == 0).all(0) & (least < little)
+        rounded = (changes[:, 0] == 0).all(0) & (least < np.clip(1e-4 * most, 1e-14, 1e-4))
         self.resolution = np.where(rounded, np.maximum(least, self.resolution), self.resolution)
 
     def _side(self, changes: Array, weights: Array) -> Side:
@@ -157,7 +156,7 @@ class Comparison:
         if not np.isfinite(claimed):
             return False
         # Small steps would confirm a claim of 0 for any function that is coarsely rounded.
-        steps = [3e-6 * scale, 1e-4 * max(scale, 1)] if abs(claimed) > tolerance else [1e-3 * max(scale, 1)]
+        steps = [3e-6 * scale, 1e-4 * max(scale, 1), 1e-8 * scale] if abs(claimed) > tolerance else [1e-3 * max(scale, 1)]
         for step in steps if self.tolerances.eps is None else [self.tolerances.eps * max(scale, 1)]:
             up, down = (point.value_at(point.x + h * direction) for h in (step, -step))
             changes = [(up - down) / 2]

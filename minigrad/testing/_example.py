@@ -12,6 +12,7 @@ from minigrad._base.devices import to_host
 from minigrad._base.dtypes import DIFFERENTIABLE, Array
 from minigrad._base.trees import map_tree
 from minigrad._core.operands import tensors_in
+from minigrad._core.tape import history
 from minigrad._core.tensor import Tensor
 from minigrad.testing._differences import Comparison, Tolerances, lower_median
 from minigrad.testing._gradcheck import (
@@ -23,6 +24,7 @@ from minigrad.testing._gradcheck import (
 )
 from minigrad.testing._point import DOMAIN_ERRORS, GradcheckError, InconclusiveError, Point, bind, flatten
 
+_DOUBLES = (np.float64, np.complex128)
 # By the size of a real number.
 _TOLERANCE = {2: 2e-2, 4: 1e-4, 8: 1e-9}
 # Second derivatives of right rules overflow or cancel at the extremes, where nobody needs them.
@@ -172,10 +174,12 @@ class Examiner:
             )
 
     def _require_no_promotion(self, point: Point) -> None:
-        for position, y in enumerate(point.results):
-            if y.requires_grad and _precision([y]) == 8:
+        """Built-in ops promote exactly where NumPy does. A `Function` that does so is seldom meant to."""
+        for node in history([node for y in point.results if (node := y._current_node())], 0):
+            narrow = all(parent.dtype not in _DOUBLES for parent, _, _ in node.edges)
+            if narrow and hasattr(node.op, "result_types") and node.dtype in _DOUBLES:
                 raise GradcheckError(
-                    f"check_function: result {position} is {y.dtype} although the inputs are "
-                    f"{point.inputs[0].dtype}. Look for a float64 array, or a NumPy scalar such as np.sqrt(2), "
-                    "among the constants. If that is meant, pass strategies.tensors(dtype=mg.float64)."
+                    f"check_function: {node.op.name} gives {node.dtype} for {point.inputs[0].dtype} inputs. Look "
+                    "for a float64 array, or a NumPy scalar such as np.sqrt(2), among its constants. If that "
+                    "is meant, pass strategies.tensors(dtype=mg.float64)."
                 )

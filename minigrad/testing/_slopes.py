@@ -73,7 +73,8 @@ def _extrapolate(steps: Array, changes: Array, rounding: Array) -> list[Slope]:
             continue
         # Another minimum counts too. Larger steps may stride over fine detail, such as a fast wave, and
         # smaller ones may see no change in a term that is coarsely rounded.
-        if errors[k] < 0.02 * abs(values[k]) if k < best else noise[k] < 1e-4 * abs(changes[: k + 8]).max():
+        resolved = errors[k] < 0.02 * max(abs(values[k]), abs(values[k] - values[best]))
+        if resolved if k < best else noise[k] < 1e-4 * abs(changes[: k + 8]).max():
             found.append(k)
     return [Slope(float(values[k]), float(errors[k])) for k in found]
 
