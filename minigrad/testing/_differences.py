@@ -39,7 +39,9 @@ class _Line:
         self.point = point
         self.steps = ladder(max(1e-13 * scale, 1e-300), 0.5 * max(scale, 1))
         self.position = float(abs(point.x[direction != 0]).max())
-        values = np.array([[point.value_at(point.x + h * d) for h in self.steps] for d in (-direction, direction)])
+        values = np.array(
+            [[point.value_at(point.x + h * d) for h in self.steps] for d in (-direction, direction)]
+        )
         changes = np.where(point.finite, values - point.y, 0)
         self.moves = ((changes != 0) & np.isfinite(changes)).any((0, 1)) | ~np.isfinite(changes[:, 0]).all(0)
         self.changes = changes[..., self.moves]
@@ -68,9 +70,17 @@ class _Line:
         slopes = self._side(abs(self.changes.sum(0)) @ abs(weights), weights).slopes
         return slopes[0].value if slopes else 0.0
 
+    def is_smoothed_jump(self) -> bool:
+        """Whether a change is complete within a hair of 0, as that of `x / max(abs(x), eps)` is."""
+        plateau = self.changes[:, (self.steps > 1e-6) & (self.steps < 1e-4)]
+        first, last = plateau[:, 0], plateau[:, -1]
+        return bool(((abs(last - first) < 0.02 * abs(first)) & (abs(first) > 1e-6)).any())
+
     def hidden(self, cotangent: Array) -> float:
         """The largest slope that the results which never moved could have lost to rounding."""
-        return float(abs(cotangent) @ np.where(self.moves, 0, self.resolution + _EPSILON)) * 8 / self.steps[-1]
+        return (
+            float(abs(cotangent) @ np.where(self.moves, 0, self.resolution + _EPSILON)) * 8 / self.steps[-1]
+        )
 
 
 class _Verdict(NamedTuple):
@@ -102,12 +112,17 @@ def _judge(line: _Line, cotangent: Array, claimed: float, tolerance: float) -> _
     low, high = min(s.value - s.error for s in best), max(s.value + s.error for s in best)
     if len(best) == 2 and not singularity and not verdict.is_kink:  # smooth, so the better side decides
         sharpest = min(best, key=lambda slope: slope.error)
-        low, high = max(low, sharpest.value - 8 * sharpest.error), min(high, sharpest.value + 8 * sharpest.error)
+        low, high = (
+            max(low, sharpest.value - 8 * sharpest.error),
+            min(high, sharpest.value + 8 * sharpest.error),
+        )
     admitted = [Slope((low + high) / 2, (high - low) / 2), *(s for side in sides for s in side.slopes[1:])]
     if verdict.is_kink and not singularity:
         admitted.append(Slope(sum(values) / 2, line.kinks(cotangent) / 2 + verdict.error))
     if any(slope.admits(claimed, tolerance) for slope in admitted):
-        vague = min(s.error for s in best) > max(0.1 * max(map(abs, values)), 1e-6 / line.steps[-1], tolerance)
+        vague = min(s.error for s in best) > max(
+            0.1 * max(map(abs, values)), 1e-6 / line.steps[-1], tolerance
+        )
         return verdict._replace(kind="slope that is lost in rounding" if vague else "right")
     if singularity == "infinite slope" and np.isinf(claimed):
         return verdict._replace(kind="right")
@@ -117,17 +132,17 @@ def _judge(line: _Line, cotangent: Array, claimed: float, tolerance: float) -> _
 
 
 class Comparison:
-    """Holds `claim(cotangent)`, a gradient at `point` that `source` gave, to finite differences.
+    """Holds backward's gradient at `point` to finite differences, or else the Jacobian `columns` from jvp.
 
     `run` raises if it is wrong. Afterwards `confirmed` counts the elements that are right, and `undecided`
     has the reason for each of the others.
     """
 
-    def __init__(
-        self, point: Point, tolerances: Tolerances, claim: Callable[[Array], Array], source: str = "backward"
-    ) -> None:
-        self.point, self.tolerances, self.claim, self.source = point, tolerances, claim, source
-        self.claimed = claim(point.cotangent)
+    def __init__(self, point: Point, tolerances: Tolerances, columns: Array | None = None) -> None:
+        self.point, self.tolerances = point, tolerances
+        self.source = "backward" if columns is None else "jvp"
+        self.claim: Callable[[Array], Array] = point.gradient if columns is None else columns.dot
+        self.claimed = point.backward if columns is None else self.claim(point.cotangent)
         self.confirmed = 0
         self.undecided: dict[int, str] = {}
         sizes = abs(point.x)
@@ -156,7 +171,11 @@ class Comparison:
         if not np.isfinite(claimed):
             return False
         # Small steps would confirm a claim of 0 for any function that is coarsely rounded.
-        steps = [3e-6 * scale, 1e-4 * max(scale, 1), 1e-8 * scale] if abs(claimed) > tolerance else [1e-3 * max(scale, 1)]
+        steps = (
+            [3e-6 * scale, 1e-4 * max(scale, 1), 1e-8 * scale]
+            if abs(claimed) > tolerance
+            else [1e-3 * max(scale, 1)]
+        )
         for step in steps if self.tolerances.eps is None else [self.tolerances.eps * max(scale, 1)]:
             up, down = (point.value_at(point.x + h * direction) for h in (step, -step))
             changes = [(up - down) / 2]
@@ -212,11 +231,15 @@ class Comparison:
         point, (claimed, tolerance, scale) = self.point, self._along(direction)
         line = _Line(point, direction, scale)
         verdict = _judge(line, point.cotangent, claimed, tolerance)
+        if verdict.kind == "wrong" and claimed == 0 and line.position == 0 and line.is_smoothed_jump():
+            return verdict._replace(kind="jump"), line
         hidden = line.hidden(point.cotangent)
         if verdict.kind == "wrong" and verdict.low - hidden <= claimed <= verdict.high + hidden:
             # Results too large to show a change may explain it. Ask again without them.
             if not line.moves.any():
-                return verdict._replace(kind="right" if hidden < 1e-5 else "slope that is lost in rounding"), line
+                return verdict._replace(
+                    kind="right" if hidden < 1e-5 else "slope that is lost in rounding"
+                ), line
             cotangent = np.where(line.moves, point.cotangent, 0)
             moved = direction != 0
             again = _judge(line, cotangent, self.claim(cotangent)[moved] @ direction[moved], tolerance)
@@ -253,7 +276,9 @@ class Comparison:
             return False
         low, high = nearby.min(), nearby.max()
         if not np.isfinite(claimed):  # a pole that no single element's steps run into
-            return bool(high - low > 1e5 * max(abs(verdict.low), abs(verdict.high), 1 / self.scales[moved].max()))
+            return bool(
+                high - low > 1e5 * max(abs(verdict.low), abs(verdict.high), 1 / self.scales[moved].max())
+            )
         margin = (high - low) * (1e-6 if verdict.is_kink else 1)
         measured = np.clip(claimed, verdict.low, verdict.high)
         return bool(low - margin <= min(claimed, measured) and max(claimed, measured) <= high + margin)
@@ -269,12 +294,16 @@ class Comparison:
             if self.undecided.keys() & set(tied.tolist()) or self._matches_a_central_difference(direction):
                 continue
             verdict = self._verdict(direction)[0]
-            if verdict.kind == "wrong" and not verdict.is_kink and not self._varies_as_much_nearby(direction, verdict):
+            if (
+                verdict.kind == "wrong"
+                and not verdict.is_kink
+                and not self._varies_as_much_nearby(direction, verdict)
+            ):
                 raise GradcheckError(
                     f"{self.point.caller}: {self.point.input_name(tied[0])} is tied with "
                     f"{self.point.input_name(tied[1])}. As all {tied.size} equal elements move together, "
-                    f"{self.source} gives {self.claimed[tied].sum():.9g} but finite differences give {verdict}, "
-                    "under a random cotangent. Tied elements must share one gradient between them."
+                    f"{self.source} gives {self.claimed[tied].sum():.9g} but finite differences give "
+                    f"{verdict}, under a random cotangent. Tied elements must share one gradient."
                 )
 
     def _explain(self, place: int, line: _Line, verdict: _Verdict) -> str:

@@ -12,8 +12,9 @@ from minigrad._base.devices import to_host
 from minigrad._base.dtypes import DIFFERENTIABLE, Array
 from minigrad._base.trees import map_tree
 from minigrad._core.operands import tensors_in
-from minigrad._core.tape import history
+from minigrad._core.tape import Node, history
 from minigrad._core.tensor import Tensor
+from minigrad.autograd import Function
 from minigrad.testing._differences import Comparison, Tolerances, lower_median
 from minigrad.testing._gradcheck import (
     first_difference,
@@ -23,6 +24,7 @@ from minigrad.testing._gradcheck import (
     require_repeatable,
 )
 from minigrad.testing._point import DOMAIN_ERRORS, GradcheckError, InconclusiveError, Point, bind, flatten
+from minigrad.testing._transforms import check_forward_mode, check_vmap
 
 _DOUBLES = (np.float64, np.complex128)
 # By the size of a real number.
@@ -33,6 +35,15 @@ _FIRST_ORDER_ONLY = ("huge", "tiny", "float32")
 
 def _precision(tensors: Sequence[Tensor]) -> int:
     return min(x.itemsize // (2 if x.dtype.kind == "c" else 1) for x in tensors)
+
+
+def _nodes(point: Point) -> list[Node]:
+    return history([node for y in point.results if (node := y._current_node())])
+
+
+def _function_of(node: Node) -> type[Function] | None:
+    function = getattr(node.op, "function", None)
+    return function if isinstance(function, type) and issubclass(function, Function) else None
 
 
 class Examiner:
@@ -47,6 +58,7 @@ class Examiner:
         self.function, self.reference, self.order, self.seed = function, reference, order, seed
         self.sizes: dict[str, list[float]] = {"values": [], "gradcheck": [], "gradgradcheck": []}
         self.confirmed = 0
+        self.first: int | None = None
         self.reasons: set[str] = set()
 
     def _typical(self, what: str, kind: str, values: Array) -> float:
@@ -76,13 +88,27 @@ class Examiner:
             self._compare_precisions(point, wide, inputs, kind)
         if kind == "float32" and wide is not point:
             return
-        self.confirmed += self._compare(wide, kind).confirmed
+        first = self._compare(wide, kind)
+        self.confirmed += first.confirmed
+        if first.confirmed and not first.undecided:
+            self._check_transforms(wide, kind, first.tolerances)
         if self.order == 2 and kind not in _FIRST_ORDER_ONLY:
             self._compare(gradient_point(wide, 1e-5), kind)
 
+    def _check_transforms(self, point: Point, kind: str, tolerances: Tolerances) -> None:
+        """A user's `jvp` meets every example. Derived rules meet the first, and a share of the rest."""
+        self.first = point.seed if self.first is None else self.first
+        is_sampled = point.seed == self.first or point.seed % 3 == 0
+        has_jvp = [hasattr(f, "jvp") for f in map(_function_of, _nodes(point)) if f is not None]
+        # Forward mode differentiates the `backward` of a `Function` that has no `jvp`, which is second order.
+        if (is_sampled or any(has_jvp)) and (self.order == 2 or all(has_jvp)):
+            check_forward_mode(point, tolerances)
+        if is_sampled and kind in ("ordinary", "broadcast"):
+            check_vmap(point)
+
     def _compare(self, point: Point, kind: str) -> Comparison:
-        typical = self._typical(point.caller, kind, point.gradient(point.cotangent))
-        comparison = Comparison(point, Tolerances(atol=1e-8 * typical), point.gradient).run(fast=True)
+        typical = self._typical(point.caller, kind, point.backward)
+        comparison = Comparison(point, Tolerances(atol=1e-8 * typical)).run(fast=True)
         self.reasons.update(comparison.undecided.values())
         return comparison
 
@@ -96,7 +122,7 @@ class Examiner:
 
     def _require_no_shared_state(self, point: Point) -> None:
         """A network calls an op many times before the first backward pass."""
-        first = point.gradient(point.cotangent)
+        first = point.backward
         point.value_at(0.9 * point.x)
         second = point.gradient(point.cotangent)
         rtol = 10 * _TOLERANCE[_precision(point.inputs)]
@@ -124,28 +150,45 @@ class Examiner:
         expected = expected if isinstance(expected, tuple | list) else (expected,)
         results, typical = list(tensors_in(self.function(*inputs))), self._typical("values", kind, point.y)
         if len(results) != len(expected):
-            raise GradcheckError(f"check_function: got {len(results)} results, and {len(expected)} from the reference")
+            raise GradcheckError(
+                f"check_function: got {len(results)} results, and {len(expected)} from the reference"
+            )
         for position, (result, values) in enumerate(zip(results, map(np.asarray, expected), strict=True)):
-            message, got = f"check_function: result {position} differs from the reference", to_host(result._array)
+            message, got = (
+                f"check_function: result {position} differs from the reference",
+                to_host(result._array),
+            )
             # A reference that promotes is common, and does not make the function wrong.
             if got.shape != values.shape or (got.dtype != values.dtype and kind != "float32"):
-                raise GradcheckError(f"{message}: {got.dtype}{got.shape} against {values.dtype}{values.shape}")
+                raise GradcheckError(
+                    f"{message}: {got.dtype}{got.shape} against {values.dtype}{values.shape}"
+                )
             ours, theirs = got.astype(complex).ravel(), values.astype(complex).ravel()
             if kind != "ordinary":  # a reference is often the naive formula, which overflows or underflows
-                ours = np.where(np.isfinite(theirs) & ((theirs != 0) | (kind not in ("huge", "float32"))), ours, theirs)
+                ours = np.where(
+                    np.isfinite(theirs) & ((theirs != 0) | (kind not in ("huge", "float32"))), ours, theirs
+                )
             rtol = _TOLERANCE[_precision([*point.inputs, result])] if got.dtype in DIFFERENTIABLE else 0
             rtol *= 1 if kind == "ordinary" else 100
-            if (place := first_difference(ours, theirs, rtol, rtol * max(typical, lower_median(theirs)))) is not None:
+            if (
+                place := first_difference(ours, theirs, rtol, rtol * max(typical, lower_median(theirs)))
+            ) is not None:
                 index = [int(i) for i in np.unravel_index(place, got.shape)]
-                raise GradcheckError(f"{message} at element {index}: {got.flat[place]} against {values.flat[place]}")
+                raise GradcheckError(
+                    f"{message} at element {index}: {got.flat[place]} against {values.flat[place]}"
+                )
 
     def _compare_precisions(self, narrow: Point, wide: Point, inputs: Sequence[Any], kind: str) -> None:
         """Finite differences need double precision, so narrower results answer to the ones in double."""
         size, name = _precision(narrow.inputs), min(narrow.inputs, key=lambda x: _precision([x])).dtype
-        floats = [x for x in (*tensors_in(list(inputs)), *inputs) if getattr(x, "dtype", None) in DIFFERENTIABLE]
+        floats = [
+            x for x in (*tensors_in(list(inputs)), *inputs) if getattr(x, "dtype", None) in DIFFERENTIABLE
+        ]
         if all(x.itemsize <= 4 * (1 + (x.dtype.kind == "c")) for x in floats):
             self._require_no_promotion(narrow)
-        if [y.shape for y in narrow.results] != [y.shape for y in wide.results] or narrow.y.size != wide.y.size:
+        if [y.shape for y in narrow.results] != [
+            y.shape for y in wide.results
+        ] or narrow.y.size != wide.y.size:
             return
         limit = 1e3 if size == 2 else 1e30  # what can be held, with room for the terms of a sum
         if not (abs(wide.y) < limit).all():
@@ -156,7 +199,7 @@ class Examiner:
                 f"check_function: {narrow.result_name(place)} is {narrow.y[place]} in {name}, but "
                 f"{wide.y[place]:.9g} in double precision. Look for an overflow in the forward pass."
             )
-        got, expected = narrow.gradient(narrow.cotangent), wide.gradient(narrow.cotangent)
+        got, expected = narrow.backward, wide.gradient(narrow.cotangent)
         if not (abs(expected) < limit).all():
             return
         rtol = 10 * _TOLERANCE[size]
@@ -170,16 +213,16 @@ class Examiner:
         if (place := first_difference(got, expected, rtol, atol + 4 * np.nan_to_num(spread))) is not None:
             raise GradcheckError(
                 f"check_function: {narrow.input_name(place)}: backward gives {got[place]:.9g} in {name}, but "
-                f"{expected[place]:.9g} in double precision. Look for an overflow or a cancellation in the rule."
+                f"{expected[place]:.9g} in double precision. Look for overflow or cancellation in the rule."
             )
 
     def _require_no_promotion(self, point: Point) -> None:
         """Built-in ops promote exactly where NumPy does. A `Function` that does so is seldom meant to."""
-        for node in history([node for y in point.results if (node := y._current_node())], 0):
+        for node in _nodes(point):
             narrow = all(parent.dtype not in _DOUBLES for parent, _, _ in node.edges)
-            if narrow and hasattr(node.op, "result_types") and node.dtype in _DOUBLES:
+            if narrow and _function_of(node) and node.dtype in _DOUBLES:
                 raise GradcheckError(
-                    f"check_function: {node.op.name} gives {node.dtype} for {point.inputs[0].dtype} inputs. Look "
-                    "for a float64 array, or a NumPy scalar such as np.sqrt(2), among its constants. If that "
-                    "is meant, pass strategies.tensors(dtype=mg.float64)."
+                    f"check_function: {node.op.name} gives {node.dtype} for {point.inputs[0].dtype} inputs. "
+                    "Look for a float64 array, or a NumPy scalar such as np.sqrt(2), among its constants. If "
+                    "that is meant, pass strategies.tensors(dtype=mg.float64)."
                 )

@@ -45,8 +45,8 @@ def require_repeatable(point: Point) -> None:
     again = point.value_at(point.x)
     if (place := first_difference(again, point.y, 1e-5, 1e-5 * largest(point.y) + 1e-14)) is not None:
         raise GradcheckError(
-            f"{point.caller}: {point.result_name(place)} is {point.y[place]:.9g}, but {again[place]:.9g} in a "
-            "second call on contiguous copies of the inputs. The function assumes a memory layout, keeps "
+            f"{point.caller}: {point.result_name(place)} is {point.y[place]:.9g}, but {again[place]:.9g} in "
+            "a second call on contiguous copies of the inputs. The function assumes a memory layout, keeps "
             "state, or draws random numbers, which it should seed."
         )
 
@@ -61,7 +61,7 @@ def gradient_point(point: Point, rtol: float) -> Point:
     names = [*point.names, *(f"the cotangent of result {i}" for i in range(len(point.results)))]
     inputs = [*point.inputs, *unflatten(point.cotangent, point.results)]
     second = Point("gradgradcheck", gradient, inputs, names, point.seed + 1)
-    plain = point.gradient(point.cotangent)
+    plain = point.backward
     comparable = np.where(np.isfinite(plain), second.y, plain)
     if (place := first_difference(comparable, plain, rtol, rtol * largest(plain) + 1e-14)) is not None:
         raise GradcheckError(
@@ -82,15 +82,15 @@ def _start(caller: str, function: Callable[..., Any], inputs: Any, seed: int) ->
 def _require_defined(point: Point, what: str) -> None:
     if (undefined := np.isnan(point.y)).any():
         raise InconclusiveError(
-            f"{point.caller}: {what} is NaN at {point.result_name(int(undefined.argmax()))}, so the inputs are "
-            "outside its domain. Check it at another point."
+            f"{point.caller}: {what} is NaN at {point.result_name(int(undefined.argmax()))}, so the inputs "
+            "are outside its domain. Check it at another point."
         )
 
 
 def _conclude(point: Point, tolerances: Tolerances, fast: bool) -> bool:
     if tolerances.atol is None:  # elements far smaller than their neighbours carry those neighbours' rounding
-        tolerances = tolerances._replace(atol=1e-12 * lower_median(point.gradient(point.cotangent)))
-    comparison = Comparison(point, tolerances, point.gradient).run(fast)
+        tolerances = tolerances._replace(atol=1e-12 * lower_median(point.backward))
+    comparison = Comparison(point, tolerances).run(fast)
     for place, reason in comparison.undecided.items():
         if not comparison.confirmed or reason in ("jump", "infinite slope"):
             raise InconclusiveError(
@@ -102,7 +102,9 @@ def _conclude(point: Point, tolerances: Tolerances, fast: bool) -> bool:
 
 def _tolerances(caller: str, eps: float | None, atol: float | None, rtol: float) -> Tolerances:
     if not ((eps is None or eps > 0) and (atol is None or atol >= 0) and rtol >= 0):
-        raise ValueError(f"{caller}: eps must be positive, and atol and rtol at least 0; got {eps}, {atol}, {rtol}")
+        raise ValueError(
+            f"{caller}: eps must be positive, and atol and rtol at least 0; got {eps}, {atol}, {rtol}"
+        )
     return Tolerances(eps, atol, rtol)
 
 

@@ -6,6 +6,7 @@ which makes PyTorch's conjugate convention the plain real gradient.
 
 from __future__ import annotations
 
+import functools
 import inspect
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
@@ -161,6 +162,11 @@ class Point:
         except (*DOMAIN_ERRORS, RuntimeError, AssertionError):
             return np.full_like(self.y, np.nan)
         return y if y.shape == self.y.shape else np.full_like(self.y, np.nan)
+
+    @functools.cached_property
+    def backward(self) -> Array:
+        """The gradient under the point's own cotangent."""
+        return self.gradient(self.cotangent)
 
     def gradient(self, cotangent: Array) -> Array:
         return flatten(pull_back(self.results, unflatten(cotangent, self.results), self.inputs, False))

@@ -59,7 +59,9 @@ def check_function(
         try:
             examiner.check(inputs, kind)
         except Exception as error:
-            raise _failure(error, inputs, shown, seed) from (None if isinstance(error, GradcheckError) else error)
+            raise _failure(error, inputs, shown, seed) from (
+                None if isinstance(error, GradcheckError) else error
+            )
 
     phases = [hypothesis.Phase.generate, hypothesis.Phase.shrink]
     for kind in KINDS:
@@ -83,7 +85,7 @@ def check_function(
                 hypothesis.seed(f"{seed} {kind}")(settings(test))()
         except hypothesis.errors.Flaky as error:
             raise GradcheckError(
-                "check_function: an example failed, and then passed when it was run again. The function keeps "
+                "check_function: an example failed, and passed when it was run again. The function keeps "
                 "state, reads memory that it did not write, or draws random numbers, which it should seed."
             ) from error
         except hypothesis.errors.Unsatisfiable:
@@ -121,7 +123,11 @@ def _source(x: Any, values: Any) -> str:
 
 
 def _failure(error: Exception, inputs: tuple[Any, ...], before: tuple[Any, ...], seed: int) -> GradcheckError:
-    found = str(error) if isinstance(error, GradcheckError) else f"check_function: {type(error).__name__}: {error}"
+    found = (
+        str(error)
+        if isinstance(error, GradcheckError)
+        else f"check_function: {type(error).__name__}: {error}"
+    )
     if isinstance(error, ValueError) and "read-only" in found:
         found += ". Neither pass may change an input or a saved array, so work on a copy."
     lines = [found, f"With seed={seed}, the smallest failing example was:", "inputs = ["]

@@ -8,7 +8,6 @@ import numpy as np
 import minigrad as mg
 from minigrad.testing import check_function, strategies
 
-
 SEEDS = range(int(os.environ.get("MINIGRAD_SEEDS", "1")))
 
 
@@ -126,9 +125,13 @@ BUGS = {
     "a constant of four digits": op(lambda x: np.sin(np.pi * x), lambda g, x: 3.142 * g * np.cos(np.pi * x)),
     "1% under an offset of 1e9": op(lambda x: 1e9 + x**2, lambda g, x: 2.02 * g * x),
     "1% under float32 noise": op(in_float32(np.sin), lambda g, x: 1.01 * g * np.cos(x)),
-    "wrong power of a tiny length": op(lambda r: (3.4e-10 / r) ** 6, lambda g, r: -6 * g * (3.4e-10 / r) ** 7 / r, LENGTHS),
+    "wrong power of a tiny length": op(
+        lambda r: (3.4e-10 / r) ** 6, lambda g, r: -6 * g * (3.4e-10 / r) ** 7 / r, LENGTHS
+    ),
     "a small term left out": op(lambda x: x + 1e-4 * x**3, lambda g, x: g),
-    "wrong phase of a fast wave": op(lambda x: np.sin(1e3 * x), lambda g, x: 1e3 * g * np.cos(1e3 * x + 0.01)),
+    "wrong phase of a fast wave": op(
+        lambda x: np.sin(1e3 * x), lambda g, x: 1e3 * g * np.cos(1e3 * x + 0.01)
+    ),
     # Where it is
     "NaN at 0": op(lambda x: np.sinc(x / np.pi), lambda g, x: g * (x * np.cos(x) - np.sin(x)) / x**2),
     "NaN at 1": op(lambda x: (x - 1) ** 3, lambda g, x: 3 * g * (x - 1) ** 3 / (x - 1)),
@@ -136,11 +139,20 @@ BUGS = {
     "NaN at the tip of a cone": op(norm, lambda g, x: g * x / norm(x)),
     "a product that divides by its zeros": op(np.prod, lambda g, x: g * np.prod(x) / x),
     "outside the slopes of a kink": op(np.abs, lambda g, x: g * (np.sign(x) + 2 * (x == 0))),
-    "both branches at their border": op(lambda x: np.where(x > 0, x, np.expm1(np.minimum(x, 0))), lambda g, x: g * (x >= 0) + g * (x <= 0) * np.exp(np.minimum(x, 0)), order=1),
-    "overflow in softplus's rule": op(lambda x: np.logaddexp(0, x), lambda g, x: g * np.exp(x) / (1 + np.exp(x))),
+    "both branches at their border": op(
+        lambda x: np.where(x > 0, x, np.expm1(np.minimum(x, 0))),
+        lambda g, x: g * (x >= 0) + g * (x <= 0) * np.exp(np.minimum(x, 0)),
+        order=1,
+    ),
+    "overflow in softplus's rule": op(
+        lambda x: np.logaddexp(0, x), lambda g, x: g * np.exp(x) / (1 + np.exp(x))
+    ),
     "overflow in softplus's value": op(lambda x: np.log1p(np.exp(x)), lambda g, x: g * sigmoid(x)),
     "overflow on the negative side": op(sigmoid, lambda g, x: g * np.exp(-x) / (1 + np.exp(-x)) ** 2),
-    "overflow in float32 only": op(lambda x: np.logaddexp(0, x), lambda g, x: g * np.exp(np.minimum(x, 500)) / (1 + np.exp(np.minimum(x, 500)))),
+    "overflow in float32 only": op(
+        lambda x: np.logaddexp(0, x),
+        lambda g, x: g * np.exp(np.minimum(x, 500)) / (1 + np.exp(np.minimum(x, 500))),
+    ),
     "wrong tail beyond 3": op(np.tanh, lambda g, x: g * (1 - np.tanh(x) ** 2) * (abs(x) < 3)),
     "a clip that is forgotten": op(lambda x: np.clip(x, 0, 6), lambda g, x: g * (x > 0)),
     "a gradient that is clipped": op(np.square, lambda g, x: g * np.clip(2 * x, -1e3, 1e3)),
@@ -163,7 +175,9 @@ BUGS = {
     "a random rule": op(np.sin, lambda g, x: g * np.cos(x) * _noise.normal(1, 0.01, x.shape)),
     # Complex numbers
     "missing conjugate": op(np.square, lambda g, z: 2 * g * z, COMPLEX),
-    "missing conjugate of a real input's phase": op(lambda x: np.exp(1j * x), lambda g, x: (g * 1j * np.exp(1j * x)).real),
+    "missing conjugate of a real input's phase": op(
+        lambda x: np.exp(1j * x), lambda g, x: (g * 1j * np.exp(1j * x)).real
+    ),
     "imaginary part dropped": op(lambda z: abs(z) ** 2, lambda g, z: 2 * g * z.real, COMPLEX),
     # Structure
     "mean in place of sum when broadcasting": op(np.add, lambda g, x, y: (g, g * (y.size / max(g.size, 1)))),
@@ -174,7 +188,9 @@ BUGS = {
     "only the diagonal of a Jacobian": op(softmax, lambda g, x: g * softmax(x) * (1 - softmax(x)), VECTORS),
     "missing transpose": op(np.matmul, lambda g, x, y: (g @ y, x.T @ g), SQUARES, SQUARES),
     "running sum in the wrong direction": op(np.cumsum, lambda g, x: np.cumsum(g), VECTORS),
-    "mean over the first axis only": op(lambda x: x.sum() / max(x.size, 1), lambda g, x: g * np.ones_like(x) / max(x.shape[:1] or (1,))),
+    "mean over the first axis only": op(
+        lambda x: x.sum() / max(x.size, 1), lambda g, x: g * np.ones_like(x) / max(x.shape[:1] or (1,))
+    ),
     "repeated indices overwrite": op(lambda x: x[[0, 0, 1]], _last_write_wins, VECTORS),
     "a permutation that is not inverted": op(np.sort, lambda g, x: g[np.argsort(x)], VECTORS),
     "the last of many elements skipped": op(np.square, _skips_the_last_element),
@@ -183,10 +199,22 @@ BUGS = {
     # Higher orders and other modes
     "wrong second order": op(lambda x: x**3, lambda g, x: 3 * g * x * constant(x)),
     "second order cut from the cotangent": op(np.sin, lambda g, x: constant(g) * np.cos(x)),
-    "another value under create_graph": op(np.sin, lambda g, x: g * np.cos(x) * (1 + isinstance(g, mg.Tensor))),
+    "another value under create_graph": op(
+        np.sin, lambda g, x: g * np.cos(x) * (1 + isinstance(g, mg.Tensor))
+    ),
+    "wrong jvp": op(np.sin, lambda g, x: g * np.cos(x), jvp=lambda t, x: -t * np.cos(x)),
+    "jvp that ignores its tangent": op(
+        np.sin, lambda g, x: g * np.cos(x), jvp=lambda t, x: np.cos(x) * (t != 0), order=1
+    ),
+    "jvp that is NaN at 0": op(np.square, lambda g, x: 2 * g * x, jvp=lambda t, x: 2 * t * x * x / x),
+    "jvp that takes only one tangent": op(
+        np.add, lambda g, x, y: (g, g), jvp=lambda s, t, x, y: np.where(s != 0, s, t)
+    ),
     "wrong value with its own right gradient": op(np.sin, lambda g, x: g * np.cos(x), reference=np.tanh),
-    "wrong value at scale 1e-12": op(lambda x: 1e-12 * x, lambda g, x: 1e-12 * g, reference=lambda x: 2e-12 * x),
-}  # fmt: skip
+    "wrong value at scale 1e-12": op(
+        lambda x: 1e-12 * x, lambda g, x: 1e-12 * g, reference=lambda x: 2e-12 * x
+    ),
+}
 
 RIGHT = {
     "offset of 1e6": op(lambda x: 1e6 + x**2, lambda g, x: 2 * g * x),
@@ -201,14 +229,26 @@ RIGHT = {
     "one term in float32": op(lambda x: x + in_float32(np.sin)(x), lambda g, x: g + g * np.cos(x)),
     "value that cancels": op(lambda x: 1 - np.cos(x), lambda g, x: g * np.sin(x)),
     "constant but for rounding": Case(lambda x: np.sin(x) ** 2 + np.cos(x) ** 2 - 1),
-    "softplus": op(lambda x: np.logaddexp(0, x), lambda g, x: g / (1 + np.exp(-x)), reference=lambda x: np.log1p(np.exp(x))),
+    "softplus": op(
+        lambda x: np.logaddexp(0, x),
+        lambda g, x: g / (1 + np.exp(-x)),
+        reference=lambda x: np.log1p(np.exp(x)),
+    ),
     "softmax": op(softmax, softmax_rule, VECTORS),
     "exp": op(np.exp, lambda g, x: g * np.exp(x)),
     "gaussian": op(lambda x: np.exp(-x * x), lambda g, x: -2 * g * x * np.exp(-x * x)),
-    "rule that cancels near 0": op(lambda x: np.sinc(x / np.pi), lambda g, x: g * np.where(x == 0, 0, (x * np.cos(x) - np.sin(x)) / x**2), order=1),
+    "rule that cancels near 0": op(
+        lambda x: np.sinc(x / np.pi),
+        lambda g, x: g * np.where(x == 0, 0, (x * np.cos(x) - np.sin(x)) / x**2),
+        order=1,
+    ),
     "relu with slope 0 at 0": op(lambda x: np.maximum(x, 0), lambda g, x: g * (x > 0)),
     "relu with slope 0.3 at 0": op(lambda x: np.maximum(x, 0), lambda g, x: g * ((x > 0) + 0.3 * (x == 0))),
     "first tied operand takes all": op(np.maximum, lambda g, x, y: (g * (x >= y), g * (y > x))),
+    "modes that differ at a kink": op(
+        lambda x: np.maximum(x, 0), lambda g, x: g * (x > 0), jvp=lambda t, x: t * (x >= 0)
+    ),
+    "first order only": op(np.sin, lambda g, x: g * np.cos(constant(x)), order=1),
     "median": Case(np.median, (VECTORS,)),
     "staircase": op(np.floor, lambda g, x: 0 * g),
     "sawtooth": op(lambda x: x % 1, lambda g, x: g),
@@ -221,4 +261,4 @@ RIGHT = {
     "python branch on data": Case(lambda x: x**2 if x.sum() > 0 else np.sin(x)),
     "shape that depends on data": Case(lambda x: x[x > 0] ** 2),
     "inverse": Case(np.linalg.inv, (SQUARES,)),
-}  # fmt: skip
+}

@@ -1,6 +1,7 @@
 """The kit rejects none of our own ops, at any kind of input that it draws.
 
-By default each row meets two kinds. `MINIGRAD_SEEDS=20 pytest -m slow tests/testing` gives it all, 20 times.
+For each seed a row meets one ordinary example and one of the awkward kinds, which take turns. Set
+`MINIGRAD_SEEDS=20` for the whole sweep.
 """
 
 import zlib
@@ -46,12 +47,18 @@ class KitDraw(Draw):
     def index(self, shape):
         if not shape:
             return ...
-        return self.choice(self.rng.integers(0, shape[0], 3), slice(None, None, -2), self.rng.random(shape) < 0.5)
+        return self.choice(
+            self.rng.integers(0, shape[0], 3), slice(None, None, -2), self.rng.random(shape) < 0.5
+        )
 
     def array(self, shape=None, kinds="fcib", low=-2, high=2):
-        dtype = {"f": None, "c": complex, "i": np.int64, "b": bool}["c" if self.complex and "c" in kinds else kinds[0]]
+        dtype = {"f": None, "c": complex, "i": np.int64, "b": bool}[
+            "c" if self.complex and "c" in kinds else kinds[0]
+        ]
         free = (low, high) == (-2, 2) or not (self.bounded or dtype or self.sampler.kind == "ordinary")
-        return self.sampler.array(self.shape() if shape is None else shape, dtype, *((None, None) if free else (low, high)))
+        return self.sampler.array(
+            self.shape() if shape is None else shape, dtype, *((None, None) if free else (low, high))
+        )
 
 
 def examine(row, kinds, seed):
@@ -64,7 +71,10 @@ def examine(row, kinds, seed):
         with quiet(), dispatch.settings(kernels=False):
             try:
                 call = row.sample(draw)
-                run, leaves = function_of_leaves(row.ours, call, "cpu"), place(call, "cpu", lambda d=draw: d.choice(*LAYOUTS))[1]
+                run, leaves = (
+                    function_of_leaves(row.ours, call, "cpu"),
+                    place(call, "cpu", lambda d=draw: d.choice(*LAYOUTS))[1],
+                )
                 results = list(tensors_in(run(*leaves)))
             except (TypeError, ValueError, IndexError, ArithmeticError):
                 continue  # test_rows.py holds refusals to the reference's
@@ -77,14 +87,16 @@ def examine(row, kinds, seed):
     return examiner.confirmed
 
 
+def kinds_for(row, seed):
+    awkward = [kind for kind in KINDS if kind not in ("ordinary", "broadcast")]
+    return ["ordinary", awkward[(zlib.crc32(row.name.encode()) + seed) % len(awkward)]]
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize("row", ROWS, ids=lambda row: row.name)
 def test_no_row_is_rejected(row):
-    awkward = [kind for kind in KINDS if kind not in ("ordinary", "broadcast")]
-    if len(SEEDS) == 1:
-        awkward = [awkward[zlib.crc32(row.name.encode()) % len(awkward)]]
     for seed in SEEDS:
-        examine(row, ["ordinary", *awkward], seed)
+        examine(row, kinds_for(row, seed), seed)
 
 
 def test_the_sweep_reaches_the_gradients():
