@@ -5,8 +5,10 @@ import pytest
 
 import minigrad as mg
 import minigrad.nn.functional as F
+from minigrad._base import dispatch
 from minigrad._core.op import Op
 from minigrad._graph import run, trace
+from minigrad._graph.batching import vmap
 from minigrad.nn._dropout import dropout_mask
 from tests.graph.test_backward import gradient, replays
 
@@ -69,3 +71,23 @@ def test_several_seeds_give_the_mask_of_each(device):
     )
     each = [dropout_mask.apply(mg.tensor(seed), **options).tolist() for seed in seeds]
     assert dropout_mask.apply(mg.tensor(seeds), **options).tolist() == each
+
+
+@pytest.mark.parametrize("name", [name for name in CALLS if name != "out"])
+def test_vmap_draws_for_each_example(name):
+    mg.manual_seed(0)
+    x = mg.tensor([1.0, 2.0, 3.0])
+    drawn = vmap(CALLS[name])(mg.stack([x] * 600)).astype(float)
+    looped = mg.stack([CALLS[name](x) for _ in range(300)]).astype(float)
+    assert drawn.shape[1:] == looped.shape[1:]
+    np.testing.assert_allclose(drawn.std(0).numpy(), looped.std(0).numpy(), rtol=0.35)
+    assert (abs(drawn.mean(0) - looped.mean(0)) < 0.35 * looped.std(0)).all()
+
+
+@pytest.mark.parametrize("size", [64, 2**15])
+def test_vmap_drops_other_elements_of_each_example(size):
+    mg.manual_seed(0)
+    with dispatch.settings(kernels=False):
+        y, g = vmap(mg.value_and_grad(lambda x: F.dropout(x).sum()))(mg.ones((3, size)))
+    assert y.tolist() == g.sum(1).tolist()
+    assert len({row.tobytes() for row in g}) == 3
