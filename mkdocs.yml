@@ -22,6 +22,7 @@ nav:
       - promotion.md
       - transforms.md
       - custom-ops.md
+      - testing.md
       - sparse.md
   - Networks:
       - nn.md

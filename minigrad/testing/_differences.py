@@ -6,7 +6,6 @@ ladder of steps, and a claim is wrong only once kinks, jumps and rounding are ru
 
 from __future__ import annotations
 
-import functools
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
@@ -145,6 +144,7 @@ class Comparison:
         self.claimed = point.backward if columns is None else self.claim(point.cotangent)
         self.confirmed = 0
         self.undecided: dict[int, str] = {}
+        self.nearby: dict[float, Array] = {}
         sizes = abs(point.x)
         self.scales = np.where(np.isfinite(sizes) & (sizes > 0), sizes, min(lower_median(sizes) or 1, 1))
 
@@ -252,33 +252,34 @@ class Comparison:
             self.confirmed += 1
         elif verdict.kind != "wrong":
             self.undecided[place] = verdict.kind
-        elif not self._varies_as_much_nearby(direction, verdict):
+        elif not self._varies_as_much_nearby(direction, line, verdict):
             raise GradcheckError(
                 f"{self.point.caller}: {self.point.input_name(place)}: {self.source} gives "
                 f"{self.claimed[place]:.9g} but finite differences give {verdict}, under a random cotangent. "
                 + self._explain(place, line, verdict)
             )
 
-    @functools.cached_property
-    def _nearby(self) -> Array:
-        if not np.allclose(self.claim(self.point.cotangent), self.claimed, 1e-9, 0, equal_nan=True):
-            return np.full((1, self.claimed.size), np.nan)  # a rule that is random has no excuse
-        return self.point.gradients_around(1e-9 * self.scales, 24)
+    def _gradients_within(self, radius: float) -> Array:
+        if radius not in self.nearby:
+            self.nearby[radius] = self.point.gradients_around(radius * self.scales, 24)
+            if not np.allclose(self.claim(self.point.cotangent), self.claimed, 1e-9, 0, equal_nan=True):
+                self.nearby[radius][:] = np.nan  # a rule that is random has no excuse
+        return self.nearby[radius]
 
-    def _varies_as_much_nearby(self, direction: Array, verdict: _Verdict) -> bool:
+    def _varies_as_much_nearby(self, direction: Array, line: _Line, verdict: _Verdict) -> bool:
         """Whether the gradient takes both the claimed and the measured value within a hair of the point.
 
-        So it does where its formula cancels, and where kinks meet, as for the median of three equal values.
+        So it does where its formula cancels, where kinks meet, as for the median of three equal values, and
+        where the function oscillates faster than any step can follow.
         """
-        moved = direction != 0
-        claimed, nearby = self._along(direction)[0], self._nearby[:, moved] @ direction[moved]
+        moved, (claimed, _, scale) = direction != 0, self._along(direction)
+        too_steep = abs(claimed) * 1e-9 * scale > abs(np.nan_to_num(line.changes)).max(initial=0) > 0
+        nearby = self._gradients_within(1e-9 if too_steep else 1e-12)[:, moved] @ direction[moved]
         if not (nearby := nearby[np.isfinite(nearby)]).size:
             return False
         low, high = nearby.min(), nearby.max()
         if not np.isfinite(claimed):  # a pole that no single element's steps run into
-            return bool(
-                high - low > 1e5 * max(abs(verdict.low), abs(verdict.high), 1 / self.scales[moved].max())
-            )
+            return bool(high - low > 1e5 * max(abs(verdict.low), abs(verdict.high), 1 / scale))
         margin = (high - low) * (1e-6 if verdict.is_kink else 1)
         measured = np.clip(claimed, verdict.low, verdict.high)
         return bool(low - margin <= min(claimed, measured) and max(claimed, measured) <= high + margin)
@@ -293,11 +294,11 @@ class Comparison:
             direction[tied] = 1
             if self.undecided.keys() & set(tied.tolist()) or self._matches_a_central_difference(direction):
                 continue
-            verdict = self._verdict(direction)[0]
+            verdict, line = self._verdict(direction)
             if (
                 verdict.kind == "wrong"
                 and not verdict.is_kink
-                and not self._varies_as_much_nearby(direction, verdict)
+                and not self._varies_as_much_nearby(direction, line, verdict)
             ):
                 raise GradcheckError(
                     f"{self.point.caller}: {self.point.input_name(tied[0])} is tied with "

@@ -17,6 +17,8 @@ from minigrad.testing._example import Examiner
 from minigrad.testing._point import GradcheckError
 from minigrad.testing._sampling import KINDS, requested
 
+_PHASES = ("generate", "shrink")
+
 
 def check_function(
     function: type[Function] | Callable[..., Any],
@@ -63,7 +65,6 @@ def check_function(
                 None if isinstance(error, GradcheckError) else error
             )
 
-    phases = [hypothesis.Phase.generate, hypothesis.Phase.shrink]
     for kind in KINDS:
         if kind == "broadcast" and (arguments or count == 1):
             continue
@@ -72,7 +73,7 @@ def check_function(
             deadline=None,
             database=None,
             derandomize=False,
-            phases=phases,
+            phases=[hypothesis.Phase[name] for name in _PHASES],
             report_multiple_bugs=False,
             suppress_health_check=list(hypothesis.HealthCheck),
             verbosity=hypothesis.Verbosity.quiet,

@@ -12,6 +12,7 @@ import pytest
 from minigrad._base import dispatch
 from minigrad._base.dtypes import DIFFERENTIABLE
 from minigrad._core.operands import tensors_in
+from minigrad.opperf._draw import Call
 from minigrad.testing._example import Examiner
 from minigrad.testing._sampling import KINDS, LAYOUTS, Sampler
 from tests.catalogue.samples.draw import Draw
@@ -71,6 +72,9 @@ def examine(row, kinds, seed):
         with quiet(), dispatch.settings(kernels=False):
             try:
                 call = row.sample(draw)
+                if row.name.startswith("histogram") and kind in ("zeros", "round", "ties", "tiny"):
+                    # NumPy's bin estimators divide by the data's spread, and would ask for terabytes.
+                    call = Call(*(3 if isinstance(x, str) else x for x in call.args), **call.kwargs)
                 run, leaves = (
                     function_of_leaves(row.ours, call, "cpu"),
                     place(call, "cpu", lambda d=draw: d.choice(*LAYOUTS))[1],
