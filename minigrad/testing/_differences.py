@@ -36,8 +36,9 @@ class _Line:
 
     def __init__(self, point: Point, direction: Array, scale: float) -> None:
         self.point = point
-        self.steps = ladder(max(1e-13 * scale, 1e-300), 0.5 * max(scale, 1))
         self.position = float(abs(point.x[direction != 0]).max())
+        # Zero has no scale of its own, and any step from it is exact.
+        self.steps = ladder(max((1e-13 if self.position else 1e-16) * scale, 1e-300), 0.5 * max(scale, 1))
         values = np.array(
             [[point.value_at(point.x + h * d) for h in self.steps] for d in (-direction, direction)]
         )

@@ -88,12 +88,13 @@ class Examiner:
             self._compare_precisions(point, wide, inputs, kind)
         if kind == "float32" and wide is not point:
             return
-        first = self._compare(wide, kind)
+        rounding = 1e-15 * lower_median(wide.y) / max(largest(wide.x), 1)  # no result would show such a slope
+        first = self._compare(wide, kind, rounding)
         self.confirmed += first.confirmed
         if first.confirmed and not first.undecided:
             self._check_transforms(wide, kind, first.tolerances)
         if self.order == 2 and kind not in _FIRST_ORDER_ONLY:
-            self._compare(gradient_point(wide, 1e-5), kind)
+            self._compare(gradient_point(wide, 1e-5), kind, rounding)
 
     def _check_transforms(self, point: Point, kind: str, tolerances: Tolerances) -> None:
         """A user's `jvp` meets every example. Derived rules meet the first, and a share of the rest."""
@@ -106,9 +107,9 @@ class Examiner:
         if is_sampled and kind in ("ordinary", "broadcast"):
             check_vmap(point)
 
-    def _compare(self, point: Point, kind: str) -> Comparison:
+    def _compare(self, point: Point, kind: str, rounding: float) -> Comparison:
         typical = self._typical(point.caller, kind, point.backward)
-        comparison = Comparison(point, Tolerances(atol=1e-8 * typical)).run(fast=True)
+        comparison = Comparison(point, Tolerances(atol=1e-8 * typical + rounding)).run(fast=True)
         self.reasons.update(comparison.undecided.values())
         return comparison
 
@@ -204,6 +205,9 @@ class Examiner:
             return
         rtol = 10 * _TOLERANCE[size]
         atol = rtol * max(self._typical("gradcheck", kind, expected), largest(expected))
+        atol += 1e-7 * lower_median(wide.y) / max(largest(wide.x), 1) + (
+            1e-6 if size == 2 else 1e-36
+        )  # underflow
         if first_difference(got, expected, rtol, atol) is None:
             return
         # Rounding the inputs must not be able to explain it: the gradient may be that sensitive.
