@@ -10,13 +10,14 @@ from minigrad._base.casting import cast, widen
 from minigrad._base.devices import is_array, is_gpu_array, namespace, to_host
 from minigrad._base.dtypes import COMPLEXES, DIFFERENTIABLE, FLOAT64, HALVES, Array, is_bfloat16
 from minigrad._core.accumulate import Key, Selected, add_at, select
-from minigrad._core.checks import Check
+from minigrad._core.checks import Check, raise_if_any
 from minigrad._core.op import op
 from minigrad._core.operands import as_tensor, as_tensors, common_device, is_tracked
 from minigrad._core.rules import run_as_one_step
 from minigrad._core.tensor import ArrayLike, Tensor, raw
 from minigrad._ops._calculus import diff
 from minigrad._ops._conversion import asarray, beside
+from minigrad._ops._creation import arange
 from minigrad._ops._cumulative import widest
 from minigrad._ops._interpolation import interval_of, lerp
 from minigrad._ops._promotion import promoted
@@ -163,6 +164,17 @@ def _bincount(x: Array, weights: Array, *, minlength: int) -> Array:
 @_bincount.gradient("weights")
 def _(g: Array, x: Array) -> Array:
     return g[x]
+
+
+@_bincount.batching
+def _(call: Any, x: Tensor, weights: Tensor | None, *, minlength: int) -> Tensor:
+    """Each example gets bins of its own."""
+    length, x = call.examples[0].size, call.full(0)
+    message = f"bincount: inside vmap x must be from 0 to minlength - 1, {length - 1}; raise minlength"
+    x = raise_if_any(x, (x < 0) | (x >= length), error=ValueError, message=message)
+    bins = x + arange(call.size, device=x.device)[:, None] * length
+    weights = None if weights is None else call.full(1).ravel()
+    return _bincount.apply(bins.ravel(), weights, minlength=call.size * length)
 
 
 def bincount(x: ArrayLike, /, weights: ArrayLike = None, minlength: int = 0) -> Tensor:

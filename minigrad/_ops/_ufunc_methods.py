@@ -227,12 +227,16 @@ class UfuncMethods(Op):
             target[...] = self.apply(target, sums.reshape(target.shape))
             return
         flat = target.flatten()
-        if self.forward in _ASSOCIATIVE and np.can_cast(spread[0].dtype, target.dtype, "same_kind"):
+        unknown = is_traced() and next(tensors_in(indices), None) is not None
+        scans = self.forward in _ASSOCIATIVE and np.can_cast(spread[0].dtype, target.dtype, "same_kind")
+        # Up to two repeats, taking turns is quicker, and groups the values as the scan does.
+        if scans and (unknown or places.device is not CPU or np.bincount(places._array).max(initial=0) > 2):
             self._combine_at(flat, places, spread[0])
         else:
-            unknown = is_traced() and next(tensors_in(indices), None) is not None
-            for turn in np.arange(len(places))[:, None] if unknown else _turns(to_host(places._array)):
-                flat[places[turn]] = self.apply(flat[places[turn]], *(x[turn] for x in spread))
+            known = places if unknown else to_host(places._array)
+            for turn in np.arange(len(places))[:, None] if unknown else _turns(known):
+                index = known[turn]
+                flat[index] = self.apply(flat[index], *(x[turn] for x in spread))
         target[...] = flat.reshape(target.shape)
 
     def _combine_at(self, flat: Tensor, places: Tensor, values: Tensor) -> None:

@@ -15,6 +15,7 @@ from minigrad._core.operands import as_tensor
 from minigrad._core.tensor import ArrayLike, Tensor
 from minigrad.nn._arguments import as_batch, as_float
 from minigrad.nn._module.module import Module
+from minigrad.random._draws import sampler
 
 _PADDING_MODES = ("constant", "edge", "reflect", "symmetric")
 
@@ -96,9 +97,10 @@ class RandomCrop(Module):
             raise ValueError(
                 f"RandomCrop: cannot cut {self.size} from images of {height, width} with their padding"
             )
-        top, left = random._noise().integers((height - h + 1, width - w + 1), size=(count, 2)).T
+        ends = height - h + 1, width - w + 1
+        corners = sampler("integers").apply(stream=random._noise(), names=(), low=ends, size=(count, 2))
         # One gather for the batch: where each window starts in the flat data, plus the offsets within one.
-        starts = _ops.asarray((np.arange(count) * channels * height + top) * width + left, device=x.device)
+        starts = (corners @ np.array([width, 1]) + np.arange(count) * channels * height * width).to(x.device)
         window = _ops.arange(channels * height * width, device=x.device).reshape(x.shape[1:])[:, :h, :w]
         crops = x.reshape(-1)[starts[:, None, None, None] + window]
         return crops if given.ndim == 4 else crops[0]
@@ -115,8 +117,9 @@ class RandomHorizontalFlip(Module):
     def forward(self, img: ArrayLike) -> Tensor:
         x = as_tensor(img, "RandomHorizontalFlip")
         as_batch("RandomHorizontalFlip", x, 2)
-        flipped = random._noise().random((*x.shape[:-3], 1, 1, 1)) < self.p
-        return as_tensor(_ops.where(_ops.asarray(flipped, device=x.device), x[..., ::-1], x))
+        size = (*x.shape[:-3], 1, 1, 1)
+        flipped = sampler("random").apply(stream=random._noise(), names=(), size=size) < self.p
+        return as_tensor(_ops.where(flipped.to(x.device), x[..., ::-1], x))
 
 
 class Normalize(Module):

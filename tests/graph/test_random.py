@@ -30,6 +30,8 @@ CALLS = {
     "shuffle": lambda x: R.shuffle(y := x * 2) or y,
     "multivariate_normal": lambda x: R.multivariate_normal(x, mg.diag(x), method="cholesky"),
     "multivariate_normal, by svd": lambda x: R.multivariate_normal(x, mg.diag(x.detach())),
+    "RandomCrop": lambda x: mg.data.RandomCrop(2)(mg.outer(x, x)[None]),
+    "RandomHorizontalFlip": lambda x: mg.data.RandomHorizontalFlip()(mg.outer(x, x)[None, :, :2]),
     "out": lambda x: R.random(out=mg.zeros_like(x)),
 }
 

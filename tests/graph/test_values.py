@@ -50,6 +50,11 @@ def test_a_replay_and_vmap_raise_the_eager_error(name):
         vmap(function)(mg.tensor([good, bad]))
 
 
+def test_vmap_refuses_a_label_beyond_minlength():
+    with pytest.raises(ValueError, match="raise minlength"):
+        vmap(lambda x: mg.bincount(x, minlength=3))(mg.tensor([[0, 2], [0, 3]]))
+
+
 def test_a_replay_warns_of_an_empty_slice():
     _, graph = trace(mg.nanmax, mg.tensor([1, NAN]))
     with pytest.warns(RuntimeWarning, match="All-NaN"):

@@ -20,7 +20,7 @@ from minigrad._core.checks import Check
 from minigrad._core.op import op
 from minigrad._core.operands import as_tensor, tensors_in
 from minigrad._core.rules import constant
-from minigrad._core.tensor import ArrayLike, Tensor, describe, metadata
+from minigrad._core.tensor import ArrayLike, Tensor, describe, metadata, raw
 from minigrad._core.watching import is_traced
 from minigrad._ops._arithmetic import ratio
 from minigrad.nn._arguments import as_float
@@ -112,10 +112,10 @@ def _check_ctc_lengths(lengths: Array, *, name: str, most: int) -> None:
 
 def _lengths(name: str, value: ArrayLike, batch: int, most: int) -> Tensor:
     """Lengths on the host, where they decide shapes."""
-    lengths = _integers(name, value).to(CPU).flatten()
-    if len(lengths) != batch:
-        raise RuntimeError(f"ctc_loss: expected {batch} {name}, one for each sample, got {len(lengths)}")
-    return _check_ctc_lengths(lengths, name=name, most=most)
+    lengths = _ops.asarray(_integers(name, value), device=CPU)
+    if lengths.size != batch:
+        raise RuntimeError(f"ctc_loss: expected {batch} {name}, one for each sample, got {lengths.size}")
+    return _check_ctc_lengths(lengths if lengths.ndim == 1 else lengths.ravel(), name=name, most=most)
 
 
 @op(amp="unchanged", name="ctc_label_places", checks=True)
@@ -178,7 +178,7 @@ def ctc_loss(
     lengths = _lengths("target_lengths", target_lengths, batch, labels.shape[-1])
     # A trace must hold for any lengths.
     unknown = is_traced() and next(tensors_in(target_lengths), None) is not None
-    width = labels.shape[-1] if unknown else int(lengths.max(initial=0))
+    width = labels.shape[-1] if unknown else int(raw(lengths).max(initial=0))
     operands = (_states(labels, lengths, width, classes, blank), frames, 2 * lengths)
     losses = _ctc.apply(x, *(_ops.asarray(operand, device=x.device) for operand in operands))
     if zero_infinity:
