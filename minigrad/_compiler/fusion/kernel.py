@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Collection, Sequence
 from typing import TYPE_CHECKING, Any
 
@@ -10,15 +11,22 @@ import numpy as np
 from minigrad._base import dispatch
 from minigrad._base.dtypes import FLOAT64, Array
 from minigrad._base.interrupts import import_module
-from minigrad._compiler.fused.fused_op import FusedOp
-from minigrad._compiler.fused.lowering import Stage
+from minigrad._compiler.fusion.fused_op import FusedOp
+from minigrad._compiler.fusion.lowering import Stage
 from minigrad._graph.graph import Step, Value
 
 if TYPE_CHECKING:
-    from minigrad._compiler.fused.cpu import Compiled
+    from minigrad._compiler.fusion.cpu import Compiled
 
 # A kernel is compiled for its operands' strides. Past this many sets of them, its steps run one by one.
 MOST_LAYOUTS = 4
+
+
+@functools.cache
+def backend() -> Any:
+    """It loads LLVM and Numba, which a program without kernels can do without."""
+    with dispatch.loading:
+        return import_module("minigrad._compiler.fusion.cpu")
 
 
 def _may_overflow(stage: Stage) -> bool:
@@ -34,11 +42,11 @@ class Kernel(FusedOp):
         super().__init__(steps, [stage.value for stage in kept])
         self.stages, self.rows = stages, rows
         self.means = [place for place, stage in enumerate(kept) if _may_overflow(stage)]
-        self.numbers = any(not x.shape for x in self.operands)
+        self.scalars = any(not x.shape for x in self.operands)
         self.compiled: dict[Any, Compiled | None] = {}
 
     def launch(self, arrays: Sequence[Array]) -> Sequence[Array] | None:
-        if self.numbers:
+        if self.scalars:  # which may be Python's numbers
             arrays = [
                 x if value.shape else np.asarray(x, value.dtype)
                 for x, value in zip(arrays, self.operands, strict=True)
@@ -48,9 +56,9 @@ class Kernel(FusedOp):
         results = compiled(arrays)
         return results if all(np.isfinite(results[place]).all() for place in self.means) else None
 
-    def compiled_for(self, arrays: Sequence[Array], **options: Any) -> Compiled | None:
+    def compiled_for(self, arrays: Sequence[Array]) -> Compiled | None:
         # Machine code checks no bounds, so each form is checked once.
-        key = tuple([(x.shape, x.strides, x.dtype, x.flags.aligned) for x in arrays]), *options.values()
+        key = tuple([(x.shape, x.strides, x.dtype, x.flags.aligned) for x in arrays])
         if key not in self.compiled and len(self.compiled) < MOST_LAYOUTS:
             fits = all(
                 isinstance(x, np.ndarray)
@@ -59,6 +67,8 @@ class Kernel(FusedOp):
                 for x, value in zip(arrays, self.operands, strict=True)
             )
             with dispatch.loading:
-                cpu = import_module("minigrad._compiler.fused.cpu")
-                self.compiled[key] = cpu.Compiled(self, arrays, **options) if fits else None
+                self.compiled[key] = self._compile(arrays) if fits else None
         return self.compiled.get(key)
+
+    def _compile(self, arrays: Sequence[Array]) -> Compiled:
+        return backend().Compiled(self, arrays)  # type: ignore[no-any-return]
