@@ -14,7 +14,7 @@ from minigrad._base import dispatch
 from minigrad._base.devices import CPU, Device, activate, cupy, device_of
 from minigrad._core.operands import tensors_in
 from minigrad._core.tape import OUTPUT, maker
-from minigrad._core.tensor import Tensor, describe, raw
+from minigrad._core.tensor import Tensor, describe, metadata
 from minigrad._core.watching import Watcher
 from minigrad.nn._module.names import Names, Scope
 
@@ -131,7 +131,7 @@ class Recorder(Watcher):
             return
         parts = [part for part in (g if isinstance(g, tuple) else (g,)) if part is not None]
         with self.timing(
-            node.op.name, "backward", self._names.scope(node.call), device_of(raw(parts[0]))
+            node.op.name, "backward", self._names.scope(node.call), device_of(metadata(parts[0]))
         ) as event:
             proceed(walk, node, g, *state)
         event.inputs = tuple(map(describe, parts))
