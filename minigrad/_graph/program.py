@@ -89,6 +89,8 @@ class Program:
             try:
                 found = slots[slot] = forward(*fetch(slots))
             except (ValueError, TypeError, IndexError) as error:
+                if hasattr(step.function, "steps"):  # it has named the one that failed
+                    raise
                 raise explain(error, step.name, fetch(slots)) from None
             if value is not None and not (
                 type(found) is np.ndarray
