@@ -161,7 +161,7 @@ class Pass:
             grad = rule(g, saved)
             if mask is not None:
                 if op.pattern == "product":
-                    self._deposit(parent, grad, mask if name == op.inputs[0] else None)  # type: ignore[attr-defined]
+                    self._deposit(parent, grad, mask if name == op.inputs[0] else None, incoming)  # type: ignore[attr-defined]
                 else:
                     self._deposit(parent, *carry_mask(op, rule, saved, grad, mask))
                 continue

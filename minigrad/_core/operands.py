@@ -27,7 +27,9 @@ def tensors_in(value: Any) -> Iterator[Tensor]:
         yield value
     elif isinstance(value, list | tuple | dict):
         for item in value.values() if isinstance(value, dict) else value:
-            if not isinstance(item, SCALARS):
+            if isinstance(item, Tensor):
+                yield item
+            elif isinstance(item, list | tuple | dict):
                 yield from tensors_in(item)
 
 

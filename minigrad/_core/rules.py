@@ -20,7 +20,7 @@ from minigrad._core.modes import recording
 from minigrad._core.op import Function, Op
 from minigrad._core.operands import tensors_in
 from minigrad._core.tensor import Tensor, raw, wrap_result
-from minigrad._core.watching import is_traced, watched
+from minigrad._core.watching import watched, watchers
 
 
 def constant(x: Array) -> Array:
@@ -31,8 +31,8 @@ def constant(x: Array) -> Array:
 def known_all(flags: Array, *, wait: bool = False) -> bool:
     """Whether a shortcut may count on all of `flags`. A trace may not, and a GPU is asked only to `wait`."""
     if isinstance(flags, Tensor):
-        if is_traced():
-            return False
+        if tracing := [watcher for watcher in watchers.get() if watcher.traces_rules]:
+            return len(tracing) == 1 and tracing[0].known_all(flags, wait)
         flags = flags._array
     if type(flags) is np.ndarray:
         return bool(np.count_nonzero(flags) == flags.size)  # quicker than `all` on a small array

@@ -40,6 +40,10 @@ class Watcher:
         """Whether `on_op` should see `scan`, `cond` and `while_loop` as one op each, and not their steps."""
         return False
 
+    def known_all(self, flags: Any, wait: bool) -> bool:
+        """Whether a rule that this watcher traces may count on all of `flags`."""
+        return False
+
     def on_op(
         self, proceed: Callable[..., Any], op: Any, inputs: Sequence[Any], options: dict[str, Any]
     ) -> Any:

@@ -20,6 +20,7 @@ from minigrad._core import autocast
 from minigrad._core.modes import recording
 from minigrad._core.op import Op
 from minigrad._core.operands import PLAIN_OPERANDS, as_operands, tensors_in
+from minigrad._core.rules import known_all
 from minigrad._core.sparse_fallback import is_sparse
 from minigrad._core.storage import tick
 from minigrad._core.tape import Node, maker
@@ -84,6 +85,12 @@ class Level(Batches):
         for watcher in reversed(self.outer):
             work = functools.partial(getattr(watcher, event), work)
         return work
+
+    def known_all(self, flags: Tensor, wait: bool) -> bool:
+        """Nothing is replayed, so a shortcut is safe if it is for every example."""
+        flags = self.outer_form(flags)
+        with self.outside():
+            return known_all(flags, wait=wait)
 
     def text(self, tensor: Tensor, show: Callable[[Tensor], str]) -> str:
         """A batched tensor prints as all its examples."""

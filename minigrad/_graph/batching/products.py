@@ -7,6 +7,7 @@ import string
 from typing import Any
 
 from minigrad import _ops
+from minigrad._base.large_arrays import LARGE
 from minigrad._core.operands import is_tracked
 from minigrad._core.tensor import Tensor
 from minigrad._graph.batching.axes import shift_axes
@@ -45,8 +46,10 @@ def _(call: Call, x1: Tensor, x2: Tensor) -> Any:
 
 
 def stacked_product(x1: Tensor, x2: Tensor) -> Tensor:
-    """`x1 @ x2` for matrices or stacks of them. Outer products, as in per-sample gradients, need no sums."""
-    return _ops.multiply(x1, x2) if x1.shape[-1] == 1 and not is_tracked((x1, x2)) else product.apply(x1, x2)
+    """`x1 @ x2` for matrices or stacks of them. Small outer products are quicker without the sums."""
+    if x1.shape[-1] == 1 and x1.size * x2.shape[-1] <= 2 * LARGE and not is_tracked((x1, x2)):
+        return _ops.multiply(x1, x2)
+    return product.apply(x1, x2)
 
 
 def _spare_letter(*terms: str) -> str:

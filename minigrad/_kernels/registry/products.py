@@ -50,6 +50,10 @@ def _windows(x: Array, *others: Array | None, **options: Any) -> str | None:
     return "only for 1 to 3 spatial axes" if not 3 <= x.ndim <= 5 else empty_window(x, *others, **options)
 
 
+def _stacked_windows(g: Array, x: Array, **options: Any) -> str | None:
+    return _windows(g[0], x[0], **options)
+
+
 def _conv_input_grad(g: Array, weight: Array, bias: Array | None = None, **options: Any) -> str | None:
     if reason := _windows(g, weight, **options):
         return reason
@@ -74,6 +78,7 @@ for _name, _target, _min_size, _refuses in (
     ("conv", "products.conv:conv", 4096, _windows),
     ("conv_input_grad", "products.conv:conv_input_grad", 4096, _conv_input_grad),
     ("conv_weight_grad", "products.conv:conv_weight_grad", 4096, _windows),
+    ("conv_weight_grads", "products.conv:conv_weight_grads", 4096, _stacked_windows),
     ("channel_sum", "products.conv:channel_sum", 32768, _channel_sum),
     ("contiguous", "runtime.layout:contiguous", 65536, _contiguous),
 ):

@@ -6,16 +6,21 @@ from typing import Any
 
 from minigrad import _ops
 from minigrad._base.casting import cast, widen
+from minigrad._core.modes import GradMode
+from minigrad._core.operands import is_tracked
 from minigrad._core.tensor import Tensor
 from minigrad._graph.batching.call import Call, batching, elementwise, moved, reshaped
-from minigrad._graph.batching.folding import fold, folding
+from minigrad._graph.batching.folding import fold, folding, unfold
 from minigrad._graph.batching.products import stacked_product
 from minigrad._graph.batching.writes import per_example
 from minigrad.nn._linear import embedding, linear
 
 
 def _with_own_weights(call: Call, x: Tensor, weight: Tensor, bias: Any) -> Tensor:
-    y = stacked_product(x, moved(weight, -1, -2))
+    if not call.mapped[0]:  # more outputs from the same input
+        return unfold(call, call.apply(x, fold(call, 1), fold(call, 2))[0], 1)
+    with GradMode(is_tracked((x, weight))):  # a model's products go to the kernels, as `linear` does
+        y = stacked_product(x, moved(weight, -1, -2))
     return y if bias is None else y + call.aligned(2, 2)
 
 

@@ -161,6 +161,21 @@ def conv_weight_grad(
     return dense(by.arrange(dw, undo=True).transpose(-1, *range(axes + 1)))
 
 
+def conv_weight_grads(
+    g: Array, x: Array, *, kernel: Shape, stride: Shape, padding: Shape, dilation: Shape
+) -> Array:
+    """Each example's images are a group, and so stay where they are in memory."""
+    (examples, batch), axes = g.shape[:2], len(kernel)
+    g, x = (channels_last(each.reshape(-1, *each.shape[2:])) for each in (g, x))
+    g, x = (each.reshape(examples, batch, *each.shape[1:]) for each in (g, pad(x, padding, padding)))
+    windows = _windows(x, g.shape[2:-1], stride, kernel, dilation)
+    dw = memory.empty((examples, *kernel, x.shape[-1], g.shape[-1]), g.dtype)
+    contract(
+        dw, windows.transpose(0, *range(axes + 2, windows.ndim), *range(1, axes + 2)), g, None, batch_axes=1
+    )
+    return dw.transpose(0, -1, -2, *range(1, axes + 1))
+
+
 class _Phase(NamedTuple):
     """Along one axis, inputs a stride apart meet the same taps, so their gradient is a plain convolution."""
 
