@@ -32,6 +32,7 @@ class Storage:
     linked_copies: tuple[Any, ...] = ()
     # The call of `vmap` for which the buffer holds one example of a batch.
     level: Any = None
+    made_at = 0  # set only while `vmap` is at work
     # Who has saved some of the buffer, and which parts: see `copy_on_write`.
     readers: list[Any] | None = None
     prune_at = 16

@@ -56,7 +56,7 @@ def with_nested(code: CodeType) -> Iterator[CodeType]:
 
 
 # The code that looks at an array's type, shape or layout, and never at its values.
-_BLIND = frozenset(
+BLIND = frozenset(
     code
     for function in (*_FUNCTIONS, *(vars(Tensor)[name].fget for name in _PROPERTIES))
     for code in with_nested(function.__code__)
@@ -68,12 +68,10 @@ _lock = threading.Lock()
 
 def _get_data(tensor: Tensor) -> Any:
     tracer = listener.get()
-    if (level := tensor._storage.level) is not None:
-        level.check_use()
     if tracer is not None and not tracer.inside:
         frame: Any = sys._getframe(1)
         frame = frame.f_back if frame.f_code is raw.__code__ else frame
-        if frame.f_code not in _BLIND:
+        if frame.f_code not in BLIND:
             tracer.read(tensor, frame)
     return DATA.__get__(tensor)
 
@@ -104,8 +102,6 @@ def _get_grad(tensor: Tensor) -> Any:
 
 def _set_grad(tensor: Tensor, grad: Any) -> None:
     if (tracer := listener.get()) is not None and _is_set(GRAD, tensor):
-        if grad is not None and (level := grad._storage.level) is not None:
-            level.check_grad(tensor)
         tracer.grad_used(tensor, grad, True)
     GRAD.__set__(tensor, grad)
 

@@ -15,7 +15,7 @@ from minigrad._base.sparse_formats import SparseArray
 from minigrad._base.trees import leaves
 from minigrad._core.accumulate import Bundle, Sum
 from minigrad._core.tape import Pattern
-from minigrad._core.tensor import raw
+from minigrad._core.tensor import Tensor, raw
 
 
 class Fault(NamedTuple):
@@ -28,6 +28,8 @@ class Fault(NamedTuple):
 
 def _floats(x: Any) -> Array | None:
     """The stored values of anything that could hold a NaN."""
+    while isinstance(x, Tensor) and (level := x._storage.level) is not None:  # inside vmap
+        x = level.batch(x)
     x = raw(x)
     if isinstance(x, SparseArray):
         return _floats(x.values)

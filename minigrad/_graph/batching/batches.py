@@ -6,18 +6,21 @@ values makes every view of the destination batched, and those get their batches 
 
 from __future__ import annotations
 
+import threading
 import weakref
-from typing import Any
+from typing import Any, NoReturn
+from weakref import WeakKeyDictionary
 
 from minigrad._base.interrupts import setting
 from minigrad._core.modes import GradMode
 from minigrad._core.mutation import spare_saved
-from minigrad._core.storage import Storage
+from minigrad._core.storage import Storage, tick
 from minigrad._core.tape import Leaf, Node
 from minigrad._core.tensor import Tensor, describe, replay
 from minigrad._core.watching import Watcher, watchers
 from minigrad._graph.batching.call import repeated
-from minigrad._graph.batching.errors import mark_escaped, refuse, refuse_outside
+from minigrad._graph.batching.errors import refuse, refuse_outside
+from minigrad._graph.batching.examples import mark_batched
 from minigrad._graph.raw_reads import Listening, listener
 
 
@@ -63,7 +66,10 @@ class Batches(Listening):
 
     def __init__(self, size: int, outer: tuple[Watcher, ...], inner: tuple[Watcher, ...]) -> None:
         self.size, self.outer, self.inner, self.outer_listener = size, outer, inner, listener.get()
-        self.in_function = False  # a user's `Function` is at work, on other tensors than this level's
+        self.thread, self.started_at = threading.get_ident(), tick()
+        self.unusable: tuple[str, str] | None = None  # why no batched tensor may be used now, and the remedy
+        # The views and aliases of the function's own buffers, which a batched write would change too.
+        self.sharers: WeakKeyDictionary[Storage, list[Entry]] = WeakKeyDictionary()
         self.entries: dict[int, Entry] = {}
         self.savers: dict[Storage, list[weakref.ref[Saved]]] = {}
 
@@ -80,12 +86,19 @@ class Batches(Listening):
         if batch is not None:
             entry.batch, storage = batch, tensor._storage
             storage.level = self
+            mark_batched(tensor)
             if storage.written_at:
                 entry.written_at = storage.written_at
         return entry
 
+    def add_sharer(self, tensor: Tensor, source: Tensor | None = None) -> None:
+        """Note an unbatched view, or the `detach()` of `source`."""
+        if tensor._storage.made_at > self.started_at:
+            entry = self.add(tensor)
+            entry.source = source
+            self.sharers.setdefault(tensor._storage, []).append(entry)
+
     def entry(self, tensor: Tensor) -> Entry | None:
-        """None for a tensor from outside the function."""
         entry = self.entries.get(id(tensor))
         return entry if entry is not None and entry() is tensor else None
 
@@ -104,6 +117,8 @@ class Batches(Listening):
         entry = self.entry(tensor)
         if entry is not None and entry.batch is not None and entry.written_at == tensor._storage.written_at:
             return entry.batch
+        if self.unusable:
+            self.refuse_use()
         # The batch of a view may be a copy, so after a write it is taken again.
         if (view := tensor._view) is not None and tensor._root() is not tensor:
             with GradMode(view.recorded), setting(watchers, (self,)):
@@ -134,8 +149,7 @@ class Batches(Listening):
         owner, storage = tensor, tensor._storage
         while (parent := self.parent(owner)) is not None:
             owner = parent
-        aliases = storage.aliases.values() if storage.aliases else ()
-        if storage.exposed or any(self.entry(x) is None for x in (owner, *aliases)):
+        if storage.exposed or storage.made_at < self.started_at:
             refuse_outside(f"{what} ({describe(tensor)})")
         self.copy_saved(storage)
         with self.outside(), GradMode(not isinstance(owner._node, Leaf)):
@@ -143,6 +157,10 @@ class Batches(Listening):
         with self.unseen():
             spare_saved(owner)
         self.add(owner, batch)
+        aliases = storage.aliases.values() if storage.aliases else ()
+        for other in (tensor, *aliases, *(entry() for entry in self.sharers.pop(storage, ()))):
+            if other is not None and other._storage is storage:
+                mark_batched(other)
 
     def save(self, node: Node, values: list[Any], mapped: list[bool]) -> None:
         """Keep the batches of what `node` saved of the inputs and results, for as long as it keeps those."""
@@ -174,11 +192,13 @@ class Batches(Listening):
                     with self.outside(), GradMode(True):
                         saved[name] = tensor.copy("K")
 
+    def refuse_use(self) -> NoReturn:
+        refuse(*self.unusable or ("a batched tensor is used in another thread", "Call vmap in that thread"))
+
     def close(self) -> None:
-        entries, self.entries, self.savers = self.entries, {}, {}
-        self.outer, self.outer_listener = (), None
-        for entry in entries.values():
-            if (tensor := entry()) is not None and self.holds(
-                tensor if hasattr(tensor, "_storage") else None
-            ):
-                mark_escaped(tensor)
+        """From now on a tensor that has escaped cannot pass for one example."""
+        self.unusable = (
+            "a batched tensor is used after its call has ended, through a list, attribute or closure",
+            "Return it from the mapped function",
+        )
+        self.entries, self.savers, self.outer, self.inner, self.outer_listener = {}, {}, (), (), None

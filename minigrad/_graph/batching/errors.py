@@ -3,10 +3,9 @@
 from __future__ import annotations
 
 from types import FrameType
-from typing import Any, NoReturn
+from typing import NoReturn
 
 from minigrad._base.callers import users_line
-from minigrad._core.tensor import Tensor
 
 _STAY_TENSOR = "Keep it a tensor and use np.* or mg.* functions, or return it and convert the result"
 _NUMBER = "a batched tensor cannot become a Python number", _STAY_TENSOR
@@ -58,26 +57,3 @@ def refuse_outside(what: str) -> NoReturn:
         f"{what} belongs outside the mapped function, and cannot take a value for each example",
         "Return the value, make the destination inside the function, or pass it as a mapped argument",
     )
-
-
-class Escaped(Tensor):
-    """What a batched tensor turns into when its call ends, so that it cannot pass for one example."""
-
-    __slots__ = ()
-
-    @property
-    def _array(self) -> Any:  # type: ignore[override]
-        refuse(
-            "a batched tensor is used after its call has ended, through a list, attribute or closure",
-            "Return it from the mapped function",
-        )
-
-    def __repr__(self) -> str:
-        return "<a batched tensor whose vmap call has ended>"
-
-
-def mark_escaped(tensor: Tensor) -> None:
-    tensor._node = tensor._view = None
-    kind = type(tensor)
-    escaped = Escaped if kind is Tensor else type(kind.__name__, (Escaped, kind), {"__slots__": ()})
-    vars(object)["__class__"].__set__(tensor, escaped)

@@ -34,12 +34,12 @@ batching(_Call.run_backward)(lambda *_: NotImplemented)
 
 @contextmanager
 def _outside(level: Batches) -> Iterator[None]:
-    level.in_function = True
+    level.unusable = "a Function uses a batched tensor that it was not given", "Pass it to apply"
     try:
         with level.outside():
             yield
     finally:
-        level.in_function = False
+        level.unusable = None
 
 
 def looped(level: Batches, name: str, function: Callable[..., Any], args: Sequence[Any]) -> Any:
@@ -47,10 +47,7 @@ def looped(level: Batches, name: str, function: Callable[..., Any], args: Sequen
     mapped, operands = list(map(level.holds, args)), list(map(level.outer_form, args))
     if True not in mapped:
         with _outside(level):
-            result = function(*operands)
-        for tensor in tensors_in(result):
-            level.add(tensor)
-        return result
+            return function(*operands)
 
     def each(i: int) -> list[Tensor]:
         given = [x[i, ...] if flag else x for x, flag in zip(operands, mapped, strict=True)]

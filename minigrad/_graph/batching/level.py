@@ -10,11 +10,11 @@ The watchers that were at work before the call never see the example. That is al
 from __future__ import annotations
 
 import functools
-import threading
 from collections.abc import Callable, Sequence
 from types import FrameType
 from typing import Any, ClassVar
 
+from minigrad._base.interrupts import setting
 from minigrad._base.trees import flatten, map_tree
 from minigrad._core import autocast
 from minigrad._core.modes import recording
@@ -22,8 +22,7 @@ from minigrad._core.op import Op
 from minigrad._core.operands import PLAIN_OPERANDS, as_operands, tensors_in
 from minigrad._core.rules import known_all
 from minigrad._core.sparse_fallback import is_sparse
-from minigrad._core.storage import tick
-from minigrad._core.tape import Node, maker
+from minigrad._core.tape import Leaf, Node, maker
 from minigrad._core.tensor import Tensor, describe
 from minigrad._core.watching import Event, watched, watchers, watching
 from minigrad._graph import raw_reads, reasons
@@ -37,6 +36,7 @@ from minigrad._graph.batching.errors import (
     refuse_outside,
     refuse_shape,
 )
+from minigrad._graph.batching.examples import stamping_storages
 from minigrad._graph.batching.functions import looped
 from minigrad._ops._indexing import _gather
 
@@ -53,8 +53,7 @@ class Level(Batches):
         # Watchers that choose dtypes see the function's ops, and those that choose values see every op.
         outer = [w for w in watchers.get() if autocast.Autocast.rank < w.rank <= self.rank]
         super().__init__(size, tuple(outer), tuple([w for w in watchers.get() if w.rank > self.rank]))
-        self.thread, self.started_at = threading.get_ident(), tick()
-        self.refusal: BatchingError | None = None
+        self.refusal: str | None = None  # of a conversion, since the last op
 
     @property
     def stages_control_flow(self) -> bool:
@@ -71,14 +70,16 @@ class Level(Batches):
         return outer.tracer if isinstance(outer, Level) else outer
 
     def run(self, function: Callable[..., Any], args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
-        with raw_reads.reporting_to(self), watching(self, without=tuple(map(type, self.outer))):
+        # Only a tracer needs to hear of the reads of unbatched tensors.
+        listening = setting(raw_reads.listener, self) if self.tracer is None else raw_reads.reporting_to(self)
+        with listening, stamping_storages(), watching(self, without=tuple(map(type, self.outer))):
             try:
                 return function(*args, **kwargs)
             except (TypeError, ValueError, IndexError) as error:
                 if self.refusal is None or isinstance(error, BatchingError):
                     raise
                 # Code that tries a conversion, as NumPy does with a size, puts its own error over ours.
-                raise BatchingError(*self.refusal.args) from error
+                raise BatchingError(self.refusal) from error
 
     def _through(self, event: str, work: Callable[..., Any]) -> Callable[..., Any]:
         """`work`, inside the method `event` of the outer watchers."""
@@ -94,6 +95,8 @@ class Level(Batches):
 
     def text(self, tensor: Tensor, show: Callable[[Tensor], str]) -> str:
         """A batched tensor prints as all its examples."""
+        if self.unusable:
+            return f"<a batched {describe(tensor)}, outside its call of vmap>"
         batch = self.batch(tensor)
         with self.outside():
             return f"batched({show(batch)})"
@@ -101,57 +104,47 @@ class Level(Batches):
     # What `raw_reads` reports
 
     def made(self, tensor: Tensor, here: bool) -> None:
-        if here:
-            self.add(tensor)
-            if self.outer_listener is not None:
-                self.outer_listener.made(tensor, True)
+        if here and self.outer_listener is not None:
+            self.outer_listener.made(tensor, True)
 
     def read(self, tensor: Tensor, frame: FrameType) -> None:
         if tensor._storage.level is self:
-            self.refusal = refusal_of_read(frame, describe(tensor))
-            raise BatchingError(*self.refusal.args)
+            refusal = refusal_of_read(frame, describe(tensor))
+            self.refusal = None if frame.f_code.co_name == "__bool__" else refusal.args[0]
+            raise refusal
         if (outer := self.outer_listener) is not None and not outer.inside:
             outer.read(self.outer_form(tensor), frame)
 
     def grad_used(self, tensor: Tensor, grad: Tensor | None, assigned: bool) -> None:
-        self.give_up("it sets .grad" if assigned else "it reads .grad")
+        if self.outer_listener is not None:
+            if self.holds(tensor) or self.holds(grad):
+                self.give_up("it uses .grad inside vmap")
+            else:
+                self.outer_listener.grad_used(tensor, grad, assigned)
 
     def give_up(self, reason: str, **details: Any) -> None:
         if self.outer_listener is not None:
             self.outer_listener.give_up(reason, **details)
-
-    def check_use(self) -> None:
-        """A batched tensor is being used, perhaps where this watcher does not see it."""
-        if self.in_function:
-            refuse(
-                "a Function uses a batched tensor that it was not given", "Pass it as an argument of apply"
-            )
-        if threading.get_ident() != self.thread:
-            refuse("a batched tensor is used in another thread", "Call vmap inside that thread")
-
-    def check_grad(self, leaf: Tensor) -> None:
-        """`leaf` is about to get a batched `.grad`."""
-        if self.entry(leaf) is None:
-            refuse_outside(f"the .grad that backward() fills, unlike mg.grad, of this {describe(leaf)}")
 
     # What a watcher sees
 
     def on_op(
         self, proceed: Callable[..., Any], op: Op, inputs: Sequence[Any], options: dict[str, Any]
     ) -> Any:
+        self.refusal = None
         for x in inputs:
             if not isinstance(x, _OPERANDS) and not op.sparse:
                 inputs = as_operands(op.name, *inputs)
                 break
         mapped = [isinstance(x, Tensor) and x._storage.level is self for x in inputs]
-        if options and any(map(self.holds, tensors_in(options))):
+        if options and op.float_options and any(map(self.holds, tensors_in(options))):
             refuse(f"{op.name} takes one plain value for an option, and got a batched tensor", "Use a number")
         if True not in mapped and not op.draws:
             given = list(map(self.outer_form, inputs)) if self.outer else inputs
             with self.outside():
                 results = self._through("on_op", proceed)(op, given, options)
-            for tensor in results:
-                self.add(tensor)
+            if op.view and results[0]._view is not None:
+                self.add_sharer(results[0])
             return results
         if any(mapped[i] for i in reasons.deciding_inputs(op, inputs, options)):
             refuse_shape("a boolean index" if op is _gather else options.get("routine", op.name))
@@ -214,10 +207,8 @@ class Level(Batches):
         casting = filter(None, [autocast.current()])
         with self.outside(), watching(*casting):
             result = self._through("on_call", proceed)(function, *given)
-        known = set(map(id, tensors))
-        for tensor in tensors_in(result):
-            if id(tensor) not in known:
-                self.add(tensor).source = args[0] if function is writes.DETACH else None
+        if function is writes.DETACH:
+            self.add_sharer(result, args[0])
         return result
 
     def on_method(
@@ -235,6 +226,8 @@ class Level(Batches):
         )
 
     def on_rule(self, proceed: Callable[..., Any], walk: Any, node: Any, g: Any, *state: Any) -> None:
+        if type(node) is Leaf and walk.needed is None and node.time < self.started_at and self.holds(g):
+            refuse_outside(f"the .grad that backward() fills, unlike mg.grad, of a {describe(node)}")
         self._through("on_rule", proceed)(walk, node, g, *state)
 
     def on_module(
