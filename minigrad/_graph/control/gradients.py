@@ -136,7 +136,7 @@ def _(op: While, inputs: list[Tensor], outputs: list[Any], g: Sparse, tracked: i
     def block(total: Tensor, *args: Tensor) -> list[Tensor]:
         fixed, carry = cut(args, op.constants)
         step = trace(chunk, [total, *carry], fixed)
-        return stage_scan(step, [total, *carry], [], size, count=(total + size - 1) // size)[1:]
+        return stage_scan(step, [total, *carry], [], size, count=(total + size - 1) // size, skip=1)
 
     def backward(*args: Tensor) -> list[Tensor]:
         fixed, init, (end,), carried = cut(args, op.constants, op.carries, 1)
@@ -147,8 +147,8 @@ def _(op: While, inputs: list[Tensor], outputs: list[Any], g: Sparse, tracked: i
         return [start, *_advanced(carried, found, len(constants))]
 
     init = [trips, *state]
-    found = stage_while(trace(_remains, init), trace(backward, init, inputs), init)
-    return dict(zip(constants + carries, found[1:], strict=True))
+    found = stage_while(trace(_remains, init), trace(backward, init, inputs), init, skip=1)
+    return dict(zip(constants + carries, found, strict=True))
 
 
 def _remains(left: Tensor, *carry: Tensor) -> list[Tensor]:
@@ -163,4 +163,4 @@ def _repeated(op: While, trips: Tensor, fixed: list[Tensor], carry: list[Tensor]
         return [left - 1, *op.body(*fixed, *carry)]
 
     init = [trips, *carry]
-    return stage_while(trace(_remains, init), trace(step, init, fixed), init)[1:]
+    return stage_while(trace(_remains, init), trace(step, init, fixed), init, skip=1)

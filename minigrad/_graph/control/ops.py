@@ -46,20 +46,19 @@ class Control(Op):
         self.checks = any(step.function.checks for step in steps)  # type: ignore[union-attr]
         self.attach_rules()
 
-    def bind(self, *inputs: Tensor) -> list[Tensor]:
-        """`apply_many`. If it goes on the tape, the op also keeps what its gradient will need."""
-        batched = mask_of(map(is_batched, inputs))
-        shared = batched and not self.draws and mask_of(not mask & batched for mask in self.dependence(False))
-        if not shared:
-            return self._bound(inputs)
+    def bind(self, *inputs: Tensor, skip: int = 0) -> list[Tensor]:
+        """The results after the first `skip`. On the tape, the op also keeps what its gradient will need."""
+        batched, positions = mask_of(map(is_batched, inputs)), range(len(self.results))
+        wanted = mask_of(i >= skip for i in positions)
+        shared = wanted & mask_of(not mask & batched for mask in self.dependence(False)) if batched else 0
+        if not shared or self.draws:
+            return self._bound(inputs)[skip:]
         # `vmap` takes every result of an op to differ between examples, so those that do not get their own.
         found: dict[int, Tensor] = {}
-        for wanted in (~shared & (1 << len(self.results)) - 1, shared):
-            if wanted:
-                op, given, kept = self.for_results(wanted)
-                positions = selected(range(len(self.results)), kept)
-                found.update(zip(positions, op._bound(selected(inputs, given)), strict=True))
-        return [found[i] for i in range(len(self.results))]
+        for group in filter(None, (wanted & ~shared, shared)):
+            op, given, kept = self.for_results(group)
+            found.update(zip(selected(positions, kept), op._bound(selected(inputs, given)), strict=True))
+        return [found[i] for i in positions[skip:]]
 
     def _bound(self, inputs: Sequence[Tensor]) -> list[Tensor]:
         if not self.results:

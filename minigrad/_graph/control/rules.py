@@ -2,20 +2,24 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 from minigrad._base.devices import activate
+from minigrad._base.dtypes import Shape
 from minigrad._core.modes import GradMode, recording
 from minigrad._core.tape import Saved, pick
 from minigrad._core.tensor import Tensor, metadata, raw, wrap_result
+from minigrad._graph.batching import vmap
 from minigrad._graph.batching.call import Call
 from minigrad._graph.control.batching import batch
 from minigrad._graph.control.body import mask_of
 from minigrad._graph.control.gradients import Sparse, pull_back
 from minigrad._graph.control.ops import Control, Scan, While
 from minigrad._graph.control.tangents import push_forward
+from minigrad._graph.control.tracing import Untraceable
 
 
 def _attach_rules(op: Control) -> None:
@@ -30,13 +34,23 @@ def _attach_rules(op: Control) -> None:
     op._sources = dict.fromkeys(op.inputs, tuple(map(op._source, reads)))
     op.joint, op._joint_rule = True, functools.partial(_gradients, op)
     op.batch = functools.partial(_batches, op)
-    op.tangent_rules = {None: (functools.partial(_tangents, op), op.inputs)}
+    op.tangent_rules = {None: (functools.partial(_tangents, op), ("lead", *op.inputs))}
 
 
-def _on_tensors(rule: Callable[[Callable[[Any], Any]], Sparse], count: int, like: Any) -> list[Any]:
+@contextlib.contextmanager
+def _tracing_rules(op: Control) -> Iterator[None]:
+    try:
+        yield
+    except Untraceable as error:  # by now there is no plain loop to fall back on
+        raise RuntimeError(f"{op.name}: a rule of an op in the body cannot be traced: {error}") from None
+
+
+def _on_tensors(
+    op: Control, rule: Callable[[Callable[[Any], Any]], Sparse], count: int, like: Any
+) -> list[Any]:
     """`count` results of a rule that takes a way to make tensors. They are raw arrays if `like` is one."""
     lifted = isinstance(like, Tensor)
-    with GradMode(lifted and recording.get()):
+    with GradMode(lifted and recording.get()), _tracing_rules(op):
         found = rule(lambda x: x if x is None or isinstance(x, Tensor) else wrap_result(x))
     return [found.get(i) if lifted else raw(found.get(i)) for i in range(count)]
 
@@ -49,19 +63,21 @@ def _gradients(op: Control, g: Any, saved: Saved) -> list[Any]:
         inputs, outputs = ([lift(saved.get(name)) for name in names] for names in (op.inputs, op.outputs))
         return pull_back(op, inputs, outputs, {i: lift(x) for i, x in given.items()}, tracked)
 
-    return _on_tensors(rule, len(op.inputs), next(iter(given.values())))
+    return _on_tensors(op, rule, len(op.inputs), next(iter(given.values())))
 
 
-def _tangents(op: Control, t: dict[int, Any], *inputs: Any) -> Any:
+def _tangents(op: Control, t: dict[int, Any], lead: Shape, *inputs: Any) -> Any:
     def rule(lift: Callable[[Any], Any]) -> Sparse:
-        return push_forward(op, list(map(lift, inputs)), {i: lift(t[i]) for i in sorted(t)})
+        push = functools.partial(push_forward, op, list(map(lift, inputs)))
+        return (vmap(push) if lead else push)({i: lift(t[i]) for i in sorted(t)})  # type: ignore[no-any-return]
 
-    found = _on_tensors(rule, len(op.outputs), next(iter(t.values())))
+    found = _on_tensors(op, rule, len(op.outputs), next(iter(t.values())))
     return found if len(found) > 1 else found[0]
 
 
 def _batches(op: Control, call: Call, *inputs: Tensor) -> list[Tensor]:
-    results = batch(op, call, *inputs)
+    with _tracing_rules(op):
+        results = batch(op, call, *inputs)
     for example, result in zip(call.examples, results, strict=True):
         with activate(example.device):
             metadata(example)[...] = metadata(result)[0]

@@ -1,4 +1,4 @@
-"""Applying traced bodies to tensors, as one op each."""
+"""Applying traced bodies to tensors, as one op each. A loop gives its results after the first `skip`."""
 
 from __future__ import annotations
 
@@ -19,30 +19,21 @@ def stage_scan(
     length: int,
     reverse: bool = False,
     count: Tensor | None = None,
+    skip: int = 0,
 ) -> list[Tensor]:
     """The last carry and then `ys`. `step` goes from `(*carry, *x)` to `(*carry, *y)`."""
-    if draws_in(step) and (parts := hoisted(step, length)):
-        noise = scan_as_is(parts[0], [], [], length, reverse, count)
-        step, xs = parts[1], [*xs, *noise]
-    elif draws_in(step):
-        seed, (pure,) = seeded(step)
-        step = trace(lambda seed, *rest: [seed + 1, *pure(seed, *rest)], pure.inputs)
-        return scan_as_is(step, [seed, *init], xs, length, reverse, count)[1:]
-    return scan_as_is(step, init, xs, length, reverse, count)
 
+    def applied(step: Traced, init: Sequence[Tensor], xs: Sequence[Tensor], skip: int) -> list[Tensor]:
+        (body,), constants = _closed(step)
+        op = interned(Scan, body, len(constants), len(init), length, reverse, count is not None)
+        return op.bind(*constants, *init, *xs, *([] if count is None else [count]), skip=skip)
 
-def scan_as_is(
-    step: Traced,
-    init: Sequence[Tensor],
-    xs: Sequence[Tensor],
-    length: int,
-    reverse: bool,
-    count: Tensor | None,
-) -> list[Tensor]:
-    """`stage_scan` that leaves any draws where they are, for the scan that makes them."""
-    (body,), constants = _closed(step)
-    op = interned(Scan, body, len(constants), len(init), length, reverse, count is not None)
-    return op.bind(*constants, *init, *xs, *([] if count is None else [count]))
+    if not draws_in(step):
+        return applied(step, init, xs, skip)
+    if parts := hoisted(step, length):
+        return applied(parts[1], init, [*xs, *applied(parts[0], [], [], 0)], skip)
+    seed, (pure,) = seeded(step)
+    return applied(_with_next_seed(pure), [seed, *init], xs, skip + 1)
 
 
 def stage_cond(
@@ -55,13 +46,17 @@ def stage_cond(
     return interned(Cond, *bodies).bind(predicate, *constants, *operands)
 
 
-def stage_while(test: Traced, step: Traced, init: Sequence[Tensor]) -> list[Tensor]:
+def stage_while(test: Traced, step: Traced, init: Sequence[Tensor], skip: int = 0) -> list[Tensor]:
     if draws_in(test) or draws_in(step):
         seed, (test, pure) = seeded(test, step)
-        step = trace(lambda seed, *carry: [seed + 1, *pure(seed, *carry)], pure.inputs)
-        return stage_while(test, step, [seed, *init])[1:]
+        step, init, skip = _with_next_seed(pure), [seed, *init], skip + 1
     bodies, constants = _closed(test, step)
-    return interned(While, *bodies, len(constants), False).bind(*constants, *init)
+    return interned(While, *bodies, len(constants), False).bind(*constants, *init, skip=skip)
+
+
+def _with_next_seed(step: Traced) -> Traced:
+    """A step whose first input is a seed, with that seed as its first carry."""
+    return trace(lambda seed, *rest: [seed + 1, *step(seed, *rest)], step.inputs)
 
 
 def _closed(*parts: Traced) -> tuple[list[Body], list[Tensor]]:

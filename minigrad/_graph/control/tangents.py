@@ -62,8 +62,8 @@ def _loop(op: Scan | While, inputs: list[Tensor], t: Sparse) -> tuple[Traced, li
 def _(op: Scan, inputs: list[Tensor], t: Sparse) -> Sparse:
     if not (moving := _moving(op, t)):
         return {}
-    found = stage_scan(*_loop(op, inputs, t), op.length, op.reverse, op.split(inputs)[3])
-    return dict(zip(moving, found[op.carries :], strict=True))
+    found = stage_scan(*_loop(op, inputs, t), op.length, op.reverse, op.split(inputs)[3], op.carries)
+    return dict(zip(moving, found, strict=True))
 
 
 @push_forward.register
@@ -72,7 +72,7 @@ def _(op: While, inputs: list[Tensor], t: Sparse) -> Sparse:
         return {}
     step, init, _ = _loop(op, inputs, t)
     test = trace(lambda *args: op.test(*args[: len(inputs)]), init, inputs[: op.constants])
-    return dict(zip(moving, stage_while(test, step, init)[op.carries :], strict=True))
+    return dict(zip(moving, stage_while(test, step, init, op.carries), strict=True))
 
 
 @push_forward.register
