@@ -21,6 +21,7 @@ nav:
       - autograd.md
       - promotion.md
       - transforms.md
+      - control-flow.md
       - custom-ops.md
       - sparse.md
   - Networks:

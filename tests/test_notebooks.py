@@ -21,6 +21,16 @@ print(nbformat.writes(nbclient.NotebookClient(notebook, timeout=600).execute()))
 NOTEBOOKS = {
     "crash_course": (["Finished after 240 steps", "gradient of sqrt gave inf"], ["mlxtend"]),
     "custom_op": ([r"input 1 \(a\)", "There is no GPU here|The kernel passed on", "learned 1.400"], []),
+    "every_derivative": (
+        [
+            r"off by [012]\.\d standard errors",
+            "matches the formula: True",
+            r"[23]\d of the 40 largest",
+            "finite differences",
+            "The fixed rule passed",
+        ],
+        ["mlxtend", "hypothesis"],
+    ),
     "profile_and_compile": (
         ["Sequential.0.activation", "fused into 2 chains", "built_in", "runs eagerly"],
         [],
