@@ -6,10 +6,11 @@ that back. This is a function of tensors that can be looped in its turn, so ever
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
-from minigrad._base.dtypes import DIFFERENTIABLE, Array
+from minigrad._base.dtypes import DIFFERENTIABLE, Array, Shape
 from minigrad._base.interrupts import contextmanager
 from minigrad._core.backward import conjugate
 from minigrad._core.checks import Check
@@ -23,7 +24,8 @@ from minigrad._core.watching import watched
 from minigrad._graph.batching.batches import Batches
 from minigrad._graph.batching.call import batching, stacked
 from minigrad._ops import zeros_like
-from minigrad.autograd._function import _Call
+from minigrad.autograd._forward import jvp
+from minigrad.autograd._function import CAPTURED, _Call
 from minigrad.autograd._reverse import vjp
 
 # The node of a call that was not batched may still get batched gradients.
@@ -122,15 +124,31 @@ class _Repeated(Operation):
         found = watched("on_method", lambda _, args, __: self._pull_back(*args))(self.name, given, {})
         return list(map(conjugate, found))
 
+    def push(self, tangents: dict[Any, Array], saved: Saved, lead: Shape) -> Any:
+        if None in tangents:  # it used a tensor that is no argument
+            raise RuntimeError(CAPTURED.format("jvp", self.name))
+        args, results = [saved.get(i, x) for i, x in enumerate(self.args)], [saved[i] for i in self.outputs]
+        given = (*args, *map(constant, results), *tangents.values())
+        work = watched("on_method", lambda _, args, __: self._push_forward(list(tangents), *args))
+        found = work(self.name, given, {})
+        return found if len(found) > 1 else found[0]
+
+    def _push_forward(self, moving: list[int], *given: Any) -> tuple[Tensor, ...]:
+        args, results = given[: len(self.args)], given[len(self.args) : -len(moving)]
+        call = functools.partial(self._call, args, moving)
+        again, changes = jvp(call, tuple([args[i] for i in moving]), given[-len(moving) :])
+        for pair in zip(again, results, strict=True):
+            _check_repeatable(*pair, name=self.name)
+        return tuple(changes)
+
+    def _call(self, args: Sequence[Any], positions: list[int], *replaced: Tensor) -> list[Tensor]:
+        new = dict(zip(positions, replaced, strict=True))
+        return list(tensors_in(self.function(*(new.get(i, x) for i, x in enumerate(args)))))
+
     def _pull_back(self, *given: Any) -> tuple[Tensor, ...]:
         args, count = list(given[: len(self.args)]), len(self.outputs)
         results, seeds = given[len(args) : -count], given[-count:]
-
-        def call(*tracked: Tensor) -> list[Tensor]:
-            for i, x in zip(self.tracked, tracked, strict=True):
-                args[i] = x
-            return list(tensors_in(self.function(*args)))
-
+        call = functools.partial(self._call, args, self.tracked)
         again, pullback = vjp(call, *[args[i] for i in self.tracked])
         for pair in zip(again, results, strict=True):
             _check_repeatable(*pair, name=self.name)
