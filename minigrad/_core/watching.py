@@ -27,8 +27,10 @@ class Watcher:
     batches: ClassVar[bool] = False
     # Whether nodes lose their edges and saved values as soon as no backward pass can need them.
     drops_tape: ClassVar[bool] = False
-    # Whether staged control flow must draw the very numbers that it does eagerly.
-    keeps_random_stream: ClassVar[bool] = False
+    # Whether staged control flow must do just what it does eagerly, down to the numbers that it draws.
+    exact = False
+    # Whether the backward pass will run the ops again anyway, as that of a traced loop does.
+    recomputes: ClassVar[bool] = False
 
     @property
     def traces_rules(self) -> bool:

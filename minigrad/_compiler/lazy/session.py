@@ -41,7 +41,7 @@ _OVERWRITE = inspect.unwrap(Ufunc._overwrite)
 class Session(Deferring):
     """The first call of a function only learns what each op gives. Later ones can then put ops off."""
 
-    keeps_random_stream = True
+    exact = True
 
     def __init__(self, cache: Cache, call: ModuleCall | None) -> None:
         self.cache, self.call, self.learning = cache, call, not cache.calls

@@ -3,7 +3,8 @@
 loops, branches                the public functions
 choice, arguments              plain or staged, and the trees that both take
 weak, side_effects             Python's numbers among those, and looking at a branch that is not taken
-tracing, speculation           from a Python function to pure steps
+tracing, body_tracer           from a Python function to pure steps
+speculation, calls             running that on stand-in values, and a user's `Function` in it
 draws, foreign_random          random numbers in those
 body, ops, staging             closed graphs, the ops that hold them, and applying those
 rules                          `gradients`, `tangents` and `batching`, each of which gives such ops again

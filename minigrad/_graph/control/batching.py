@@ -15,9 +15,10 @@ import numpy as np
 from minigrad import _ops
 from minigrad._core.tensor import Tensor
 from minigrad._graph.batching import vmap
-from minigrad._graph.batching.call import Call, moved, repeated
+from minigrad._graph.batching.call import Call, moved, repeated, stacked
 from minigrad._graph.control.body import cut, mask_of, row_of
-from minigrad._graph.control.ops import Cond, Control, Scan, While
+from minigrad._graph.control.calls import EagerCall
+from minigrad._graph.control.ops import Cond, Control, Scan, While, stacked_form
 from minigrad._graph.control.staging import stage_cond, stage_scan, stage_while
 from minigrad._graph.control.tracing import stop_gradient, trace
 
@@ -108,6 +109,17 @@ def _(op: Cond, call: Call, predicate: Tensor, *operands: Tensor) -> list[Tensor
         run = trace(functools.partial(branch, body), results, [active, *operands])
         results = stage_cond(active.any(), run, trace(lambda *earlier: earlier, results), results)
     return results
+
+
+@batch.register
+def _(op: EagerCall, call: Call, *inputs: Tensor) -> list[Tensor]:
+    mapped, size = call.mapped, call.size
+
+    def each(*args: Tensor) -> list[Tensor]:
+        rows = ([x[i, ...] if flag else x for x, flag in zip(args, mapped, strict=True)] for i in range(size))
+        return stacked([op.function(*row) for row in rows])
+
+    return op.derived(each, inputs, [stacked_form(x, size) for x in op.results])
 
 
 @batch.register

@@ -16,6 +16,7 @@ from minigrad._graph.control.arguments import (
     device_for_numbers,
     following_numbers,
 )
+from minigrad._graph.control.body_tracer import Untraceable
 from minigrad._graph.control.choice import (
     Function,
     as_predicate,
@@ -25,7 +26,7 @@ from minigrad._graph.control.choice import (
 )
 from minigrad._graph.control.side_effects import without_effects
 from minigrad._graph.control.staging import stage_cond
-from minigrad._graph.control.tracing import Traced, Untraceable, trace
+from minigrad._graph.control.tracing import Traced, trace
 
 
 def cond(pred: ArrayLike, true_fn: Function, false_fn: Function, *operands: Tree) -> Any:

@@ -11,7 +11,7 @@ from minigrad._core.operands import as_tensor
 from minigrad._core.tensor import Tensor, describe
 from minigrad._core.watching import watchers
 from minigrad._graph.batching import BatchingError
-from minigrad._graph.control.tracing import Untraceable
+from minigrad._graph.control.body_tracer import Untraceable
 
 Function: TypeAlias = Callable[..., Any]
 

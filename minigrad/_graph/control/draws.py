@@ -18,8 +18,9 @@ from minigrad._base.interrupts import setting
 from minigrad._core.op import Op
 from minigrad._core.tensor import Tensor, wrap
 from minigrad._core.watching import watchers
+from minigrad._graph.control.body_tracer import Untraceable
 from minigrad._graph.control.ops import Control
-from minigrad._graph.control.tracing import Traced, Untraceable
+from minigrad._graph.control.tracing import Traced
 from minigrad._graph.graph import Step, Value, needed
 from minigrad.random import _streams
 from minigrad.random._draws import draw_seed
@@ -48,7 +49,7 @@ def hoisted(traced: Traced, length: int) -> tuple[Traced, Traced] | None:
 
 def seeded(*parts: Traced) -> tuple[Tensor, list[Traced]]:
     """A fresh seed, and each of `parts` as a pure function of a seed and of its own inputs."""
-    if any(watcher.keeps_random_stream for watcher in watchers.get()):
+    if any(watcher.exact for watcher in watchers.get()):
         raise Untraceable("the data decide which random numbers it draws")
     first = next(step for part in parts for step in draws_in(part))
     while isinstance(first.function, Control):

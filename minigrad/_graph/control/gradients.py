@@ -14,6 +14,7 @@ from minigrad._base.dtypes import accumulator
 from minigrad._core.backward import Pass, conjugate
 from minigrad._core.tensor import Tensor
 from minigrad._graph.control.body import cut, is_differentiable, row_of
+from minigrad._graph.control.calls import EagerCall
 from minigrad._graph.control.ops import Cond, Control, Scan, While
 from minigrad._graph.control.staging import stage_cond, stage_scan, stage_while
 from minigrad._graph.control.tracing import trace
@@ -31,14 +32,18 @@ def pull_back(op: Control, inputs: list[Tensor], outputs: list[Any], g: Sparse, 
 
 
 def _pull(
-    function: Callable[..., Sequence[Tensor]], inputs: Sequence[Tensor], g: Sparse, wanted: Sequence[int]
+    function: Callable[..., Sequence[Tensor]],
+    inputs: Sequence[Tensor],
+    g: Sparse,
+    wanted: Sequence[int],
+    again: bool = True,
 ) -> list[Tensor]:
-    """One backward pass, inside a trace. It is recorded, so that its steps have derivatives of their own."""
+    """One backward pass. In a trace it is recorded, so that its steps can be differentiated `again`."""
     own = [x.copy() if i in wanted else x for i, x in enumerate(inputs)]  # for nodes that nothing else uses
     outputs = function(*own)
     seeds = [(node, conjugate(v)) for i, v in g.items() if (node := outputs[i]._current_node())]
     targets: list[Any] = [own[i]._node for i in wanted]
-    walk = Pass(seeds, list(filter(None, targets)), retain_graph=True, create_graph=True)
+    walk = Pass(seeds, list(filter(None, targets)), retain_graph=True, create_graph=again)
     walk.run(walk.order)
     found = map(walk.results.get, targets)
     return [
@@ -110,6 +115,21 @@ def _(op: Cond, inputs: list[Tensor], outputs: list[Any], g: Sparse, tracked: in
     )
     found = stage_cond(predicate, if_true, if_false, [*operands, *g.values()])
     return {i + 1: x for i, x in zip(wanted, found, strict=True)}
+
+
+@pull_back.register
+def _(op: EagerCall, inputs: list[Tensor], outputs: list[Any], g: Sparse, tracked: int) -> Sparse:
+    wanted, count, reached = [i for i in _reached(op, g) if tracked >> i & 1], len(inputs), list(g)
+
+    def backward(*args: Tensor) -> list[Tensor]:
+        given, seeds = cut(args, count)
+        for i in wanted:  # unless a rule around this one has put it on the tape
+            given[i] = given[i] if given[i].requires_grad else given[i].detach().requires_grad_()
+        again = any(x.requires_grad for x in args)
+        return _pull(op.function, given, dict(zip(reached, seeds, strict=True)), wanted, again)
+
+    found = op.derived(backward, [*inputs, *g.values()], [op.operands[i] for i in wanted])
+    return dict(zip(wanted, found, strict=True))
 
 
 @pull_back.register

@@ -20,6 +20,7 @@ from minigrad._graph.control.arguments import (
     next_carry,
 )
 from minigrad._graph.control.body import Form, row_of
+from minigrad._graph.control.body_tracer import Untraceable
 from minigrad._graph.control.choice import (
     Function,
     as_predicate,
@@ -30,7 +31,7 @@ from minigrad._graph.control.choice import (
 )
 from minigrad._graph.control.side_effects import without_effects
 from minigrad._graph.control.staging import stage_scan, stage_while
-from minigrad._graph.control.tracing import Traced, Untraceable, trace
+from minigrad._graph.control.tracing import Traced, trace
 
 
 def scan(f: Function, init: Tree, xs: Tree = None, length: int | None = None, reverse: bool = False) -> Any:

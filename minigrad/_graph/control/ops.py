@@ -127,8 +127,8 @@ class Scan(Control):
         self.body, self.constants, self.carries = body, constants, carries
         self.length, self.reverse, self.counted = length, reverse, counted
         whole = constants + carries
-        operands = [*body.inputs[:whole], *(_stacked(x, length) for x in body.inputs[whole:])]
-        results = [*body.outputs[:carries], *(_stacked(y, length) for y in body.outputs[carries:])]
+        operands = [*body.inputs[:whole], *(stacked_form(x, length) for x in body.inputs[whole:])]
+        results = [*body.outputs[:carries], *(stacked_form(y, length) for y in body.outputs[carries:])]
         super().__init__("scan", [body], operands + [Value.number(0)] * counted, results)
 
     def split(self, inputs: Sequence[Any]) -> tuple[list[Any], list[Any], list[Any], Any]:
@@ -271,7 +271,7 @@ def zeros_for(form: Any) -> Array:
         return (np if form.device == CPU else cupy()).zeros(form.shape, form.dtype)
 
 
-def _stacked(row: Value, length: int) -> Value:
+def stacked_form(row: Value, length: int) -> Value:
     value = copy.copy(row)
     value.shape, value.strides, value.scalar = (length, *row.shape), (), False
     return value

@@ -16,10 +16,10 @@ from minigrad._graph.batching import vmap
 from minigrad._graph.batching.call import Call
 from minigrad._graph.control.batching import batch
 from minigrad._graph.control.body import mask_of
+from minigrad._graph.control.body_tracer import Untraceable
 from minigrad._graph.control.gradients import Sparse, pull_back
 from minigrad._graph.control.ops import Control, Scan, While
 from minigrad._graph.control.tangents import push_forward
-from minigrad._graph.control.tracing import Untraceable
 
 
 def _attach_rules(op: Control) -> None:
@@ -69,7 +69,8 @@ def _gradients(op: Control, g: Any, saved: Saved) -> list[Any]:
 def _tangents(op: Control, t: dict[int, Any], lead: Shape, *inputs: Any) -> Any:
     def rule(lift: Callable[[Any], Any]) -> Sparse:
         push = functools.partial(push_forward, op, list(map(lift, inputs)))
-        return (vmap(push) if lead else push)({i: lift(t[i]) for i in sorted(t)})  # type: ignore[no-any-return]
+        found: Sparse = (vmap(push) if lead else push)({i: lift(t[i]) for i in sorted(t)})
+        return found
 
     found = _on_tensors(op, rule, len(op.outputs), next(iter(t.values())))
     return found if len(found) > 1 else found[0]

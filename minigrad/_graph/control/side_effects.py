@@ -14,7 +14,7 @@ from collections.abc import Callable
 from types import CodeType, FrameType
 from typing import Any
 
-from minigrad._graph.control.tracing import Untraceable
+from minigrad._graph.control.body_tracer import Untraceable
 
 # A weak reference's callback may run in anyone's frame.
 _OURS = ("minigrad", "numpy", "weakref")

@@ -41,7 +41,7 @@ class Speculation(Watcher):
                 return op.execute(inputs, [], options, lambda **_: metadata(inputs[0]).copy())
         # A GPU reports a bad value later, when it is too late to take it back.
         late = op.checks and any(isinstance(x, Tensor) and x.device != CPU for x in inputs)
-        return self._attempt(lambda given: proceed(op, given, options), tuple(inputs), (), late)
+        return self.attempt(lambda given: proceed(op, given, options), tuple(inputs), (), late)
 
     def on_call(
         self, proceed: Callable[..., Any], function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]
@@ -49,9 +49,10 @@ class Speculation(Watcher):
         # The first tensor may be a destination, so only indices are replaced.
         tensors = [x for x in leaves(args) if isinstance(x, Tensor)]
         spared = [x for i, x in enumerate(tensors) if i == 0 or x.dtype.kind not in "iu"]
-        return self._attempt(lambda given: proceed(function, given, kwargs), args, spared, False)
+        return self.attempt(lambda given: proceed(function, given, kwargs), args, spared, False)
 
-    def _attempt(self, work: Callable[[Any], Any], args: Any, spared: Sequence[Tensor], skip: bool) -> Any:
+    def attempt(self, work: Callable[[Any], Any], args: Any, spared: Sequence[Tensor], skip: bool) -> Any:
+        """`work(args)`, with other values for the tensors not `spared` if it fails, or at once if `skip`."""
         first = None
         for given in self._candidates(args, set(map(id, spared)), skip):
             try:

@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from minigrad import _ops
 from minigrad._core.tensor import Tensor
 from minigrad._graph.control.body import Body, cut, is_differentiable, mask_of, row_of
+from minigrad._graph.control.calls import EagerCall, Flat
 from minigrad._graph.control.gradients import Sparse
 from minigrad._graph.control.ops import Cond, Control, Scan, While
 from minigrad._graph.control.staging import stage_cond, stage_scan, stage_while
@@ -21,8 +22,8 @@ def push_forward(op: Control, inputs: list[Tensor], t: Sparse) -> Sparse:
     raise NotImplementedError
 
 
-def _push(body: Body, inputs: Sequence[Tensor], t: Sparse) -> tuple[list[Tensor], list[Tensor]]:
-    def partial(*moving: Tensor) -> list[Tensor]:
+def _push(body: Flat, inputs: Sequence[Tensor], t: Sparse) -> tuple[list[Tensor], list[Tensor]]:
+    def partial(*moving: Tensor) -> Sequence[Tensor]:
         given = dict(zip(t, moving, strict=True))
         return body(*(given.get(i, x) for i, x in enumerate(inputs)))
 
@@ -73,6 +74,18 @@ def _(op: While, inputs: list[Tensor], t: Sparse) -> Sparse:
     step, init, _ = _loop(op, inputs, t)
     test = trace(lambda *args: op.test(*args[: len(inputs)]), init, inputs[: op.constants])
     return dict(zip(moving, stage_while(test, step, init, op.carries), strict=True))
+
+
+@push_forward.register
+def _(op: EagerCall, inputs: list[Tensor], t: Sparse) -> Sparse:
+    moving, count, given = _moving(op, t), len(inputs), list(t)
+
+    def forward(*args: Tensor) -> list[Tensor]:
+        changes = _push(op.function, args[:count], dict(zip(given, args[count:], strict=True)))[1]
+        return [changes[i] for i in moving]
+
+    found = op.derived(forward, [*inputs, *t.values()], [op.results[i] for i in moving])
+    return dict(zip(moving, found, strict=True))
 
 
 @push_forward.register

@@ -5,11 +5,10 @@ from __future__ import annotations
 import dataclasses
 import gc
 import inspect
-import sys
 import weakref
 from collections.abc import Callable, Sequence
 from contextvars import ContextVar
-from typing import Any, ClassVar
+from typing import Any
 
 import numpy as np
 
@@ -18,20 +17,19 @@ from minigrad._base.dtypes import Array
 from minigrad._base.interrupts import setting
 from minigrad._core.autocast import Autocast
 from minigrad._core.journal import Journal, open_journals
-from minigrad._core.modes import GradMode, recording
+from minigrad._core.modes import GradMode
 from minigrad._core.op import Op, op
 from minigrad._core.storage import Storage, exposed_storage
 from minigrad._core.tape import Node, Operation
 from minigrad._core.tensor import Tensor, metadata, wrap
-from minigrad._core.watching import Event, watchers
+from minigrad._core.watching import watchers
 from minigrad._graph import raw_reads, reasons
 from minigrad._graph.control.body import Body, is_differentiable
+from minigrad._graph.control.body_tracer import BodyTracer, Untraceable
 from minigrad._graph.control.foreign_random import ForeignRandom
 from minigrad._graph.control.ops import pruned, zeros_for
-from minigrad._graph.control.speculation import Speculation
 from minigrad._graph.control.weak import Weak
 from minigrad._graph.graph import Graph, Step, Value
-from minigrad._graph.tracer import Tracer
 from minigrad._graph.writes import remove_writes
 from minigrad._ops._conversion import _copy
 from minigrad.random import _streams
@@ -41,17 +39,6 @@ _DETACH = inspect.unwrap(Tensor.detach)
 # A function that calls itself through `cond` would be traced for ever, since both branches are.
 _MOST_NESTED = 24
 _depth = ContextVar("minigrad.control.depth", default=0)
-
-
-class Untraceable(BaseException):
-    """Stops a trace before made-up values reach Python. The body's `except Exception` must not catch it.
-
-    If the body raised, that error is the `__cause__`. `kept` are the tensors of the trace that it stored.
-    """
-
-    def __init__(self, reason: str, kept: Sequence[weakref.ref[Tensor]] = ()) -> None:
-        super().__init__(reason)
-        self.kept = kept
 
 
 @op(amp="unchanged", pattern="elementwise", view=True)
@@ -72,44 +59,6 @@ class Traced:
         return Body([*self.captured, *self.inputs], self.steps, self.outputs)(
             *self.captured.values(), *inputs
         )
-
-
-class _BodyTracer(Tracer):
-    runs_user_code: ClassVar[bool] = False
-
-    def __init__(self) -> None:
-        super().__init__()
-        self.speculation, self.handling = Speculation(), sys.exception()
-
-    def give_up(self, reason: str, *, retry: bool = False) -> None:
-        super().give_up(reason, retry=retry)
-        if sys.exception() is self.handling:  # an op's own error says more
-            raise Untraceable(str(self.graph.problem))
-
-    def on_op(
-        self, proceed: Callable[..., Any], op: Op, inputs: Sequence[Any], options: dict[str, Any]
-    ) -> Any:
-        before = self.speculation.guesses
-        results = super().on_op(proceed, op, inputs, options)
-        if self.speculation.guesses != before:
-            self.fixed.difference_update(self.values.get(id(x)) for x in results)
-        return results
-
-    def on_event(self, event: Event, detail: Any) -> None:
-        super().on_event(event, detail)
-        if event != "write":
-            return
-        root = self.roots.get(detail._storage)
-        if root in self.graph.captured or root in self.shared:
-            self.give_up("it writes to a tensor from outside; make that part of the carry or of the result")
-        if not recording.get() and detail._root().requires_grad:
-            self.give_up("it writes under no_grad to a tensor that may need its gradient")
-
-    def kept(self) -> list[weakref.ref[Tensor]]:
-        """The tensors with made-up values that are still alive."""
-        self.nodes, self.roots = {}, {}  # which hold tangents, batches and linked copies
-        values = ((ref, self.values.get(key)) for key, ref in self.new.items() if ref() is not None)
-        return [ref for ref, x in values if x is not None and x.root not in self.fixed]
 
 
 def _placeholder(form: Any) -> Tensor:
@@ -134,7 +83,9 @@ def trace(
     from_user = source is not None
     if from_user and _depth.get() >= _MOST_NESTED:
         raise Untraceable(f"it nests control flow more than {_MOST_NESTED} deep, as a recursion does")
-    tracer, journal, scratch = _BodyTracer(), Journal(), np.random.default_rng(0)
+    # Where the Python is to mean what it does eagerly, a `Function` may do anything, and ends the trace.
+    exact = any(watcher.exact for watcher in watchers.get())
+    tracer, journal, scratch = BodyTracer(exact), Journal(), np.random.default_rng(0)
     policies = [watcher for watcher in watchers.get() if from_user and isinstance(watcher, Autocast | Weak)]
     foreign = ForeignRandom(source) if from_user else None
     with (

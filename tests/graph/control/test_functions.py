@@ -181,6 +181,62 @@ def test_modules_get_their_gradients(stage):
     assert_close(gradients(mg.scan, stage), gradients(plain.scan, plain.eager))
 
 
+class Doubled(mg.Function):
+    """A power, with twice its gradient, to show whose rule ran."""
+
+    @staticmethod
+    def forward(ctx, x, power):
+        ctx.save_for_backward(x)
+        ctx.power = power
+        return x**power
+
+    @staticmethod
+    def backward(ctx, g):
+        return 2 * ctx.power * ctx.saved_tensors[0] ** (ctx.power - 1) * g, None
+
+
+def with_indexed_write(x):
+    def f(v):
+        y = mg.zeros(2)
+        y[v.argmax()] = v[0] ** 2
+        y[[1, 0]] = [y[0] * v[1], y[1] + v[0]]
+        return (y**3).sum()
+
+    return mg.grad(f)(x)
+
+
+@pytest.mark.parametrize(
+    "body",
+    [lambda x: Doubled.apply(x, 3), lambda x: mg.checkpoint(lambda v: mg.sin(v) * v, x), with_indexed_write],
+    ids=["Function", "checkpoint", "gradient through a write"],
+)
+def test_other_tools_in_a_body(body):
+    def derivatives(ns, x):
+        def f(x):
+            return ns.while_loop(lambda c: c[0] < 1, lambda c: (c[0] + 0.3, mg.cos(body(c[1]))), (x[0], x))[1]
+
+        return mg.grad(lambda x: f(x).sum())(x), mg.jvp(f, x, x)
+
+    x = mg.asarray([[0.6, 0.3], [0.8, 0.9], [1.2, 0.1]])
+    assert_close(mg.vmap(lambda x: derivatives(mg, x))(x), plain.vmap(lambda x: derivatives(plain, x))(x))
+
+
+def test_a_function_in_a_body_has_second_derivatives_and_no_hidden_inputs():
+    def curvature(scan, x):
+        return mg.grad(mg.grad(lambda x: scan(lambda c, _: (Doubled.apply(c, 2), None), x, length=2)[0]))(x)
+
+    assert_close(plain.mapped(lambda x: curvature(mg.scan, x))(values()), curvature(plain.scan, values()))
+
+    def hiding(x):
+        class Scaled(mg.Function):
+            forward = staticmethod(lambda ctx, y: y * x.numpy())
+
+        return mg.cond(x > 0, Scaled.apply, mg.negative, x)
+
+    with pytest.raises(TypeError, match=r"Scaled uses a float64\[\] that is not one of its arguments"):
+        mg.vmap(hiding)(values(2))
+
+
 def test_complex_gradients(how):
     def loss(ns, z, w):
         z = ns.scan(lambda c, x: (mg.sin(c) * w + x * c.conj(), None), z, values(3))[0]
