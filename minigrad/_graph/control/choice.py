@@ -4,14 +4,15 @@ from __future__ import annotations
 
 import gc
 from collections.abc import Callable
-from typing import Any, TypeAlias
+from typing import Any, NoReturn, TypeAlias
 
 from minigrad._base.trees import is_data
 from minigrad._core.operands import as_tensor
 from minigrad._core.tensor import Tensor, describe
 from minigrad._core.watching import watchers
-from minigrad._graph.batching import BatchingError
+from minigrad._graph.batching import BatchingError, is_batched
 from minigrad._graph.control.body_tracer import Untraceable
+from minigrad._graph.tracer import Tracer, active_tracer
 
 Function: TypeAlias = Callable[..., Any]
 
@@ -37,20 +38,23 @@ def staged_or_plain(caller: str, staged: Callable[[], Any], plain: Function, alw
 
 
 def decide(caller: str, predicate: Tensor, reason: Untraceable | None) -> bool:
-    try:
+    """The predicate's value. Where that cannot be had, the error gives the `reason` why it was needed."""
+    if reason is None:
         return bool(predicate)
-    except (BatchingError, Untraceable) as error:
-        if reason is None:
-            raise
-        inside_a_body = isinstance(error, Untraceable)
-    if inside_a_body:
-        raise reason
-    return refuse(
-        f"{caller}: the examples of vmap decide differently, so each function", reason, BatchingError
-    )
+    if is_batched(predicate):
+        refuse(f"{caller}: the examples of vmap decide differently, so each function", reason, BatchingError)
+    tracer = active_tracer()
+    graph = tracer.graph if isinstance(tracer, Tracer) and tracer.graph.problem is None else None
+    try:
+        taken = bool(predicate)
+    except Untraceable:  # from the tracer of a body around this call
+        raise reason from reason.__cause__
+    if graph is not None and graph.problem is not None:
+        graph.problem = f"in {caller}, {reason}"
+    return taken
 
 
-def refuse(subject: str, reason: Untraceable, kind: type[Exception]) -> Any:
+def refuse(subject: str, reason: Untraceable, kind: type[Exception]) -> NoReturn:
     if reason.__cause__ is not None:
         raise reason.__cause__
     raise kind(f"{subject} has to be traced, but {reason}")

@@ -63,7 +63,7 @@ def scan(f: Function, init: Tree, xs: Tree = None, length: int | None = None, re
 
     def plain(reason: Untraceable | None) -> Any:
         if reason is not None and length == 0:
-            return refuse("scan: with no steps to show the form of y, f", reason, ValueError)
+            refuse("scan: with no steps to show the form of y, f", reason, ValueError)
         return _plain_scan(step, carry, rows, range(length)[:: -1 if reverse else 1])
 
     return staged_or_plain("scan", staged, plain, length == 0)

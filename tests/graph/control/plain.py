@@ -75,6 +75,16 @@ def mapped(f):
     return lambda *args: row(mg.vmap(f)(*stacked([args])), 0)
 
 
+def compiled(f, **options):
+    """`f` once it has been compiled, which takes some calls."""
+    fast = mg.compile(f, **options)
+    return lambda *args: [fast(*args) for _ in range(3)][-1]
+
+
+def pure(f):
+    return compiled(f, pure=True)
+
+
 def assert_close(actual, expected, rtol=1e-9):
     (found, structure), (wanted, model) = flatten(actual), flatten(expected)
     assert structure == model

@@ -12,7 +12,12 @@ from tests.graph.control import plain
 from tests.graph.control.plain import assert_close
 
 
-@pytest.fixture(params=[plain.eager, plain.replayed, plain.mapped], ids=lambda how: how.__name__)
+@pytest.fixture(
+    params=[
+        *(pytest.param(how, id=how.__name__) for how in (plain.eager, plain.replayed, plain.mapped)),
+        *(pytest.param(how, id=how.__name__, marks=pytest.mark.slow) for how in (plain.compiled, plain.pure)),
+    ]
+)
 def how(request):
     return request.param
 

@@ -129,6 +129,15 @@ def test_four_deep(layers, seed):
 
 
 @pytest.mark.slow
+@pytest.mark.parametrize("pure", [False, True])
+@pytest.mark.parametrize(("layers", "seed"), [nesting(seed, 3) for seed in range(200, 206)])
+def test_compiled(layers, seed, pure):
+    fast, theirs = mg.compile(built(mg, layers), pure=pure), built(plain, layers)
+    for x, w in mg.asarray(np.random.default_rng(seed).uniform(-1, 1, (4, 2, 3))):
+        assert_close(fast(x, w), theirs(x, w))
+
+
+@pytest.mark.slow
 @pytest.mark.parametrize("control", CONTROL)
 @pytest.mark.parametrize("outer", [(pulled, batched), (batched, pushed)], ids=name)
 def test_on_each_device(control, outer, device):

@@ -206,6 +206,11 @@ def test_a_branch_that_cannot_be_traced_says_why():
             mg.vmap(function)(mg.ones(2))
 
 
+def test_a_pure_compile_says_why_too():
+    with pytest.raises(TypeError, match=r"in cond, it calls .item\(\)"):
+        mg.compile(lambda x: mg.cond(x > 0, lambda: x * x.item(), lambda: x), pure=True)(mg.ones(()))
+
+
 def test_stand_in_values_cannot_be_kept():
     kept, last = [], {}
 
