@@ -20,6 +20,7 @@ from minigrad._graph.control.arguments import (
     next_carry,
 )
 from minigrad._graph.control.body import Form, row_of
+from minigrad._graph.control.body_tracer import Untraceable
 from minigrad._graph.control.choice import (
     Function,
     as_predicate,
@@ -30,7 +31,7 @@ from minigrad._graph.control.choice import (
 )
 from minigrad._graph.control.side_effects import without_effects
 from minigrad._graph.control.staging import stage_scan, stage_while
-from minigrad._graph.control.tracing import Traced, Untraceable, trace
+from minigrad._graph.control.tracing import Traced, trace
 
 
 def scan(f: Function, init: Tree, xs: Tree = None, length: int | None = None, reverse: bool = False) -> Any:
@@ -62,7 +63,7 @@ def scan(f: Function, init: Tree, xs: Tree = None, length: int | None = None, re
 
     def plain(reason: Untraceable | None) -> Any:
         if reason is not None and length == 0:
-            return refuse("scan: with no steps to show the form of y, f", reason, ValueError)
+            refuse("scan: with no steps to show the form of y, f", reason, ValueError)
         return _plain_scan(step, carry, rows, range(length)[:: -1 if reverse else 1])
 
     return staged_or_plain("scan", staged, plain, length == 0)
