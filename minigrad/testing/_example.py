@@ -37,6 +37,12 @@ def _precision(tensors: Sequence[Tensor]) -> int:
     return min(x.itemsize // (2 if x.dtype.kind == "c" else 1) for x in tensors)
 
 
+def _suits_float32(x: Tensor) -> bool:
+    """Formulas in such units as metres between atoms leave float32's range, and are not meant for it."""
+    values = flatten([x])
+    return not (0 < largest(values) < 1e-4 or lower_median(values) > 1e4)
+
+
 def _nodes(point: Point) -> list[Node]:
     return history([node for y in point.results if (node := y._current_node())])
 
@@ -69,6 +75,8 @@ class Examiner:
     def check(self, inputs: Sequence[Any], kind: str) -> None:
         before = map_tree(lambda x: to_host(x._array).copy() if isinstance(x, Tensor) else x, list(inputs))
         bound, tensors, names = bind("check_function", self.function, inputs)
+        if kind == "float32" and not all(map(_suits_float32, tensors)):
+            return
         seed = zlib.crc32(flatten(tensors).tobytes(), self.seed)  # each example has its own cotangent
         try:
             point = Point("gradcheck", bound, tensors, names, seed)

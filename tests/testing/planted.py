@@ -4,6 +4,7 @@ import os
 from typing import Any, NamedTuple
 
 import numpy as np
+from scipy import special
 
 import minigrad as mg
 from minigrad.testing import check_function, strategies
@@ -74,6 +75,14 @@ def norm(x):
     return np.sqrt((x * x).sum())
 
 
+def logsumexp(x):
+    return x.max() + np.log(np.exp(x - x.max()).sum())
+
+
+def standardized(x):
+    return (x - x.mean()) / np.sqrt(x.var() + 1e-5)
+
+
 def _doubles_its_input(g, x):
     x *= 2
     return g * x
@@ -112,7 +121,6 @@ def _saves_in_a_global(x):
 VECTORS = strategies.tensors(strategies.shapes(1, 1, 2))
 SQUARES = strategies.tensors((3, 3))
 COMPLEX = strategies.tensors(dtype=np.complex128)
-POSITIVE = strategies.tensors(min_value=0.1)
 LENGTHS = between(3e-10, 6e-10)
 _noise = np.random.default_rng(0)
 
@@ -214,6 +222,51 @@ BUGS = {
     "wrong value at scale 1e-12": op(
         lambda x: 1e-12 * x, lambda g, x: 1e-12 * g, reference=lambda x: 2e-12 * x
     ),
+    # Slips in familiar ops
+    "huber with the wrong threshold": op(
+        lambda x: np.where(abs(x) < 5, x * x / 2, 5 * abs(x) - 12.5), lambda g, x: g * np.clip(x, -4, 4)
+    ),
+    "leaky slope of 0.01 for 0.02": op(
+        lambda x: np.where(x > 0, x, 0.02 * x), lambda g, x: g * ((x > 0) + 0.01 * (x <= 0))
+    ),
+    "an epsilon in the rule only": op(np.log, lambda g, x: g / (x + 1e-8)),
+    "exact gelu with the approximate rule": op(
+        lambda x: x * special.ndtr(x),
+        lambda g, x: g * (sigmoid(1.702 * x) * (1 + 1.702 * x * (1 - sigmoid(1.702 * x)))),
+        order=1,
+    ),
+    "softmax without its shift in the rule": op(
+        logsumexp, lambda g, x: g * np.exp(x) / np.exp(x).sum(), VECTORS
+    ),
+    "variance with n for n - 1": op(
+        lambda x: x.var(ddof=1), lambda g, x: 2 * g * (x - x.mean()) / x.size, VECTORS
+    ),
+    "statistics taken as constants": op(standardized, lambda g, x: g / np.sqrt(x.var() + 1e-5), VECTORS),
+    "power rule that divides by the base": op(lambda x: x**4, lambda g, x: 4 * g * x**4 / x),
+    "arctan2 with the wrong sign for x": op(
+        np.arctan2, lambda g, y, x: (g * x / (x * x + y * y), g * y / (x * x + y * y))
+    ),
+    "roll in the same direction": op(lambda x: np.roll(x, 1), lambda g, x: np.roll(g, 1), VECTORS),
+    "determinant's inverse not transposed": op(
+        np.linalg.det, lambda g, x: g * np.linalg.det(x) * np.linalg.inv(x), SQUARES
+    ),
+    "fft undone without its factor": op(
+        np.fft.fft, lambda g, z: np.fft.ifft(g), strategies.tensors((4,), np.complex128)
+    ),
+    "degrees for radians": op(lambda x: np.sin(np.deg2rad(x)), lambda g, x: g * np.cos(np.deg2rad(x))),
+    "log cosh that overflows": op(lambda x: np.logaddexp(x, -x), lambda g, x: g * np.sinh(x) / np.cosh(x)),
+    "hard swish's upper piece": op(
+        lambda x: x * np.clip(x + 3, 0, 6) / 6, lambda g, x: g * (x > -3) * (2 * x + 3) / 6
+    ),
+    "slope cast to an integer": op(np.square, lambda g, x: g * (2 * x).astype(int), order=1),
+    "small gradients flushed to zero": op(lambda x: x**3, lambda g, x: 3 * g * x * x * (x * x > 1e-4)),
+    "distance that is NaN between equal points": op(
+        lambda x, y: norm(x - y), lambda g, x, y: (g * (x - y) / norm(x - y), g * (y - x) / norm(x - y))
+    ),
+    "asymptote used too soon": op(
+        np.arcsinh, lambda g, x: g / np.where(abs(x) > 10, abs(x), np.sqrt(1 + x * x))
+    ),
+    "remainder without its divisor's gradient": op(np.remainder, lambda g, x, y: (g, 0 * g)),
 }
 
 RIGHT = {
@@ -261,4 +314,30 @@ RIGHT = {
     "python branch on data": Case(lambda x: x**2 if x.sum() > 0 else np.sin(x)),
     "shape that depends on data": Case(lambda x: x[x > 0] ** 2),
     "inverse": Case(np.linalg.inv, (SQUARES,)),
+    "huber": op(lambda x: np.where(abs(x) < 1, x * x / 2, abs(x) - 0.5), lambda g, x: g * np.clip(x, -1, 1)),
+    "gelu by erf": op(
+        lambda x: x * (1 + special.erf(x / 2**0.5)) / 2,
+        lambda g, x: g * (special.ndtr(x) + x * np.exp(-x * x / 2) / (2 * np.pi) ** 0.5),
+        order=1,
+    ),
+    "log gamma": op(special.gammaln, lambda g, x: g * special.digamma(x), order=1),
+    "bessel": op(special.j0, lambda g, x: -g * special.j1(x), order=1),
+    "tan": op(np.tan, lambda g, x: g / np.cos(x) ** 2),
+    "arcsin": op(np.arcsin, lambda g, x: g / np.sqrt(1 - x * x)),
+    "cube root": op(np.cbrt, lambda g, x: g / (3 * np.cbrt(x) ** 2)),
+    "entropy": op(special.entr, lambda g, x: -g * (1 + np.log(x))),
+    "chirp": op(lambda x: np.sin(x * x), lambda g, x: 2 * g * x * np.cos(x * x)),
+    "sine of the reciprocal": op(lambda x: np.sin(1 / x), lambda g, x: -g * np.cos(1 / x) / x**2),
+    "double exponential": op(lambda x: np.exp(np.exp(x)), lambda g, x: g * np.exp(x + np.exp(x))),
+    "high power": op(lambda x: x**31, lambda g, x: 31 * g * x**30),
+    "expanded polynomial": op(
+        lambda x: x**4 - 4 * x**3 + 6 * x**2 - 4 * x + 1, lambda g, x: 4 * g * (x - 1) ** 3
+    ),
+    "arctan2": op(np.arctan2, lambda g, y, x: (g * x / (x * x + y * y), -g * y / (x * x + y * y))),
+    "log of summed exponentials": op(logsumexp, lambda g, x: g * softmax(x), VECTORS),
+    "standardized": Case(standardized, (VECTORS,)),
+    "planck's law": Case(lambda w: 1.19e-16 / w**5 / np.expm1(2.5e-6 / w), (between(2e-7, 3e-6),)),
+    "table lookup": Case(lambda x: np.interp(x, [-3.0, 0, 0.5, 1, 4], [2.0, -1, 0, 5, 3])),
+    "rounded to three places": op(lambda x: np.round(x, 3), lambda g, x: 0 * g),
+    "unit vector": Case(lambda x: x / np.maximum(np.linalg.norm(x), 1e-12), (VECTORS,)),
 }
