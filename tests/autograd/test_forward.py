@@ -84,6 +84,12 @@ def test_under_no_grad_a_models_parameters_keep_no_tape():
     assert_close(t, layer.weight.numpy() @ V)
 
 
+def test_what_depends_only_on_parameters_may_be_converted():
+    w = leaf(2.0)
+    with mg.no_grad():
+        assert_close(change(lambda x: x * float(w * w)), 4 * V)
+
+
 def through_a_view(x):
     y = np.outer(x, x)
     row = y[1]

@@ -29,6 +29,7 @@ from minigrad.autograd._forward.tangent import Directions, Moving, Tangent
 _OUTSIDE = Arguments("backward")
 _OUTSIDE.time = 0
 _NOBODY: frozenset[Arguments] = frozenset()
+_NO_STATES: dict[Level, State] = {}
 _untaped = functools.lru_cache(maxsize=1024)(Untaped)
 
 
@@ -111,13 +112,12 @@ class ForwardMode(Watcher):
             self.catch_up(nodes)
 
     def state(self, node: Node) -> State | None:
-        states = getattr(node, "forward", None)
-        return states and states.get(self.key)  # type: ignore[no-any-return]
+        return getattr(node, "forward", _NO_STATES).get(self.key)  # type: ignore[no-any-return]
 
     def catch_up(self, nodes: Iterable[Node]) -> None:
         """Give `nodes` their tangents, after any others behind them, such as those of another thread."""
-        start, roots = self.key.time, list(nodes)
-        found = [node for node in roots if node.time > start and self.state(node) is None]
+        start = self.key.time
+        found = [node for node in nodes if node.time > start and self.state(node) is None]
         seen = set(found)
         for node in found:
             if node.op.composite:
@@ -126,8 +126,8 @@ class ForwardMode(Watcher):
                 if parent.time > start and self.state(parent) is None and parent not in seen:
                     seen.add(parent)
                     found.append(parent)
-        for node in sorted(seen, key=time_of) if len(found) > 1 else found:
-            if self.state(node) is None:
+        for node in sorted(seen, key=time_of):
+            if self.state(node) is None:  # the rule of one may read another's result
                 self._process(node)
 
     def _process(self, node: Node) -> None:
@@ -140,7 +140,7 @@ class ForwardMode(Watcher):
             elif self.attached:
                 holders |= {_OUTSIDE}
         state = State(holders)
-        node.forward = {**getattr(node, "forward", {}), self.key: state}
+        node.forward = {**getattr(node, "forward", _NO_STATES), self.key: state}
         for depth, level in enumerate(self.levels):
             moving = [(edge, tangents[level]) for edge, tangents in parents if level in tangents]
             tangent = self._push(node, state, depth, moving) if moving else level.seeds.pop(node, None)
@@ -149,7 +149,8 @@ class ForwardMode(Watcher):
                 if holders or self.tracers:
                     level.lasting.add(state)
         if not holders and (node.edges or state.tangents):
-            _untape(node, state.tangents or self.levels)
+            node.op, node.edges = _untaped(node.op.name), tuple([level.edge for level in state.tangents])
+            node.saved, node.storages, node.step = {}, {}, None
 
     def _own_holders(self, node: Node) -> frozenset[Arguments]:
         if isinstance(op := node.op, Arguments):
@@ -198,11 +199,6 @@ def _is_tracked(t: Tangent | None) -> bool:
     if t is not None and type(t.values) is list:
         return any(map(_is_tracked, t.values))
     return t is not None and isinstance(t.values, Tensor) and t.values.requires_grad
-
-
-def _untape(node: Node, levels: Iterable[Level]) -> None:
-    node.op, node.edges = _untaped(node.op.name), tuple([level.edge for level in levels])
-    node.saved, node.storages, node.step = {}, {}, None
 
 
 def _seed(direction: Tensor, x: Tensor) -> Tangent:

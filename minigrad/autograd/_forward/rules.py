@@ -16,7 +16,7 @@ from minigrad._core.accumulate import select
 from minigrad._core.op import Op
 from minigrad._core.rules import behind_lead, known_all
 from minigrad._core.tape import Edge, Node, Saved
-from minigrad.autograd._forward.tangent import Directions, Moving, Tangent, reduced_axes
+from minigrad.autograd._forward.tangent import Directions, Moving, Tangent, add, reduced_axes
 
 # Copying a tangent with fewer elements than this is quicker than tracking who shares it.
 _WORTH_OWNING = 4096
@@ -44,7 +44,9 @@ def by_rules(directions: Directions, node: Node, saved: Saved, moving: Moving) -
             runs.append(_each(directions, applied(node, saved, edge)))
         else:
             return NotImplemented
-    return with_mask(directions, node, moving, runs[0] if len(runs) == 1 else functools.partial(_sum, runs))
+    return with_mask(
+        directions, node, moving, runs[0] if len(runs) == 1 else functools.partial(_sum, runs, moving)
+    )
 
 
 def _each(directions: Directions, run: Callable[..., Any], maps: bool = True) -> Callable[..., Any]:
@@ -55,10 +57,10 @@ def _after(first: Callable[[Array], Array], second: Callable[[Array], Array]) ->
     return lambda t: second(first(t))
 
 
-def _sum(runs: Sequence[Callable[[Array], Any]], *tangents: Array) -> Any:
+def _sum(runs: Sequence[Callable[[Array], Any]], moving: Moving, *tangents: Array) -> Any:
     terms = [run(t) for run, t in zip(runs, tangents, strict=True)]
     if type(terms[0]) not in (list, tuple):
-        return functools.reduce(operator.add, terms)
+        return functools.reduce(functools.partial(add, kept=moving), terms)
     parts = ([t for t in part if t is not None] for part in zip(*terms, strict=True))
     return [functools.reduce(operator.add, part) if part else None for part in parts]
 

@@ -8,7 +8,6 @@ import numpy as np
 
 from minigrad._base.casting import cast, widen
 from minigrad._base.dtypes import COMPLEXES, Array
-from minigrad._base.large_arrays import LARGE, call_large
 from minigrad._base.summation import add_up
 from minigrad._core.accumulate import Selected, select
 from minigrad._core.overflow import flattens
@@ -16,7 +15,7 @@ from minigrad._core.rules import behind_lead, known_all
 from minigrad._core.tape import Node, Rule, Saved
 from minigrad._core.tensor import raw
 from minigrad._ops._arithmetic import multiply
-from minigrad.autograd._forward.tangent import Directions, Moving, Tangent, reduced_axes, spread
+from minigrad.autograd._forward.tangent import Directions, Moving, Tangent, add, reduced_axes, spread
 
 
 def elementwise(directions: Directions, node: Node, saved: Saved, moving: Moving) -> Tangent:
@@ -35,15 +34,15 @@ def elementwise(directions: Directions, node: Node, saved: Saved, moving: Moving
             term = select(slope.mask, values * slope.values)
         else:
             term = values * slope
-        if op.has_flats and directions.masks:  # where it is flat, even NaN comes out as zero
-            term = Selected(term, rule(np.full_like(values, np.nan, shape=node.shape), saved) != 0)
+        if op.has_flats and directions.masks:
+            term = Selected(term, _sloped(node, rule, saved, values))
         if type(term) is Selected:
             term, mask = term.values, term.mask if mask is None else mask & term.mask
         if t.mask is not None and saved:
             term = select(mask, term).values
         if t.unbounded and flattens(node, name) and not known_all(term == term):
             term = _unless_flattened(term, values, _slope(node, rule, saved, values))
-        total = Tangent(term, mask) if total is None else _added(total, term, mask)
+        total = Tangent(term, mask) if total is None else _added(total, term, mask, moving)
     return total  # type: ignore[return-value]
 
 
@@ -70,7 +69,7 @@ def reduction(directions: Directions, node: Node, saved: Saved, moving: Moving) 
         if t.unbounded and flattens(node, name):
             terms = _unless_flattened(terms, values, slope)
         term = add_up(terms, tuple([terms.ndim + axis for axis in axes])).reshape(lead + node.shape)
-        total = Tangent(term, mask) if total is None else _added(total, term, mask)
+        total = Tangent(term, mask) if total is None else _added(total, term, mask, moving)
     return total
 
 
@@ -79,7 +78,7 @@ def _broadcasts(op: Any, t: Array) -> bool:
 
     A kernel may not take that, and many directions can share a slope. But a complex rule may conjugate.
     """
-    return t.dtype in COMPLEXES or (t.size < 256 and type(op.forward) is np.ufunc)
+    return t.dtype in COMPLEXES or (t.size < 4096 and type(op.forward) is np.ufunc)
 
 
 def _slope(node: Node, rule: Rule, saved: Saved, like: Array) -> Any:
@@ -87,8 +86,15 @@ def _slope(node: Node, rule: Rule, saved: Saved, like: Array) -> Any:
     return rule(node.op.gradients(ones, saved) if node.op.joint else ones, saved)
 
 
-def _added(total: Tangent, term: Array, mask: Array) -> Tangent:
-    total.values = total.values + term if term.size < LARGE else call_large(np.add, total.values, term)
+def _sloped(node: Node, rule: Rule, saved: Saved, like: Array) -> Array:
+    """Where a rule lets even NaN through. One that reads the result is a rectifier's, and flat at 0."""
+    return (
+        saved["out"] if "out" in saved else rule(np.full_like(like, np.nan, shape=node.shape), saved)
+    ) != 0
+
+
+def _added(total: Tangent, term: Array, mask: Array, moving: Moving) -> Tangent:
+    total.values = add(total.values, term, moving)
     total.mask = None if mask is None or total.mask is None else total.mask | mask
     return total
 

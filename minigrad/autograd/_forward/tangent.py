@@ -13,7 +13,10 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from minigrad._base.dtypes import Array, Shape
+from minigrad._core.storage import owner
 from minigrad._core.tape import Edge, Node, Saved
+
+_WORTH_REUSING = 16384
 
 
 class Tangent:
@@ -54,6 +57,17 @@ class Directions:
     def may_use_up(self, parent: Node, node: Node) -> bool:
         """Whether `node` is the last to read the tangent of `parent`."""
         return False
+
+
+def add(total: Array, term: Array, kept: Moving) -> Array:
+    """`total + term`, in place if `total` is large and shares no memory with the tangents to be `kept`."""
+    large = type(total) is np.ndarray and total.size >= _WORTH_REUSING and total.flags.writeable
+    if large and total.dtype == term.dtype and np.broadcast_shapes(total.shape, term.shape) == total.shape:
+        memory = owner(total)
+        if all(owner(x) is not memory for _, t in kept for x in (t.values, t.mask)):
+            total += term
+            return total
+    return total + term
 
 
 def spread(t: Array, shape: Shape) -> Array:
