@@ -104,6 +104,15 @@ def in_many_directions(function, xs, vs, weights):
     assert_all_close(mg.jacfwd(along_a_line)(np.zeros_like(scales)), expected, "jacfwd", 1e-8)
 
 
+def by_rows_and_mapped(function, xs, vs, weights):
+    changes = mg.jvp(function, xs, vs)[1]
+    blocks = mg.jacrev(lambda *xs: [y.real for y in function(*xs)], tuple(range(len(xs))))(*xs)
+    products = [sum(mg.tensordot(b, v, v.ndim) for b, v in zip(row, vs, strict=True)) for row in blocks]
+    assert_all_close(products, [t.real.to(xs[0].device) for t in changes], "jacrev", 1e-8)
+    mapped = mg.vmap(lambda *vs: mg.jvp(function, xs, vs)[1])(*(mg.stack([0 * v, v]) for v in vs))
+    assert_all_close([t[1] for t in mapped], changes, "vmap of jvp", 1e-8)
+
+
 @slow_on_the_emulator
 @pytest.mark.parametrize("row", rows(), ids=lambda row: row.name)
 def test_tangents_against_finite_differences(row, device):
@@ -115,8 +124,17 @@ def test_tangents_against_finite_differences(row, device):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("row", rows(), ids=lambda row: row.name)
+def test_many_directions_agree_with_one(row):
+    draw = SeededDraw(row, [1])
+    with quiet():
+        if found := prepared(row, row.sample(draw), "cpu"):
+            check(*found, draw.rng, [in_many_directions, by_rows_and_mapped, twice])
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("row", rows(), ids=lambda row: row.name)
 def test_tangents_of_awkward_inputs(row):
-    further = {"strided": [in_many_directions], "0-d": [in_many_directions], "complex": [with_grad, twice]}
+    further = {"0-d": [in_many_directions], "complex": [with_grad]}
 
     @settings(max_examples=max(settings().max_examples // 10, 2), phases=[Phase.generate])
     @given(st.data(), st.integers(0, 2**16))
