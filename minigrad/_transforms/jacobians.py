@@ -41,31 +41,43 @@ def _blocks(call: Recording, mode: Mode, holomorphic: bool) -> Blocks:
         )
     if complex_in and complex_out and not holomorphic:
         raise TypeError(f"{call.caller}: a complex function of complex arguments needs holomorphic=True")
-    tape = Tape(call)
-    if mode is None:
-        # A second derivative of the columns would miss the curvature of a magnitude at zero.
-        height, width = sum(y.size for y in outputs), sum(x.size for x in inputs)
-        tall = height > 2 * width if call.nested else height >= width > 1 or height > 1 == width
-        mode = "forward" if tall and not any(map(_needs_backward, tape.nodes)) else "reverse"
+    tape, traced = Tape(call), is_traced()
     # Masks keep an infinite slope out of the other elements' rows and columns. Few functions need them.
-    traced = is_traced()
-    if mode == "forward" and complex_in == holomorphic:
+    if complex_in == holomorphic and _by_columns(tape, mode):
         blocks = tape.columns(masks=traced)
         if traced or _has_no_nan(blocks):
             return blocks
-        if call.caller == "jacfwd":
+        if mode == "forward":
             return tape.columns(masks=True)
     elif not traced and tape.batches_rows and _has_no_nan(blocks := _rows(tape, holomorphic, masks=False)):
         return blocks
     return _rows(tape, holomorphic, masks=True)
 
 
+def _by_columns(tape: Tape, mode: Mode) -> bool:
+    call = tape.call
+    height, width = sum(y.size for y in call.outputs), sum(x.size for x in call.inputs)
+    # On Tensors, a column costs more than a row.
+    tall = height > 2 * width if call.nested else height >= max(width, 2)
+    if mode == "reverse" or (mode is None and (not tall or any(map(_needs_backward, tape.nodes)))):
+        return False
+    return not (call.nested and any(map(_may_be_at_tip, tape.nodes)))
+
+
 def _needs_backward(node: Node) -> bool:
     """Whether a user's hook or `Function` is there, which may work only in a backward pass."""
     op = node.op
-    return bool(node.hooks) or (
-        op.joint and not isinstance(op, Op) and not hasattr(getattr(op, "function", 0), "jvp")
-    )
+    if node.hooks:
+        return True
+    return op.joint and not isinstance(op, Op) and not hasattr(getattr(op, "function", None), "jvp")
+
+
+def _may_be_at_tip(node: Node) -> bool:
+    """Whether `node` may be a magnitude at 0, where only rows have the right derivatives: see `cone`."""
+    if not isinstance(saved := node.saved, dict) or "curvature" not in saved:
+        return False
+    size = saved.get("out", saved.get("x"))
+    return size is None or is_traced() or not known_all(size != 0, wait=True)
 
 
 def _has_no_nan(blocks: Blocks) -> bool:

@@ -65,7 +65,8 @@ class Call:
             raise TypeError(
                 f"{self.caller}: with has_aux the function must return (result, aux), got {describe(result)}"
             )
-        self.result, self.aux = result if has_aux else (result, None)
+        self.result: Tree = result[0] if has_aux else result
+        self.aux: Tree = result[1] if has_aux else None
         values, self.structure = variables_of(self.result)
         with GradMode(True):
             self.outputs = [as_tensor(y, self.caller) for y in values]

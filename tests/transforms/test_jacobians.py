@@ -150,6 +150,7 @@ def test_second_derivatives_in_any_order(outer, inner, device):
 def test_hessians_at_the_tip_of_a_cone_and_at_ties():
     assert_close(mg.hessian(lambda x: np.linalg.norm(x) ** 2)(np.zeros(6)), 2 * np.eye(6))
     assert_close(mg.hessian(lambda x: abs(x[0]) ** 2 + x[1:] @ x[1:])(np.zeros(6)), 2 * np.eye(6))
+    assert_close(mg.jacfwd(mg.jacfwd(lambda x: np.linalg.norm(x) ** 2))(np.zeros(6)), 2 * np.eye(6))
     assert np.isnan(mg.hessian(lambda a: (np.linalg.eigvalsh(a) ** 2).sum())(np.eye(3))).any()
 
 

@@ -112,7 +112,7 @@ class ForwardMode(Watcher):
             self.catch_up(nodes)
 
     def state(self, node: Node) -> State | None:
-        return getattr(node, "forward", _NO_STATES).get(self.key)  # type: ignore[no-any-return]
+        return getattr(node, "forward", _NO_STATES).get(self.key)
 
     def catch_up(self, nodes: Iterable[Node]) -> None:
         """Give `nodes` their tangents, after any others behind them, such as those of another thread."""
@@ -231,7 +231,8 @@ def jvp(fun: Callable[..., Any], primals: Tree, tangents: Tree, has_aux: bool = 
             aux = map_tensors(functools.partial(_released, mode), call.aux)
             values = [_released(mode, y) for y in call.outputs]
         changes = [
-            _change(y, node and mode.state(node), level) for y, node in zip(values, nodes, strict=True)
+            _change(y, None if node is None else mode.state(node), level)
+            for y, node in zip(values, nodes, strict=True)
         ]
     finally:
         for state in level.lasting:

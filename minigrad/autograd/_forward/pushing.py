@@ -85,7 +85,7 @@ def _push(directions: Directions, node: Node, moving: Moving) -> Tangent | None:
     elif op.samples:
         found = Tangent(moving[0][1].values)
         found.assemble, moving[0][1].owned = rules.applied(node, saved, moving[0][0]), False
-        return found  # type: ignore[no-any-return]
+        return found
     else:
         found = _by_kind(directions, node, saved, moving)
     if found is NotImplemented:

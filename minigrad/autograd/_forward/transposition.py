@@ -44,7 +44,7 @@ def _transposed(node: Node, parents: list[Node], device: Device) -> Callable[...
     forms: Any = node.forms if several else [(node.shape, node.dtype)]
     with GradMode(True):
         cotangents = [
-            form and _placeholder(source, *form, device, name in node.op.markers)
+            form and _placeholder(source, form[0], form[1], device, name in node.op.markers)
             for name, form in zip(node.op.outputs, forms, strict=True)
         ]
         walk = Pass([], (), retain_graph=True, create_graph=True)
@@ -66,7 +66,7 @@ def _transposed(node: Node, parents: list[Node], device: Device) -> Callable[...
         back = Pass(seeds, list(filter(None, targets)), retain_graph=True, create_graph=recording.get())
         back.run(back.order)
         source.needs_tape = False
-        return [target and back.results.get(target) for target in targets]
+        return [None if target is None else back.results.get(target) for target in targets]
 
     return push
 
