@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from minigrad._base.casting import cast, widen
-from minigrad._base.devices import activate, is_array, is_gpu_array, move, namespace, to_host
+from minigrad._base.devices import activate, is_array, move, namespace, to_host
 from minigrad._base.dtypes import DIFFERENTIABLE, Array, DTypeLike, accumulator
 from minigrad._base.sparse_formats import CSR, SparseArray
 from minigrad._core.accumulate import Key, Outer, Selected, add_at, select
@@ -205,6 +205,14 @@ def _(g: Array, dense: Array, transposed: bool) -> Outer:
     return Outer(right, left) if transposed else Outer(left, right)
 
 
+@_csr_product.batching
+def _(call: Any, matrix: Tensor, dense: Tensor, *, transposed: bool) -> Tensor:
+    """The examples are more columns."""
+    columns = dense.swapaxes(0, 1).reshape(dense.shape[1], -1)
+    y = _csr_product.apply(matrix, columns, transposed=transposed)
+    return y.reshape(len(y), call.size, -1).swapaxes(0, 1)
+
+
 def _times_dense(matrix: Tensor, dense: Tensor, transposed: bool) -> Tensor | None:
     if (
         dense.ndim not in (1, 2)
@@ -212,7 +220,7 @@ def _times_dense(matrix: Tensor, dense: Tensor, transposed: bool) -> Tensor | No
         or 0 in (dense.size, matrix.size)
     ):
         return None
-    if is_gpu_array(dense._array) and matrix.dtype not in DIFFERENTIABLE:
+    if dense.device.type != "cpu" and matrix.dtype not in DIFFERENTIABLE:
         return None  # cuSPARSE has no integers
     return _csr_product.apply(matrix, dense, transposed=transposed)
 
