@@ -15,7 +15,7 @@ import numpy as np
 from minigrad._base.devices import activate
 from minigrad._base.dtypes import Array
 from minigrad._base.trees import map_tree
-from minigrad._compiler.executable import build
+from minigrad._compiler.speculation import build
 from minigrad._compiler.partition import (
     Group,
     detach_as_view,

@@ -26,7 +26,7 @@ from minigrad._core.hooks import Retainer
 from minigrad._core.modes import GradMode, call_in_mode
 from minigrad._core.operands import as_tensor, common_device
 from minigrad._core.overflow import guard_overflows
-from minigrad._core.rules import known_all, run_as_one_step
+from minigrad._core.rules import known_all, likely_all, run_as_one_step
 from minigrad._core.storage import owner
 from minigrad._core.tape import Deferred, Edge, Leaf, Node, Operation, Part, Rule, Saved, history, output_node
 from minigrad._core.tensor import Step, Tensor, describe, metadata, wrap, wrap_result
@@ -319,7 +319,7 @@ def _carry_rows(saved: Saved, grad: Any, mask: Array) -> tuple[Any, Array]:
         mask = mask.reshape([1 if i in axes else n for i, n in enumerate(grad.shape)])
     if known_all(mask):
         return grad, own
-    mask = mask if own is None else mask & own
+    mask = likely_all(mask) if own is None else likely_all(mask) & own
     # The rule of a sum reads only a shape, and keeps zeros at zero.
     return (grad, mask) if "a_shape" in saved else select(mask, grad)
 
@@ -334,6 +334,7 @@ def _drop_unselected_rows(op: Any, saved: Saved, mask: Array) -> tuple[Saved, Ar
     rows = mask[..., None] if is_vector(second) else mask.any(-1, keepdims=True)
     if is_vector(first) or known_all(rows):
         return saved, None
+    rows = likely_all(rows)
     return ({**saved, first: select(rows, saved[first]).values} if first in saved else saved), rows
 
 

@@ -17,9 +17,9 @@ from minigrad._base.dispatch import one_step
 from minigrad._base.dtypes import Array, Shape
 from minigrad._base.trees import leaves, map_tree
 from minigrad._core.modes import recording
-from minigrad._core.op import Function, Op
+from minigrad._core.op import Function, Op, op
 from minigrad._core.operands import tensors_in
-from minigrad._core.tensor import Tensor, raw, wrap_result
+from minigrad._core.tensor import Tensor, metadata, raw, wrap_result
 from minigrad._core.watching import is_traced, watched
 
 
@@ -44,6 +44,18 @@ def behind_lead(t: Array, lead: Shape, ndim: int) -> Array:
     if not lead or t.ndim > ndim:
         return t
     return t.reshape(lead + (1,) * (ndim + 1 - t.ndim) + t.shape[1:])
+
+
+@op(amp="unchanged", pattern="elementwise")
+def usually_all(mask: Array) -> Array:
+    return mask.copy()
+
+
+def likely_all(mask: Array) -> Array:
+    """`mask`, where `known_all` may not say yes. If it is true throughout, a compiler may bet on that."""
+    if isinstance(mask, Tensor) and type(flags := metadata(mask)) is np.ndarray and is_traced() and flags.all():
+        return usually_all.apply(mask)
+    return mask
 
 
 def _is_data(x: Any) -> bool:

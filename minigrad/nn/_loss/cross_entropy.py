@@ -21,7 +21,7 @@ from minigrad._core.checks import Check
 from minigrad._core.op import op
 from minigrad._core.operands import as_tensors, is_tracked
 from minigrad._core.plans import per_signature
-from minigrad._core.rules import constant, known_all
+from minigrad._core.rules import constant, known_all, likely_all
 from minigrad._core.tensor import ArrayLike, Tensor, describe, metadata, raw
 from minigrad._core.watching import is_traced
 from minigrad._ops._matmul import as_rows
@@ -97,7 +97,9 @@ def _(g: Array, logits: Array, target: Array, weight: Array, norms: Array, optio
     counted = (target != options["ignore_index"]).reshape(logits.shape[:-1])
     if known_all(counted) or (not is_traced() and np.isfinite(raw(logits)[~raw(counted)]).all()):
         return grad
-    return Selected(grad, counted[..., None])
+    if is_traced() and not metadata(counted).all():
+        counted = counted | np.isfinite(logits).all()
+    return Selected(grad, likely_all(counted)[..., None])
 
 
 @_softmax_cross_entropy.gradient("target")
