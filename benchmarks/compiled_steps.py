@@ -60,7 +60,9 @@ def llama(f: Framework) -> Step:
 
         def forward(self, x: Any) -> Any:
             h = self.norm1(x)
-            q, k, v = (m(h).reshape(batch, tokens, heads, -1).swapaxes(1, 2) for m in (self.q, self.k, self.v))
+            q, k, v = (
+                m(h).reshape(batch, tokens, heads, -1).swapaxes(1, 2) for m in (self.q, self.k, self.v)
+            )
             mixed = f.F.scaled_dot_product_attention(rotated(q), rotated(k), v, is_causal=True)
             x = x + self.out(mixed.swapaxes(1, 2).reshape(x.shape))
             gate = self.gate(h := self.norm2(x))
@@ -69,7 +71,10 @@ def llama(f: Framework) -> Step:
     class Llama(nn.Module):  # type: ignore[name-defined,misc]
         def __init__(self) -> None:
             super().__init__()
-            self.tokens, self.blocks = nn.Embedding(vocabulary, width), nn.Sequential(*(Block() for _ in range(layers)))
+            self.tokens, self.blocks = (
+                nn.Embedding(vocabulary, width),
+                nn.Sequential(*(Block() for _ in range(layers))),
+            )
             self.norm, self.head = Norm(), nn.Linear(width, vocabulary, bias=False)
 
         def forward(self, ids: Any) -> Any:
@@ -130,7 +135,9 @@ def row(name: str, found: dict[str, dict[str, float]]) -> str:
     ms["torch"] = min(ms["torch"], ms.get("torch channels-last", np.inf))
     columns = "eager", "compiled", "pure", "torch", "torch.compile"
     cells = [f"{ms[x]:.3g} ms" if x in ms else "-" for x in columns]
-    cells += [f"{ms[x] / ms['compiled']:.2f}x" if x in ms else "-" for x in ("eager", "torch", "torch.compile")]
+    cells += [
+        f"{ms[x] / ms['compiled']:.2f}x" if x in ms else "-" for x in ("eager", "torch", "torch.compile")
+    ]
     cells += [f"{found[x]['warm_up_s']:.1f} s" if x in found else "-" for x in ("compiled", "torch.compile")]
     return f"| {name} | {' | '.join(cells)} |"
 

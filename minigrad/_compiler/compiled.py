@@ -21,6 +21,7 @@ from minigrad._core.autocast import Autocast
 from minigrad._core.deferral import undeferred
 from minigrad._core.journal import open_journals, replaying
 from minigrad._core.tape import ModuleCall, module_call
+from minigrad._core.tensor import Tensor
 from minigrad._core.watching import watchers
 from minigrad._graph import active_tracer
 from minigrad.nn import Module
@@ -75,23 +76,21 @@ class Compiled(Generic[Parameters, Result]):
         return f"mg.compile({self._function!r}{', pure=True' * (self._pure is not None)})"
 
     def __call__(self, *args: Parameters.args, **kwargs: Parameters.kwargs) -> Result:
-        result: Any
-        outer = watchers.get()
-        if outer and active_tracer() is not None:  # it becomes part of the caller's trace
-            return self._function(*args, **kwargs)
-        if (reason := _reason_to_wait()) is not None:
+        outer, pure, size = watchers.get(), self._pure, 0
+        if outer and (active_tracer() is not None or (pure is None and isinstance(outer[-1], Session))):
+            return self._function(*args, **kwargs)  # it becomes part of its caller's work
+        if pure is None:
+            for x in args:
+                if isinstance(x, Tensor):
+                    size += x.size
+            size = size.bit_length()
+        paused = pure is None and self._cache.is_paused(size)
+        if reason := "compiling would gain nothing" if paused else _reason_to_wait():
             self._eager[reason] += 1
             return self._function(*args, **kwargs)
-        if (pure := self._pure) is not None:
-            result = self._call_pure(pure, args, kwargs) if outer or self._is_module else pure(args, kwargs)
-        elif outer and isinstance(outer[-1], Session):  # its ops join the caller's
-            result = self._function(*args, **kwargs)
-        elif self._cache.is_resting():
-            self._eager["compiling gained nothing"] += 1
-            result = self._function(*args, **kwargs)
-        else:
-            result = self._defer(outer, args, kwargs)
-        return result  # type: ignore[no-any-return]
+        if pure is None:
+            return self._defer(outer, size, args, kwargs)  # type: ignore[no-any-return]
+        return self._call_pure(pure, args, kwargs) if outer or self._is_module else pure(args, kwargs)  # type: ignore[no-any-return]
 
     def _module_call(self) -> ModuleCall | None:
         """For `mg.draw`, which shows each node inside its module."""
@@ -105,7 +104,7 @@ class Compiled(Generic[Parameters, Result]):
         finally:
             module_call.reset(token)
 
-    def _defer(self, outer: tuple[Any, ...], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    def _defer(self, outer: tuple[Any, ...], size: int, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         session = Session(self._cache, self._module_call())
         try:
             watchers.set(session.alone if session.alone and not outer else (*outer, session))
@@ -120,7 +119,7 @@ class Compiled(Generic[Parameters, Result]):
         except BaseException:  # `finally` could itself be cut short
             session.close()
             raise
-        self._cache.settle(session)
+        self._cache.note_call(session, size)
         return result
 
     def explain(self) -> str:

@@ -15,7 +15,6 @@ import numpy as np
 from minigrad._base.devices import activate
 from minigrad._base.dtypes import Array
 from minigrad._base.trees import map_tree
-from minigrad._compiler.speculation import build
 from minigrad._compiler.partition import (
     Group,
     detach_as_view,
@@ -24,6 +23,7 @@ from minigrad._compiler.partition import (
     simplify_writes,
     taped_steps,
 )
+from minigrad._compiler.speculation import build
 from minigrad._compiler.tracing import PlanTracer
 from minigrad._core.modes import recording
 from minigrad._core.operands import tensors_in
@@ -38,6 +38,7 @@ from minigrad._graph.interpreter import Diverged, check_form, run_step
 Tensors: TypeAlias = dict[Value, Tensor]
 Part: TypeAlias = Callable[[Tensors], None]
 
+_STEP_COST = 3.0  # microseconds to run a step on tensors
 _NO_RULE = refusal("a backward pass has been here")
 
 
@@ -66,6 +67,7 @@ class Block:
         with activate(self.device):
             known = {x: constants[x] for x in operands if x in constants}
             self.executable = build(self.operands, steps, results, known)
+        self.saves = self.executable.saves
 
     def __call__(self, tensors: Tensors) -> None:
         arrays = [tensors[x]._array for x in self.operands]
@@ -88,7 +90,15 @@ class Taped:
     def __init__(self, op: Subgraph) -> None:
         self.op, self.operands, self.results = op, op.operands, [op.result]
         with activate(op.result.device):
-            self.executable = op.program
+            self.executable: Any = op.program
+        self.forward_saves = self.executable.saves
+
+    @property
+    def saves(self) -> float:
+        """A second derivative runs the steps again, so then the forward pass was all for nothing."""
+        if self.op.unfolded:
+            return -_STEP_COST * len(self.op.steps)
+        return self.forward_saves * (1 + bool(self.op.backward))  # type: ignore[no-any-return]
 
     def __call__(self, tensors: Tensors) -> None:
         op = self.op
@@ -99,6 +109,8 @@ class Taped:
 
 class Single:
     """A step that runs on tensors, as it did in the trace."""
+
+    saves = -_STEP_COST
 
     def __init__(self, step: Step, captured: Tensors) -> None:
         self.step, self.operands, self.results = step, step.operands, step.results
@@ -195,6 +207,11 @@ class Plan:
         used = {*last_uses, *kept}
         self.given = {x: tensor for x, tensor in (graph.captured | graph.constants).items() if x in used}
         self.renewed = [x for x in graph.constants if x in used and x in visible]
+
+    @property
+    def saves(self) -> float:
+        """Roughly how many microseconds less it takes than its steps would one by one."""
+        return sum([part.saves for part in self.parts])  # type: ignore[no-any-return]
 
     def __call__(self, inputs: Sequence[Tensor]) -> list[Tensor]:
         """It changes modes, so run it in a context of its own."""

@@ -53,7 +53,12 @@ def usually_all(mask: Array) -> Array:
 
 def likely_all(mask: Array) -> Array:
     """`mask`, where `known_all` may not say yes. If it is true throughout, a compiler may bet on that."""
-    if isinstance(mask, Tensor) and type(flags := metadata(mask)) is np.ndarray and is_traced() and flags.all():
+    if (
+        isinstance(mask, Tensor)
+        and type(flags := metadata(mask)) is np.ndarray
+        and is_traced()
+        and flags.all()
+    ):
         return usually_all.apply(mask)
     return mask
 

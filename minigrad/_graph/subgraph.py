@@ -101,6 +101,7 @@ class Subgraph(Op):
         self.positions = [positions[x] for x in self.kept]
         self.backward: dict[Hashable, Backward] = {}
         self.backward_programs: list[Any] = []
+        self.unfolded = False
 
     def _choose_kept(self, read: list[Value]) -> list[Value]:
         """What the node saves: the inputs, and what the rules read that is not cheap to get from the rest.
@@ -188,6 +189,7 @@ class Subgraph(Op):
         saved, storages = node.saved, node.storages
         if not isinstance(saved, dict):
             return False
+        self.unfolded = True
         parents, start = {i: parent for parent, _, i in node.edges}, tick()
         inputs = [wrap(saved[i], parents.get(i), storages.get(i)) for i in range(len(self.operands))]
         with watching(without=Watcher), np.errstate(all="ignore"), activate(self.result.device):

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Hashable, Sequence
+from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 from minigrad._base.caches import BoundedCache
@@ -25,6 +26,17 @@ MOST_LINKS, MOST_STRETCHES = 200_000, 256
 FREE_COMPILES = 8
 
 
+# After this many calls in a row that gain nothing, calls are eager: for longer and longer between tries.
+LOSSES, FIRST_PAUSE, LONGEST_PAUSE = 3, 128, 4096
+
+
+@dataclass
+class _Record:
+    losses: float = 0
+    pause: int = 0
+    next_pause: int = FIRST_PAUSE
+
+
 class Cache:
     """Threads share it without a lock. At worst, two of them work the same thing out."""
 
@@ -32,6 +44,7 @@ class Cache:
         self.calls = self.compiles = self.latest_compile = 0
         self.results: BoundedCache[tuple[Form, ...]] = BoundedCache()
         self.first_numbers: set[Hashable] = set()
+        self.records: dict[int, _Record] = {}
         self.forget()
 
     def forget(self) -> None:
@@ -39,11 +52,23 @@ class Cache:
         self.stretches: dict[Stretch, int] = {}  # with when each was last used
         self.links = 0
 
-    def is_resting(self) -> bool:
-        return False
+    def is_paused(self, size: int) -> bool:
+        """Whether this call should be eager, since calls with arguments of about this `size` have lost."""
+        if (record := self.records.get(size)) is None or record.pause <= 0:
+            return False
+        record.pause -= 1
+        return True
 
-    def settle(self, session: Session) -> None:
-        pass
+    def note_call(self, session: Session, size: int) -> None:
+        """This goes by estimates and not by the clock, so that a program's rounding is the same in every run."""
+        if session.gain >= 0 or session.settings.any_size:
+            self.records.pop(size, None)
+        elif self.latest_compile != session.number:
+            record = self.records.setdefault(size, _Record())
+            record.losses += 1 if session.settled and not session.missed else 1 / 8
+            if record.losses >= LOSSES:
+                record.losses, record.pause = LOSSES - 1, record.next_pause
+                record.next_pause = min(2 * record.next_pause, LONGEST_PAUSE)
 
     def root(self, settings: Settings) -> Link:
         if self.links > MOST_LINKS:

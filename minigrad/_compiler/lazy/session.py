@@ -35,6 +35,8 @@ from minigrad._ops._ufunc import Ufunc
 
 # Compile time and the memory that waiting ops hold both grow with their number.
 LONGEST = 20_000
+# What a call loses against eager code, in microseconds: in all, for each op that runs at once, and each new one.
+_CALL_COST, _OP_COST, _NEW_OP_COST = 8.0, 5.0, 20.0
 _OVERWRITE = inspect.unwrap(Ufunc._overwrite)
 
 
@@ -52,7 +54,8 @@ class Session(Deferring):
         self.pending = Pending(self, self.root)
         self.alone = None if self.learning else (self,)
         self.missed = self.learning  # whether an op of this call was new
-        self.gain = 0.0  # in microseconds, roughly
+        self.settled = True  # whether all that could be compiled was
+        self.gain = -_CALL_COST
         # For finding out whether a function of ours did nothing but put ops off and make checks.
         self.effects = 0
         self.checks: list[tuple[Callable[..., Any], Sequence[Tensor]]] | None = None
@@ -73,7 +76,9 @@ class Session(Deferring):
         if self.thread != get_ident() or dispatch.current() != self.settings:
             return False
         found = watchers.get()
-        if not found or found[-1] is not self or any(type(other) is not Autocast for other in found[:-1]):
+        if found is not self.alone and not (
+            found == (self,) or (found[1:] == (self,) and type(found[0]) is Autocast)
+        ):
             return False
         if (errstate := ERRSTATE.get()) is not self.errstate:
             if eligible.reacts_to_floating_point():
@@ -121,6 +126,13 @@ class Session(Deferring):
         self, proceed: Callable[..., Any], op: Any, inputs: Sequence[Any], options: dict[str, Any]
     ) -> Any:
         if self.is_in_charge():
+            if not op.checks:  # an op that is in the trie has been found fit to wait
+                pending, key, fresh = self.pending, [op, recording.get()], list[Tensor]()
+                with pending.lock:
+                    if pending.describe(inputs, key, fresh, []) and _with_options(pending, options, key):
+                        edge = pending.link.edges.get(tuple(key))
+                        if edge is not None:
+                            return tuple(pending.follow(edge, fresh, ()))
             if not all(isinstance(x, (Tensor, *PLAIN_OPERANDS)) for x in inputs) and not op.sparse:
                 inputs = as_operands(op.name, *inputs)
             if isinstance(op, Check):
@@ -137,7 +149,7 @@ class Session(Deferring):
             if not eligible.runs_at_once(op, inputs, options):
                 return self._defer(proceed, op, inputs, options)
         self.effects += 1
-        self.gain -= 5
+        self.gain -= _OP_COST
         return undeferred(proceed, op, inputs, options)
 
     def _check(self, test: Callable[..., Any], operands: Sequence[Any]) -> None:
@@ -159,7 +171,7 @@ class Session(Deferring):
             if (found := self._match(pending, op, inputs, options)) is not None:
                 return tuple(found)
         self.effects += 1
-        self.gain -= 10
+        self.gain -= _NEW_OP_COST
         key = self.cache.key(op, inputs, options)
         results = undeferred(proceed, op, given, options)
         self.missed |= self.cache.learn(key, inputs, results, self.learning)
@@ -177,10 +189,8 @@ class Session(Deferring):
                 key.append(_number(x, numbers))
             elif not pending.describe((x,), key, fresh, []):
                 return None
-        if options:
-            key += options
-            if not pending.describe(options.values(), key, fresh, tensors := []) or tensors:
-                return None
+        if not _with_options(pending, options, key):
+            return None
         if (edge := pending.link.edges.get(tuple(key))) is None:
             if (forms := self.cache.results.get(self.cache.key(op, inputs, options))) is None:
                 return None
@@ -215,13 +225,9 @@ class Session(Deferring):
 
     def on_function(self, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         """Skip the function's Python, if from here it has led to nothing but ops that wait."""
-        found = watchers.get()
-        quick = (
-            found is self.alone and ERRSTATE.get() is self.errstate and dispatch.current() is self.settings
-        )
-        if not (get_ident() == self.thread if quick else self.is_in_charge()) or self.learning:
+        if self.learning or not self.is_in_charge():
             return function(*args, **kwargs)
-        pending, key = self._open(), [function, recording.get(), quick or found[:-1], *kwargs]
+        pending, key = self._open(), [function, recording.get(), watchers.get()[:-1], len(kwargs), *kwargs]
         tensors: list[Tensor] = []
         with pending.lock:
             start = pending.link
@@ -256,7 +262,7 @@ class Session(Deferring):
                         edge = pending.link.add(key, self._extend(pending, DETACH, args, {}, [], forms))
                     return pending.follow(edge, (), ())[0]
         self.effects += 1
-        self.gain -= 3
+        self.gain -= _OP_COST
         if function is _OVERWRITE:
             self._learn_in_place(*args)
         return undeferred(proceed, function, args, kwargs)
@@ -301,6 +307,8 @@ class Session(Deferring):
         inputs = pending.inputs
         stretch = self.cache.stretch(self, pending, live, loss)
         results = stretch(inputs, pending.numbers)
+        self.gain += stretch.gain(len(inputs))
+        self.settled &= stretch.plan is not None or stretch.problem is not None
         if loss is None:
             return results, []
         return results[: len(live)], list(
@@ -313,6 +321,14 @@ def _number(x: Any, numbers: list[Any]) -> Hashable:
     if (kind := eligible.number_kind(x)) is not None:
         numbers.append(x)
     return kind
+
+
+def _with_options(pending: Pending, options: dict[str, Any], key: list[Any]) -> bool:
+    if not options:
+        return True
+    key += options
+    tensors: list[Tensor] = []
+    return pending.describe(options.values(), key, [], tensors) and not tensors
 
 
 def _private(option: Any) -> Any:

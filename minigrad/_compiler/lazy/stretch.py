@@ -19,6 +19,9 @@ from minigrad._core.tensor import Tensor, wrap
 from minigrad._graph import Step
 from minigrad._ops._shape import _reshape, _reshaped
 
+# In microseconds: to run waiting ops, for each of their inputs, and to match or to replay each of them.
+_RUN_COST, _INPUT_COST, _MATCH_COST, _REPLAY_COST = 20.0, 0.7, 0.6, 4.0
+
 
 class _Tracer(PlanTracer):
     runs_user_code = False
@@ -62,6 +65,14 @@ class Stretch:
                 self._give_up(error)
                 return results
         return self.replay(inputs, numbers)
+
+    def gain(self, inputs: int) -> float:
+        """Roughly how many microseconds a run saves against eager code, which may be fewer than none."""
+        cost = _RUN_COST + _INPUT_COST * inputs
+        if self.plan is None:
+            return -cost - _REPLAY_COST * len(self.links)
+        # A backward pass that needs no tape makes up for matching the ops.
+        return self.plan.saves - cost - _MATCH_COST * len(self.links) * (self.loss is None)
 
     def fits(self, numbers: list[Any]) -> bool:
         return list(map((numbers + self.constants).__getitem__, self.sources)) == numbers
