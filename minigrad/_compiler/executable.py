@@ -3,13 +3,15 @@
 from __future__ import annotations
 
 import dataclasses
+import math
 from collections import Counter
 from collections.abc import Mapping, Sequence
 
 from minigrad._base import dispatch
 from minigrad._base.dtypes import Array
-from minigrad._compiler.fused import chains, groups
-from minigrad._compiler.fused.fused_op import FusedOp
+from minigrad._compiler import native
+from minigrad._compiler.fusion import chains, groups
+from minigrad._compiler.fusion.fused_op import FusedOp
 from minigrad._compiler.simplify import simplify
 from minigrad._core.op import Op
 from minigrad._graph.control.ops import Control
@@ -34,7 +36,8 @@ class Executable(Program):
 
     def describe(self) -> list[str]:
         """Lines for `explain`."""
-        found = Counter(kernel.describe() for kernel in self.kernels)
+        compiled = [x.function for x in self.steps if isinstance(x.function, FusedOp | native.Native)]
+        found = Counter(op.describe() for op in compiled)
         lines = [text if times == 1 else f"{times} times, {text}" for text, times in found.items()]
         others = len(self.steps) - found.total()
         if others:
@@ -59,6 +62,12 @@ def build(
     An output is fresh memory, unless the steps make it a view or it is itself an input or a constant.
     """
     steps, outputs, constants = simplify(inputs, steps, outputs, constants)
-    steps = groups.fuse(steps, outputs, 1 if dispatch.current().any_size else FEWEST_ELEMENTS)
+    if dispatch.current().any_size:  # so that small tests reach the fused kernels
+        steps = groups.fuse(steps, outputs, 1)
+    elif any(math.prod(x.shape) > native.LARGEST for step in steps for x in step.operands):
+        # A large kernel may take in small steps, such as a norm's for each row.
+        steps = native.group(groups.fuse(steps, outputs, FEWEST_ELEMENTS), outputs, constants)
+    else:
+        steps = groups.fuse(native.group(steps, outputs, constants), outputs, FEWEST_ELEMENTS)
     steps = chains.fuse(steps, outputs)
     return Executable(inputs, list(map(_with_built_bodies, steps)), outputs, constants)
