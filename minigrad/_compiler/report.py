@@ -16,6 +16,7 @@ from minigrad._core.modes import recording
 from minigrad._core.tensor import Tensor, describe
 from minigrad._graph import Step
 
+_MOST_NAMED = 12
 # Why waiting ops ran, by the function of ours that the user's line called.
 _ENDINGS = {
     "__call__": "",
@@ -116,7 +117,9 @@ def _lines_of(places: Iterable[str]) -> str:
 
 
 def _describe_plan(plan: Plan) -> list[str]:
-    lines = [f"{_count(plan.traced, 'step')} traced, {plan.traced - plan.live} dropped"]
+    lines = [f"{_count(plan.traced, 'step')} traced, {plan.traced - len(plan.names)} dropped"]
+    if len(plan.names) <= _MOST_NAMED:
+        lines[0] += f": {', '.join(plan.names)}"
     alone: list[Step] = []
     for part in plan.parts:
         if isinstance(part, Single):

@@ -8,6 +8,7 @@ from collections.abc import Iterable
 from typing import Any, Literal
 
 from minigrad._base.arguments import as_count
+from minigrad._base.interrupts import import_module
 from minigrad._core.tensor import describe
 from minigrad.amp import GradScaler
 from minigrad.nn import Module
@@ -39,6 +40,7 @@ def fit(
     mode: Literal["min", "max"] | None = None,
     max_grad_norm: float | None = None,
     scaler: GradScaler | None = None,
+    compile: bool = False,
     checkpoint: str | os.PathLike[str] | None = None,
     progress: bool = True,
     plot: bool | None = None,
@@ -49,11 +51,15 @@ def fit(
     step if it is a `OneCycleLR`, unless `schedule_every` says otherwise. With `patience`, training ends once
     `monitor`, by default the validation loss, has not improved for that many epochs, and the model gets its
     best weights back. `checkpoint` names a file to keep the run in, and to resume from if it exists.
-    Resuming needs the same data and batch size.
+    Resuming needs the same data and batch size. `compile` runs the model through `mg.compile`.
 
     An interrupt lets the step finish, and returns the history so far, whose `status` is "interrupted".
     """
     evaluator = Evaluator("fit", model, loss_fn, metrics)
+    if not isinstance(compile, bool):
+        raise TypeError(f"fit: compile must be True or False, got {describe(compile)}")
+    if compile:  # the loss stays outside, since its ops show how much a batch counts for
+        evaluator.forward = import_module("minigrad._compiler").compile(model)
     epochs = as_count("fit", "epochs", epochs)
     _check_optimizer(model, optimizer)
     evaluator.check_batches("loader", loader, epochs)

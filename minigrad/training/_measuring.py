@@ -81,6 +81,7 @@ class Evaluator:
         if not callable(loss_fn) or isinstance(loss_fn, type):
             raise TypeError(f"{caller}: loss_fn must be a function of (output, target), got {loss_fn!r}")
         self.caller, self.model, self.loss_fn = caller, model, loss_fn
+        self.forward: Callable[..., Any] = model  # or the compiled model
         self.metrics = _named(caller, metrics)
         self.names = ["loss", *self.metrics]
         devices = {parameter.device for parameter in model.parameters()}
@@ -104,7 +105,7 @@ class Evaluator:
             )
         *inputs, target = _as_tensors(batch, self.device)
         sizes = [len(x) for x in leaves([target, inputs]) if isinstance(x, Tensor) and x.ndim]
-        output, samples = self.model(*inputs), sizes[0] if sizes else len(target)
+        output, samples = self.forward(*inputs), sizes[0] if sizes else len(target)
         loss, weight = self._mean("loss_fn", self.loss_fn, output, target, samples)
         pairs, share = [(loss, weight)], (padded - 1) / padded if padded else 1
         with GradMode(False):

@@ -4,7 +4,7 @@ import dataclasses
 import random
 import subprocess
 import sys
-from collections import deque
+from collections import UserDict, deque
 from types import ModuleType, SimpleNamespace
 
 import numpy as np
@@ -194,3 +194,62 @@ def test_the_class_of_a_compiled_module_is_no_new_model():
         pass
 
     assert type(type(mg.compile(Model()))()) is Model and registry == {"model": Model}
+
+
+def _on_a_class():
+    class Settings:
+        t = 1.0
+
+    class Scaled:
+        def __init__(self, x):
+            self.value = x / Settings.t
+
+    return lambda x: Scaled(x).value, lambda: setattr(Settings, "t", 4.0)
+
+
+def _on_the_function():
+    def function(x):
+        return x * function.t
+
+    function.t = 1.0
+    return function, lambda: setattr(function, "t", 3.0)
+
+
+def _in_a_large_array():
+    pruned = np.zeros((50, 50), bool)
+    return lambda x: x * ~pruned[0, :2], lambda: pruned.fill(True)
+
+
+def _in_a_mapping_of_its_own():
+    config = UserDict(t=1.0)
+    return lambda x: x * config["t"], lambda: config.update(t=3.0)
+
+
+def _on_a_parameter():
+    weight = nn.Parameter(mg.ones(2))
+    weight.mask = mg.ones(2)
+    return lambda x: x * weight * weight.mask, lambda: setattr(weight, "mask", mg.tensor([0.0, 1.0]))
+
+
+def _under_a_computed_name():
+    settings = module_of_settings()
+    return lambda x: x * getattr(settings, "T".lower()), lambda: set_t(settings, 5)
+
+
+@pytest.mark.parametrize(
+    "story",
+    [
+        _on_a_class,
+        _on_the_function,
+        _in_a_large_array,
+        _in_a_mapping_of_its_own,
+        _on_a_parameter,
+        _under_a_computed_name,
+    ],
+)
+def test_state_that_the_functions_own_code_does_not_name(story):
+    (function, change), x = story(), mg.tensor([4.0, 8.0])
+    compiled = mg.compile(function)
+    before = [compiled(x).tolist() for _ in range(3)][-1]
+    change()
+    assert compiled(x).tolist() == function(x).tolist() != before
