@@ -205,6 +205,9 @@ def _(g: Array, dense: Array, transposed: bool) -> Outer:
     return Outer(right, left) if transposed else Outer(left, right)
 
 
+_csr_product.linear("dense")
+
+
 @_csr_product.batching
 def _(call: Any, matrix: Tensor, dense: Tensor, *, transposed: bool) -> Tensor:
     """The examples are more columns."""
