@@ -28,7 +28,7 @@ from minigrad._compiler.tracing import PlanTracer
 from minigrad._core.modes import recording
 from minigrad._core.operands import tensors_in
 from minigrad._core.overflow import guarded
-from minigrad._core.tape import Node, refusal
+from minigrad._core.tape import Node, dead_end, refusal
 from minigrad._core.tensor import Tensor, wrap
 from minigrad._core.watching import watchers
 from minigrad._graph import Step, Subgraph, Value
@@ -136,6 +136,22 @@ class Single:
                 tensors[x] = tensor
 
 
+class Assignment(Single):
+    """An assignment whose traced gradient reads its indices. It gives those only when it is recorded."""
+
+    def __call__(self, tensors: Tensors) -> None:
+        target, _, value = self.step.args
+        changed = [tensors[x]._root() for x in (target, value) if type(x) is Value and x in self.step.tracked]
+        before = [(x, x._node) for x in (*changed, tensors[target]._root())]
+        try:
+            for x in changed:
+                x._node = dead_end("", [], x._array)
+            run_step(self.step, tensors)
+        finally:
+            for x, node in before:
+                x._node = node
+
+
 @contextmanager
 def _without_collections() -> Iterator[None]:
     """Planning makes many objects and no cycles, which the garbage collector would scan in vain."""
@@ -183,6 +199,8 @@ class Plan:
                 step = dataclasses.replace(step, function=guarded(step.function))
             elif not on_tape and (step.pure or not step.results) and not hasattr(step.function, "stateful"):
                 step = dataclasses.replace(step, recording=False)
+            elif not on_tape and step.name == "assign":
+                return Assignment(step, graph.captured)
             return Single(step, graph.captured)
 
         shared = _shared(groups, self.outputs)

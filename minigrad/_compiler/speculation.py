@@ -16,7 +16,9 @@ from typing import Any
 import numpy as np
 
 from minigrad import _ops
+from minigrad._base import dispatch
 from minigrad._base.dtypes import Array
+from minigrad._base.warn_once import warn_once
 from minigrad._compiler import executable
 from minigrad._core.rules import usually_all
 from minigrad._core.tensor import wrap
@@ -32,7 +34,18 @@ def build(
     """`executable.build`, for steps that may include `usually_all`."""
     steps = needed(steps, outputs, {*inputs, *constants})
     hopeful = any(step.function is usually_all for step in steps)
-    return (Speculative if hopeful else executable.build)(inputs, steps, outputs, constants)
+    return (Speculative if hopeful else _build)(inputs, steps, outputs, constants)
+
+
+def _build(*graph: Any) -> Any:
+    """A fault in a back end costs speed, and not the program's result."""
+    try:
+        return executable.build(*graph)
+    except Exception as error:
+        if (settings := dispatch.current()).check or settings.any_size:
+            raise
+        warn_once(f"mg.compile is running some steps one by one, after {error!r}", RuntimeWarning)
+        return executable.Executable(*graph)
 
 
 class Speculative:
@@ -40,9 +53,9 @@ class Speculative:
         self, inputs: Sequence[Value], steps: Sequence[Step], outputs: Sequence[Value], constants: Any
     ) -> None:
         plain = [_copying(step, step.args[0]) if step.function is usually_all else step for step in steps]
-        self.build_plain = functools.partial(executable.build, inputs, plain, outputs, constants)
+        self.build_plain = functools.partial(_build, inputs, plain, outputs, constants)
         steps, masks, held = _assuming(steps)
-        self.executable = executable.build(inputs, steps, [*outputs, held], {**constants, **masks})
+        self.executable = _build(inputs, steps, [*outputs, held], {**constants, **masks})
         self.plain: Any = None
 
     def __call__(self, arrays: list[Array]) -> list[Array]:

@@ -25,7 +25,7 @@ from minigrad._core.deferral import undeferred
 from minigrad._core.hooks import Retainer
 from minigrad._core.modes import GradMode, call_in_mode
 from minigrad._core.operands import as_tensor, common_device
-from minigrad._core.overflow import guard_overflows
+from minigrad._core.overflow import COMPOSITE, guard_overflows, splitting_guards
 from minigrad._core.rules import known_all, likely_all, run_as_one_step
 from minigrad._core.storage import owner
 from minigrad._core.tape import Deferred, Edge, Leaf, Node, Operation, Part, Rule, Saved, history, output_node
@@ -71,6 +71,8 @@ class Pass:
         self.targets = set(targets or ())
         self._find_order(seeds, targets is None)
         if create_graph and sum(node.op.unfold(node) for node in self.order if node.op.composite):
+            self._find_order(seeds, targets is None)
+        elif COMPOSITE and sum(node.op.unfold(node) for node in splitting_guards(self.order)):
             self._find_order(seeds, targets is None)
         guard_overflows(self.order)
         for node, seed in seeds:
@@ -161,7 +163,7 @@ class Pass:
             grad = rule(g, saved)
             if mask is not None:
                 if op.pattern == "product":
-                    self._deposit(parent, grad, mask if name == op.inputs[0] else None)  # type: ignore[attr-defined]
+                    self._deposit(parent, grad, mask if name == op.inputs[0] else None, incoming)  # type: ignore[attr-defined]
                 else:
                     self._deposit(parent, *carry_mask(op, rule, saved, grad, mask))
                 continue

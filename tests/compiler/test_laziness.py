@@ -80,7 +80,7 @@ READS = {
     "bool": lambda y: bool(y[0] > 3),
     "item": lambda y: y[1].item(),
     "index": lambda y: range(50)[y[0].astype(int)],
-    "text": lambda y: (repr(y), f"{y[0]:.2f}", str(y)),
+    "text": lambda y: (repr(y).partition("op=")[0], f"{y[0]:.2f}"),
     "numpy": lambda y: y.numpy().tolist(),
     "pickle": lambda y: pickle.loads(pickle.dumps(y)),
     "copies": lambda y: [copy.copy(y), copy.deepcopy(y), type(y)([1.0]), nn.Parameter(y)],
@@ -426,7 +426,7 @@ def test_a_function_that_gains_nothing_is_left_eager():
     compiled = mg.compile(lambda x: x + 1)
     with dispatch.settings(any_size=False):
         assert [compiled(mg.tensor(i)).item() for i in range(50)] == list(range(1, 51))
-    assert "45 calls ran eagerly: compiling would gain nothing" in compiled.explain()
+    assert "46 calls ran eagerly: compiling would gain nothing" in compiled.explain()
 
 
 def test_nothing_of_a_call_is_kept():

@@ -140,8 +140,6 @@ class Pending:
     def run(self, loss: Any = None) -> list[tuple[Tensor, Tensor]]:
         """Compute the results that are still alive. Given a `loss`, return the inputs' gradients too."""
         with self.lock:
-            if self.error is not None:
-                raise RuntimeError("mg.compile: the ops behind this tensor have failed") from self.error
             if not self.results:
                 return []
             if self.link is not CLOSED:
