@@ -95,8 +95,9 @@ class Taped:
 
     @property
     def saves(self) -> float:
-        """A second derivative runs the steps again, so then the forward pass was all for nothing."""
-        if self.op.unfolded:
+        """A second derivative runs the steps again, and then the run before this one was all for nothing."""
+        wasted, self.op.unfolded = self.op.unfolded, False
+        if wasted:
             return -_STEP_COST * len(self.op.steps)
         return self.forward_saves * (1 + bool(self.op.backward))  # type: ignore[no-any-return]
 

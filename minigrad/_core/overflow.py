@@ -68,6 +68,8 @@ def needing_guards(order: Sequence[Node]) -> Iterator[Node]:
 
 def splitting_guards(order: Sequence[Node]) -> list[Node]:
     """The composite nodes to unfold, because an overflow may be flattened on the other side of their edge."""
+    if COMPOSITE.isdisjoint(map(id, map(_op, order))):
+        return []
     unbounded: set[Node] = set()
     composites, crosses = [], False
     for node in reversed(order):
@@ -80,10 +82,10 @@ def splitting_guards(order: Sequence[Node]) -> list[Node]:
                 composites.append(node)
                 unbounded.add(node)
                 crosses = crosses or fed
-        elif op in OVERFLOWING or (op.pattern and not all(_flattens(node, x) for x in operands)):
+        elif op in OVERFLOWING or (op.pattern and not all(flattens(node, x) for x in operands)):
             unbounded.add(node)
         elif operands and composites:
-            crosses = crosses or any(_flattens(node, x) for x in operands)
+            crosses = crosses or any(flattens(node, x) for x in operands)
     return composites if crosses else []
 
 
