@@ -21,7 +21,9 @@ nav:
       - autograd.md
       - promotion.md
       - transforms.md
+      - control-flow.md
       - custom-ops.md
+      - testing.md
       - sparse.md
   - Networks:
       - nn.md
