@@ -13,6 +13,7 @@ from minigrad._compiler.keys import Identity
 from minigrad._core.operands import tensors_in
 from minigrad._core.tensor import Tensor
 from minigrad._graph import Graph, Value
+from minigrad._graph.control.ops import Control
 from minigrad._graph.graph import frozen
 from minigrad._graph.reasons import PLAIN
 
@@ -23,8 +24,10 @@ def signature(graph: Graph) -> Signature:
     """For each step and for the result: where it is, and what is equal only if it is the same."""
     names: dict[Value, Any] = {x: i for i, x in enumerate(graph.inputs)}
     names |= {x: Identity(tensor) for x, tensor in graph.captured.items()}
-    # Memory that a NumPy array shares is read afresh.
-    names |= {x: x.shape if c._storage.exposed else _contents(c._array) for x, c in graph.constants.items()}
+    # Memory that a NumPy array shares is read afresh, and what is written to may start as anything.
+    unknown = {x for step in graph.steps for x in step.writes}
+    for x, constant in graph.constants.items():
+        names[x] = x.shape if constant._storage.exposed or x in unknown else _contents(constant._array)
 
     def convert(x: Any) -> Any:
         if type(x) is Value:
@@ -33,7 +36,9 @@ def signature(graph: Graph) -> Signature:
 
     found: Signature = []
     for step in graph.steps:
-        content = step.name, step.recording, map_tree(convert, (step.args, step.options))
+        # Ops are made afresh for some calls, but equal bodies give the same one.
+        function = Identity(step.function) if isinstance(step.function, Control) else step.name
+        content = function, step.recording, map_tree(convert, (step.args, step.options))
         found.append((f"{step.name} ({step.place})" if step.place else step.name, content))
         names.update((x, len(names)) for x in step.results)
     return [*found, ("its result", map_tree(convert, graph.result))]

@@ -28,6 +28,8 @@ STEEP: set[Operation] = set()
 FLATTENING: set[Operation] = set()
 POWERS: set[Operation] = set()
 QUOTIENTS: set[Operation] = set()
+# The ids of the composite ops that have any of those inside.
+COMPOSITE: set[int] = set()
 _op = operator.attrgetter("op")
 
 
@@ -62,6 +64,34 @@ def needing_guards(order: Sequence[Node]) -> Iterator[Node]:
         for parent, _, operand in node.edges:
             if parent in unbounded:
                 flattened[parent] = flattened.get(parent, True) and (hidden or flattens(node, operand))
+
+
+def splitting_guards(order: Sequence[Node]) -> list[Node]:
+    """The composite nodes to unfold, because an overflow may be flattened on the other side of their edge."""
+    if COMPOSITE.isdisjoint(map(id, map(_op, order))):
+        return []
+    unbounded: set[Node] = set()
+    composites, crosses = [], False
+    for node in reversed(order):
+        op: Any = node.op
+        operands = [operand for parent, _, operand in node.edges if parent in unbounded]
+        if op.composite:
+            saved = node.saved if isinstance(node.saved, dict) else {}
+            fed = any(may_have_overflowed(saved[i]) for i in operands if i in saved)
+            if fed or "overflowed" in saved:
+                composites.append(node)
+                unbounded.add(node)
+                crosses = crosses or fed
+        elif op in OVERFLOWING or (op.pattern and not all(flattens(node, x) for x in operands)):
+            unbounded.add(node)
+        elif operands and composites:
+            crosses = crosses or any(flattens(node, x) for x in operands)
+    return composites if crosses else []
+
+
+def may_have_overflowed(array: Array) -> bool:
+    """A GPU is not asked, so there the answer is yes."""
+    return type(array) is not np.ndarray or not np.isfinite(array).all()
 
 
 def _guard(rule: Rule, g: Array, saved: Saved) -> Array:

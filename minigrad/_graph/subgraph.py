@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import math
+import weakref
 from collections import Counter
 from collections.abc import Callable, Collection, Hashable, Sequence
 from typing import Any, NamedTuple, TypeAlias
@@ -16,7 +17,15 @@ from minigrad._core.accumulate import Key, Scattered
 from minigrad._core.backward import Pass
 from minigrad._core.modes import GradMode, recording
 from minigrad._core.op import Op
-from minigrad._core.overflow import guard
+from minigrad._core.overflow import (
+    COMPOSITE,
+    FLATTENING,
+    OVERFLOWING,
+    POWERS,
+    QUOTIENTS,
+    guard,
+    may_have_overflowed,
+)
 from minigrad._core.rules import run_as_one_step
 from minigrad._core.storage import keep, owner, tick
 from minigrad._core.tape import Edge, Node, Operation, Saved, history, refusal
@@ -101,6 +110,23 @@ class Subgraph(Op):
         self.positions = [positions[x] for x in self.kept]
         self.backward: dict[Hashable, Backward] = {}
         self.backward_programs: list[Any] = []
+        self.unfolded = False
+        self.overflows = self._may_overflow()
+        if self.overflows or any(
+            step.function in kind for step in steps for kind in (FLATTENING, QUOTIENTS, POWERS)
+        ):
+            COMPOSITE.add(id(self))
+            weakref.finalize(self, COMPOSITE.discard, id(self))
+
+    def _may_overflow(self) -> bool:
+        """Whether the result may hold an overflow, which an op outside may flatten."""
+        unbounded: set[Value] = set()
+        for step in self.steps:
+            op: Any = step.function
+            passed = () if op in FLATTENING else step.args[:1] if op in QUOTIENTS else step.args
+            if op in OVERFLOWING or (op.pattern and any(type(x) is Value and x in unbounded for x in passed)):
+                unbounded.update(step.results)
+        return self.result in unbounded
 
     def _choose_kept(self, read: list[Value]) -> list[Value]:
         """What the node saves: the inputs, and what the rules read that is not cheap to get from the rest.
@@ -159,6 +185,8 @@ class Subgraph(Op):
                     saved[i], storages[i] = keep(tensors[i]._array, tensors[i]._storage)
                 else:
                     saved[i] = residuals[i - len(tensors)]
+            if self.overflows and may_have_overflowed(out):
+                saved["overflowed"] = True
             result._node = Node(self, tuple(edges), saved, storages, out.shape, out.dtype)
         return result, residuals
 
@@ -188,6 +216,7 @@ class Subgraph(Op):
         saved, storages = node.saved, node.storages
         if not isinstance(saved, dict):
             return False
+        self.unfolded = True
         parents, start = {i: parent for parent, _, i in node.edges}, tick()
         inputs = [wrap(saved[i], parents.get(i), storages.get(i)) for i in range(len(self.operands))]
         with watching(without=Watcher), np.errstate(all="ignore"), activate(self.result.device):

@@ -64,8 +64,8 @@ def _repays(group: Group, nodes: Sequence[Node], large: int) -> bool:
     # An activation's own kernel is quicker than its formula, by more than a sum's pass over memory costs.
     if any(node.served and node.formula and node.cost > RECOMPUTED for node in working):
         working = [node for node in working if not node.reduction]
-    if len(working) > 1:
-        return group.size >= large
+    if len(working) != 1:
+        return bool(working) and group.size >= large
     # A lone step gains only threads and recycled memory.
     return not working[0].served and group.size >= (LARGE if large > 1 else 0)
 

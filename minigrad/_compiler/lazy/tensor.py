@@ -185,7 +185,9 @@ _UNARY = {
 
 def compute(x: Any) -> None:
     if type(x) is Lazy:
-        x._pending.run()
+        (pending := x._pending).run()
+        if type(x) is Lazy:
+            raise RuntimeError("mg.compile: the ops behind this tensor have failed") from pending.error
 
 
 def adopt(pairs: Sequence[tuple[Any, Tensor]]) -> None:
