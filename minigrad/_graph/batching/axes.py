@@ -10,6 +10,7 @@ from minigrad._core.accumulate import _mask
 from minigrad._core.autocast import _lower
 from minigrad._core.tensor import Tensor
 from minigrad._graph.batching.call import Call, batching, elementwise, moved, reshaped
+from minigrad._graph.batching.folding import folding
 from minigrad._ops import (
     _calculus,
     _closeness,
@@ -21,6 +22,7 @@ from minigrad._ops import (
     _gathering,
     _grids,
     _indexing,
+    _interpolation,
     _joining,
     _logsumexp,
     _matrices,
@@ -28,8 +30,10 @@ from minigrad._ops import (
     _nan,
     _padding,
     _positions,
+    _quantiles,
     _reductions,
     _repeating,
+    _sets,
     _shape,
     _sorting,
     _stacking,
@@ -157,3 +161,19 @@ def _(call: Call, array: Tensor, *, widths: Any, **options: Any) -> Any:
 @_calculus._unwrap.batching
 def _(call: Call, p: Tensor, discont: Any, period: Any, *, axis: int) -> Any:
     return call.apply(p, discont, period, axis=shifted(axis)) if call.only(0) else NotImplemented
+
+
+@batching(_sorting._digitize, _sets._isin, _interpolation.interval_of)
+def _(call: Call, x: Tensor, table: Tensor, **options: Any) -> Any:
+    if options.get("assume_unique"):  # the examples may repeat one another's values
+        options["assume_unique"] = False
+    return call.apply(x, table, **options) if call.only(0) else NotImplemented
+
+
+@_sorting._searchsorted.batching
+def _(call: Call, a: Tensor, v: Tensor, *, side: Any) -> Any:
+    return call.apply(a, v, side=side) if call.only(1) else NotImplemented
+
+
+batching(_matrices._vander)(folding([0]))
+batching(_quantiles._at_ranks)(folding([0, 0]))

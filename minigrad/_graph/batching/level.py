@@ -27,7 +27,7 @@ from minigrad._core.tensor import Tensor, describe
 from minigrad._core.watching import Event, watched, watchers, watching
 from minigrad._graph import raw_reads, reasons
 from minigrad._graph.batching import writes
-from minigrad._graph.batching.batches import Batches, Saved
+from minigrad._graph.batching.batches import Batches, Context, Saved
 from minigrad._graph.batching.call import Call
 from minigrad._graph.batching.errors import (
     BatchingError,
@@ -228,7 +228,22 @@ class Level(Batches):
     def on_rule(self, proceed: Callable[..., Any], walk: Any, node: Any, g: Any, *state: Any) -> None:
         if type(node) is Leaf and walk.needed is None and node.time < self.started_at and self.holds(g):
             refuse_outside(f"the .grad that backward() fills, unlike mg.grad, of a {describe(node)}")
-        self._through("on_rule", proceed)(walk, node, g, *state)
+        if not self.outer:
+            proceed(walk, node, g, *state)
+            return
+        inside, outer = Context(watchers.get(), raw_reads.listener.get()), self.outer
+
+        def visit(*args: Any) -> None:
+            # An outer watcher may have put another in its place for the rule, as anomaly detection does.
+            self.outer = tuple([w for w in watchers.get() if w not in self.inner])
+            try:
+                with inside:
+                    proceed(*args)
+            finally:
+                self.outer = outer
+
+        with self.outside():
+            self._through("on_rule", visit)(walk, node, g, *state)
 
     def on_module(
         self, proceed: Callable[..., Any], module: Any, args: tuple[Any, ...], kwargs: dict[str, Any]

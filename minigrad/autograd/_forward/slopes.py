@@ -14,7 +14,7 @@ from minigrad._core.accumulate import Selected, select
 from minigrad._core.overflow import flattens
 from minigrad._core.rules import behind_lead, known_all
 from minigrad._core.tape import Node, Rule, Saved
-from minigrad._core.tensor import raw
+from minigrad._core.tensor import metadata
 from minigrad._ops._arithmetic import multiply
 from minigrad.autograd._forward.tangent import Directions, Moving, Tangent, reduced_axes, spread
 
@@ -54,7 +54,7 @@ def reduction(directions: Directions, node: Node, saved: Saved, moving: Moving) 
         slope, kept, mask = _slope(node, rule, saved, t.values), None, None
         if type(slope) is Selected:
             slope, kept = slope
-        if not hasattr(slope, "ndim") or hasattr(raw(slope), "stype"):
+        if not hasattr(slope, "ndim") or hasattr(metadata(slope), "stype"):
             return NotImplemented
         axes = reduced_axes(node, saved, max(slope.ndim, len(parent.shape)))
         values = behind_lead(t.values, lead, slope.ndim)

@@ -7,7 +7,7 @@ from typing import Any
 from minigrad._base.casting import cast, widen
 from minigrad._base.dtypes import FLOAT64, Shape
 from minigrad._core.tensor import Tensor
-from minigrad._graph.batching.axes import shift_axes
+from minigrad._graph.batching.axes import shift_axes, shifted
 from minigrad._graph.batching.call import Call, batching, reshaped
 from minigrad._graph.batching.folding import fold, folding, unfold
 from minigrad._graph.batching.writes import per_example
@@ -20,7 +20,7 @@ batching(local_response._local_response_backward)(folding([0, 0]))
 
 
 def _free_axis(call: Call, axes: Shape) -> int | None:
-    """An axis along which the groups lie side by side, so that the batch can join it."""
+    """An axis along which the groups lie side by side, for the batch to join. One group has none."""
     return next((axis for axis in range(len(call.shape(0))) if axis not in axes), None)
 
 
@@ -35,7 +35,8 @@ def _parameter(call: Call, position: int, affine: Shape) -> Any:
 @standardize.batching
 def _(call: Call, x: Tensor, weight: Any, bias: Any, *, affine: Shape = (), **options: Any) -> Any:
     if (axis := _free_axis(call, options["axes"])) is None:
-        return NotImplemented
+        options["axes"] = shifted(options["axes"])
+        return call.vmap(lambda x, *others: call.apply(x[None], *others, affine=affine, **options))
     padded = (1,) * (len(call.shape(0)) - len(affine)) + affine
     if call.only(0) and (padded[axis] == 1 or (weight is None and bias is None)):
         y, moments = call.apply(fold(call, 0, axis), weight, bias, affine=affine, **options)
@@ -53,7 +54,12 @@ def _(
 ) -> Any:
     """The fused step sums over all its samples for the parameters, so it gives only the input's gradient."""
     if (axis := _free_axis(call, options["axes"])) is None:
-        return NotImplemented
+        options["axes"] = shifted(options["axes"])
+        return call.vmap(
+            lambda g, x, w, moments: call.apply(
+                g[None], x[None], w, moments[:, None], affine=affine, **options
+            )
+        )
     g, inputs = widen(call.full(0)), widen(fold(call, 1, axis))
     scaled = g if weight is None else g * _parameter(call, 2, call.shape(2))
     scaled = fold(Call(standardize, [scaled], [True], call.size, ()), 0, axis)

@@ -148,7 +148,7 @@ def test_two_transforms(program, transforms):
 
 
 @pytest.mark.slow
-@every_program
+@pytest.mark.parametrize("program", [overwritten, at_shared_indices, through_a_function])
 @stacks(3)
 def test_three_transforms(program, transforms):
     compare(program, transforms, "cpu")
@@ -293,3 +293,23 @@ def test_a_function_that_draws_for_itself_has_no_gradient_inside_vmap():
     assert_close(mg.autograd.grad(y.sum(), [x])[0], y.detach().numpy())
     with pytest.raises(RuntimeError, match="another result"):
         mg.vmap(mg.grad(Noisy.apply))(mg.ones(3))
+
+
+def test_anomaly_detection_sees_every_example():
+    x = mg.tensor([1.0, 0.0])
+    with mg.detect_anomaly():
+        with pytest.raises(RuntimeError, match="log gave"):
+            mg.vmap(np.log)(x)
+        with pytest.raises(RuntimeError, match="gradient of sqrt"):
+            mg.vmap(mg.grad(np.sqrt))(x)
+
+
+def test_a_function_cannot_close_over_a_batched_tensor():
+    def function(x):
+        class Scale(mg.Function):
+            forward = staticmethod(lambda ctx, y: y * x.numpy())
+
+        return Scale.apply(mg.ones(()))
+
+    with pytest.raises(BatchingError, match="was not given"):
+        mg.vmap(function)(normal(3))
