@@ -21,6 +21,7 @@ nav:
       - autograd.md
       - promotion.md
       - transforms.md
+      - vmap.md
       - control-flow.md
       - custom-ops.md
       - testing.md
