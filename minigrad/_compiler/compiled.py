@@ -61,6 +61,7 @@ class Compiled(Generic[Parameters, Result]):
         self._name = getattr(function, "__qualname__", type(function).__name__)
         self._pure, self._cache = Pure(function, self._name) if pure else None, Cache()
         self._is_module = isinstance(function, Module)
+        self._is_pure_function = pure and not self._is_module
         self._eager: Counter[str] = Counter()
 
     def __get__(self, instance: Any, owner: type | None = None) -> Any:
@@ -77,6 +78,8 @@ class Compiled(Generic[Parameters, Result]):
 
     def __call__(self, *args: Parameters.args, **kwargs: Parameters.kwargs) -> Result:
         outer, pure, size = watchers.get(), self._pure, 0
+        if self._is_pure_function and not (outer or _reason_to_wait()):
+            return pure.call(args, kwargs)  # type: ignore[no-any-return, union-attr]
         if outer and (active_tracer() is not None or (pure is None and isinstance(outer[-1], Session))):
             return self._function(*args, **kwargs)  # it becomes part of its caller's work
         if pure is None:
@@ -90,7 +93,7 @@ class Compiled(Generic[Parameters, Result]):
             return self._function(*args, **kwargs)
         if pure is None:
             return self._defer(outer, size, args, kwargs)  # type: ignore[no-any-return]
-        return self._call_pure(pure, args, kwargs) if outer or self._is_module else pure(args, kwargs)  # type: ignore[no-any-return]
+        return self._call_pure(pure, args, kwargs)  # type: ignore[no-any-return]
 
     def _module_call(self) -> ModuleCall | None:
         """For `mg.draw`, which shows each node inside its module."""
@@ -100,7 +103,7 @@ class Compiled(Generic[Parameters, Result]):
     def _call_pure(self, pure: Pure, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         token = module_call.set(self._module_call())
         try:
-            return undeferred(pure, args, kwargs)
+            return undeferred(pure.call, args, kwargs)
         finally:
             module_call.reset(token)
 

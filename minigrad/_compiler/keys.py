@@ -59,7 +59,10 @@ def describe(values: Iterable[Any], key: list[Any], tensors: list[Tensor]) -> No
     """Add `values` to a key, and their tensors and arrays to `tensors`, in the order of `flatten`."""
     for x in values:
         if isinstance(x, Tensor):
-            key.append(form(x))
+            if type(array := x._array) is ndarray and x._node is None is x._view:  # `form`, at less cost
+                key.append((array.shape, array.dtype, array.strides, x._storage.scalar, None))
+            else:
+                key.append(form(x))
             tensors.append(x)
         elif (kind := type(x)) in _SIMPLE:
             key += kind, x

@@ -226,6 +226,43 @@ class Plan:
         used = {*last_uses, *kept}
         self.given = {x: tensor for x, tensor in (graph.captured | graph.constants).items() if x in used}
         self.renewed = [x for x in graph.constants if x in used and x in visible]
+        self.direct = self._direct()
+
+    def _direct(self) -> Callable[[list[Tensor]], list[Tensor]] | None:
+        """A quicker way to run a plan that is one executable on the CPU, as that of a gradient is."""
+        if (
+            len(self.parts) != 1
+            or self.spent
+            or self.renewed
+            or not isinstance(block := self.parts[0], Block)
+        ):
+            return None
+        made = {x: i for i, x in enumerate((*block.results, *(step.results[0] for step in block.views)))}
+        if block.device.index is not None or len(made.keys() & self.outputs) < len(self.outputs):
+            return None
+        given, executable = list(self.given.values()), block.executable
+        positions = {x: i for i, x in enumerate((*self.inputs, *self.given))}
+        operands = [positions[x] for x in block.operands]
+        views = [(step.function.forward, made[step.args[0]], step.options) for step in block.views]  # type: ignore[union-attr]
+        outputs = [(made[x], x.scalar) for x in self.outputs]
+
+        def run(inputs: list[Tensor]) -> list[Tensor]:
+            ERRSTATE.set(IGNORE)
+            if given:
+                inputs = inputs + given
+            arrays, results = [], []
+            for i in operands:
+                arrays.append(inputs[i]._array)
+            found = executable(arrays)
+            for forward, i, options in views:
+                found.append(np.asarray(forward(found[i], **options)))
+            for i, scalar in outputs:
+                results.append(tensor := wrap(found[i]))
+                if scalar:
+                    tensor._storage.scalar = True
+            return results
+
+        return run
 
     @property
     def saves(self) -> float:

@@ -51,6 +51,7 @@ class Trace:
         self.unconditional = not (self.captured or self.had_grad or self.modes or self.hookless or writes)
 
         self.plan, self.structure = Plan(tracer), structure
+        self.run = self.plan.direct or self.plan
         # The result's leaves, with None for each tensor.
         self.leaves = [None if type(x) is Value else x for x in graph.result]
         self.build: Callable[[list[Tensor]], Any] = self._build
@@ -98,7 +99,7 @@ class Pure:
     def traces(self) -> list[Trace]:
         return [trace for traces in self.table.values() for trace in traces]
 
-    def __call__(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    def call(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         settings = dispatch.current()
         key: list[Any] = [recording.get(), settings, watchers.get()]  # only autocast is watching
         tensors: list[Tensor] = []
@@ -106,7 +107,7 @@ class Pure:
         if kwargs:
             key.append(None)
         every = tensors
-        if len(tensors) > 1 and len(set(tensors)) < len(tensors):  # one tensor may be several arguments
+        if len(tensors) > 1 and len({*tensors}) < len(tensors):  # one tensor may be several arguments
             positions = {x: i for i, x in enumerate(dict.fromkeys(tensors))}
             key += map(positions.__getitem__, tensors)
             tensors = list(positions)
@@ -116,7 +117,7 @@ class Pure:
                 if settings.check:
                     return self._checked(trace, args, kwargs, every, tensors)
                 try:
-                    return trace.build(copy_context().run(trace.plan, tensors))
+                    return trace.build(copy_context().run(trace.run, tensors))
                 except Diverged as error:
                     self.table = {}
                     raise RuntimeError(report.refusal(self.name, str(error))) from None

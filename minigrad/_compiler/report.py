@@ -10,16 +10,16 @@ from collections.abc import Iterable, Mapping, Sequence
 from types import FrameType
 from typing import Any
 
-from minigrad._base.callers import users_line
+from minigrad import _ops, linalg
+from minigrad._base.callers import module_of, users_line
 from minigrad._compiler.plan import Plan, Single, Taped
 from minigrad._core.modes import recording
 from minigrad._core.tensor import Tensor, describe
-from minigrad._graph import Step
+from minigrad.nn import Module, functional, utils
 
 _MOST_NAMED = 12
-# Why waiting ops ran, by the function of ours that the user's line called.
-_ENDINGS = {
-    "__call__": "",
+# Why waiting ops had to run, by the method of ours that the user's line called.
+_METHODS = {
     "__bool__": "a branch needs a value",
     "__int__": "int() needs a value",
     "__index__": "an index or a size needs a value",
@@ -28,16 +28,25 @@ _ENDINGS = {
     "__repr__": "printing needs the values",
     "__format__": "printing needs the values",
     "__setitem__": "an assignment writes to memory",
-    "__getitem__": "an index has to be checked",
-    "getitem": "an index has to be checked",
     "in_place": "an in-place operator writes to memory",
+    "getitem": "an index has to be checked",
     "backward": "backward() needs the loss",
     "step": "step() changes the parameters",
 }
-# Frames that only pass a call on.
-_WRAPPERS = {
-    "call", "method", "on_function", "on_ufunc", "otherwise", "undeferred", "<lambda>", "inner", "forward",
-    "__array_function__", "call_function", "__array_ufunc__", "call_ufunc", "on_module", "_call",
+# The transforms go by their modules, since the functions that they return have no public names.
+_TRANSFORMS = {
+    "minigrad.autograd._reverse": "a gradient",
+    "minigrad.autograd._forward": "jvp",
+    "minigrad._transforms": "a Jacobian",
+    "minigrad._graph.batching": "vmap",
+}
+_ENTRIES = ("Compiled._defer", "Pure._trace.<locals>.call")
+# What users wrote, for the steps that have other names. Those with none are a part of the next.
+_PUBLIC_NAMES = {
+    "accumulate": "backward's update of .grad", "get_grad": ".grad", "set_grad": ".grad =", "begin_write": "",
+    "overwrite": "an in-place operator", "assign": "an assignment", "begin_backward": "the scaler's scale",
+    "clip_norm": "clip_grad_norm_", "clip_values": "clip_grad_value_", "draw_seed": "a random draw",
+    "count_batch": "", "usually_all": "",
 }  # fmt: skip
 _REMEDIES = {
     "branches": "Use mg.where or mg.cond, and mg.while_loop for a loop",
@@ -60,36 +69,42 @@ def place() -> str:
     return f"{os.path.basename(line.file)}:{line.number}"
 
 
-def _called() -> str:
-    """The name of the function of ours that the user's code is in, or "" if a compiled one is returning."""
+def _called() -> tuple[str, str]:
+    """What of ours the user's code is in, as users know it, and why that needs values if it is known."""
+    frames: list[FrameType] = []
     frame: FrameType | None = sys._getframe(1)
-    names = []
-    while frame is not None and str(frame.f_globals.get("__name__")).startswith(("minigrad", "numpy")):
-        if frame.f_code.co_qualname in ("Compiled._defer", "Pure._trace.<locals>.call"):
+    while frame is not None and module_of(frame).startswith(("minigrad.", "numpy.", "contextlib")):
+        if frame.f_code.co_qualname in _ENTRIES:
             if frame.f_locals.get("returned"):
-                return ""
+                return "", "the function returns"
             break
-        names.append(frame.f_code.co_name)
+        frames.append(frame)
         frame = frame.f_back
-    names = [name for name in names[::-1] if name not in _WRAPPERS and name != "__call__"]
-    return next((name for name in names if name in _ENDINGS or not name.startswith("_")), "an op")
+    layer = ""
+    for frame in reversed(frames):
+        name, module = frame.f_code.co_name, module_of(frame)
+        if name == "forward" and isinstance(owner := frame.f_locals.get("self"), Module):
+            layer = type(owner).__name__
+        elif layer or (module.startswith("minigrad._compiler") and name != "backward"):
+            continue
+        elif name in _METHODS:
+            return "an operator" if name.startswith("_") else f"{name}()", _METHODS[name]
+        elif found := [text for prefix, text in _TRANSFORMS.items() if module.startswith(prefix)]:
+            return found[0], ""
+        elif name[0] != "_" and any(name in vars(home) for home in (Tensor, _ops, linalg, functional, utils)):
+            return f"{name}()", ""
+    return layer or "an op", ""
 
 
 def ending() -> str:
     """Why the waiting ops have to run now."""
-    if not (name := _called()):
-        return "the function returns"
-    if name in ("on_op", "run", "compute", "get", "apply", "apply_many"):
-        return f"an op at {place()} has to run at once"
-    return f"{_ENDINGS.get(name, f'{name}() needs the values')} at {place()}"
+    name, reason = _called()
+    return f"{reason or f'{name} needs the values'} at {place()}" if name else reason
 
 
 def without_internals(reason: str) -> str:
     if reason.endswith("works on a tensor's raw array") or "tracer's sight" in reason:
-        name = _called()
-        return (
-            f"{name}() reads a tensor's values in Python" if name != "an op" else "it reads a tensor's values"
-        )
+        return f"{_called()[0]} reads a tensor's values in Python"
     return reason
 
 
@@ -119,18 +134,19 @@ def _lines_of(places: Iterable[str]) -> str:
 def _describe_plan(plan: Plan) -> list[str]:
     lines = [f"{_count(plan.traced, 'step')} traced, {plan.traced - len(plan.names)} dropped"]
     if len(plan.names) <= _MOST_NAMED:
-        lines[0] += f": {', '.join(plan.names)}"
-    alone: list[Step] = []
+        lines[0] += f": {', '.join(filter(None, (_PUBLIC_NAMES.get(x, x) for x in plan.names)))}"
+    found: Counter[str] = Counter()
     for part in plan.parts:
         if isinstance(part, Single):
-            alone.append(part.step)
+            name = _PUBLIC_NAMES.get(part.step.name, part.step.name)
+            found[f"run on its own: {name}" + f" at {part.step.place}" * bool(part.step.place)] += bool(name)
             continue
-        lines += part.executable.describe()
+        found.update(part.executable.describe())
         if isinstance(part, Taped):
-            lines += [f"backward: {line}" for found in part.op.backward_programs for line in found.describe()]
-    names = Counter(f"{step.name} at {step.place}" if step.place else step.name for step in alone)
-    lines += [f"run on its own: {name}" + f", {times} times" * (times > 1) for name, times in names.items()]
-    return lines
+            found.update(
+                f"backward: {line}" for each in part.op.backward_programs for line in each.describe()
+            )
+    return lines + [line + f" ({times} times)" * (times > 1) for line, times in found.items() if times]
 
 
 def _report(title: str, sections: Iterable[tuple[str, list[str]]], eager: Mapping[str, int]) -> str:

@@ -62,6 +62,11 @@ class Operation:
         # Python finds an instance's attributes faster than its class's, and a pass reads these at every node.
         self.view, self.joint, self.composite = self.view, self.joint, self.composite
 
+    @property
+    def last_name(self) -> str:
+        """The name of the op that gave the result, if it stands for several."""
+        return self.name
+
     def gradients(self, g: Any, saved: Saved) -> Any:
         raise NotImplementedError
 

@@ -429,7 +429,7 @@ class Tensor:
         if self.device.type != "cpu":
             parts.append(f"device={self.device!r}")
         if (node := self._current_node()) is not None:
-            parts.append("requires_grad=True" if self.is_leaf else f"op={maker(node).op.name}")
+            parts.append("requires_grad=True" if self.is_leaf else f"op={maker(node).op.last_name}")
         return f"tensor({', '.join(parts)})"
 
     def __copy__(self) -> Tensor:

@@ -156,6 +156,10 @@ class Subgraph(Op):
     def program(self) -> Callable[[list[Array]], list[Array]]:
         return self.build(self.operands, self.steps, self.made, {})
 
+    @property
+    def last_name(self) -> str:
+        return self.steps[-1].name
+
     def takes_constants(self, node: Node) -> bool:
         return not self.closed
 

@@ -80,7 +80,7 @@ READS = {
     "bool": lambda y: bool(y[0] > 3),
     "item": lambda y: y[1].item(),
     "index": lambda y: range(50)[y[0].astype(int)],
-    "text": lambda y: (repr(y).partition("op=")[0], f"{y[0]:.2f}"),
+    "text": lambda y: (repr(y), f"{y[0]:.2f}"),
     "numpy": lambda y: y.numpy().tolist(),
     "pickle": lambda y: pickle.loads(pickle.dumps(y)),
     "copies": lambda y: [copy.copy(y), copy.deepcopy(y), type(y)([1.0]), nn.Parameter(y)],

@@ -58,7 +58,9 @@ class Stretch:
     def __call__(self, inputs: list[Tensor], numbers: list[Any]) -> list[Tensor]:
         if (plan := self.plan) is not None:
             try:
-                return plan(inputs + [_as_tensor(numbers[i], self.operands[i]) for i in self.variables])
+                return (plan.direct or plan)(
+                    inputs + [_as_tensor(numbers[i], self.operands[i]) for i in self.variables]
+                )
             except Exception as error:
                 # Nothing outside has changed, so the ops can show whether the error is theirs.
                 results = self.replay(inputs, numbers)
