@@ -78,8 +78,8 @@ class _Line:
 
     def hidden(self, cotangent: Array) -> float:
         """The largest slope that the results which never moved could have lost to rounding."""
-        return (
-            float(abs(cotangent) @ np.where(self.moves, 0, self.resolution + _EPSILON)) * 8 / self.steps[-1]
+        return float(
+            abs(cotangent) @ np.where(self.moves, 0, self.resolution + _EPSILON) * 8 / self.steps[-1]
         )
 
 
@@ -253,12 +253,29 @@ class Comparison:
             self.confirmed += 1
         elif verdict.kind != "wrong":
             self.undecided[place] = verdict.kind
+        elif self._is_rounded_to_float32(place, verdict):
+            self.undecided[place] = "slope that is lost in rounding"
         elif not self._varies_as_much_nearby(direction, line, verdict):
             raise GradcheckError(
                 f"{self.point.caller}: {self.point.input_name(place)}: {self.source} gives "
                 f"{self.claimed[place]:.9g} but finite differences give {verdict}, under a random cotangent. "
                 + self._explain(place, line, verdict)
             )
+
+    def _is_rounded_to_float32(self, place: int, verdict: _Verdict) -> bool:
+        """Whether the function jumps between float32's neighbours, which far from 0 are too far apart."""
+        x = self.point.x.copy()
+        if not (abs(x[place]) > 100 and np.isfinite(self.claimed[place])):
+            return False
+        nearest = np.float32(x[place])
+        spacing, sides = float(np.spacing(nearest)), []
+        for offset in (0.4999, 0.5001):
+            x[place] = float(nearest) + offset * spacing
+            sides.append(self.point.cotangent @ np.where(self.point.finite, self.point.value_at(x), 0))
+        jump = abs((sides[1] - sides[0]) / spacing)
+        return bool(
+            jump > 0.01 * max(abs(verdict.low), abs(verdict.high), abs(self.claimed[place] - verdict.low))
+        )
 
     def _gradients_within(self, radius: float) -> Array:
         if radius not in self.nearby:

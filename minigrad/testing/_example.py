@@ -203,10 +203,10 @@ class Examiner:
         if not (abs(wide.y) < limit).all():
             return
         if not narrow.finite.all():
-            place = int(narrow.finite.argmin())
+            result = int(narrow.finite.argmin())
             raise GradcheckError(
-                f"check_function: {narrow.result_name(place)} is {narrow.y[place]} in {name}, but "
-                f"{wide.y[place]:.9g} in double precision. Look for an overflow in the forward pass."
+                f"check_function: {narrow.result_name(result)} is {narrow.y[result]} in {name}, but "
+                f"{wide.y[result]:.9g} in double precision. Look for an overflow in the forward pass."
             )
         got, expected = narrow.backward, wide.gradient(narrow.cotangent)
         if not (abs(expected) < limit).all():
