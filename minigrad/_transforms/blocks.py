@@ -109,17 +109,13 @@ class Tape:
         """Chunks of the unit vectors over the elements of `tensors`: how many, and each tensor's part."""
         bounds = list(itertools.accumulate((x.size for x in tensors), initial=0))
         step = self._chunk(bounds[-1])
+        # NumPy is slow along a short innermost axis, such as that of coordinates. So directions go there.
+        largest = max([node.shape for node in self.nodes], key=math.prod, default=()) if step >= 32 else ()
+        order = "F" if largest and largest[-1] < 8 else "C"
         for start in range(0, bounds[-1], step):
             count = min(step, bounds[-1] - start)
-            yield (
-                count,
-                [
-                    _ops.eye(count, x.size, start - first, x.dtype, device=x.device).reshape(count, *x.shape)
-                    if x.size and first < start + count and start < first + x.size
-                    else None
-                    for x, first in zip(tensors, bounds, strict=False)
-                ],
-            )
+            parts = zip(tensors, bounds, strict=False)
+            yield count, [_unit_part(x, start - first, count, order) for x, first in parts]
 
     def columns(self, masks: bool) -> Blocks:
         call, traced = self.call, is_traced()
@@ -210,6 +206,13 @@ class Tape:
             else _ops.zeros_like(x, shape=y.shape + x.shape)
             for i, x in enumerate(inputs)
         ]  # fmt: skip
+
+
+def _unit_part(x: Tensor, start: int, count: int, order: str) -> Tensor | None:
+    """The unit vectors from element `start` of `x` on, or None if they all miss it."""
+    if not x.size or not -count < start < x.size:
+        return None
+    return _ops.eye(count, x.size, start, x.dtype, order, device=x.device).reshape(count, *x.shape)
 
 
 def _or_zeros(found: Array, count: int, like: Tensor) -> Tensor:

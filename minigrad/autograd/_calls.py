@@ -34,7 +34,7 @@ class Call:
     def __init__(self, source: Arguments, primals: Sequence[Tree]) -> None:
         self.source, self.caller = source, source.caller
         values, self.arguments = variables_of(tuple(primals))
-        self.inputs = undeferred(list, map(self._argument, values, range(len(values))))
+        self.inputs: list[Tensor] = undeferred(list, map(self._argument, values, range(len(values))))
 
     def _argument(self, value: Any, position: int) -> Tensor:
         x = as_tensor(value, self.caller)

@@ -147,6 +147,15 @@ def test_second_derivatives_in_any_order(outer, inner, device):
     assert_close(outer(lambda x: mg.vmap(inner(f))(mg.stack([x + 1, x]))[1])(x), expected)
 
 
+def test_many_directions_over_a_short_last_axis():
+    def energy(x):
+        return np.exp(-((x[:, None] - x) ** 2).sum(-1)).sum()
+
+    x = RNG.standard_normal((20, 2))
+    for outer in (mg.jacfwd, mg.jacrev):
+        assert_close(outer(mg.grad(energy))(x), differences(mg.grad(energy), x), atol=1e-7)
+
+
 def test_hessians_at_the_tip_of_a_cone_and_at_ties():
     assert_close(mg.hessian(lambda x: np.linalg.norm(x) ** 2)(np.zeros(6)), 2 * np.eye(6))
     assert_close(mg.hessian(lambda x: abs(x[0]) ** 2 + x[1:] @ x[1:])(np.zeros(6)), 2 * np.eye(6))
