@@ -16,7 +16,7 @@ from minigrad import _ops
 from minigrad._core.tensor import Tensor
 from minigrad._graph.batching import vmap
 from minigrad._graph.batching.call import Call, moved, repeated, stacked
-from minigrad._graph.control.body import cut, mask_of, row_of
+from minigrad._graph.control.body import cut, mask_of, row_of, union
 from minigrad._graph.control.calls import EagerCall
 from minigrad._graph.control.ops import Cond, Control, Scan, While, stacked_form
 from minigrad._graph.control.staging import stage_cond, stage_scan, stage_while
@@ -41,20 +41,22 @@ def _where(active: Tensor, x: Tensor, otherwise: Any) -> Tensor:
     return _ops.where(active, x, otherwise)  # type: ignore[no-any-return]
 
 
-def _only(
-    active: Tensor, body: Function, inputs: Sequence[Tensor], mapped: Sequence[bool], otherwise: Sequence[Any]
-) -> list[Tensor]:
-    """`body` for the `active` examples, of which there must be one. None among `otherwise` means zeros."""
+def _borrowed(active: Tensor, inputs: Sequence[Tensor], mapped: Sequence[object]) -> list[Tensor]:
+    """`inputs`, where the examples that are not `active` have those of one that is, and get no gradient."""
     some = _ops.argmax(active)
-    safe = [
+    return [
         _where(active, x, stop_gradient.apply(x[some.to(x.device)])) if flag else x
         for x, flag in zip(inputs, mapped, strict=True)
     ]
-    results = _mapped(body, mapped, [True] * len(otherwise), len(active))(*safe)
-    return [
-        _where(active, x, x.dtype.type(0) if y is None else y)
-        for x, y in zip(results, otherwise, strict=True)
-    ]
+
+
+def _only(
+    active: Tensor, body: Function, inputs: Sequence[Tensor], mapped: Sequence[bool], otherwise: Sequence[Any]
+) -> list[Tensor]:
+    """`body` of borrowed `inputs`, with `otherwise` for the examples that are not `active`. None is zeros."""
+    results = _mapped(body, mapped, [True] * len(otherwise), len(active))(*inputs)
+    pairs = zip(results, otherwise, strict=True)
+    return [_where(active, x, x.dtype.type(0) if y is None else y) for x, y in pairs]
 
 
 def _differing(op: Control, call: Call) -> list[bool]:
@@ -81,9 +83,10 @@ def _(op: Scan, call: Call, *inputs: Tensor) -> list[Tensor]:
     step = _mapped(op.body, mapped, differing, call.size)
     if of_count:
 
-        def step(counts: Tensor, *args: Tensor) -> list[Tensor]:  # type: ignore[misc]
+        def step(counts: Tensor, *args: Tensor) -> list[Tensor]:
             carry, ys = args[op.constants :][: op.carries], [None] * (len(differing) - op.carries)
-            return _only(args[-1] < counts, op.body, args[:-1], mapped, [*carry, *ys])
+            active = args[-1] < counts
+            return _only(active, op.body, _borrowed(active, args[:-1], mapped), mapped, [*carry, *ys])
 
         fixed, xs, count = [count, *fixed], [*xs, _ops.arange(op.length, device=count.device)], count.max()
     found = stage_scan(trace(step, [*init, *map(row_of, xs)], fixed), init, xs, op.length, op.reverse, count)
@@ -106,7 +109,10 @@ def _(op: Cond, call: Call, predicate: Tensor, *operands: Tensor) -> list[Tensor
 
     results = [_ops.zeros((call.size, *x.shape), x.dtype, device=x.device) for x in op.results]
     for body, active in zip(op.bodies, (predicate, ~predicate), strict=True):
-        run = trace(functools.partial(branch, body), results, [active, *operands])
+        # Borrowing outside the op tells the tape which examples' operands were used.
+        used = union(body.dependence(False))
+        given = _borrowed(active, operands, [flag and used >> i & 1 for i, flag in enumerate(mapped)])
+        run = trace(functools.partial(branch, body), results, [active, *given])
         results = stage_cond(active.any(), run, trace(lambda *earlier: earlier, results), results)
     return results
 
@@ -124,7 +130,7 @@ def _(op: EagerCall, call: Call, *inputs: Tensor) -> list[Tensor]:
 
 @batch.register
 def _(op: While, call: Call, *inputs: Tensor) -> list[Tensor]:
-    differing, fixed = _differing(op, call), inputs[: op.constants]
+    differing, fixed = _differing(op, call), list(inputs[: op.constants])
     mapped, init = [*call.mapped[: op.constants], *differing], _first_carry(op, call, differing)
     if not op.test.dependence(False)[0] & mask_of(mapped):
         test = trace(_mapped(op.test, mapped, [False], call.size), init, fixed)
@@ -134,10 +140,13 @@ def _(op: While, call: Call, *inputs: Tensor) -> list[Tensor]:
     # Which examples go on is carried too, so that the test runs once for each carry, as in a loop.
     def advance(*args: Tensor) -> list[Tensor]:
         *given, active = args
-        return _only(active, _then_test(op), given, mapped, [*given[op.constants :], None])
+        return _only(
+            active, _then_test(op), _borrowed(active, given, mapped), mapped, [*given[op.constants :], None]
+        )
 
     with np.errstate(all="ignore"):  # as inside the op
         init += _mapped(op.test, mapped, [True], call.size)(*fixed, *init)
+    fixed = _borrowed(init[-1], fixed, call.mapped[: op.constants])  # for the tape, as in a branch
     return stage_while(trace(lambda *args: [args[-1].any()], init), trace(advance, init, fixed), init)[:-1]
 
 

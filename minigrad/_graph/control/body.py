@@ -24,6 +24,7 @@ class Body:
 
     def __init__(self, inputs: Sequence[Value], steps: Sequence[Step], outputs: Sequence[Value]) -> None:
         self.inputs, self.steps, self.outputs = list(inputs), list(steps), list(outputs)
+        self._known: dict[bool, list[int]] = {}
 
     def __call__(self, *inputs: Tensor) -> list[Tensor]:
         """Apply the ops to tensors, where the tape and the transforms see them."""
@@ -66,10 +67,9 @@ class Body:
 
     def dependence(self, differentiable: bool) -> list[int]:
         """For each output, a bit for each input that its values, or else its derivatives, depend on."""
-        return self._derivative_masks if differentiable else self._value_masks
-
-    _value_masks = functools.cached_property(lambda self: self._masks(False))
-    _derivative_masks = functools.cached_property(lambda self: self._masks(True))
+        if differentiable not in self._known:
+            self._known[differentiable] = self._masks(differentiable)
+        return self._known[differentiable]
 
     def _masks(self, differentiable: bool) -> list[int]:
         bits = {x: 1 << i for i, x in enumerate(self.inputs) if not differentiable or is_differentiable(x)}

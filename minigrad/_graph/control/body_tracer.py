@@ -9,7 +9,7 @@ from collections.abc import Callable, Sequence
 from typing import Any, ClassVar
 
 from minigrad._base.interrupts import setting
-from minigrad._base.trees import flatten
+from minigrad._base.trees import Structure, flatten
 from minigrad._core.modes import recording
 from minigrad._core.op import Op
 from minigrad._core.tensor import Tensor, metadata
@@ -82,7 +82,7 @@ class BodyTracer(Tracer):
             return proceed(name, args, kwargs)
         # The op must not keep the tensors of the trace.
         inputs, others = [args[i] for i in places], [None if i in places else x for i, x in enumerate(args)]
-        structures = []
+        structures: list[Structure] = []
 
         def function(*tensors: Tensor) -> list[Tensor]:
             given = dict(zip(places, tensors, strict=True))

@@ -42,6 +42,9 @@ class _Guard(raw_reads.Listening):
     def give_up(self, reason: str, **details: Any) -> None:
         pass
 
+    def grad_used(self, *details: Any) -> None:
+        pass
+
     def on_event(self, event: Event, detail: Any) -> None:
         if event == "draw":
             raise HiddenInput(f"{self.name} draws random numbers, which its gradient would draw again")

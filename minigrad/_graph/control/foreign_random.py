@@ -23,7 +23,7 @@ class ForeignRandom:
                 with contextlib.suppress(ValueError):  # it is not assigned yet
                     named.append(cell.cell_contents)
         self.python: list[Any] = [random, *(x for x in named if type(x) is random.Random)]
-        self.numpy: list[Any] = [np.random.get_bit_generator()]
+        self.numpy: list[Any] = [np.random.get_bit_generator()]  # type: ignore[attr-defined]
         self.numpy += [x.bit_generator for x in named if type(x) is np.random.Generator]
         self.numpy += [x._bit_generator for x in named if type(x) is np.random.RandomState]
         self.before = self.states()

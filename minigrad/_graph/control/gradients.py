@@ -7,19 +7,19 @@ import math
 from collections.abc import Callable, Sequence
 from typing import Any, TypeAlias
 
-import numpy as np
-
 from minigrad import _ops
 from minigrad._base.dtypes import accumulator
+from minigrad._core.accumulate import Selected
 from minigrad._core.backward import Pass, conjugate
 from minigrad._core.tensor import Tensor
-from minigrad._graph.control.body import cut, is_differentiable, row_of
+from minigrad._graph.control.body import cut, is_differentiable, row_of, union
 from minigrad._graph.control.calls import EagerCall
 from minigrad._graph.control.ops import Cond, Control, Scan, While
 from minigrad._graph.control.staging import stage_cond, stage_scan, stage_while
 from minigrad._graph.control.tracing import trace
 
-# Tensors by their positions among an op's inputs, or among its outputs. One that is missing is zero.
+# Tensors by their positions among an op's inputs, or among its outputs. One that is missing is zero,
+# and a gradient may be `Selected`.
 Sparse: TypeAlias = dict[int, Tensor]
 # The carries that the gradient of a `while_loop` holds at once are about twice this many bytes.
 _CHECKPOINT_BYTES = 2**24
@@ -114,7 +114,16 @@ def _(op: Cond, inputs: list[Tensor], outputs: list[Any], g: Sparse, tracked: in
         trace(functools.partial(backward, body), [*operands, *g.values()]) for body in op.bodies
     )
     found = stage_cond(predicate, if_true, if_false, [*operands, *g.values()])
+    # An operand that the branch taken does not use gets exactly zero, even through an infinite slope.
+    in_true, in_false = (union(body.dependence(True)[j] for j in g) for body in op.bodies)
+    for place, i in enumerate(wanted):
+        if not (in_true & in_false) >> i & 1:
+            found[place] = _zero_unless(predicate if in_true >> i & 1 else ~predicate, found[place])
     return {i + 1: x for i, x in zip(wanted, found, strict=True)}
+
+
+def _zero_unless(used: Tensor, grad: Tensor) -> Any:
+    return Selected(grad, _ops.broadcast_to(used.to(grad.device), grad.shape))
 
 
 @pull_back.register
@@ -168,11 +177,12 @@ def _(op: While, inputs: list[Tensor], outputs: list[Any], g: Sparse, tracked: i
 
     init = [trips, *state]
     found = stage_while(trace(_remains, init), trace(backward, init, inputs), init, skip=1)
+    found[: len(constants)] = [_zero_unless(trips > 0, x) for x in found[: len(constants)]]
     return dict(zip(constants + carries, found, strict=True))
 
 
 def _remains(left: Tensor, *carry: Tensor) -> list[Tensor]:
-    return [np.greater(left, 0)]
+    return [left > 0]
 
 
 def _repeated(op: While, trips: Tensor, fixed: list[Tensor], carry: list[Tensor]) -> list[Tensor]:

@@ -110,7 +110,7 @@ def while_loop(cond_fn: Function, body_fn: Function, init: Tree) -> Any:
 
 
 def _length(rows: Leaves, length: Any) -> int:
-    sizes = {}
+    sizes: dict[int, int] = {}
     if length is not None:
         if not hasattr(length, "__index__"):
             raise TypeError(f"scan: length must be an integer, got {describe(length)}")

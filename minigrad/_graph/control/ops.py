@@ -6,7 +6,7 @@ import copy
 import dataclasses
 import functools
 from collections.abc import Callable, Sequence
-from typing import Any, TypeAlias, TypeVar
+from typing import Any, ClassVar, TypeAlias, TypeVar
 
 import numpy as np
 
@@ -29,7 +29,7 @@ class Control(Op):
     """An op with `bodies`. `operands` and `results` give the forms of its inputs and outputs."""
 
     # Set by `rules`, which builds on these classes.
-    attach_rules: Callable[[Control], None]
+    attach_rules: ClassVar[Callable[[Control], None]]
 
     def __init__(
         self, name: str, bodies: Sequence[Body], operands: list[Value], results: list[Value]
@@ -235,13 +235,14 @@ class While(Control):
 
 
 @functools.lru_cache(128)
-def _interned(kind: type[Control], *args: Any) -> Control:
-    return kind(*args)
+def _interned(kind: Any, *args: Any) -> Control:
+    op: Control = kind(*args)
+    return op
 
 
 def interned(kind: type[Kind], *args: Any) -> Kind:
     """`kind(*args)`, or an earlier op with equal bodies, so that whatever was built for it is used again."""
-    return _interned(kind, *args)  # type: ignore[return-value]
+    return _interned(kind, *args)  # type: ignore[arg-type, return-value]
 
 
 def pruned(steps: Sequence[Step], outputs: Sequence[Value]) -> list[Step]:

@@ -9,6 +9,7 @@ from typing import Any
 
 from minigrad._base.devices import activate
 from minigrad._base.dtypes import Shape
+from minigrad._base.trees import map_tree
 from minigrad._core.modes import GradMode, recording
 from minigrad._core.tape import Saved, pick
 from minigrad._core.tensor import Tensor, metadata, raw, wrap_result
@@ -52,7 +53,7 @@ def _on_tensors(
     lifted = isinstance(like, Tensor)
     with GradMode(lifted and recording.get()), _tracing_rules(op):
         found = rule(lambda x: x if x is None or isinstance(x, Tensor) else wrap_result(x))
-    return [found.get(i) if lifted else raw(found.get(i)) for i in range(count)]
+    return [found.get(i) if lifted else map_tree(raw, found.get(i)) for i in range(count)]
 
 
 def _gradients(op: Control, g: Any, saved: Saved) -> list[Any]:

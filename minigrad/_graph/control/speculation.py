@@ -79,7 +79,7 @@ def _filled(fill: Callable[[Tensor], Array], spared: set[int], x: Any) -> Any:
 
 def _identity(x: Tensor) -> Array:
     """Valid as an index, a label, a scale, or a matrix to factor."""
-    return 0 if x.dtype.kind in "iu" else np.eye(*x.shape[-2:]) if x.ndim > 1 else 1
+    return 0 if x.dtype.kind in "iu" else np.eye(x.shape[-2], x.shape[-1]) if x.ndim > 1 else 1
 
 
 def _increasing(x: Tensor) -> Array:

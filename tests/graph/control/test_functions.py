@@ -155,6 +155,23 @@ def test_results_are_fresh(how):
     assert_close(x, values(2))
 
 
+def test_a_state_at_rest_has_no_tangent_to_meet_an_infinite_slope(how):
+    def fall(ns, gravity):
+        def step(state):
+            x, v = state
+            return x + 0.1 * v, v + 0.1 * (gravity - v * mg.sqrt(v * v) - x**0.5)
+
+        rest = mg.zeros(()), mg.zeros(())
+        return ns.scan(lambda c, _: (step(c), c), rest, length=4), ns.while_loop(
+            lambda c: c[0] < 0.3, step, rest
+        )
+
+    def change(ns, gravity):
+        return mg.jvp(lambda g: fall(ns, g), gravity, gravity)
+
+    assert_close(how(lambda g: change(mg, g))(mg.asarray(9.8)), change(plain, mg.asarray(9.8)))
+
+
 def test_detach_and_no_grad_stop_gradients(how):
     def step(c, x):
         with mg.no_grad():

@@ -89,6 +89,34 @@ def test_a_trip_past_the_end_gives_no_nan_and_no_error():
     assert_close(derivatives(mg, *args), derivatives(plain, *args))
 
 
+@pytest.mark.parametrize("x", [[0.0, 2.0], [0.0, 0.0]])
+def test_what_only_a_branch_not_taken_uses_may_have_an_infinite_slope(x):
+    def f(ns, x):
+        root, other = mg.sqrt(x), mg.cbrt(x)
+        looped = ns.while_loop(lambda c: c > 1, lambda c: c / other, x)
+        return ns.cond(x > 0, lambda: root * x, lambda: 3 * x) + looped
+
+    x = mg.asarray(x)
+    expected = plain.vmap(mg.grad(lambda x: f(plain, x)))(x)
+    assert_close(mg.vmap(mg.grad(lambda x: f(mg, x)))(x), expected)
+    assert_close(mg.grad(lambda x: mg.vmap(lambda x: f(mg, x))(x).sum())(x), expected)
+    assert_close(plain.vmap(plain.replayed(mg.grad(lambda x: f(mg, x))))(x), expected)
+
+
+def test_onnx_unrolls_a_scan_and_refuses_a_branch(tmp_path):
+    runtime = pytest.importorskip("onnxruntime")
+
+    def f(xs):
+        return mg.scan(lambda c, x: (mg.tanh(c + x), c * x), mg.zeros(2, "float32"), xs)[1]
+
+    xs, path = mg.random.random((3, 2), "float32"), str(tmp_path / "scan.onnx")
+    mg.onnx.export(f, xs * 0, path)
+    session = runtime.InferenceSession(path)
+    assert_close(session.run(None, {session.get_inputs()[0].name: xs.numpy()})[0], f(xs), 1e-5)
+    with pytest.raises(Exception, match="branches on the values"):
+        mg.onnx.export(lambda x: mg.cond(x.sum() > 0, mg.sin, mg.cos, x), xs, path)
+
+
 def test_a_loop_in_a_branch_not_taken_does_not_run():
     def doublings(x):
         return mg.while_loop(lambda c: c < 8, lambda c: c * 2, x)
