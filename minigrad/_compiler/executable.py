@@ -14,7 +14,7 @@ from minigrad._compiler.fusion import chains, groups
 from minigrad._compiler.fusion.fused_op import FusedOp
 from minigrad._compiler.simplify import simplify
 from minigrad._core.op import Op
-from minigrad._graph.control.ops import Control
+from minigrad._graph.control.ops import Control, pruned
 from minigrad._graph.graph import Step, Value
 from minigrad._graph.program import Program
 
@@ -61,7 +61,7 @@ def build(
 
     An output is fresh memory, unless the steps make it a view or it is itself an input or a constant.
     """
-    steps, outputs, constants = simplify(inputs, steps, outputs, constants)
+    steps, outputs, constants = simplify(inputs, pruned(steps, outputs), outputs, constants)
     if dispatch.current().any_size:  # so that small tests reach the fused kernels
         steps = groups.fuse(steps, outputs, 1)
     elif any(math.prod(x.shape) > native.LARGEST for step in steps for x in step.operands):

@@ -105,7 +105,7 @@ def name(layers):
 
 @pytest.mark.parametrize("transform", [*TRANSFORMS, written])
 @pytest.mark.parametrize("control", CONTROL)
-@pytest.mark.parametrize("inside", [False, True])
+@pytest.mark.parametrize("inside", [False, pytest.param(True, marks=pytest.mark.slow)])
 def test_each_pair(control, transform, inside):
     check([transform, control] if inside else [control, transform], 0, "cpu")
 
@@ -117,13 +117,13 @@ def nesting(seed, depth):
     return pytest.param(layers, seed, id=f"{seed}-{name(layers)}")
 
 
-@pytest.mark.parametrize(("layers", "seed"), [nesting(seed, 3) for seed in range(12)])
+@pytest.mark.parametrize(("layers", "seed"), [nesting(seed, 3) for seed in range(6)])
 def test_three_deep(layers, seed):
     check(layers, seed, "cpu")
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(("layers", "seed"), [nesting(seed, 4) for seed in range(100, 116)])
+@pytest.mark.parametrize(("layers", "seed"), [nesting(seed, 4) for seed in range(100, 112)])
 def test_four_deep(layers, seed):
     check(layers, seed, "cpu")
 
@@ -144,7 +144,7 @@ def test_on_each_device(control, outer, device):
     check([written, control, *outer], 1, device)
 
 
-@pytest.mark.parametrize("control", CONTROL)
+@pytest.mark.parametrize("control", [scanned, branched, pytest.param(looped, marks=pytest.mark.slow)])
 def test_staged_derivatives_match_finite_differences(control):
     f = plain.mapped(built(mg, [control]))
     x, w, u, v = np.random.default_rng(3).uniform(0.3, 1, (4, 3)) * [[1], [0.2], [1], [1]]

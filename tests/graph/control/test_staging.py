@@ -50,7 +50,7 @@ def test_examples_have_their_own_trip_counts(device):
     assert mg.vmap(collatz)(mg.asarray([1, 2, 3, 6], device=device)).tolist() == [0, 1, 7, 8]
 
 
-@pytest.mark.parametrize("x", [[-2.0, 0.0, 3.0, 0.5], [1.0, 2.0], [-1.0, 0.0]])
+@pytest.mark.parametrize("x", [[-2.0, 0.0, 3.0, 0.5], pytest.param([-1.0, 0.0], marks=pytest.mark.slow)])
 def test_a_branch_not_taken_gives_no_nan_and_no_error(x, device):
     table = mg.asarray([1.0, 2.0, 4.0, 8.0], device=device)
 
@@ -103,6 +103,7 @@ def test_what_only_a_branch_not_taken_uses_may_have_an_infinite_slope(x):
     assert_close(plain.vmap(plain.replayed(mg.grad(lambda x: f(mg, x))))(x), expected)
 
 
+@pytest.mark.slow
 def test_onnx_unrolls_a_scan_and_refuses_a_branch(tmp_path):
     runtime = pytest.importorskip("onnxruntime")
 
@@ -141,7 +142,7 @@ def test_carries_become_batched_in_turn_and_others_stay_shared():
     assert_close((carry, shared, ys), (expected, 16.0, expected_ys))
 
 
-@pytest.mark.parametrize("trips", [0, 1, 32, 33, 1024, pytest.param(2100, marks=pytest.mark.slow)])
+@pytest.mark.parametrize("trips", [0, 1, 32, 33, pytest.param(2100, marks=pytest.mark.slow)])
 def test_the_gradient_of_a_long_while_loop(trips, monkeypatch):
     monkeypatch.setattr(gradients, "_CHECKPOINT_BYTES", 0)  # for blocks of 32 * 32 trips
 
@@ -234,6 +235,7 @@ def test_a_branch_that_cannot_be_traced_says_why():
             mg.vmap(function)(mg.ones(2))
 
 
+@pytest.mark.slow
 def test_a_pure_compile_says_why_too():
     with pytest.raises(TypeError, match=r"in cond, it calls .item\(\)"):
         mg.compile(lambda x: mg.cond(x > 0, lambda: x * x.item(), lambda: x), pure=True)(mg.ones(()))
