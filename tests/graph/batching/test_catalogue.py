@@ -29,6 +29,7 @@ LOOPED = {
     *("bincount", "convolve", "histogram", "histogram_bin_edges", "lstsq_residual_count"),
     *("runs", "weighted_ranks"),  # the gradient of a quantile, and a quantile with weights
     *("digitize", "interval_of", "isin", "searchsorted"),  # with a table for each example
+    *("cuda.random.random", "cuda.random.standard_normal"),
     *("pad", "unwrap"),  # with a fill value or a period for each
     *("cross_entropy", "softmax_cross_entropy_backward", "label_weights"),  # with class weights for each
 }
