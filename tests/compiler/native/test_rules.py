@@ -1,4 +1,4 @@
-"""Products, sums and factorisations at sizes that reach each kind of loop, and at the edges of their range."""
+"""Products, sums and factorisations, at sizes that reach each kind of loop and at extreme values."""
 
 import numpy as np
 import pytest
