@@ -32,7 +32,7 @@ def small_mlp(f: Framework) -> Step:
 
 
 def llama(f: Framework) -> Step:
-    """4 layers, width 128, 4 heads, 128 tokens, batch 8, AdamW. Norms, rotations and gates are written out."""
+    """4 layers, width 128, 4 heads, 128 tokens, batch 8, AdamW. Norms and rotations are written out."""
     nn, lib, batch = f.nn, f.lib, f.batch(8)
     layers, width, heads, tokens, vocabulary = (1, 16, 2, 6, 11) if f.tiny else (4, 128, 4, 128, 512)
     half, hidden = width // heads // 2, width * 11 // 4

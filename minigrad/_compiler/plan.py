@@ -66,7 +66,7 @@ class Block:
         self.scalars = [x for x in (*results, *(step.results[0] for step in views)) if x.scalar]
         with activate(self.device):
             known = {x: constants[x] for x in operands if x in constants}
-            self.executable = build(self.operands, steps, results, known)
+            self.executable: Any = build(self.operands, steps, results, known)
         self.saves = self.executable.saves
 
     def __call__(self, tensors: Tensors) -> None:

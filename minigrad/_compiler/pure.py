@@ -36,7 +36,9 @@ class Trace:
         self.forms = list(map(keys.form, self.captured))
         positions = {x: i for i, x in enumerate(tensors)}
         self.pinned = [(positions[x], x) for x in self.captured if x in positions]
-        self.had_grad = [(positions.get(x, x), had) for x, had in tracer.had_grad.items()]
+        self.had_grad: list[tuple[Any, bool]] = [
+            (positions.get(x, x), had) for x, had in tracer.had_grad.items()
+        ]
         self.modes = [(vars(module), mode) for module, mode in tracer.modes.values()]
         members = [
             (attributes, name, x)

@@ -51,14 +51,14 @@ def _invoke(function: Any, args: Any, kwargs: Any) -> Any:
 
 def _stand_in(x: Tensor) -> Tensor:
     """Another object for the same tensor, to tell the argument from a name that reaches it too."""
-    twin = object.__new__(type(x))
+    twin: Any = object.__new__(type(x))
     twin._array, twin._node, twin._storage = x._array, x._current_node(), x._storage
     twin._view, twin._grad = x._view, x._grad
     if hasattr(x, "_leaf"):
         twin._leaf = x._leaf
     if hasattr(x, "__dict__"):
         twin.__dict__ = x.__dict__
-    return twin
+    return twin  # type: ignore[no-any-return]
 
 
 def _rebase(x: Tensor, bases: dict[Tensor, Tensor]) -> None:

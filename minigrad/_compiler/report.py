@@ -165,10 +165,10 @@ def explain_traces(name: str, traces: Sequence[Any], eager: Mapping[str, int]) -
 def explain_stretches(name: str, stretches: Sequence[Any], calls: int, eager: Mapping[str, int]) -> str:
     sections = []
     for stretch in stretches:
-        if stretch.plan is not None:
-            details = _describe_plan(stretch.plan)
-            details += [f"{_count(len(stretch.variables), 'changing number')} passed in"] * bool(
-                stretch.variables
+        if (version := stretch.version) is not None:
+            details = _describe_plan(version.plan)
+            details += [f"{_count(len(version.variables), 'changing number')} passed in"] * bool(
+                version.variables
             )
         elif stretch.problem is not None:
             details = [f"runs eagerly: {stretch.problem}"]

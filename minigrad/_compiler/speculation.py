@@ -37,7 +37,7 @@ def build(
     return (Speculative if hopeful else _build)(inputs, steps, outputs, constants)
 
 
-def _build(*graph: Any) -> Any:
+def _build(*graph: Any) -> executable.Executable:
     """A fault in a back end costs speed, and not the program's result."""
     try:
         return executable.build(*graph)
@@ -55,8 +55,10 @@ class Speculative:
         plain = [_copying(step, step.args[0]) if step.function is usually_all else step for step in steps]
         self.build_plain = functools.partial(_build, inputs, plain, outputs, constants)
         steps, masks, held = _assuming(steps)
-        self.executable = _build(inputs, steps, [*outputs, held], {**constants, **masks})
-        self.plain: Any = None
+        self.executable: executable.Executable = _build(
+            inputs, steps, [*outputs, held], {**constants, **masks}
+        )
+        self.plain: executable.Executable | None = None
 
     def __call__(self, arrays: list[Array]) -> list[Array]:
         if self.plain is None:
@@ -66,7 +68,7 @@ class Speculative:
                 return results
             del results
             self.plain = self.build_plain()
-        return self.plain(arrays)  # type: ignore[no-any-return]
+        return self.plain(arrays)
 
     @property
     def saves(self) -> float:

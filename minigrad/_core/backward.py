@@ -70,9 +70,8 @@ class Pass:
         self.pending: dict[Node, Any] = {}
         self.targets = set(targets or ())
         self._find_order(seeds, targets is None)
-        if create_graph and sum(node.op.unfold(node) for node in self.order if node.op.composite):
-            self._find_order(seeds, targets is None)
-        elif COMPOSITE and sum(node.op.unfold(node) for node in splitting_guards(self.order)):
+        composites = self.order if create_graph else splitting_guards(self.order) if COMPOSITE else ()
+        if composites and sum(node.op.unfold(node) for node in composites if node.op.composite):
             self._find_order(seeds, targets is None)
         guard_overflows(self.order)
         for node, seed in seeds:

@@ -17,6 +17,7 @@ from typing import NamedTuple
 
 from minigrad._base.callers import Line, is_displaying, users_line
 from minigrad._base.interrupts import contextmanager
+from minigrad._core.deferral import run_waiting
 from minigrad._core.journal import replaying
 from minigrad._core.storage import tick
 from minigrad._core.tape import Leaf, Node, Operation, history, time_of
@@ -73,6 +74,7 @@ class Arguments(Operation):
 
     def __init__(self, caller: str, *, running: bool = True, needs_tape: bool = True) -> None:
         super().__init__("argument")
+        run_waiting()  # so that no node from before the transform looks like one of its own
         self.caller, self.running, self.time = caller, running, tick()
         self.needs_tape = needs_tape  # a backward pass to these nodes may be still to come
 

@@ -183,7 +183,7 @@ class Subgraph(Op):
             result._storage.scalar = True
         edges = [(node, _NO_RULE, i) for i in self.tracked if (node := inputs[i]._current_node())]
         if edges and recording.get():
-            tensors, saved, storages = [*inputs, result], {}, {}
+            tensors, saved, storages = [*inputs, result], dict[Any, Any](), {}
             for i in self.positions:
                 if i < len(tensors):
                     saved[i], storages[i] = keep(tensors[i]._array, tensors[i]._storage)

@@ -230,7 +230,7 @@ def test_checking_finds_a_function_that_is_not_pure(kind):
         for i in range(3):
             assert_same(compiled(mg.full(2, i + 1.0)), IMPURE[kind](mg.full(2, i + 1.0), state))
         state.update(t=2.0, tensor=mg.ones(2))
-        with pytest.raises(RuntimeError, match="MINIGRAD_CHECK: .* is not pure"):
+        with pytest.raises(RuntimeError, match=r"MINIGRAD_CHECK: .* is not pure"):
             compiled(mg.ones(2))
 
 

@@ -11,7 +11,7 @@ from minigrad._base.dispatch import Settings
 from minigrad._compiler import report
 from minigrad._compiler.lazy import eligible
 from minigrad._compiler.lazy.pending import CLOSED, Pending
-from minigrad._compiler.lazy.stretch import Stretch
+from minigrad._compiler.lazy.stretch import Stretch, Version
 from minigrad._compiler.lazy.tensor import Lazy
 from minigrad._compiler.lazy.trie import Form, Link, form_of
 from minigrad._core.modes import recording
@@ -60,7 +60,7 @@ class Cache:
         return True
 
     def note_call(self, session: Session, size: int) -> None:
-        """This goes by estimates and not by the clock, so that a program's rounding is the same in every run."""
+        """This goes by estimates and not by the clock, so that a program rounds alike in every run."""
         if session.gain >= 0 or session.settings.any_size:
             self.records.pop(size, None)
         elif self.latest_compile != session.number:
@@ -89,7 +89,8 @@ class Cache:
             else:
                 key.append(...)
                 plain.append(x)
-        described = Pending.describe(_NOTHING, plain, key, [], tensors := [])
+        tensors: list[Tensor] = []
+        described = _NOTHING.describe(plain, key, [], tensors)
         return tuple(key) if described and not tensors else None
 
     def learn(
@@ -104,8 +105,10 @@ class Cache:
         self.results.add(key, tuple([Form(*form) for form in forms]))  # type: ignore[misc]
         return True
 
-    def stretch(self, session: Session, pending: Pending, live: tuple[int, ...], loss: int | None) -> Stretch:
-        """The stretch for these ops, compiled if it is time."""
+    def stretch(
+        self, session: Session, pending: Pending, live: tuple[int, ...], loss: int | None
+    ) -> tuple[Stretch, Version | None]:
+        """The stretch for these ops, and its plan for their numbers, which is made if it is time."""
         last: Any = pending.last
         if (stretch := last.stretches.get((live, loss))) is None:
             stretch = last.stretches[live, loss] = Stretch(last, live, loss, report.ending())
@@ -115,23 +118,20 @@ class Cache:
         stretch.runs += 1
         if stretch.latest_call != session.number:
             stretch.calls, stretch.latest_call = stretch.calls + 1, session.number
-        numbers = pending.numbers
-        if stretch.plan is None:
-            if stretch.problem is None and self._is_due(stretch, session):
-                self._compile(stretch, session, pending)
-        elif numbers and not stretch.fits(numbers):
-            self._compile(stretch, session, pending)
-        return stretch  # type: ignore[no-any-return]
+        if (version := stretch.version) is None:
+            due = stretch.problem is None and self._is_due(stretch, session)
+        else:
+            due = not version.fits(pending.numbers)
+        if due:
+            self.compiles += self.latest_compile != session.number
+            self.latest_compile = session.number
+            version = stretch.compile(pending.inputs, pending.numbers, self.first_numbers)
+        return stretch, version
 
     def _is_due(self, stretch: Stretch, session: Session) -> bool:
         earlier = self.compiles - (self.latest_compile == session.number)
         # The ops before a new one are only the start of what the next call will put off.
         return stretch.calls > (session.missed if earlier < FREE_COMPILES else min(earlier, 100))
-
-    def _compile(self, stretch: Stretch, session: Session, pending: Pending) -> None:
-        self.compiles += self.latest_compile != session.number
-        self.latest_compile = session.number
-        stretch.compile(pending.inputs, pending.numbers, self.first_numbers)
 
     def _drop_oldest(self) -> None:
         used = self.stretches.copy()

@@ -17,6 +17,7 @@ from minigrad._compiler import report
 from minigrad._compiler.lazy import eligible
 from minigrad._compiler.lazy.cache import Cache
 from minigrad._compiler.lazy.pending import CLOSED, Pending
+from minigrad._compiler.lazy.shortcuts import shortcut
 from minigrad._compiler.lazy.tensor import Lazy
 from minigrad._compiler.lazy.trie import Edge, Link, Number, Slot
 from minigrad._compiler.partition import DETACH
@@ -34,8 +35,8 @@ from minigrad._ops._indexing import Gathering
 from minigrad._ops._ufunc import Ufunc
 
 # Compile time and the memory that waiting ops hold both grow with their number.
-LONGEST = 20_000
-# What a call loses against eager code, in microseconds: in all, for each op that runs at once, and each new one.
+LONGEST = 4096
+# Microseconds lost against eager code: by a call, by an op that runs at once, and by a new one.
 _CALL_COST, _OP_COST, _NEW_OP_COST = 8.0, 5.0, 20.0
 _OVERWRITE = inspect.unwrap(Ufunc._overwrite)
 
@@ -201,10 +202,10 @@ class Session(Deferring):
         self, pending: Pending, op: Any, inputs: Sequence[Any], options: Any, fresh: list[Any], forms: Any
     ) -> Edge:
         """A new link for this op, after the ones that are waiting."""
-        parent, args, numbers = pending.link, [], 0
+        parent, args, numbers = pending.link, list[Any](), 0
         for position, (x, varies) in enumerate(zip(inputs, eligible.may_vary(op, inputs), strict=True)):
             if varies:
-                dtype = eligible.number_dtype(op, inputs, position)
+                dtype: Any = eligible.number_dtype(op, inputs, position)
                 args.append(Number(parent.numbers + numbers, dtype, forms[0].device))
                 numbers += 1
             else:
@@ -246,7 +247,7 @@ class Session(Deferring):
             checks, self.checks = self.checks, None if outer is None else outer + self.checks
         with pending.lock:
             plain = effects == self.effects and pending.link is not CLOSED
-            if plain and (edge := _shortcut(pending, start, tensors, result, checks)) is not None:
+            if plain and (edge := shortcut(pending, start, tensors, result, checks)) is not None:
                 start.add(tuple(key), edge)
         return result
 
@@ -281,6 +282,7 @@ class Session(Deferring):
         self, proceed: Callable[..., Any], name: str, args: tuple[Any, ...], kwargs: dict[str, Any]
     ) -> Any:
         self.effects += 1
+        self.pending.run()  # a `Function` tells its own nodes from earlier ones by the tape's clock
         return undeferred(proceed, name, args, kwargs)
 
     def on_unplanned(self) -> None:
@@ -305,10 +307,10 @@ class Session(Deferring):
         ERRSTATE.set(IGNORE)
         module_call.set(self.call)
         inputs = pending.inputs
-        stretch = self.cache.stretch(self, pending, live, loss)
-        results = stretch(inputs, pending.numbers)
-        self.gain += stretch.gain(len(inputs))
-        self.settled &= stretch.plan is not None or stretch.problem is not None
+        stretch, version = self.cache.stretch(self, pending, live, loss)
+        results = stretch(version, inputs, pending.numbers)
+        self.gain += stretch.gain(version, len(inputs))
+        self.settled &= version is not None or stretch.problem is not None
         if loss is None:
             return results, []
         return results[: len(live)], list(
@@ -333,30 +335,3 @@ def _with_options(pending: Pending, options: dict[str, Any], key: list[Any]) -> 
 
 def _private(option: Any) -> Any:
     return option.copy() if type(option) is np.ndarray else option
-
-
-def _shortcut(pending: Pending, start: Link, tensors: list[Tensor], result: Any, checks: Any) -> Edge | None:
-    """The edge for a call that led from `start` to where `pending` is, if its arguments were all it read."""
-    results = result if type(result) is tuple else (result,)
-    if not all(type(x) is Lazy and x._pending is pending and x._slot >= start.slots for x in results):
-        return None
-    positions = {id(x): i for i, x in enumerate(tensors) if type(x) is not Lazy}
-    inputs = pending.inputs[start.inputs :]
-    if not all(id(x) in positions for x in (*inputs, *(x for _, operands in checks for x in operands))):
-        return None
-    if len(set(map(id, results))) < len(results):
-        return None
-    links, link = [], pending.link
-    while link is not start:
-        links.append(link)
-        link = link.parent  # type: ignore[assignment]
-    views = [link for link in links if link.op is DETACH or link.op.view]
-    return Edge(
-        pending.link,
-        tuple([(x._slot, x._form) for x in results]),
-        tuple([slot for link in views for slot in (link.args[0].number, link.slots - 1)]),
-        type(result) is not tuple,
-        tuple([positions[id(x)] for x in inputs]),
-        tuple(pending.numbers[start.numbers :]),
-        tuple([(test, tuple([positions[id(x)] for x in operands])) for test, operands in checks]),
-    )

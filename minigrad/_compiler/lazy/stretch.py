@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Hashable, Sequence
-from typing import Any
+from collections.abc import Collection, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -21,6 +21,7 @@ from minigrad._ops._shape import _reshape, _reshaped
 
 # In microseconds: to run waiting ops, for each of their inputs, and to match or to replay each of them.
 _RUN_COST, _INPUT_COST, _MATCH_COST, _REPLAY_COST = 20.0, 0.7, 0.6, 4.0
+_MOST_BUILDS = 4
 
 
 class _Tracer(PlanTracer):
@@ -40,44 +41,48 @@ def _as_tensor(number: Any, like: Number) -> Tensor:
         return wrap(cupy().full((), number, like.dtype))
 
 
+class Version(NamedTuple):
+    """A plan keeps the numbers that have never changed. Those that have always been equal share an input."""
+
+    plan: Plan
+    constants: list[Any]
+    sources: list[int]  # where each number is expected: among the numbers, or after them among the constants
+    variables: list[int]  # the numbers that are inputs
+
+    def fits(self, numbers: list[Any]) -> bool:
+        return not numbers or list(map((numbers + self.constants).__getitem__, self.sources)) == numbers
+
+
 class Stretch:
     """It gives the results in the slots `live`, and with a `loss`, the gradients of the inputs after them."""
 
     def __init__(self, last: Link, live: tuple[int, ...], loss: int | None, ending: str) -> None:
         self.links, self.live, self.loss, self.ending = last.sequence(), live, loss, ending
         self.operands = [x for link in self.links for x in link.args if type(x) is Number]
-        self.plan: Plan | None = None
+        self.version: Version | None = None  # replaced whole, since other threads may be running it
         self.problem: str | None = None
         self.graded: list[int] = []  # the inputs that get a gradient
         self.runs = self.calls = self.latest_call = self.builds = 0
-        # A plan keeps the numbers that have never changed. Those that have always been equal share an input.
-        self.constants: list[Any] = []
-        self.sources: list[int] = []  # where each number is expected, in the numbers and then the constants
-        self.variables: list[int] = []
 
-    def __call__(self, inputs: list[Tensor], numbers: list[Any]) -> list[Tensor]:
-        if (plan := self.plan) is not None:
-            try:
-                return (plan.direct or plan)(
-                    inputs + [_as_tensor(numbers[i], self.operands[i]) for i in self.variables]
-                )
-            except Exception as error:
-                # Nothing outside has changed, so the ops can show whether the error is theirs.
-                results = self.replay(inputs, numbers)
-                self._give_up(error)
-                return results
-        return self.replay(inputs, numbers)
+    def __call__(self, version: Version | None, inputs: list[Tensor], numbers: list[Any]) -> list[Tensor]:
+        if version is None:
+            return self.replay(inputs, numbers)
+        plan, variables = version.plan, [_as_tensor(numbers[i], self.operands[i]) for i in version.variables]
+        try:
+            return (plan.direct or plan)(inputs + variables)
+        except Exception as error:
+            # Nothing outside has changed, so the ops can show whether the error is theirs.
+            results = self.replay(inputs, numbers)
+            self._give_up(error)
+            return results
 
-    def gain(self, inputs: int) -> float:
+    def gain(self, version: Version | None, inputs: int) -> float:
         """Roughly how many microseconds a run saves against eager code, which may be fewer than none."""
         cost = _RUN_COST + _INPUT_COST * inputs
-        if self.plan is None:
+        if version is None:
             return -cost - _REPLAY_COST * len(self.links)
         # A backward pass that needs no tape makes up for matching the ops.
-        return self.plan.saves - cost - _MATCH_COST * len(self.links) * (self.loss is None)
-
-    def fits(self, numbers: list[Any]) -> bool:
-        return list(map((numbers + self.constants).__getitem__, self.sources)) == numbers
+        return version.plan.saves - cost - _MATCH_COST * len(self.links) * (self.loss is None)
 
     def replay(self, inputs: list[Tensor], numbers: list[Any], tracer: Any = None) -> list[Tensor]:
         """Run the ops one by one."""
@@ -93,7 +98,7 @@ class Stretch:
             if tracer is not None:
                 tracer.place = link.place
             if link.op is _reshape:
-                results: Sequence[Tensor] = [_reshaped(*args, **link.options)]
+                results: Sequence[Tensor] = [_reshaped(args[0], **link.options)]
             else:
                 results = (
                     [args[0].detach()] if link.op is DETACH else link.op.apply_many(*args, **link.options)
@@ -111,33 +116,39 @@ class Stretch:
         self.graded = [i for i, g in zip(tracked, gradients, strict=True) if g is not None]
         return found + [g for g in gradients if g is not None]
 
-    def compile(self, inputs: list[Tensor], numbers: list[Any], steady: Collection[Hashable]) -> None:
-        """Trace the ops, and plan them. A number is kept as a constant only while it stays `steady`."""
-        count, self.plan = len(numbers), None
-        leaders: dict[Hashable, int] = {}
-        sources = []
-        for i, (x, like) in enumerate(zip(numbers, self.operands, strict=True)):
-            if self.sources:
-                constant = self.sources[i] >= count and self.constants[i] == x
-            else:
-                constant = x in steady and x == x
-            kind = min(self.sources[i], count) if self.sources else count, type(x), x, like[1:]
-            sources.append(count + i if constant else leaders.setdefault(kind if self.builds < 4 else i, i))
-        self.sources, self.constants, self.variables = sources, list(numbers), list(leaders.values())
-        self.builds += 1
-        tensors = {i: _as_tensor(numbers[i], self.operands[i]) for i in self.variables}
+    def compile(self, inputs: list[Tensor], numbers: list[Any], steady: Collection[Any]) -> Version | None:
+        """Trace the ops, and plan them. At first, the numbers that are among the `steady` are constants."""
+        sources = self._sources(numbers, steady)
+        variables = [i for i, source in enumerate(sources) if source == i]
+        tensors = {i: _as_tensor(numbers[i], self.operands[i]) for i in variables}
         given = [tensors.get(source, x) for source, x in zip(sources, numbers, strict=True)]
+        self.builds += 1
         tracer = _Tracer()
         tracer.run(lambda *_: self.replay(inputs, given, tracer), (inputs, list(tensors.values())), {})
         if tracer.graph.problem is not None or tracer.graph.captured:
-            self.problem = "one of its ops or gradients cannot be traced"
-            return
+            self.version, self.problem = None, "one of its ops or gradients cannot be traced"
+            return None
         try:
-            self.plan = Plan(tracer)
+            self.version = version = Version(Plan(tracer), list(numbers), sources, variables)
         except Exception as error:
-            self._give_up(error)
+            return self._give_up(error)
+        return version
+
+    def _sources(self, numbers: list[Any], steady: Collection[Any]) -> list[int]:
+        count, old, sources = len(numbers), self.version, []
+        firsts: dict[Any, int] = {}
+        for i, (x, like) in enumerate(zip(numbers, self.operands, strict=True)):
+            before = count if old is None else min(old.sources[i], count)
+            constant = x in steady if old is None else before == count and old.constants[i] == x
+            # Numbers that keep parting ways, or starting to change, all get inputs of their own.
+            if self.builds >= _MOST_BUILDS:
+                sources.append(i)
+            else:
+                kind = before, type(x), x, like.dtype, like.device
+                sources.append(count + i if constant and x == x else firsts.setdefault(kind, i))
+        return sources
 
     def _give_up(self, error: Exception) -> None:
         if dispatch.current().check:
             raise error
-        self.plan, self.problem = None, f"compiling failed with {type(error).__name__}: {error}"
+        self.version, self.problem = None, f"compiling failed with {type(error).__name__}: {error}"
