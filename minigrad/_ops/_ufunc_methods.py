@@ -14,14 +14,14 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
 from minigrad._base.devices import CPU, to_host
-from minigrad._base.dtypes import DIFFERENTIABLE, HALVES, Array, DTypeLike
+from minigrad._base.dtypes import DIFFERENTIABLE, HALVES, Array, DTypeLike, accumulator
 from minigrad._base.summation import SINGLES, crowded
 from minigrad._core.accumulate import Key, scatter_add
 from minigrad._core.checks import raise_if_any
 from minigrad._core.mutation import begin_write, end_write
-from minigrad._core.op import Op
+from minigrad._core.op import Op, op
 from minigrad._core.operands import as_operands, as_tensor, as_tensors, is_tracked, tensors_in
-from minigrad._core.rules import known_all
+from minigrad._core.rules import constant, known_all
 from minigrad._core.tensor import ArrayLike, Tensor, raw, wrap
 from minigrad._core.watching import is_traced, watchers
 from minigrad._ops._assignment import as_destination, deliver, only_out
@@ -33,6 +33,7 @@ from minigrad._ops._joining import concatenate, stack
 from minigrad._ops._shape import Axes, broadcast_to, moveaxis
 
 _REDUCTIONS = {np.add: "sum", np.multiply: "prod", np.maximum: "max", np.minimum: "min"}
+_EXTREMES = (np.maximum, np.minimum, np.fmax, np.fmin)
 _RUNNING = {np.add: "cumsum", np.multiply: "cumprod"}
 # These can combine their elements in any grouping, and so in log(n) steps.
 _ASSOCIATIVE = {
@@ -227,6 +228,10 @@ class UfuncMethods(Op):
             target[...] = self.apply(target, sums.reshape(target.shape))
             return
         flat = target.flatten()
+        shares = self.forward in _EXTREMES and flat.dtype.kind == "f" and is_tracked((flat, spread[0]))
+        if shares:
+            entrants = concatenate([flat, spread[0].astype(flat.dtype)])
+            flat, spread = constant(flat).copy(), [constant(spread[0])]
         unknown = is_traced() and next(tensors_in(indices), None) is not None
         scans = self.forward in _ASSOCIATIVE and np.can_cast(spread[0].dtype, target.dtype, "same_kind")
         # Up to two repeats, taking turns is quicker, and groups the values as the scan does.
@@ -237,6 +242,10 @@ class UfuncMethods(Op):
             for turn in np.arange(len(places))[:, None] if unknown else _turns(known):
                 index = known[turn]
                 flat[index] = self.apply(flat[index], *(x[turn] for x in spread))
+        if shares:
+            flat = _shared_by_ties(
+                flat, entrants, concatenate([arange(flat.size, device=flat.device), places])
+            )
         target[...] = flat.reshape(target.shape)
 
     def _combine_at(self, flat: Tensor, places: Tensor, values: Tensor) -> None:
@@ -252,6 +261,23 @@ class UfuncMethods(Op):
             joined = self.apply(choose(apart, totals.dtype.type(1), totals[:-step]), totals[step:])
             totals = concatenate([totals[:step], choose(apart, totals[step:], joined)])
         flat[places] = totals
+
+
+@op(amp="unchanged", pattern="elementwise")
+def _with_gradient_of(values: Array, source: Array) -> Array:
+    return values.copy()
+
+
+_with_gradient_of.gradient("source")(lambda g: g)
+
+
+def _shared_by_ties(extremes: Tensor, entrants: Tensor, places: Tensor) -> Tensor:
+    """`extremes`, whose gradients go in equal shares to the `entrants` at their `places` that equal them."""
+    best, keys, wide = extremes[places], (Key((places,), repeats=True),), accumulator(entrants.dtype)
+    won = (entrants == best) | (np.isnan(entrants) & np.isnan(best))
+    counts = scatter_add(won.astype(wide), keys=keys, shape=extremes.shape)
+    shares = choose(won, entrants, entrants.dtype.type(0)) / counts[places]
+    return _with_gradient_of.apply(extremes, scatter_add(shares, keys=keys, shape=extremes.shape))
 
 
 def _stretch_sums(rows: Tensor, starts: Tensor) -> Tensor:

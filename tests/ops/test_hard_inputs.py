@@ -98,3 +98,21 @@ def test_smooth_functions_of_a_magnitude_have_their_hessian_at_zero(function, at
 @pytest.mark.parametrize("ufunc", [np.logaddexp, np.logaddexp2, np.fmax, np.fmin])
 def test_reduce_shares_a_tie_equally(ufunc, device):
     assert_close(gradient(ufunc.reduce, [1e8] * 3, device=device), [1 / 3] * 3)
+
+
+@pytest.mark.parametrize("ufunc", [np.maximum, np.minimum, np.fmax, np.fmin])
+@pytest.mark.parametrize("best", [2.0, np.inf])
+def test_ties_of_an_extreme_at_repeated_indices_share_equally(ufunc, best, device):
+    sign = 1 if ufunc in (np.maximum, np.fmax) else -1
+
+    def combined(target, values):
+        ufunc.at(target, [0, 0, 0, 0, 1, 1, 1], values)
+        return target
+
+    target = mg.tensor(sign * np.array([best, 0, 5]), device=device)
+    values = mg.tensor(sign * np.array([best, best, 1, best, best, best, best]), device=device)
+    result, pullback = mg.vjp(combined, target, values)
+    assert (sign * result).tolist() == [best, best, 5]
+    to_target, to_values = pullback(mg.tensor([4.0, 6.0, 7.0], device=device))
+    assert to_target.tolist() == [1, 0, 7]
+    assert to_values.tolist() == [1, 1, 0, 1, 2, 2, 2]
