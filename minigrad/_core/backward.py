@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable, Collection, Iterable, Sequence
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 from numpy import ndarray  # looked up once: NumPy has a module __getattr__, which is slow
@@ -28,7 +28,19 @@ from minigrad._core.operands import as_tensor, common_device
 from minigrad._core.overflow import COMPOSITE, guard_overflows, splitting_guards
 from minigrad._core.rules import known_all, likely_all, run_as_one_step
 from minigrad._core.storage import owner
-from minigrad._core.tape import Deferred, Edge, Leaf, Node, Operation, Part, Rule, Saved, history, output_node
+from minigrad._core.tape import (
+    Deferred,
+    Edge,
+    Leaf,
+    Node,
+    Operation,
+    Part,
+    Rule,
+    Saved,
+    history,
+    output_node,
+    unchanged,
+)
 from minigrad._core.tensor import Step, Tensor, describe, metadata, wrap, wrap_result
 from minigrad._core.watching import is_traced, watched, watchers
 
@@ -45,6 +57,7 @@ _SPENT = np.empty(0)
 # Copying a gradient with fewer elements than this is quicker than tracking who owns it.
 _SMALL = 16384
 _ON_HOST = frozenset({ndarray, np.float32, np.float64})
+_AT_TIP = Operation("magnitude")
 
 
 class Pass:
@@ -53,6 +66,9 @@ class Pass:
     Gradients and masks are raw arrays, or Tensors under `create_graph` or a tracer; the same rules serve
     both. With no `targets`, every leaf is one. A seed of None is left for the caller to `_deposit`.
     """
+
+    # The `curvature` that a magnitude's rule gets. A "tracked" one is on the tape even in a replayed trace.
+    curvature: Literal["usual", "tracked"] | None = "usual"
 
     def __init__(
         self,
@@ -146,6 +162,8 @@ class Pass:
             saved = recover(node)
         if self.on_tensors:
             saved = lift(node, saved, self.create_graph)
+            if "curvature" in saved and self.create_graph and self.curvature:
+                saved["curvature"] = functools.partial(_curvature, node, self.curvature == "tracked")
             mask = mask if mask is None or isinstance(mask, Tensor) else wrap_result(mask)
         elif owned and node.shape and (parts := op.split_in_place(g, mask)):
             self._hand_over(edges, parts)
@@ -356,8 +374,6 @@ def lift(node: Node, saved: Saved, create_graph: bool) -> Saved:
     lifted = {name: wrap(saved[name], sources.get(name), kept) for name, kept in node.storages.items()}
     for watcher in watchers.get():
         watcher.on_saved(node, lifted)
-    if "curvature" in saved and create_graph:
-        return saved | lifted | {"curvature": functools.partial(_curvature, node)}
     return saved | lifted
 
 
@@ -371,13 +387,39 @@ def _sources(node: Node, saved: Saved) -> dict[Any, Node]:
     return sources
 
 
-def _curvature(node: Node, g: Tensor) -> Tensor | None:
-    """How `g`, the gradient of `node`'s result, changes with that result; None if it does not."""
-    if (source := g._current_node()) is None:
+def _curvature(node: Node, tracked: bool, g: Tensor) -> Tensor | None:
+    """The limit of `g / r` at 0, where `g` is the gradient of `node`'s result `r`; None if it is zero.
+
+    For `g = a * r + b * r**3` that is `g' - g''' * r**2 / 3`. The second term matters from the fourth
+    derivative on. Only the first of nested passes adds it, since each would multiply the tape by a hundred.
+    """
+    if not known_all(np.ones_like(g, bool), wait=True):  # a replayed trace would pay for it at every point
+        return _derivative(g, node, create_graph=tracked)
+    if (first := _derivative(g, node)) is None or (source := first._current_node()) is None:
+        return first
+    corrects = all(x.op is not _AT_TIP for x in history([source], node.time))
+    try:
+        if (second := _derivative(first, node, corrects)) is None:
+            return first
+        third = _derivative(second, node)
+    except RuntimeError:  # a `Function` has no derivative of this order
+        return first.detach()
+    limit, finite = first, np.isfinite(second)
+    if third is not None:
+        r: Any = np.zeros_like(g).copy()  # a step, to a tracer
+        r._node = Node(_AT_TIP, ((node, unchanged, "x"),), {}, {}, node.shape, node.dtype)
+        limit = first - select(np.isfinite(third) & (third != 0), third).values / 3 * r**2
+        finite = finite & np.isfinite(third)
+    return np.where(finite, limit, first.detach())  # type: ignore[return-value]
+
+
+def _derivative(y: Tensor, node: Node, create_graph: bool = True) -> Tensor | None:
+    if (source := y._current_node()) is None:
         return None
     with GradMode(False):
-        ones = np.ones_like(g)
-    walk = Pass([(source, ones)], [node], retain_graph=True, create_graph=False)  # type: ignore[list-item]
+        ones = np.ones_like(y)
+    walk = Pass([(source, ones)], [node], retain_graph=True, create_graph=create_graph)  # type: ignore[list-item]
+    walk.curvature = None  # or a chain of n magnitudes would take 2**n passes
     walk.run(walk.order)
     return walk.results.get(node)
 

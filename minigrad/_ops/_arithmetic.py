@@ -59,7 +59,7 @@ def _(g: Array, x2: Array) -> Array:
 
 @divide.gradient("x2")
 def _(g: Array, x1: Array, x2: Array) -> Array:
-    return -g * (x1 / x2 / x2)  # x2 * x2 could leave the range
+    return -(g * (x1 / x2 / x2))  # x2 * x2 could leave the range
 
 
 reciprocal = Ufunc(np.reciprocal, "`1 / x`.", "full")
@@ -104,7 +104,7 @@ def _(g: Array, x1: Array, x2: Array) -> Array:
     # x**0 is constant, but the formula gives 0 * inf at 0. Any finite power serves there.
     if isinstance(x2, SCALARS):
         exponent = x2.item() if isinstance(x2, np.generic) else x2
-        return g * (exponent * x1 ** (exponent - 1 if exponent else 0))
+        return g * (exponent * (x1 if exponent == 2 else x1 ** (exponent - 1 if exponent else 0)))
     constant = x2 == 0
     if getattr(x2, "requires_grad", False):  # away from 0, the mixed derivative needs the true power
         constant = constant & (x1 == 0)

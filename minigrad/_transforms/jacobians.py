@@ -8,12 +8,12 @@ from typing import Any, Literal, TypeAlias
 from minigrad._base.dtypes import COMPLEXES
 from minigrad._core.modes import GradMode
 from minigrad._core.op import Op
-from minigrad._core.rules import known_all
 from minigrad._core.tape import Node
 from minigrad._core.tensor import describe
 from minigrad._core.watching import is_traced
 from minigrad._transforms.blocks import Blocks, Tape
 from minigrad.autograd._calls import Argnums, named_after, with_chosen
+from minigrad.autograd._forward.singularities import may_be_at_tip, may_have_nan
 from minigrad.autograd._reverse import Recording
 
 Mode: TypeAlias = Literal["forward", "reverse"] | None
@@ -47,7 +47,7 @@ def _blocks(call: Recording, mode: Mode, holomorphic: bool) -> Blocks:
         blocks = tape.columns(masks=traced)
         if traced or _has_no_nan(blocks):
             return blocks
-        if mode == "forward":
+        if mode == "forward" and not _may_tie(tape):
             return tape.columns(masks=True)
     elif not traced and tape.batches_rows and _has_no_nan(blocks := _rows(tape, holomorphic, masks=False)):
         return blocks
@@ -61,7 +61,12 @@ def _by_columns(tape: Tape, mode: Mode) -> bool:
     tall = height > 2 * width if call.nested else height >= max(width, 2)
     if mode == "reverse" or (mode is None and (not tall or any(map(_needs_backward, tape.nodes)))):
         return False
-    return not (call.nested and any(map(_may_be_at_tip, tape.nodes)))
+    # Only rows see what becomes of a singular point, and a trace cannot try columns first.
+    return not (call.nested and any(map(may_be_at_tip, tape.nodes))) and not (is_traced() and _may_tie(tape))
+
+
+def _may_tie(tape: Tape) -> bool:
+    return any(node.op.markers for node in tape.nodes)
 
 
 def _needs_backward(node: Node) -> bool:
@@ -72,16 +77,8 @@ def _needs_backward(node: Node) -> bool:
     return op.joint and not isinstance(op, Op) and not hasattr(getattr(op, "function", None), "jvp")
 
 
-def _may_be_at_tip(node: Node) -> bool:
-    """Whether `node` may be a magnitude at 0, where only rows have the right derivatives: see `cone`."""
-    if not isinstance(saved := node.saved, dict) or "curvature" not in saved:
-        return False
-    size = saved.get("out", saved.get("x"))
-    return size is None or is_traced() or not known_all(size != 0, wait=True)
-
-
 def _has_no_nan(blocks: Blocks) -> bool:
-    return all(known_all(block == block, wait=True) for row in blocks for block in row)
+    return not any(may_have_nan(block) for row in blocks for block in row)
 
 
 def _rows(tape: Tape, holomorphic: bool, masks: bool) -> Blocks:

@@ -236,12 +236,90 @@ def test_tied_eigenvalues_have_a_tangent_and_their_vectors_do_not():
     assert_close(vectors[:, 2], [0.5, 0.5, 0])
 
 
-def test_the_complement_of_a_complete_qr_turns_with_it():
-    def projector(x):
-        rest = np.linalg.qr(x[:, None], "complete")[0][:, 1:]
-        return rest @ rest.T
+def projector(columns):
+    return columns @ columns.T
 
-    assert_close(change(projector), differences(projector), atol=1e-8)
+
+def polar(a):
+    u, _, vh = np.linalg.svd(a)
+    return u @ vh
+
+
+@pytest.mark.parametrize(
+    ("f", "diagonal"),
+    [
+        (lambda a: projector(np.linalg.eigh(a)[1][:, :2]), [1.0, 1.0, 3.0]),
+        (lambda a: projector(np.linalg.svd(a[:, :1])[0][:, 1:]), [2.0, 1.0, 1.0]),
+        (lambda a: projector(np.linalg.svd(a[:1])[2][1:].T), [2.0, 1.0, 1.0]),
+        (polar, [1.0, 1.0, 1.0]),
+    ],
+    ids=["eigenspace", "complement of U", "complement of V", "polar"],
+)
+def test_what_does_not_depend_on_the_choice_of_basis_has_a_tangent(f, diagonal):
+    a, direction = np.diag(diagonal), np.random.default_rng(0).standard_normal((3, 3))
+    expected = differences(f, a, direction)
+    assert_close(change(f, a, direction), expected, atol=1e-8)
+    assert_close(mg.tensordot(mg.jacfwd(f)(a), direction), expected, atol=1e-8)
+    assert_close(mg.vmap(lambda a: change(f, a, direction))(a[None])[0], expected, atol=1e-8)
+
+
+def test_a_matrix_function_at_a_tie_is_nan_as_in_reverse_mode():
+    def exponential(a):
+        w, v = np.linalg.eigh(a)
+        return v * np.exp(w) @ v.T
+
+    assert np.isnan(change(exponential, np.eye(3), np.ones((3, 3)))).any()
+
+
+ALONG_V = {"f": lambda f: lambda x: change(f, x), "r": lambda f: lambda x: mg.grad(f)(x) @ V}
+# Each magnitude, and its square written without one.
+MAGNITUDES = {
+    "norm": (np.linalg.norm, lambda x: x @ x),
+    "abs": (lambda x: abs(x[1]), lambda x: x[1] ** 2),
+    "complex abs": (lambda x: abs(x[0] + 1j * x[1]), lambda x: x[:2] @ x[:2]),
+    "hypot": (lambda x: np.hypot(x[0], x[1]), lambda x: x[:2] @ x[:2]),
+    "std": (np.std, np.var),
+    "distance": (lambda x: F.pairwise_distance(x, np.zeros(3), eps=0.0), lambda x: x @ x),
+}
+
+
+def derivative(f, modes):
+    for mode in modes:
+        f = ALONG_V[mode](f)
+    return f
+
+
+@pytest.mark.parametrize("modes", ["ff", "fr", "rf"])
+@pytest.mark.parametrize("name", MAGNITUDES)
+def test_a_smooth_function_of_a_magnitude_has_its_second_derivative_at_zero(name, modes):
+    size, square = MAGNITUDES[name]
+    got = derivative(lambda x: np.exp(x[2] - size(x) ** 2), modes)(np.zeros(3))
+    assert_close(got, derivative(lambda x: np.exp(x[2] - square(x)), "rr")(np.zeros(3)))
+
+
+@pytest.mark.parametrize("modes", ["rrr", "frf", "rrrr"])
+def test_and_its_higher_derivatives(modes):
+    got = derivative(lambda x: np.cos(np.linalg.norm(x)) * (1 + x[0]), modes)(np.zeros(3))
+    assert_close(got, -3 * V[0] * (V @ V) if len(modes) == 3 else (V @ V) ** 2)
+
+
+@pytest.mark.parametrize("power", [2.5, 3, 3.5, 4.5])
+def test_a_higher_power_of_a_norm_is_flat_at_zero(power):
+    for modes in ("ff", "rr"):
+        assert derivative(lambda x: np.linalg.norm(x) ** power, modes)(np.zeros(3)) == 0
+
+
+def test_a_trace_made_elsewhere_is_right_at_the_tip():
+    second = derivative(lambda x: np.linalg.norm(x) ** 2, "ff")
+    assert_close(run(trace(second, mg.tensor(X))[1], mg.zeros(3, float)), 2 * V @ V)
+    assert_close(mg.vmap(second)(np.stack([X, 0 * X])), [2 * V @ V] * 2)
+
+
+def test_the_complement_of_a_complete_qr_turns_with_it():
+    def f(x):
+        return projector(np.linalg.qr(x[:, None], "complete")[0][:, 1:])
+
+    assert_close(change(f), differences(f), atol=1e-8)
 
 
 def test_levels_are_kept_apart():

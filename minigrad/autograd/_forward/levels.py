@@ -1,4 +1,4 @@
-"""`jvp`. Each running call is a level, and one watcher gives every new node its tangent at each level."""
+"""Each running call of `jvp` is a level, and one watcher gives every new node its tangent at each level."""
 
 from __future__ import annotations
 
@@ -8,21 +8,22 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import Any, ClassVar
 
 import numpy as np
+from numpy import ndarray
 
-from minigrad import _ops
 from minigrad._base.dispatch import one_step
+from minigrad._base.dtypes import FLOAT32, FLOAT64
 from minigrad._base.interrupts import setting
-from minigrad._base.trees import Tree
+from minigrad._base.large_arrays import LARGE
 from minigrad._core.autocast import Autocast
 from minigrad._core.cuts import Arguments
 from minigrad._core.modes import GradMode, recording
-from minigrad._core.operands import as_tensor, tensors_in
-from minigrad._core.rules import known_all, run_as_one_step
+from minigrad._core.operands import tensors_in
+from minigrad._core.rules import run_as_one_step
 from minigrad._core.tape import Edge, Leaf, Node, Untaped, time_of
 from minigrad._core.tensor import Tensor, wrap_result
 from minigrad._core.watching import Watcher, watchers, watching
-from minigrad.autograd._calls import Call, as_arguments, map_tensors, named_after
 from minigrad.autograd._forward.pushing import push
+from minigrad.autograd._forward.singularities import may_be_at_tip, may_have_nan
 from minigrad.autograd._forward.tangent import Directions, Moving, Tangent
 
 # Stands for any backward pass outside the calls of `jvp`, and for any to a leaf.
@@ -44,6 +45,7 @@ class _OnArrays(Directions):
 
 
 _ON_ARRAYS = _OnArrays(on_tensors=False, create_graph=False)
+_push_on_arrays = np.errstate(all="ignore")(functools.partial(push, _ON_ARRAYS))
 _OVERWRITTEN = (
     "jvp: a tensor was written to after another thread or a module's hook had read it, and its old tangent "
     "is gone. Write to a copy()."
@@ -56,10 +58,13 @@ class Level(Arguments):
     def __init__(self) -> None:
         super().__init__("jvp", needs_tape=False)
         # All that is left of an untaped node's history. It shows conversions what they would cut.
-        self.edge: Edge = (Node(self, (), {}, {}, (), np.dtype(float)), lambda g, saved: None, "x")
+        self.edges: tuple[Edge] = ((Node(self, (), {}, {}, (), FLOAT64), lambda g, saved: None, "x"),)
         self.seeds: dict[Node, Tangent] = {}
         # Those to clear at the end: a tracer holds their nodes, or their tangents lead back to them.
         self.lasting: weakref.WeakSet[State] = weakref.WeakSet()
+        # Holds the tape from a singular point on: see `singularities`.
+        self.singular = Arguments("jvp", running=False)
+        self.met_tip = False
 
 
 class State:
@@ -82,7 +87,49 @@ class ForwardMode(Watcher):
         # Levels that cannot see one another, as from two sides of a `vmap`, keep their states apart by this.
         self.levels, self.key = levels, levels[0]
         self.attached = attached  # whether the caller of the outermost one was recording
-        self.tracers = _tracers()
+        self.tracers = active_tracers()
+
+    def on_ufunc(self, op: Any, a: Any, b: Any, otherwise: Callable[[Any, Any], Any]) -> Any:
+        """`on_op` for small float arrays with no tape behind them, where its loops cost more than the op."""
+        level = self.key
+        if (
+            len(watchers.get()) + len(self.levels) > 2
+            or self.tracers
+            or not (level.running and recording.get())
+        ):
+            return otherwise(a, b)
+        values, moving, dtype = {}, [], None
+        for name, x in zip(op.inputs, (a, b), strict=False):
+            if isinstance(x, Tensor):
+                if (node := x._node if x._view is None else x._current_node()) and name in op.rules:
+                    state = node.forward.get(level) if type(node.op) is Untaped else None
+                    if state is None or type(t := state.tangents.get(level)) is not Tangent or _is_tracked(t):
+                        return otherwise(a, b)
+                    moving.append(((node, op.rules[name], name), t))
+                x = x._array
+                if type(x) is not ndarray or x.size >= LARGE or (dtype is not None and x.dtype is not dtype):
+                    return otherwise(a, b)
+                dtype = x.dtype
+            elif type(x) is not float and type(x) is not int:
+                return otherwise(a, b)
+            values[name] = x
+        if dtype is not FLOAT64 and dtype is not FLOAT32:
+            return otherwise(a, b)
+        try:
+            result = wrap_result(op.forward(*values.values()))
+        except (TypeError, ValueError):
+            return otherwise(a, b)
+        out = values["out"] = result._array
+        if not moving:
+            return result
+        if out.dtype is not dtype:
+            return otherwise(a, b)
+        saved = {read: values.get(read) for edge, _ in moving for read in op.reads[edge[2]]}
+        result._node = node = Node(op, level.edges, saved, {}, out.shape, dtype)
+        state = State(_NOBODY)
+        state.tangents[level] = _push_on_arrays(node, moving)  # type: ignore[assignment]
+        node.op, node.saved, node.forward = _untaped(op.name), {}, {level: state}
+        return result
 
     def on_op(
         self, proceed: Callable[..., Any], op: Any, inputs: Sequence[Any], options: dict[str, Any]
@@ -108,7 +155,8 @@ class ForwardMode(Watcher):
 
     def _keep_up(self, nodes: Iterable[Node]) -> None:
         """A tracer inside must not see the tangents, and one outside must. Until then, nodes wait."""
-        if self.levels[-1].running and _tracers() == self.tracers:
+        alone = len(watchers.get()) == 1 and not self.tracers
+        if self.levels[-1].running and (alone or active_tracers() == self.tracers):
             self.catch_up(nodes)
 
     def state(self, node: Node) -> State | None:
@@ -126,7 +174,7 @@ class ForwardMode(Watcher):
                 if parent.time > start and self.state(parent) is None and parent not in seen:
                     seen.add(parent)
                     found.append(parent)
-        for node in sorted(seen, key=time_of):
+        for node in sorted(seen, key=time_of) if len(seen) > 1 else found:
             if self.state(node) is None:  # the rule of one may read another's result
                 self._process(node)
 
@@ -146,10 +194,10 @@ class ForwardMode(Watcher):
             tangent = self._push(node, state, depth, moving) if moving else level.seeds.pop(node, None)
             if tangent is not None:
                 state.tangents[level] = tangent
-                if holders or self.tracers:
+                if state.holders or self.tracers:
                     level.lasting.add(state)
-        if not holders and (node.edges or state.tangents):
-            node.op, node.edges = _untaped(node.op.name), tuple([level.edge for level in state.tangents])
+        if not state.holders and (node.edges or state.tangents):
+            node.op, node.edges = _untaped(node.op.name), tuple([level.edges[0] for level in state.tangents])
             node.saved, node.storages, node.step = {}, {}, None
 
     def _own_holders(self, node: Node) -> frozenset[Arguments]:
@@ -171,11 +219,19 @@ class ForwardMode(Watcher):
             t.owned = t.owned and not state.holders  # a backward pass may read the parent's value again
         try:
             if not create_graph and not self.tracers:
-                with np.errstate(all="ignore"):
-                    return push(_ON_ARRAYS, node, moving)
-            return self._push_in_context(node, depth, moving, create_graph)
+                found = _push_on_arrays(node, moving)
+            else:
+                found = self._push_in_context(node, depth, moving, create_graph)
         except RuntimeError as error:  # as in a backward pass, it counts only if a result depends on the node
             return error
+        at_tip = create_graph and may_be_at_tip(node)
+        if at_tip or (node.op.markers and found is not None and may_have_nan(found.values)):
+            level = self.levels[depth]
+            state.holders |= {level.singular}
+            level.met_tip |= at_tip
+            for _, t in moving:
+                t.owned = False
+        return found
 
     def _push_in_context(self, node: Node, depth: int, moving: Moving, create_graph: bool) -> Tangent | None:
         outer = [ForwardMode(self.levels[:depth], self.attached)] if depth else []
@@ -191,7 +247,7 @@ class ForwardMode(Watcher):
             )
 
 
-def _tracers() -> list[Watcher]:
+def active_tracers() -> list[Watcher]:
     return [watcher for watcher in watchers.get() if watcher.traces_rules]
 
 
@@ -199,61 +255,3 @@ def _is_tracked(t: Tangent | None) -> bool:
     if t is not None and type(t.values) is list:
         return any(map(_is_tracked, t.values))
     return t is not None and isinstance(t.values, Tensor) and t.values.requires_grad
-
-
-def _seed(direction: Tensor, x: Tensor) -> Tangent:
-    """An element whose direction is zero does not move, unless that zero is itself being differentiated."""
-    values = direction.astype(x.dtype)
-    return Tangent(values, None if values.requires_grad or known_all(mask := values != 0) else mask)
-
-
-def jvp(fun: Callable[..., Any], primals: Tree, tangents: Tree, has_aux: bool = False) -> Any:
-    """`(fun(*primals), its derivative along tangents)`. Both are tuples of arguments, or one argument.
-
-    The tangents are computed beside the values, so memory does not grow with the number of ops.
-    """
-    named_after("jvp", fun)
-    level = Level()
-    call = Call(level, as_arguments(primals))
-    directions = call.matched("tangents", as_arguments(tangents), call.arguments, call.inputs)
-    level.seeds = {x._node: _seed(t, x) for x, t in zip(call.inputs, directions, strict=True) if x._node}
-    outer = next((w for w in watchers.get() if isinstance(w, ForwardMode)), None)
-    if outer is not None and recording.get() and outer.levels[-1].running and outer.tracers == _tracers():
-        mode = ForwardMode((*outer.levels, level), outer.attached)
-    else:
-        mode = ForwardMode((level,), recording.get())
-    try:
-        with watching(mode, without=ForwardMode):
-            mode.catch_up(list(level.seeds))
-            call.run(fun, has_aux)
-            nodes = [y._current_node() for y in call.outputs]
-            mode.catch_up(filter(None, nodes))
-            aux = map_tensors(functools.partial(_released, mode), call.aux)
-            values = [_released(mode, y) for y in call.outputs]
-        changes = [
-            _change(y, None if node is None else mode.state(node), level)
-            for y, node in zip(values, nodes, strict=True)
-        ]
-    finally:
-        for state in level.lasting:
-            state.tangents.pop(level, None)
-    results = call.structure.unflatten(values), call.structure.unflatten(changes)
-    return (*results, aux) if has_aux else results
-
-
-def _released(mode: ForwardMode, y: Tensor) -> Tensor:
-    """`y` off the tape, unless something outside the innermost level needs it there."""
-    if (node := y._current_node()) is None:
-        return y
-    mode.catch_up([node])
-    state = mode.state(node)
-    needed = mode.attached if state is None else mode.matters_outside(state, len(mode.levels) - 1)
-    return y if needed else y.detach()
-
-
-def _change(y: Tensor, state: State | None, level: Level) -> Tensor:
-    if state is None or (tangent := state.tangents.get(level)) is None:
-        return _ops.zeros_like(y)
-    if isinstance(tangent, Exception):
-        raise tangent
-    return as_tensor(t if isinstance(t := tangent.values, Tensor) else wrap_result(t)).copy("K")

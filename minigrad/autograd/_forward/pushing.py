@@ -36,7 +36,7 @@ def push(directions: Directions, node: Node, moving: Moving) -> Tangent | None:
     with activate(device_of(metadata(t.values))):
         moving = [(edge, converted(directions, t)) for edge, t in moving]
         if not (isinstance(node.op, Op) and node.op.sparse and node.op.linear_in):
-            moving = [(edge, _dense(directions, t) if t.assemble else t) for edge, t in moving]
+            moving = [(edge, dense(directions, t) if t.assemble else t) for edge, t in moving]
         found = _push(directions, node, moving)
     for _, t in moving if found and not node.op.splits else ():
         if t.owned:
@@ -54,7 +54,7 @@ def converted(directions: Directions, t: Tangent) -> Tangent:
     return twin
 
 
-def _dense(directions: Directions, t: Tangent) -> Tangent:
+def dense(directions: Directions, t: Tangent) -> Tangent:
     def expand(values: Array) -> Array:
         sparse = t.assemble(values)  # type: ignore[misc]
         return sparse.tostype("dense") if directions.on_tensors else sparse.to_dense("jvp")
@@ -74,8 +74,6 @@ def _push(directions: Directions, node: Node, moving: Moving) -> Tangent | None:
     op, saved = node.op, node.saved if isinstance(node.saved, dict) else recover(node)
     if directions.on_tensors:
         saved = lift(node, saved, directions.create_graph)
-        if "curvature" in saved:
-            saved["curvature"] = None
     if op.tangent_rules or op.linear_in:
         found = rules.by_rules(directions, node, saved, moving)
     elif op.pattern == "elementwise" and not op.joint and len(op.outputs) == 1:
