@@ -7,6 +7,7 @@ elementwise ops and ops that only move values. Graphs that select nothing never 
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
@@ -310,6 +311,12 @@ class Sum:
 
     def parts(self) -> list[tuple[Any, Array]]:
         """Instead of `finish`: the gradients and masks to add to another pass's `Sum`, still in float32."""
+        sizes = [piece.values.size for piece, _ in self.pieces if not piece.key.repeats]
+        # Slices that cover the node cost no more as one array, and a kernel can add them up as it goes.
+        covered = len(sizes) == len(self.pieces) and sum(sizes) >= math.prod(self.node.shape) >= LARGE
+        if covered and self.node.dtype not in HALVES:
+            self._add_pieces()
+            self.pieces = []
         dense = [] if self.total is None else [(self.total, self.mask if self.masked else None)]
         return [*dense, *self.pieces, *([] if self.rows is None else [(self.rows, None)])]
 
