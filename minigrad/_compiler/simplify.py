@@ -33,6 +33,15 @@ def _sources(step: Step) -> list[Value]:
     return step.operands[:1] if op.view or type(op) is Opaque else []
 
 
+def visible(steps: Sequence[Step], outputs: Sequence[Value]) -> set[Value]:
+    """The values whose memory the caller gets, and may write to."""
+    found = set(outputs)
+    for step in reversed(steps):
+        if not found.isdisjoint(step.results):
+            found.update(_sources(step))
+    return found
+
+
 def _compact(array: Array) -> Array:
     """`array` without the repeats that broadcasting made."""
     return array[(*(slice(None if stride else 1) for stride in array.strides), ...)]
@@ -56,11 +65,7 @@ class _Simplifier:
         self.makers: dict[Value, Step] = {}
         self.known: dict[Hashable, Step] = {}
         self.steps: list[Step] = []
-        # The caller gets the memory of these, and may write to it.
-        self.visible = set(outputs)
-        for step in reversed(steps):
-            if not self.visible.isdisjoint(step.results):
-                self.visible.update(_sources(step))
+        self.visible = visible(steps, outputs)
 
     def add(self, step: Step) -> None:
         if any(x in self.names for x in step.operands):
@@ -163,6 +168,16 @@ def _reshaped(s: _Simplifier, step: Step, x: Value) -> Any:
     return x
 
 
+def _unspread(s: _Simplifier, step: Step, x: Value) -> Any:
+    """`any` or `all` of copies is what was copied."""
+    maker = s.makers.get(x)
+    return (
+        maker.args[0]
+        if maker and maker.function is _broadcast_to and step.options["keepdims"] and 0 not in x.shape
+        else None
+    )
+
+
 # Each gives the value that a step leaves unchanged, provided that the result has its shape and dtype.
 _NEUTRAL: dict[Any, Callable[..., Any]] = {
     **dict.fromkeys((_copy, _astype, _broadcast_to), lambda s, step, x: x),
@@ -171,6 +186,7 @@ _NEUTRAL: dict[Any, Callable[..., Any]] = {
     **dict.fromkeys((_ops.negative, _ops.invert), _Simplifier._undone),
     _reshape: _reshaped,
     _getitem: _whole,
+    _truth: _unspread,
     _transpose: lambda s, step, x: x if tuple(step.options["axes"]) == tuple(range(len(x.shape))) else None,
     _mask: lambda s, step, values, mask: values if s._is(mask, 1) else None,
     _where: lambda s, step, mask, a, b: a if s._is(mask, 1) else b if s._is(mask, 0) else None,

@@ -56,6 +56,12 @@ def test_steps_that_only_look_idle_stay(something, x):
     assert len(simplified(lambda x: 1 / something(x), x).executable.steps) > 1
 
 
+@pytest.mark.parametrize(("axis", "kept"), [(1, False), (0, True)])
+def test_any_of_copies_is_what_was_copied(axis, kept, x):
+    built = simplified(lambda x: ~np.broadcast_to(x[:, :1] == 0, (2, 5)).any(axis, keepdims=True), x)
+    assert ("truth" in built.names) == kept
+
+
 def test_repeats_are_computed_once_in_rules_too(x):
     def twice(x):
         return mg.grad(lambda y: (lambda z: np.tanh(z) + np.tanh(z))(y).sum())(x) + np.exp(x) * np.exp(x)

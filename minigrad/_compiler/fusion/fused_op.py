@@ -23,9 +23,12 @@ class FusedOp(Op):
 
     def __init__(self, steps: Sequence[Step], results: Sequence[Value]) -> None:
         super().__init__(self._forward, amp="unchanged", name="fused", inputs=())
-        made = {x for step in steps for x in step.results}
+        made, given = set[Value](), dict[Value, None]()
+        for step in steps:  # a product may read a value that its epilogue computes again
+            given.update(dict.fromkeys(x for x in step.operands if x not in made))
+            made.update(step.results)
         self.steps, self.results = steps, tuple(results)
-        self.operands = tuple(dict.fromkeys(x for step in steps for x in step.operands if x not in made))
+        self.operands = tuple(given)
         self.step = Step(self, self.operands, {}, False, frozenset(), self.results, place=steps[-1].place)
 
     def launch(self, arrays: Sequence[Array]) -> Sequence[Array] | None:

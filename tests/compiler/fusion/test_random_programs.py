@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import minigrad as mg
-from minigrad._compiler.fusion import cpu, groups, lowering
+from minigrad._compiler.fusion import cpu, epilogues, groups, lowering
 from tests.compiler.building import Built, assert_as_eager, fused_only
 
 pytestmark = pytest.mark.slow
@@ -139,11 +139,12 @@ def check(seed, device, **options):
     return built
 
 
-@pytest.mark.parametrize("seed", range(36))
+@pytest.mark.parametrize("seed", [*range(36), 107, 123])
 def test_on_the_cpu(seed, monkeypatch):
     # Small arrays are cut up as large ones are.
     monkeypatch.setattr(cpu, "TILE", pick(np.random.default_rng(seed), [8, 64, 512]))
     monkeypatch.setattr(groups, "LONGEST_ROW", 2 * cpu.TILE)
+    monkeypatch.setattr(epilogues, "SMALLEST_MATRIX", 1)
     monkeypatch.setattr(lowering, "LONG_SUM", 4)
     monkeypatch.setattr(cpu, "FEWEST_TERMS", 2)
     assert check(seed, "cpu", builder=fused_only).executable.kernels
