@@ -15,7 +15,6 @@ import numpy as np
 from minigrad._base.devices import activate
 from minigrad._base.dtypes import Array
 from minigrad._base.trees import map_tree
-from minigrad._compiler.executable import build
 from minigrad._compiler.partition import (
     Group,
     detach_as_view,
@@ -24,11 +23,12 @@ from minigrad._compiler.partition import (
     simplify_writes,
     taped_steps,
 )
+from minigrad._compiler.speculation import build
 from minigrad._compiler.tracing import PlanTracer
 from minigrad._core.modes import recording
 from minigrad._core.operands import tensors_in
 from minigrad._core.overflow import guarded
-from minigrad._core.tape import Node, refusal
+from minigrad._core.tape import Node, dead_end, refusal
 from minigrad._core.tensor import Tensor, wrap
 from minigrad._core.watching import watchers
 from minigrad._graph import Step, Subgraph, Value
@@ -38,6 +38,7 @@ from minigrad._graph.interpreter import Diverged, check_form, run_step
 Tensors: TypeAlias = dict[Value, Tensor]
 Part: TypeAlias = Callable[[Tensors], None]
 
+_STEP_COST = 3.0  # microseconds to run a step on tensors
 _NO_RULE = refusal("a backward pass has been here")
 
 
@@ -66,6 +67,7 @@ class Block:
         with activate(self.device):
             known = {x: constants[x] for x in operands if x in constants}
             self.executable = build(self.operands, steps, results, known)
+        self.saves = self.executable.saves
 
     def __call__(self, tensors: Tensors) -> None:
         arrays = [tensors[x]._array for x in self.operands]
@@ -88,7 +90,16 @@ class Taped:
     def __init__(self, op: Subgraph) -> None:
         self.op, self.operands, self.results = op, op.operands, [op.result]
         with activate(op.result.device):
-            self.executable = op.program
+            self.executable: Any = op.program
+        self.forward_saves = self.executable.saves
+
+    @property
+    def saves(self) -> float:
+        """A second derivative runs the steps again, and then the run before this one was all for nothing."""
+        wasted, self.op.unfolded = self.op.unfolded, False
+        if wasted:
+            return -_STEP_COST * len(self.op.steps)
+        return self.forward_saves * (1 + bool(self.op.backward))  # type: ignore[no-any-return]
 
     def __call__(self, tensors: Tensors) -> None:
         op = self.op
@@ -99,6 +110,8 @@ class Taped:
 
 class Single:
     """A step that runs on tensors, as it did in the trace."""
+
+    saves = -_STEP_COST
 
     def __init__(self, step: Step, captured: Tensors) -> None:
         self.step, self.operands, self.results = step, step.operands, step.results
@@ -122,6 +135,22 @@ class Single:
             for x, tensor in zip(step.results, found, strict=True):
                 check_form(step.name, tensor, x)
                 tensors[x] = tensor
+
+
+class Assignment(Single):
+    """An assignment whose traced gradient reads its indices. It gives those only when it is recorded."""
+
+    def __call__(self, tensors: Tensors) -> None:
+        target, _, value = self.step.args
+        changed = [tensors[x]._root() for x in (target, value) if type(x) is Value and x in self.step.tracked]
+        before = [(x, x._node) for x in (*changed, tensors[target]._root())]
+        try:
+            for x in changed:
+                x._node = dead_end("", [], x._array)
+            run_step(self.step, tensors)
+        finally:
+            for x, node in before:
+                x._node = node
 
 
 @contextmanager
@@ -151,7 +180,7 @@ class Plan:
         views = [detach_as_view(step) for step in graph.steps]
         originals = dict(zip(views, graph.steps, strict=True))
         steps = needed(views, self.outputs)
-        self.live = len(steps)
+        self.names = [originals[step].name for step in steps]
         self.repeatable = all(step.pure or not (step.writes or step.draws) for step in steps)
         taped = taped_steps(steps, tracer.tracked, [renamed[x] for x in tracer.on_tape])
         groups = partition(steps, self.outputs, taped)
@@ -171,6 +200,8 @@ class Plan:
                 step = dataclasses.replace(step, function=guarded(step.function))
             elif not on_tape and (step.pure or not step.results) and not hasattr(step.function, "stateful"):
                 step = dataclasses.replace(step, recording=False)
+            elif not on_tape and step.name == "assign":
+                return Assignment(step, graph.captured)
             return Single(step, graph.captured)
 
         shared = _shared(groups, self.outputs)
@@ -195,6 +226,11 @@ class Plan:
         used = {*last_uses, *kept}
         self.given = {x: tensor for x, tensor in (graph.captured | graph.constants).items() if x in used}
         self.renewed = [x for x in graph.constants if x in used and x in visible]
+
+    @property
+    def saves(self) -> float:
+        """Roughly how many microseconds less it takes than its steps would one by one."""
+        return sum([part.saves for part in self.parts])  # type: ignore[no-any-return]
 
     def __call__(self, inputs: Sequence[Tensor]) -> list[Tensor]:
         """It changes modes, so run it in a context of its own."""
