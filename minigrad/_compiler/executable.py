@@ -32,7 +32,7 @@ class Executable(Program):
     @property
     def saves(self) -> float:
         """Roughly how many microseconds less it takes than its steps would with their usual kernels."""
-        return sum(getattr(step.function, "saves", 0.0) for step in self.steps)
+        return sum(float(getattr(step.function, "saves", 0)) for step in self.steps)
 
     def describe(self) -> list[str]:
         """Lines for `explain`."""

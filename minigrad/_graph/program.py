@@ -73,7 +73,7 @@ class Program:
             )
             # The form of a ufunc's result follows from its operands', so only other steps are checked.
             sure = isinstance(step.function, Ufunc) and len(step.results) == 1 and step.results[0].shape != ()
-            value = None if sure else step.results[0] if len(step.results) == 1 else False
+            value: Any = None if sure else step.results[0] if len(step.results) == 1 else False
             self.calls.append((_forward(step), _fetcher(args), first, value, drops, step))
         kept = [slots[x] for x in outputs]
         for slot in last_uses.keys() - kept:

@@ -119,7 +119,7 @@ class Compiled:
         }
         for loop in loops:
             kept = [x for x in loop if x.reduction or x.value in read or x.value in self.kernel.results]
-            ends = []
+            ends: list[Nest] = []
             for stage in kept:
                 if stage.value in self.kernel.results or stage in self.columns:
                     self._allocate(stage.value, _allocator(stage))
@@ -144,7 +144,9 @@ class Compiled:
         ]
         outputs = [
             Output(
-                x if x.reduction else x.value, dot(box.index, x.loop_steps), x.reduction and x.reduction.ufunc
+                x if x.reduction else x.value,
+                dot(box.element, x.loop_steps),
+                x.reduction and x.reduction.ufunc,
             )
             for x in stages
         ]
@@ -159,7 +161,7 @@ class Compiled:
             self._allocate(stage, lambda: np.full((self.items, size), start, dtype))
             return [], []
         self._reserve(stage, size, dtype)
-        builder, (place,) = Builder(), Box.whole((size,)).index
+        builder, (place,) = Builder(), Box.whole((size,)).element
         total = builder.input((stage, place), dtype)
 
         def store(key: Hashable, x: Symbol) -> list[Nest]:

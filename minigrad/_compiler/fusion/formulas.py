@@ -28,7 +28,12 @@ class Formulas:
         op: Any = step.function
         if op.pattern != "elementwise" and type(op) is not Opaque and op not in (_where, _astype, _copy):
             return None
-        if op.view or len(step.results) != 1 or not _broadcasts(step):
+        if (
+            op.view
+            or (op.checks and not isinstance(op, Ufunc))
+            or len(step.results) != 1
+            or not _broadcasts(step)
+        ):
             return None
         args = [(x.dtype, x.weak) if type(x) is Value else x for x in step.args]
         key = identity(op), frozen((args, step.options)), step.results[0].dtype

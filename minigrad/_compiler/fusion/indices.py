@@ -108,7 +108,7 @@ class Box(NamedTuple):
         return Box((0,) * len(shape), tuple([Counter(axis, 1, n) for axis, n in enumerate(shape) if n > 1]))
 
     @property
-    def index(self) -> Index:
+    def element(self) -> Index:
         return tuple([
             Linear(start, tuple([(own, own.step) for own in self.counters if own.axis == axis]))
             for axis, start in enumerate(self.corner)

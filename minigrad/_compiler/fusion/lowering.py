@@ -84,7 +84,7 @@ class Stage:
 
     def position(self, box: Box) -> Linear:
         """How many elements of the loops come before the one that `box` is at."""
-        return dot(box.index, dense_steps(self.space))
+        return dot(box.element, dense_steps(self.space))
 
     def accesses(self, other: Stage) -> Iterator[tuple[Box, Linear]]:
         """Where it reads the value of `other`."""
@@ -133,7 +133,7 @@ def formula_in(box: Box, stages: Sequence[Stage]) -> Formula:
 
     results = []
     for stage in stages:
-        places = dict(zip(stage.order, box.index, strict=True))
+        places = dict(zip(stage.order, box.element, strict=True))
         result = read(
             stage.source, tuple([places.get(axis, ZERO) for axis in range(len(stage.source.shape))])
         )

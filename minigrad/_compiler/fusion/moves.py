@@ -43,7 +43,7 @@ def broadcast(index: Index, shape: Shape) -> Index:
 
 def _items(key: Key, shape: Shape) -> Iterator[range | int | None]:
     """A basic index, with an item for each axis and each new axis."""
-    items = list(key.items) if ... in key.items else [*key.items, ...]
+    items: list[Any] = list(key.items) if ... in key.items else [*key.items, ...]
     at = items.index(...)
     items[at : at + 1] = [slice(None)] * (len(shape) - len(items) + 1 + items.count(None))
     sizes = iter(shape)

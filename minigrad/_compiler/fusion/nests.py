@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Collection, Hashable, Mapping, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -44,10 +44,10 @@ class Nest(NamedTuple):
 
 
 class Tile(NamedTuple):
-    """`count` rows from the `first`. It is `usually` so many, and both its ends are multiples of `unit`."""
+    """Some `rows` from the `first`. It is `usually` so many, and both its ends are multiples of `unit`."""
 
     first: Register
-    count: Register
+    rows: Register
     usually: int
     unit: int
 
@@ -119,7 +119,7 @@ class _NestWriter:
     def __init__(self, writer: Writer, nest: Nest, bases: Mapping[Hashable, Register], tile: Tile) -> None:
         self.writer, self.code, self.nest = writer, writer.code, nest
         terms, outputs = nest.formula.terms, nest.formula.outputs
-        accesses = [(*term.value, term.dtype) for term in terms if term.kind == "input"]
+        accesses: list[Any] = [(*term.value, term.dtype) for term in terms if term.kind == "input"]
         self.inputs = len(accesses)
         accesses += [(x.array, x.offset, terms[i].dtype) for x, i in zip(nest.outputs, outputs, strict=True)]
         self.dtypes = [dtype for _, _, dtype in accesses]

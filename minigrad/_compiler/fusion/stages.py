@@ -69,9 +69,9 @@ class Node(NamedTuple):
 def fusable(steps: Sequence[Step], large: int) -> dict[Value, Node]:
     """The large steps that a kernel can do, and small ones that follow from those, like a row's scale."""
     nodes: dict[Value, Node] = {}
-    formulas, computed = Formulas(), set()
+    formulas, computed = Formulas(), set[Value]()
     for step in steps:
-        if len(step.results) != 1:
+        if len(step.results) != 1 or not step.pure:
             continue
         result, operands = step.results[0], step.operands
         sizes = [size_of(x) for x in (result, *operands)]

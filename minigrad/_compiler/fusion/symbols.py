@@ -133,7 +133,6 @@ def _kind_of(x: Any) -> Any:
 
 class Symbol(NDArrayOperatorsMixin):
     __slots__ = ("builder", "dtype", "position")
-    size = 1
 
     def __init__(self, builder: Builder, position: int, dtype: DType) -> None:
         self.builder, self.position, self.dtype = builder, position, dtype

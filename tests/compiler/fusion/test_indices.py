@@ -20,7 +20,7 @@ def test_boxes_cover_each_element_once_and_divide_and_compare_as_integers_do(see
     boxes, seen = [Box.whole(shape)], []
     while boxes:
         box = boxes.pop()
-        linear = dot(box.index, factors).shifted(shift)
+        linear = dot(box.element, factors).shifted(shift)
         try:
             (quotient, remainder), below = linear.divided(divisor), linear.below(limit)
         except Split as split:
@@ -28,7 +28,7 @@ def test_boxes_cover_each_element_once_and_divide_and_compare_as_integers_do(see
             continue
         for numbers in itertools.product(*(range(counter.size) for counter in box.counters)):
             counts = dict(zip(box.counters, numbers, strict=True))
-            seen.append(index := tuple(at(place, counts) for place in box.index))
+            seen.append(index := tuple(at(place, counts) for place in box.element))
             n = np.dot(index, factors) + shift
             assert (at(quotient, counts), at(remainder, counts), below) == (*divmod(n, divisor), n < limit)
     assert sorted(seen) == list(np.ndindex(shape))
