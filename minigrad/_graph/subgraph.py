@@ -156,6 +156,10 @@ class Subgraph(Op):
     def program(self) -> Callable[[list[Array]], list[Array]]:
         return self.build(self.operands, self.steps, self.made, {})
 
+    @property
+    def last_name(self) -> str:
+        return self.steps[-1].name
+
     def takes_constants(self, node: Node) -> bool:
         return not self.closed
 
@@ -179,7 +183,7 @@ class Subgraph(Op):
             result._storage.scalar = True
         edges = [(node, _NO_RULE, i) for i in self.tracked if (node := inputs[i]._current_node())]
         if edges and recording.get():
-            tensors, saved, storages = [*inputs, result], {}, {}
+            tensors, saved, storages = [*inputs, result], dict[Any, Any](), {}
             for i in self.positions:
                 if i < len(tensors):
                     saved[i], storages[i] = keep(tensors[i]._array, tensors[i]._storage)
