@@ -142,7 +142,7 @@ class Batches(Listening):
         """What `tensor` is a view or an alias of."""
         if (root := tensor._root()) is not tensor:
             return root
-        return (entry := self.entry(tensor)) and entry.source
+        return None if (entry := self.entry(tensor)) is None else entry.source
 
     def make_batched(self, tensor: Tensor, what: str = "the destination of this write") -> None:
         """Give each example its own copy of the memory behind `tensor`, which the function must have made."""
@@ -187,7 +187,8 @@ class Batches(Listening):
     def copy_saved(self, storage: Storage) -> None:
         """Before a write, give copies to the example's nodes that need this memory."""
         for reference in self.savers.pop(storage, ()):
-            for name, tensor in (saved := reference() or {}).items():
+            saved = reference() or Saved()
+            for name, tensor in saved.items():
                 if tensor._storage is storage:
                     with self.outside(), GradMode(True):
                         saved[name] = tensor.copy("K")

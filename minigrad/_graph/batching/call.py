@@ -173,4 +173,7 @@ def by_reference(call: Call, *args: Any, **options: Any) -> Any:
         results = list(tensors_in(call.vmap(lambda *given: reference(*given, **options))))
     except BatchingError:
         return NotImplemented
-    return results if len(results) == len(call.examples) else NotImplemented
+    if len(results) != len(call.examples):
+        return NotImplemented
+    # On raw arrays it may have taken a shortcut, in a narrower dtype.
+    return [y.astype(x.dtype, copy=False) for y, x in zip(results, call.examples, strict=True)]

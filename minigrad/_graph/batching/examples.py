@@ -41,19 +41,21 @@ class Batched(Tensor):
         self._storage.level.read(self, sys._getframe(1))
 
     # The same as a Tensor's, but quicker. They leak no values, so they work after the call too.
-    shape = property(lambda self: _get(self).shape)  # type: ignore[assignment]
-    dtype = property(lambda self: _get(self).dtype)  # type: ignore[assignment]
-    ndim = property(lambda self: _get(self).ndim)  # type: ignore[assignment]
-    __class__ = property(type)  # type: ignore[assignment]
+    shape = property(lambda self: _get(self).shape)
+    dtype = property(lambda self: _get(self).dtype)
+    ndim = property(lambda self: _get(self).ndim)
+    __class__ = property(type)
 
 
 @functools.cache
-def _batched_kind(kind: type[Tensor]) -> type:
-    return kind if issubclass(kind, Batched) else type(kind.__name__, (Batched, kind), {"__slots__": ()})
+def _batched_kind(kind: Any) -> type:
+    return Batched if kind is Tensor else type(kind.__name__, (Batched, kind), {"__slots__": ()})
 
 
 def mark_batched(tensor: Tensor) -> None:
-    _set_class(tensor, Batched if type(tensor) is Tensor else _batched_kind(type(tensor)))
+    if not isinstance(tensor, Batched):
+        kind: Any = type(tensor)
+        _set_class(tensor, _batched_kind(kind))
 
 
 _calls, _lock = 0, threading.Lock()

@@ -78,7 +78,8 @@ def trailing_axes(call: Call, *inputs: Any, **options: Any) -> Any:
 
 batching(
     _products._vecdot, _products._cross, _algebra.hermitian_from_lower, _determinants._det,
-    _determinants._cofactors, _determinants._slogdet, _eigen._eigh, _factors._cholesky, _factors._qr,
+    _determinants._cofactors, _determinants._slogdet, _eigen._eigh, _eigen._eig, _factors._cholesky,
+    _factors._qr,
     _solving._inv, _solving.inverse_or_nan, _singular._svd, _lapack.untracked,
 )(trailing_axes)  # fmt: skip
 _norms._p_norm.batching(shift_axes)

@@ -146,7 +146,7 @@ def _padded(batch: Tensor) -> Tensor:
     shape = batch.shape[1:]
     values = np.full(shape, 0.5 if batch.dtype in DIFFERENTIABLE else 0)
     if batch.dtype in DIFFERENTIABLE and len(shape) >= 2:
-        values += np.eye(*shape[-2:]) / 4
+        values += np.eye(shape[-2], shape[-1]) / 4
     return _ops.concatenate([batch, _ops.asarray(values[None], batch.dtype, device=batch.device)])
 
 

@@ -32,7 +32,7 @@ def functional_call(
     """
     if (root := module_behind(module)) is None:
         raise TypeError(f"functional_call: takes a module first, got {describe(module)}")
-    groups = [params] if isinstance(params, Mapping) else params
+    groups: Any = [params] if isinstance(params, Mapping) else params
     values = _merged(groups)
     modules = dict(root.named_modules(remove_duplicate=False))
     # For each name, its module, its name there, its tensor and whether that is a parameter.
