@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import contextlib
 import inspect
-import pickle
 import random
 from types import FunctionType
 from typing import Any
 
 import numpy as np
+
+from minigrad._base.trees import leaves
 
 
 class ForeignRandom:
@@ -26,14 +27,21 @@ class ForeignRandom:
         self.numpy: list[Any] = [np.random.get_bit_generator()]  # type: ignore[attr-defined]
         self.numpy += [x.bit_generator for x in named if type(x) is np.random.Generator]
         self.numpy += [x._bit_generator for x in named if type(x) is np.random.RandomState]
-        self.before = self.states()
+        self.before = self._states()
 
-    def states(self) -> bytes:
-        return pickle.dumps([x.getstate() for x in self.python] + [x.state for x in self.numpy])
+    def _states(self) -> tuple[list[Any], list[Any]]:
+        return [x.getstate() for x in self.python], [x.state for x in self.numpy]
+
+    def moved(self) -> bool:
+        (python, numpy), (old_python, old_numpy) = self._states(), self.before
+        return python != old_python or _comparable(numpy) != _comparable(old_numpy)
 
     def restore(self) -> None:
-        states = iter(pickle.loads(self.before))
-        for x in self.python:
-            x.setstate(next(states))
-        for x in self.numpy:
-            x.state = next(states)
+        for x, state in zip(self.python, self.before[0], strict=True):
+            x.setstate(state)
+        for x, state in zip(self.numpy, self.before[1], strict=True):
+            x.state = state
+
+
+def _comparable(states: list[Any]) -> list[Any]:
+    return [x.tobytes() if isinstance(x, np.ndarray) else x for x in leaves(states)]

@@ -85,7 +85,7 @@ def trace(
         raise Untraceable(f"it nests control flow more than {_MOST_NESTED} deep, as a recursion does")
     # Where the Python is to mean what it does eagerly, a `Function` may do anything, and ends the trace.
     exact = any(watcher.exact for watcher in watchers.get())
-    tracer, journal, scratch = BodyTracer(exact), Journal(), np.random.default_rng(0)
+    tracer, journal = BodyTracer(exact), Journal()
     policies = [watcher for watcher in watchers.get() if from_user and isinstance(watcher, Autocast | Weak)]
     foreign = ForeignRandom(source) if from_user else None
     with (
@@ -94,7 +94,7 @@ def trace(
         setting(one_step, None),
         setting(open_journals, (journal,)),
         setting(_depth, _depth.get() + from_user),
-        _streams._routed(lambda stream, draw: draw(scratch)),
+        _streams._routed(lambda stream, draw: draw(np.random.default_rng(0))),  # so that no stream moves
         np.errstate(all="ignore"),
         GradMode(True),
     ):
@@ -102,7 +102,7 @@ def trace(
         given = list(map(weakref.ref, inputs))
         try:
             tracer.run(lambda *xs: list(function(*xs)), inputs, {})
-            if foreign and foreign.states() != foreign.before:
+            if foreign and foreign.moved():
                 raise Untraceable(reasons.FOREIGN_DRAW)
             if tracer.graph.problem is not None:
                 raise Untraceable(tracer.graph.problem)
