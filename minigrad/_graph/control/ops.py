@@ -106,6 +106,8 @@ class Control(Op):
     def for_results(self, wanted: int) -> tuple[Control, int, int]:
         """The least op that gives the `wanted` outputs, and which of these inputs and outputs it has."""
         inputs = union(selected(self.dependence(False), wanted))
+        if (inputs.bit_count(), wanted.bit_count()) == (len(self.operands), len(self.results)):
+            return self, inputs, wanted
         op, outputs = self._restricted(inputs, wanted)
         return op, inputs, outputs
 
@@ -246,13 +248,13 @@ def interned(kind: type[Kind], *args: Any) -> Kind:
 
 
 def pruned(steps: Sequence[Step], outputs: Sequence[Value]) -> list[Step]:
-    """`needed`, which also drops from loops and branches the work for results that nothing uses."""
+    """`needed`, which also drops from loops and branches the inputs and results that nothing uses."""
     used, live = set(outputs), []
     for step in reversed(steps):
         op, wanted = step.function, mask_of(x in used for x in step.results)
         if step.pure and not wanted:
             continue
-        if step.pure and isinstance(op, Control) and wanted.bit_count() < len(step.results):
+        if step.pure and isinstance(op, Control):
             op, inputs, kept = op.for_results(wanted)
             args, results = selected(step.args, inputs), selected(step.results, kept)
             step = dataclasses.replace(step, function=op, args=tuple(args), results=tuple(results))

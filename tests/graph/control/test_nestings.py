@@ -129,6 +129,11 @@ def test_four_deep(layers, seed):
 
 
 @pytest.mark.slow
+def test_an_inner_op_with_an_input_that_it_does_not_use():
+    check([branched, branched, batched_both, branched, pulled], 1101, "cpu")
+
+
+@pytest.mark.slow
 @pytest.mark.parametrize("pure", [False, True])
 @pytest.mark.parametrize(("layers", "seed"), [nesting(seed, 3) for seed in range(200, 206)])
 def test_compiled(layers, seed, pure):
