@@ -6,7 +6,7 @@ import copy
 import dataclasses
 import functools
 from collections.abc import Callable, Sequence
-from typing import Any, TypeAlias, TypeVar
+from typing import Any, ClassVar, TypeAlias, TypeVar
 
 import numpy as np
 
@@ -29,7 +29,7 @@ class Control(Op):
     """An op with `bodies`. `operands` and `results` give the forms of its inputs and outputs."""
 
     # Set by `rules`, which builds on these classes.
-    attach_rules: Callable[[Control], None]
+    attach_rules: ClassVar[Callable[[Control], None]]
 
     def __init__(
         self, name: str, bodies: Sequence[Body], operands: list[Value], results: list[Value]
@@ -106,6 +106,8 @@ class Control(Op):
     def for_results(self, wanted: int) -> tuple[Control, int, int]:
         """The least op that gives the `wanted` outputs, and which of these inputs and outputs it has."""
         inputs = union(selected(self.dependence(False), wanted))
+        if (inputs.bit_count(), wanted.bit_count()) == (len(self.operands), len(self.results)):
+            return self, inputs, wanted
         op, outputs = self._restricted(inputs, wanted)
         return op, inputs, outputs
 
@@ -235,23 +237,24 @@ class While(Control):
 
 
 @functools.lru_cache(128)
-def _interned(kind: type[Control], *args: Any) -> Control:
-    return kind(*args)
+def _interned(kind: Any, *args: Any) -> Control:
+    op: Control = kind(*args)
+    return op
 
 
 def interned(kind: type[Kind], *args: Any) -> Kind:
     """`kind(*args)`, or an earlier op with equal bodies, so that whatever was built for it is used again."""
-    return _interned(kind, *args)  # type: ignore[return-value]
+    return _interned(kind, *args)  # type: ignore[arg-type, return-value]
 
 
 def pruned(steps: Sequence[Step], outputs: Sequence[Value]) -> list[Step]:
-    """`needed`, which also drops from loops and branches the work for results that nothing uses."""
+    """`needed`, which also drops from loops and branches the inputs and results that nothing uses."""
     used, live = set(outputs), []
     for step in reversed(steps):
         op, wanted = step.function, mask_of(x in used for x in step.results)
         if step.pure and not wanted:
             continue
-        if step.pure and isinstance(op, Control) and wanted.bit_count() < len(step.results):
+        if step.pure and isinstance(op, Control):
             op, inputs, kept = op.for_results(wanted)
             args, results = selected(step.args, inputs), selected(step.results, kept)
             step = dataclasses.replace(step, function=op, args=tuple(args), results=tuple(results))
