@@ -36,7 +36,9 @@ class Executable(Program):
 
     def describe(self) -> list[str]:
         """Lines for `explain`."""
-        compiled = [x.function for x in self.steps if isinstance(x.function, FusedOp | native.Native)]
+        compiled = [
+            x.function for x in self.steps if isinstance(x.function, FusedOp | native.Native | _BuiltControl)
+        ]
         found = Counter(op.describe() for op in compiled)
         lines = [text if times == 1 else f"{times} times, {text}" for text, times in found.items()]
         others = len(self.steps) - found.total()
@@ -45,13 +47,26 @@ class Executable(Program):
         return lines
 
 
-def _with_built_bodies(step: Step) -> Step:
+class _BuiltControl(Op):
     """A loop or a branch whose bodies are compiled too."""
-    if not isinstance(op := step.function, Control) or not step.pure:
+
+    def __init__(self, op: Control) -> None:
+        super().__init__(
+            lambda *arrays: op.run(self.bodies, arrays), amp="unchanged", name=op.name, inputs=()
+        )
+        self.bodies = [build(body.inputs, body.steps, body.outputs, {}) for body in op.bodies]
+        self.saves = max(body.saves for body in self.bodies) * getattr(op, "length", 1)
+
+    def describe(self) -> str:
+        return "\n  ".join(
+            [f"{self.name}, with", *(line for body in self.bodies for line in body.describe())]
+        )
+
+
+def _with_built_bodies(step: Step) -> Step:
+    if not isinstance(step.function, Control) or not step.pure:
         return step
-    bodies = [build(body.inputs, body.steps, body.outputs, {}) for body in op.bodies]
-    built = Op(lambda *arrays: op.run(bodies, arrays), amp="unchanged", name=op.name, inputs=())
-    return dataclasses.replace(step, function=built)
+    return dataclasses.replace(step, function=_BuiltControl(step.function))
 
 
 def build(

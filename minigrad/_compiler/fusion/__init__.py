@@ -7,6 +7,6 @@ stages, lowering       which values are stored, and their formulas
 schedule, groups       which of those share a kernel, and when it runs
 fused_op, kernel       a kernel as an op, with its steps as its reference
 epilogues              a kernel inside the matrix product before it
-cpu, nests             a kernel's machine code
+cpu, tiles, nests      a kernel's machine code
 chains, loops, cuda    the GPU's kernels, for elementwise steps and their sums
 """

@@ -1,9 +1,4 @@
-"""Compiling a kernel for the CPU: where its values live, the order of its loops, and how threads share it.
-
-A kernel is `run(job, start, stop, workspace)`. The job is a tuple of arrays, and the range is of items. An
-item is some tiles, and a tile is some rows. The cuts follow from the shapes alone, so no result depends on
-the number of threads.
-"""
+"""Compiling a kernel for the CPU: where its values live, the order of its loops, and how threads share it."""
 
 from __future__ import annotations
 
@@ -14,13 +9,12 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from minigrad._base.dtypes import Array, DType, Shape
-from minigrad._compiler.fusion.indices import Box, dot
+from minigrad._compiler.fusion import tiles
+from minigrad._compiler.fusion.indices import Box, Index, Linear, dot
 from minigrad._compiler.fusion.lowering import Stage, formula_in, merged
-from minigrad._compiler.fusion.nests import Nest, Output, Tile, Writer, arithmetic
+from minigrad._compiler.fusion.nests import Nest, Output
 from minigrad._compiler.fusion.stages import size_of
 from minigrad._compiler.fusion.symbols import Builder, Formula, Symbol
-from minigrad._compiler.llvm import jit as llvm
-from minigrad._compiler.llvm.code import BYTE, INDEX, Code, Register, literal
 from minigrad._graph.graph import Value
 from minigrad._kernels.cpu.products.product import contract
 from minigrad._kernels.cpu.runtime import jit, memory, threads, work_stealing
@@ -61,30 +55,34 @@ class Compiled:
             self.steps[x] = tuple([stride // array.itemsize for stride in array.strides])
         width = max(stage.size for stage in stages) // self.rows
         self.tile = min(self.rows, 1 << max(TILE // width, 1).bit_length() - 1)
-        self.tiles = -(-self.rows // self.tile)
+        self.count = -(-self.rows // self.tile)
         self.columns = [stage for stage in stages if self.rows > stage.whole_rows]
         limits = [
             min(MOST_ITEMS, stage.size // size_of(stage.value) // FEWEST_TERMS) for stage in self.columns
         ]
-        self.items = min([self.tiles, *limits])
+        self.items = min([self.count, *limits])
 
         # The job holds the numbers, the operands, and then the arrays that `allocators` make.
         self.slots: dict[Hashable, int] = {x: slot for slot, x in enumerate(kernel.operands, 1)}
         self.allocators: list[Callable[[], Array]] = []
-        self.scratch: dict[
-            Hashable, tuple[int, DType, int]
-        ] = {}  # a place in the workspace, and a row's size
-        self.used = 0
-        self.nests = self._plan(stages)
-        self.source, self.numbers = self._write()
-        self.library = llvm.load(self.source)
-        self.address = self.library.address("run")
-        self.cost = sum(nest.cost for nest in self.nests)
+        self.scratch: list[tiles.Part] = []
+        self.used = 0  # of the workspace
+        nests, operands = tuple(self._plan(stages)), len(arrays)
+        self.function = tiles.function(nests, self._cut(), operands, operands + len(self.allocators))
+        self.cost = sum(nest.cost for nest in nests)
         self.places = [self.slots[x] for x in kernel.results]
 
+    def _cut(self) -> tiles.Tiles | tiles.Blocks:
+        totals = [
+            tiles.Part(self.slots[x], x.reduction.dtype, size_of(x.value))
+            for x in self.columns
+            if x.reduction
+        ]
+        return tiles.Tiles(self.tile, self.count, self.items, tuple(self.scratch), tuple(totals))
+
     def __call__(self, arrays: Sequence[Array]) -> list[Array]:
-        job = (self.numbers, *arrays, *[allocate() for allocate in self.allocators])
-        _run.run(self.address, id(job), count=self.items, cost=self.cost)
+        job = (self.function.numbers, *arrays, *[allocate() for allocate in self.allocators])
+        _run.run(self.function.address, id(job), count=self.items, cost=self.cost)
         for stage in self.columns:
             self._finish(stage, job[self.slots[stage]], job[self.slots[stage.value]])
         return [job[place] for place in self.places]
@@ -96,8 +94,8 @@ class Compiled:
         out.ravel("K")[:] = total / stage.reduction.divisor if stage.reduction.divisor else total
 
     def _allocate(self, key: Hashable, allocator: Callable[[], Array]) -> None:
-        self.slots[key] = len(self.slots) + 1
         self.allocators.append(allocator)
+        self.slots[key] = len(self.kernel.operands) + len(self.allocators)
 
     def _reserve(self, key: Hashable, size: int, dtype: DType) -> None:
         """Room for one tile of an array that nothing else sees, or if that is too much, for all of it."""
@@ -105,7 +103,8 @@ class Compiled:
         if self.used + needed > threads.WORKSPACE_BYTES:
             self._allocate(key, lambda: memory.empty((size,), dtype))
         else:
-            self.scratch[key] = self.used, dtype, size // self.rows
+            self.slots[key] = ~len(self.scratch)
+            self.scratch.append(tiles.Part(self.used, dtype, size // self.rows))
             self.used += needed + memory.CACHE_LINE  # arrays a page apart would share their cache sets
 
     def _plan(self, stages: Sequence[Stage]) -> list[Nest]:
@@ -136,22 +135,20 @@ class Compiled:
         return nests
 
     def _nest(self, box: Box, formula: Formula, stages: Sequence[Stage]) -> Nest:
-        terms = [
-            term._replace(value=(term.value[0], dot(term.value[1], self.steps[term.value[0]])))
-            if term.kind == "input"
-            else term
-            for term in formula.terms
-        ]
+        def located(x: Value, index: Index) -> tuple[int, Linear]:
+            return self.slots[x], dot(index, self.steps[x])
+
+        terms = [x._replace(value=located(*x.value)) if x.kind == "input" else x for x in formula.terms]
         outputs = [
             Output(
-                x if x.reduction else x.value,
+                self.slots[x if x.reduction else x.value],
                 dot(box.element, x.loop_steps),
                 x.reduction and x.reduction.ufunc,
             )
             for x in stages
         ]
         formula = formula._replace(terms=tuple(terms))
-        return Nest(stages[0].position(box), stages[0].size // self.rows, formula, outputs)
+        return Nest(stages[0].position(box), stages[0].size // self.rows, formula, tuple(outputs))
 
     def _totals(self, stage: Stage) -> tuple[list[Nest], list[Nest]]:
         """Make room for a reduction's totals. Return the loops that start them and that finish them."""
@@ -162,73 +159,27 @@ class Compiled:
             return [], []
         self._reserve(stage, size, dtype)
         builder, (place,) = Builder(), Box.whole((size,)).element
-        total = builder.input((stage, place), dtype)
+        total = builder.input((self.slots[stage], place), dtype)
 
         def store(key: Hashable, x: Symbol) -> list[Nest]:
-            return [Nest(place, size // self.rows, builder.formula([x]), [Output(key, place, None)])]
+            return [
+                Nest(place, size // self.rows, builder.formula([x]), (Output(self.slots[key], place, None),))
+            ]
 
         result = (total / divisor if divisor else total).astype(stage.value.dtype)
         return store(stage, builder.convert(start, dtype)), store(stage.value, result)
 
-    def _write(self) -> tuple[str, Array]:
-        code = Code()
-        job, workspace = Register("%job"), Register("%workspace")
-
-        def data(slot: int) -> Register:
-            """An array's data pointer is the first field after its object's header."""
-            item = code.advance(job, BYTE, tuple.__basicsize__ + slot * tuple.__itemsize__)
-            field = code.advance(code.emit(f"load ptr, {item}", None, 1), BYTE, object.__basicsize__)
-            return code.emit(f"load ptr, {field}", None, 1)
-
-        pointers = {key: data(slot) for key, slot in self.slots.items()}
-        writer = Writer(code, data(0), self.kernel.operands)
-        self._write_items(writer, pointers, workspace)
-        header = f"i64 @run({job}, i64 %start, i64 %stop, {workspace}) nounwind"
-        return code.define(header, Register("0", INDEX)), writer.numbers
-
-    def _write_items(self, writer: Writer, pointers: dict[Hashable, Register], workspace: Register) -> None:
-        code = writer.code
-
-        def do_item(item: Register, _: object) -> None:
-            def do_tile(tile: Register, _: object) -> None:
-                first = arithmetic(code, "multiply", tile, self.tile)
-                bases = dict(pointers)
-                for key, (offset, dtype, size) in self.scratch.items():
-                    start = code.advance(workspace, BYTE, offset)
-                    bases[key] = code.advance(start, dtype, arithmetic(code, "multiply", first, -size))
-                for x in self.columns:
-                    before = arithmetic(code, "multiply", item, size_of(x.value))
-                    bases[x] = code.advance(pointers[x], x.reduction.dtype, before)  # type: ignore[union-attr]
-                for nest in self.nests:
-                    writer.write(nest, bases, Tile(first, literal(self.tile), self.tile, self.tile))
-
-            ends = (
-                arithmetic(code, "multiply", x, self.tiles) for x in (item, arithmetic(code, "add", item, 1))
-            )
-            begin, end = (arithmetic(code, "divide", x, self.items) for x in ends)
-            code.loop(begin, end, 1, do_tile)
-
-        code.loop(Register("%start", INDEX), Register("%stop", INDEX), 1, do_item)
-
 
 class CompiledEpilogue(Compiled):
-    """An elementwise kernel, as a matrix product calls it on each block. Each element counts as a row."""
+    """An elementwise kernel, as a matrix product calls it on each block."""
 
     def __init__(self, kernel: Kernel, arrays: Sequence[Array], product: Value) -> None:
         self.product = product
         super().__init__(kernel, arrays)
 
-    def _write_items(self, writer: Writer, pointers: dict[Hashable, Register], workspace: Register) -> None:
-        code, columns = writer.code, self.product.shape[-1]
-        left, count = (code.load(code.advance(workspace, INDEX, place), INDEX) for place in (0, 1))
-        unit = math.gcd(columns, VECTOR_BYTES // self.product.dtype.itemsize)
-
-        def do_row(row: Register, _: object) -> None:
-            first = arithmetic(code, "add", arithmetic(code, "multiply", row, columns), left)
-            for nest in self.nests:
-                writer.write(nest, pointers, Tile(first, count, columns, unit))
-
-        code.loop(Register("%start", INDEX), Register("%stop", INDEX), 1, do_row)
+    def _cut(self) -> tiles.Blocks:
+        columns = self.product.shape[-1]
+        return tiles.Blocks(columns, math.gcd(columns, VECTOR_BYTES // self.product.dtype.itemsize))
 
     def multiply(
         self, a: Array, b: Array, bias: Array, out: Array, arrays: Sequence[Array], reuses: Value | None
@@ -238,6 +189,6 @@ class CompiledEpilogue(Compiled):
             out.reshape(x.shape) if x is reuses else allocate()
             for x, allocate in zip(self.kernel.results, self.allocators, strict=True)
         ]
-        job = (self.numbers, *arrays, *made)
-        contract(out, aligned(a), aligned(b), bias, epilogue=(self.address, id(job)))
+        job = (self.function.numbers, *arrays, *made)
+        contract(out, aligned(a), aligned(b), bias, epilogue=(self.function.address, id(job)))
         return made

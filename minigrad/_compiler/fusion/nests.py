@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Collection, Hashable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -19,7 +19,7 @@ _LOGIC = {"logical_not": "invert", **{f"logical_{x}": f"bitwise_{x}" for x in ("
 
 
 class Output(NamedTuple):
-    array: Hashable
+    array: int
     offset: Linear
     ufunc: str | None  # combines the result with what is there
 
@@ -30,7 +30,7 @@ class Nest(NamedTuple):
     position: Linear  # among all the stage's elements
     width: int  # how many of those make a row
     formula: Formula
-    outputs: Sequence[Output]
+    outputs: tuple[Output, ...]
 
     @property
     def work(self) -> int:
@@ -97,7 +97,7 @@ def _neutral(ufunc: str) -> float:
 class Writer:
     """Writes the nests of one kernel. Numbers go in a table, so that the text holds none of the user's."""
 
-    def __init__(self, code: Code, table: Register, operands: Collection[Hashable]) -> None:
+    def __init__(self, code: Code, table: Register, operands: Collection[int]) -> None:
         self.code, self.table, self.operands = code, table, set(operands)
         self.places: dict[Term, int] = {}
 
@@ -111,12 +111,12 @@ class Writer:
         place = self.places.setdefault(term, len(self.places))
         return self.code.load(self.code.advance(self.table, INDEX, place), term.dtype)
 
-    def write(self, nest: Nest, bases: Mapping[Hashable, Register], tile: Tile) -> None:
+    def write(self, nest: Nest, bases: Mapping[int, Register], tile: Tile) -> None:
         _NestWriter(self, nest, bases, tile).write()
 
 
 class _NestWriter:
-    def __init__(self, writer: Writer, nest: Nest, bases: Mapping[Hashable, Register], tile: Tile) -> None:
+    def __init__(self, writer: Writer, nest: Nest, bases: Mapping[int, Register], tile: Tile) -> None:
         self.writer, self.code, self.nest = writer, writer.code, nest
         terms, outputs = nest.formula.terms, nest.formula.outputs
         accesses: list[Any] = [(*term.value, term.dtype) for term in terms if term.kind == "input"]

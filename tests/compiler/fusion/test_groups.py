@@ -6,7 +6,7 @@ import pytest
 import minigrad as mg
 from minigrad._base import dispatch
 from tests.compiler.building import Built, assert_as_eager, random_tensors
-from tests.compiler.fusion.programs import LAYERS, F, mixture, pullback, rms_norm
+from tests.compiler.fusion.programs import LAYERS, F, mixture, pullback, rms_norm, sliced_stencil
 
 
 @pytest.fixture(autouse=True)
@@ -97,6 +97,16 @@ def test_other_dtypes_are_left_to_numpy(dtype):
     assert not Built(
         lambda x: (x * x).astype(x.dtype)[::2].T, mg.ones((600, 600)).astype(dtype)
     ).executable.kernels
+
+
+def test_the_body_of_a_loop_over_large_arrays_is_fused():
+    def diffuse(u):
+        return mg.scan(lambda u, _: (sliced_stencil(u), None), u, None, length=3)[0]
+
+    built = Built(diffuse, u := random_tensors((523, 541))[0])
+    assert "scan, with\n  one kernel on float32[523, 541]" in "\n".join(built.executable.describe())
+    assert built.executable.saves > 0
+    assert_as_eager(built, diffuse, u, ulps=0)
 
 
 def test_describe_names_the_ops_and_counts_repeats():

@@ -28,7 +28,7 @@ def threads():
 
 
 def sources(built):
-    return [code.source for kernel in built.executable.kernels for code in kernel.compiled.values()]
+    return [code.function.source for kernel in built.executable.kernels for code in kernel.compiled.values()]
 
 
 @pytest.mark.parametrize("layer", LAYERS)
