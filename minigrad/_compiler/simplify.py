@@ -33,7 +33,7 @@ def _sources(step: Step) -> list[Value]:
     return step.operands[:1] if op.view or type(op) is Opaque else []
 
 
-def visible(steps: Sequence[Step], outputs: Sequence[Value]) -> set[Value]:
+def _visible(steps: Sequence[Step], outputs: Sequence[Value]) -> set[Value]:
     """The values whose memory the caller gets, and may write to."""
     found = set(outputs)
     for step in reversed(steps):
@@ -65,7 +65,7 @@ class _Simplifier:
         self.makers: dict[Value, Step] = {}
         self.known: dict[Hashable, Step] = {}
         self.steps: list[Step] = []
-        self.visible = visible(steps, outputs)
+        self.visible = _visible(steps, outputs)
 
     def add(self, step: Step) -> None:
         if any(x in self.names for x in step.operands):

@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Hashable, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
 from minigrad._base.dtypes import Array, DType, Shape
 from minigrad._compiler.fusion import tiles
 from minigrad._compiler.fusion.indices import Box, Index, Linear, dot
+from minigrad._compiler.fusion.kernel import Kernel
 from minigrad._compiler.fusion.lowering import Stage, formula_in, merged
 from minigrad._compiler.fusion.nests import Nest, Output
 from minigrad._compiler.fusion.stages import size_of
@@ -20,9 +21,6 @@ from minigrad._kernels.cpu.products.product import contract
 from minigrad._kernels.cpu.runtime import jit, memory, threads, work_stealing
 from minigrad._kernels.cpu.runtime.layout import aligned
 from minigrad._kernels.cpu.runtime.simd import VECTOR_BYTES, Pointer
-
-if TYPE_CHECKING:
-    from minigrad._compiler.fusion.kernel import Kernel
 
 TILE = 4096  # elements
 # A sum over rows keeps totals for each item. It has at most this many, each of at least this many terms.

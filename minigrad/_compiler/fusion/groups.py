@@ -6,10 +6,8 @@ So what one stage stores is still in the cache for the next, and a row's sum can
 
 from __future__ import annotations
 
-import dataclasses
 from collections.abc import Collection, Mapping, Sequence
 
-from minigrad._base.dtypes import Array
 from minigrad._base.large_arrays import LARGE
 from minigrad._compiler.fusion.epilogues import ProductKernel, Products
 from minigrad._compiler.fusion.kernel import Kernel
@@ -18,9 +16,6 @@ from minigrad._compiler.fusion.reductions import expanded
 from minigrad._compiler.fusion.schedule import Schedule
 from minigrad._compiler.fusion.stages import RECOMPUTED, Node, fusable, size_of, stored
 from minigrad._compiler.fusion.symbols import Unfusable
-from minigrad._compiler.simplify import visible
-from minigrad._core.accumulate import _mask
-from minigrad._core.op import Op
 from minigrad._graph.graph import Step, Value
 
 # Rows of up to this many elements stay in the cache. With fewer rows than this, threads would stand idle.
@@ -75,32 +70,6 @@ def _repays(group: Group, nodes: Sequence[Node], large: int) -> bool:
     return not working[0].served and group.size >= (LARGE if large > 1 else 0)
 
 
-def _mask_if_needed(values: Array, mask: Array) -> Array:
-    return values if mask.all() else _mask.forward(values, mask)
-
-
-_MASK_IF_NEEDED = Op(_mask_if_needed, amp="unchanged", name="mask")
-
-
-def _unless_needless(
-    unit: Step | Group, nodes: Mapping[Value, Node], seen: Collection[Value]
-) -> Step | Group:
-    """A lone mask of rows, as before a product, seldom leaves any out, and looking saves a copy."""
-    if (
-        isinstance(unit, Step)
-        or len(computed := [x for stage in unit.stages.values() for x in stage.computed]) > 1
-    ):
-        return unit
-    step = nodes[result := computed[0]].step
-    if (
-        step.function is not _mask
-        or result in seen
-        or not step.args[1].shape != step.args[0].shape == result.shape
-    ):
-        return unit
-    return dataclasses.replace(step, function=_MASK_IF_NEEDED)
-
-
 def fuse(steps: Sequence[Step], outputs: Sequence[Value], large: int) -> list[Step]:
     """`steps`, with kernels in place of those that work on at least `large` elements on the CPU."""
     steps = [part for step in steps for part in expanded(step, large)]
@@ -135,8 +104,7 @@ def fuse(steps: Sequence[Step], outputs: Sequence[Value], large: int) -> list[St
             except Unfusable:
                 run(step)
     require(outputs)
-    seen = visible(steps, outputs)
-    return _as_steps([_unless_needless(unit, nodes, seen) for unit in schedule], nodes, outputs, large)
+    return _as_steps(list(schedule), nodes, outputs, large)
 
 
 def _as_steps(

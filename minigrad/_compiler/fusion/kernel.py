@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Collection, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
@@ -14,9 +14,6 @@ from minigrad._base.interrupts import import_module
 from minigrad._compiler.fusion.fused_op import FusedOp
 from minigrad._compiler.fusion.lowering import Stage
 from minigrad._graph.graph import Step, Value
-
-if TYPE_CHECKING:
-    from minigrad._compiler.fusion.cpu import Compiled
 
 # A kernel is compiled for its operands' strides. Past this many sets of them, its steps run one by one.
 MOST_LAYOUTS = 4
@@ -43,7 +40,7 @@ class Kernel(FusedOp):
         self.stages, self.rows = stages, rows
         self.means = [place for place, stage in enumerate(kept) if _may_overflow(stage)]
         self.scalars = any(not x.shape for x in self.operands)
-        self.compiled: dict[Any, Compiled | None] = {}
+        self.compiled: dict[Any, Any] = {}
 
     def launch(self, arrays: Sequence[Array]) -> Sequence[Array] | None:
         if self.scalars:  # which may be Python's numbers
@@ -53,11 +50,11 @@ class Kernel(FusedOp):
             ]
         if (compiled := self.compiled_for(arrays)) is None:
             return None
-        results = compiled(arrays)
+        results: list[Array] = compiled(arrays)
         return results if all(np.isfinite(results[place]).all() for place in self.means) else None
 
-    def compiled_for(self, arrays: Sequence[Array]) -> Compiled | None:
-        # Machine code checks no bounds, so each form is checked once.
+    def compiled_for(self, arrays: Sequence[Array]) -> Any:
+        """The machine code for these arrays, or None. It checks no bounds, so each form is checked here."""
         key = tuple([(x.shape, x.strides, x.dtype, x.flags.aligned) for x in arrays])
         if key not in self.compiled and len(self.compiled) < MOST_LAYOUTS:
             fits = all(
@@ -70,5 +67,5 @@ class Kernel(FusedOp):
                 self.compiled[key] = self._compile(arrays) if fits else None
         return self.compiled.get(key)
 
-    def _compile(self, arrays: Sequence[Array]) -> Compiled:
-        return backend().Compiled(self, arrays)  # type: ignore[no-any-return]
+    def _compile(self, arrays: Sequence[Array]) -> Any:
+        return backend().Compiled(self, arrays)

@@ -42,19 +42,6 @@ def test_an_activation_and_a_residual_run_inside_the_product():
     assert built.names == ["fused"] * 2
 
 
-def test_a_mask_of_rows_before_a_product_holds_whether_or_not_it_leaves_any_out():
-    @mg.grad
-    def kept_rows(w, x, keep):
-        return np.where(keep, x @ w, 0).sum()
-
-    w, x, keep = *random_tensors((600, 3), (600, 600)), mg.ones((600, 1), bool)
-    built = Built(kept_rows, w, x, keep)
-    assert "mask" in built.names
-    assert_as_eager(built, kept_rows, w, x, keep)
-    x[7], keep[7] = np.nan, False
-    assert np.isfinite(built(w, x, keep)[0]).all()
-
-
 def test_a_lone_step_keeps_its_own_kernel():
     assert Built(lambda x: F.gelu(x.T), *random_tensors((600, 600))).names == ["gelu"]
 
