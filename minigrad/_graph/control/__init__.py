@@ -2,7 +2,7 @@
 
 loops, branches                the public functions
 choice, arguments              plain or staged, and the trees that both take
-weak, side_effects             Python's numbers among those, and looking at a branch that is not taken
+weak                           Python's numbers among those
 tracing, body_tracer           from a Python function to pure steps
 speculation, calls             running that on stand-in values, and a user's `Function` in it
 draws, foreign_random          random numbers in those

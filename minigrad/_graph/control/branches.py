@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-import functools
 from typing import Any
 
 from minigrad._base.devices import Device
 from minigrad._base.trees import Tree
 from minigrad._core.tensor import ArrayLike, Tensor
-from minigrad._graph.control import weak
+from minigrad._core.watching import watchers
 from minigrad._graph.control.arguments import (
     Leaves,
     common_results,
@@ -24,7 +23,6 @@ from minigrad._graph.control.choice import (
     require_functions,
     staged_or_plain,
 )
-from minigrad._graph.control.side_effects import without_effects
 from minigrad._graph.control.staging import stage_cond
 from minigrad._graph.control.tracing import Traced, trace
 
@@ -44,6 +42,8 @@ def cond(pred: ArrayLike, true_fn: Function, false_fn: Function, *operands: Tree
         with following_numbers(given):
             if_true, true = _traced_branch(true_fn, given, device)
             if_false, false = _traced_branch(false_fn, given, device)
+        if any(watcher.exact for watcher in watchers.get()) and not _alike(true, false):
+            raise Untraceable("its branches differ in form")  # eagerly, the one that is taken decides
         order, forms = common_results(true, false)
         branches = _fitted(if_true, range(len(forms)), forms), _fitted(if_false, order, forms)
         true.weak = [true.weak[i] and false.weak[j] for i, j in enumerate(order)]
@@ -51,14 +51,8 @@ def cond(pred: ArrayLike, true_fn: Function, false_fn: Function, *operands: Tree
 
     def plain(reason: Untraceable | None) -> Any:
         taken = decide("cond", predicate, reason)
-        with following_numbers(given) as watcher:
+        with following_numbers(given):
             result = Leaves.of("cond", "result", (true_fn if taken else false_fn)(*given.copied()), device)
-            # A weak result needs the other branch's dtype now, unless it can stay weak in a loop around this.
-            numbers = any(result.weak) and (watcher is not None or weak.current() is None)
-            compared = _compared(_signature(true_fn, false_fn, given, result), taken)
-            if reason is None and (numbers or not compared):
-                _compare(result, taken, false_fn if taken else true_fn, given, device)
-                compared[:] = [True]
         return result.copied()
 
     return staged_or_plain("cond", staged, plain)
@@ -75,6 +69,10 @@ def _traced_branch(function: Function, given: Leaves, device: Device) -> tuple[T
     return trace(flat, given.tensors, source=function), results[0]
 
 
+def _alike(true: Leaves, false: Leaves) -> bool:
+    return true.structure == false.structure and true.tensors == false.tensors
+
+
 def _fitted(branch: Traced, order: Any, forms: list[tuple[Any, Device]]) -> Traced:
     """The branch with its results in this order, and with these dtypes and devices."""
     branch.outputs = [branch.outputs[i] for i in order]
@@ -83,27 +81,3 @@ def _fitted(branch: Traced, order: Any, forms: list[tuple[Any, Device]]) -> Trac
     return trace(
         lambda *xs: [converted(x, *form) for x, form in zip(branch(*xs), forms, strict=True)], branch.inputs
     )
-
-
-def _compare(result: Leaves, taken: bool, other_fn: Function, given: Leaves, device: Device) -> None:
-    """Check an eager result against the other branch, and give its numbers that one's dtypes."""
-    try:
-        other = _traced_branch(without_effects(other_fn), given, device)[1]
-    except Untraceable:
-        return
-    order, forms = common_results(*((result, other) if taken else (other, result)))
-    for i, (j, form) in enumerate(zip(order, forms, strict=True)):
-        mine, theirs = (i, j) if taken else (j, i)
-        result.tensors[mine] = converted(result.tensors[mine], *form)
-        result.weak[mine] &= other.weak[theirs]
-
-
-def _signature(true_fn: Function, false_fn: Function, given: Leaves, result: Leaves) -> int:
-    codes = [getattr(function, "__code__", type(function)) for function in (true_fn, false_fn)]
-    return hash((*codes, result.structure, *((x.shape, x.dtype) for x in given.tensors + result.tensors)))
-
-
-@functools.lru_cache(4096)
-def _compared(signature: int, taken: bool) -> list[bool]:
-    """Not empty once these branches are known to agree, since tracing costs far more than running."""
-    return []

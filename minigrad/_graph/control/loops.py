@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import functools
 import operator
 from typing import Any
 
@@ -29,7 +28,6 @@ from minigrad._graph.control.choice import (
     require_functions,
     staged_or_plain,
 )
-from minigrad._graph.control.side_effects import without_effects
 from minigrad._graph.control.staging import stage_scan, stage_while
 from minigrad._graph.control.tracing import Traced, trace
 
@@ -82,12 +80,12 @@ def while_loop(cond_fn: Function, body_fn: Function, init: Tree) -> Any:
     def test(given: Tree) -> Tensor:
         return as_predicate("while_loop", "cond_fn must return", cond_fn(given))
 
-    def step(body: Function, carry: Leaves, given: Tree, _: Any) -> tuple[Leaves, Leaves]:
-        return next_carry("while_loop", carry, body(given), device), Leaves.of("", "", None, device)
+    def step(carry: Leaves, given: Tree, _: Any) -> tuple[Leaves, Leaves]:
+        return next_carry("while_loop", carry, body_fn(given), device), Leaves.of("", "", None, device)
 
     def staged() -> Any:
         with following_numbers(carry):
-            body, first, _ = _traced_loop(body_fn, functools.partial(step, body_fn), carry, [])
+            body, first, _ = _traced_loop(body_fn, step, carry, [])
             goes_on = trace(lambda *xs: [test(first.tree(xs))], first.tensors, source=cond_fn)
         return first.tree(stage_while(goes_on, body, first.tensors))
 
@@ -96,14 +94,9 @@ def while_loop(cond_fn: Function, body_fn: Function, init: Tree) -> Any:
         with contextlib.ExitStack() as stack:
             watcher = stack.enter_context(following_numbers(carry))
             while decide("while_loop", test(given := last.copied()), reason):
-                last = step(body_fn, last, given, ())[0]
+                last = step(last, given, ())[0]
                 if watcher is not None and not watcher.needed:
                     stack.close()
-            if last is carry and any(carry.weak):  # only the body knows their dtypes
-                with contextlib.suppress(Untraceable):
-                    last = _traced_loop(
-                        body_fn, functools.partial(step, without_effects(body_fn)), carry, []
-                    )[1]
         return last.copied()
 
     return staged_or_plain("while_loop", staged, plain)

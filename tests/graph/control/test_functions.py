@@ -100,7 +100,8 @@ def test_numbers_from_a_body_or_a_branch(how):
         return reset, mg.cond(x > 0, lambda: 0, lambda: x), mg.cond(x > 0, lambda v: v * x, lambda v: v, 2.0)
 
     one = np.float32(1)
-    assert_close(how(f)(mg.asarray(3 * one)), ((one, np.array([3 * one, one])), 0 * one, 6 * one))
+    zero = 0 if how in (plain.eager, plain.compiled) else 0 * one  # only a trace sees the other branch
+    assert_close(how(f)(mg.asarray(3 * one)), ((one, np.array([3 * one, one])), zero, 6 * one))
 
 
 def test_no_steps(how):
@@ -109,7 +110,8 @@ def test_no_steps(how):
         return mg.scan(lambda c, row: (c + mg.linalg.inv(row)[0, 0], row[x.argmax() + 7]), 2, xs), loop
 
     x, one = values(2, dtype="float32"), np.float32(1)
-    assert_close(how(f)(x, mg.zeros((0, 2, 2), "float32")), ((2 * one, np.zeros((0, 2), "f")), (x, one)))
+    count = 1 if how is plain.eager else one  # only a trace sees the body
+    assert_close(how(f)(x, mg.zeros((0, 2, 2), "float32")), ((2 * one, np.zeros((0, 2), "f")), (x, count)))
 
 
 def test_a_body_may_write_to_what_it_is_given(how):
@@ -353,12 +355,6 @@ def pair(x):
             r"while_loop: .* carry.position goes in as int64\[2\] and comes out as float64\[2\]",
         ),
         (
-            lambda x: mg.cond(x[0] > 0, pair, lambda x: {"a": x, "b": (x, x > 0)}, x),
-            TypeError,
-            r"cond: .* result\['b'\]\[1\] is float64\[2\] in true_fn and bool\[2\] in false_fn",
-        ),
-        (lambda x: mg.cond(x[0] < 0, pair, lambda x: {"a": x}, x), TypeError, r"result must be a dict with"),
-        (
             lambda x: mg.scan(lambda c, _: (c, c), x, {"a": x, "b": mg.ones(3)}),
             ValueError,
             r"xs\['a'\] has 2 rows and xs\['b'\] has 3",
@@ -379,6 +375,22 @@ def pair(x):
 def test_errors(stage, call, error, message):
     with pytest.raises(error, match=message):
         stage(call)(values(2))
+
+
+def test_traced_branches_must_match():
+    with pytest.raises(
+        TypeError, match=r"result\['b'\]\[1\] is float64\[2\] in true_fn and bool\[2\] in false"
+    ):
+        plain.mapped(lambda x: mg.cond(x[0] > 0, pair, lambda x: {"a": x, "b": (x, x > 0)}, x))(values(2))
+    with pytest.raises(TypeError, match="result must be a dict with"):
+        plain.mapped(lambda x: mg.cond(x[0] < 0, pair, lambda x: {"a": x}, x))(values(2))
+
+
+def test_eagerly_a_function_that_is_not_reached_is_not_called():
+    count = np.zeros(())
+    assert mg.cond(True, lambda: 1, lambda: np.add(count, 1, out=count)).item() == 1
+    assert mg.while_loop(lambda c: c < 0, lambda c: c + np.add(count, 1, out=count), 2.0).item() == 2
+    assert count == 0
 
 
 def test_eager_ys_must_match():
