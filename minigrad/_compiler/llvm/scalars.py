@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from minigrad._base.dtypes import FLOAT32, DType
+from minigrad._base.dtypes import FLOAT32, FLOAT64, DType
 from minigrad._compiler.llvm.code import BOOL, INDEX, Code, Register, literal, type_of
 from minigrad._kernels.cpu.runtime.target import REGISTERS
 
@@ -74,7 +74,9 @@ def compute(code: Code, kind: str, dtype: DType, *args: Register) -> Register:
         return call(code, f"llvm.{_INTRINSICS[kind]}.{suffix}", dtype, *args)
     if kind in VECTOR_MATH:
         return _vector_math(code, kind, a)
-    # A vector is taken apart, since LLVM may assume less of a call than of its own intrinsics.
+    if dtype == FLOAT32 and kind in ("ldexp", "hypot"):  # which Windows has only for doubles
+        wide = [_cast(code, x, FLOAT64) if x.dtype == dtype else x for x in args]
+        return _cast(code, compute(code, kind, FLOAT64, *wide), dtype)
     name = kind if kind.startswith("minigrad.") else C_MATH[kind] + "f" * (dtype == FLOAT32)
     return code.join([call(code, name, dtype, *each) for each in zip(*map(code.split, args), strict=True)])
 

@@ -24,7 +24,9 @@ from minigrad._graph.control.body import Body
 from minigrad._graph.control.ops import Control
 from minigrad._graph.graph import Graph, Step, Value, frozen
 from minigrad._graph.tracer import Tracer
-from minigrad._graph.writes import remove_writes
+from minigrad._graph.writes import assigned, remove_writes
+from minigrad._ops._indexing import Gathering, _getitem
+from minigrad._ops._shape import _transpose
 from minigrad._ops._ufunc import Ufunc
 
 # The most elements in any array of a native step. Larger ones are worth sharing among threads.
@@ -79,10 +81,18 @@ class Lowering:
                 self._taken[key] = False
         return self._taken[key]
 
-    def _fits(self, step: Step) -> bool:
-        if isinstance(step.function, Control):  # what is stacked along a loop may be of any length
-            return step.function.device == CPU and not step.function.draws
-        return all(map(_is_small, (*step.operands, *step.results)))
+    def _fits(self, step: Step, in_loop: bool = False) -> bool:
+        """A loop may work through arrays of any size, a small part at a time."""
+        op, arrays = step.function, [*step.operands, *step.results]
+        if isinstance(op, Control):
+            return op.device == CPU and not op.draws
+        if in_loop and op in (_getitem, _transpose):
+            return True
+        if in_loop and isinstance(op, Gathering):
+            arrays = arrays[1:]
+        elif in_loop and op is assigned:
+            arrays = arrays[1:-1]
+        return all(map(_is_small, arrays))
 
     def run(self, builder: Builder, steps: Sequence[Step], arrays: dict[Value, Staged]) -> None:
         """Add the results of `steps` to `arrays`."""
@@ -102,7 +112,7 @@ class Lowering:
                 arrays[value] = x.wrap(x.node) if x.weak else x
 
     def call(self, builder: Builder, body: Body, inputs: Sequence[Staged]) -> list[Staged]:
-        if not all(step.pure and self._fits(step) for step in body.steps):
+        if not all(step.pure and self._fits(step, True) for step in body.steps):
             raise Unsupported
         arrays = dict(zip(body.inputs, inputs, strict=True))
         self.run(builder, body.steps, arrays)

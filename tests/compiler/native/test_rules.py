@@ -93,3 +93,15 @@ def test_dropout_keeps_the_same_elements():
     options = {"shape": (3, 11), "limit": 1 << 31, "device": mg.tensor(0).device}
     (mask,) = check(lambda seeds: mg.nn._dropout.dropout_mask.apply(seeds, **options), np.array([5, 2**62]))
     assert 0.3 < mask.mean() < 0.7
+
+
+def test_a_loop_works_through_a_large_array():
+    def relaxed(table, places):
+        def step(table, i):
+            table = table.copy()
+            table[i] = table[i - 1] * 0.5 + table[i]
+            return table, table[i].sum()
+
+        return mg.scan(step, table, places)
+
+    check(relaxed, rng.normal(size=(70_000, 4)), rng.integers(0, 50, 40))
