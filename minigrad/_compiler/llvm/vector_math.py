@@ -85,7 +85,7 @@ def definition(name: str) -> str:
     """The function that `scalars.compute` calls by this name."""
     _, kind, element, width = name.split(".")
     dtype, lanes, formula = np.dtype(element), int(width), getattr(vocabulary, kind)
-    x, code, rare = Register("%x", dtype, lanes), Code(), []
+    x, code, rare = Register("%x", dtype, lanes), Code(), list[Vector]()
     result = _retarget(formula, _PRIMITIVES | {"_any": rare.append})(Vector(code, x)).register
     header, slow = f"internal {result.type} @{name}", ""
     if rare:  # the formula has a slower branch, for when any lane needs it

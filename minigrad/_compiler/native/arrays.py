@@ -140,7 +140,8 @@ class Staged(NDArrayOperatorsMixin):
         flags, x, y = self.astype(BOOL), self.lift(x, dtype), self.lift(y, dtype)
         if flags.number is None and x.node is not y.node:
             return flags.map("where", x, y, dtype=dtype)
-        return (x if flags.number else y).broadcast_to(np.broadcast_shapes(self.shape, x.shape, y.shape))
+        chosen: Staged = x if flags.number else y
+        return chosen.broadcast_to(np.broadcast_shapes(self.shape, x.shape, y.shape))
 
     def apply(self, name: str, dtypes: Sequence[DType], operands: Sequence[Any]) -> Staged:
         """The ufunc `name`, in its loop for the `dtypes` of the operands and then the result."""

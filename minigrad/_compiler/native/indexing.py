@@ -96,7 +96,7 @@ def along(axis: int, item: Any) -> tuple[Any, ...]:
 def updated(x: Staged, pieces: Iterable[tuple[Sequence[Any], Any]], *, add: bool = False) -> Staged:
     """A copy of `x` after `x[items] = values` for each piece in turn, or with `add` after `np.add.at`."""
     args: list[Node] = []
-    windows = []
+    windows: list[tuple[Window, bool, bool]] = []
     for items, values in pieces:
         window, offsets = _locate(x, whole(x.shape), items)
         if not window.size:

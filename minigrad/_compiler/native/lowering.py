@@ -25,6 +25,7 @@ from minigrad._graph.control.ops import Control
 from minigrad._graph.graph import Graph, Step, Value, frozen
 from minigrad._graph.tracer import Tracer
 from minigrad._graph.writes import assigned, remove_writes
+from minigrad._ops._conversion import _copy
 from minigrad._ops._indexing import Gathering, _getitem
 from minigrad._ops._shape import _transpose
 from minigrad._ops._ufunc import Ufunc
@@ -51,7 +52,7 @@ class _Tracer(Tracer):
     runs_user_code: ClassVar[bool] = False
 
 
-def _signature(step: Step) -> Hashable:
+def _signature(step: Step) -> Any:
     op: Any = step.function
     forms = [(x.shape, x.dtype, x.weak) if type(x) is Value else x for x in (*step.args, *step.results)]
     return frozen(((op.function, op.places, op.args) if type(op) is Opaque else op, forms, step.options))
@@ -86,7 +87,7 @@ class Lowering:
         op, arrays = step.function, [*step.operands, *step.results]
         if isinstance(op, Control):
             return op.device == CPU and not op.draws
-        if in_loop and op in (_getitem, _transpose):
+        if in_loop and op in (_getitem, _transpose, _copy):
             return True
         if in_loop and isinstance(op, Gathering):
             arrays = arrays[1:]
@@ -171,7 +172,7 @@ def _ufunc(op: Ufunc, step: Step, args: Sequence[Any], like: Staged) -> Staged:
     dtype = step.results[0].dtype
     if not isinstance(op.forward, np.ufunc):  # SciPy's
         return like.apply(op.name, [dtype] * (len(args) + 1), args)
-    wanted = {"signature": (*[None] * len(args), dtype)} if "dtype" in step.options else {}
+    wanted: dict[str, Any] = {"signature": (*[None] * len(args), dtype)} if "dtype" in step.options else {}
     casting = step.options.get("casting", "same_kind")
     dtypes = op.forward.resolve_dtypes((*map(kind_of, args), None), casting=casting, **wanted)
     return like.apply(op.name, dtypes, args)

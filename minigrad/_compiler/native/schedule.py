@@ -204,7 +204,8 @@ class Schedule:
         own: Node | None = None,
     ) -> Statement:
         """Offsets and numbers come through the pointers, so that kernels that differ only there are one."""
-        pointers, places = [(target, window.offset)], {}  # type: ignore[var-annotated]
+        pointers = [(target, window.offset)]
+        places: dict[Buffer | None, int] = {}  # None for the numbers
         terms: dict[Term, int] = {}
         known: dict[tuple[Node, Window], int] = {}
         numbers: list[Any] = []
@@ -217,7 +218,7 @@ class Schedule:
             if buffer not in places:
                 places[buffer] = len(pointers)
                 pointers.append((buffer or target, offset))
-            return int(places[buffer])
+            return places[buffer]
 
         def load(node: Node, at: Window, *moves: int) -> int:
             buffer = self.buffers[node]
@@ -246,7 +247,8 @@ class Schedule:
             elif node is not own and node not in self.fused:
                 found = load(node, at)
             elif node.kind == "lookup":
-                found = load(node.args[0], compose(at, node.detail), term(node.args[1], at))  # type: ignore[arg-type]
+                part: Any = compose(at, node.detail)
+                found = load(node.args[0], part, term(node.args[1], at))
             else:
                 args = tuple([term(x, at) for x in node.args])
                 found = args[0] if node.detail == "copy" else add(Term(node.detail, node.dtype, args))

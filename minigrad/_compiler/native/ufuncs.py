@@ -15,8 +15,8 @@ from minigrad._compiler.native import foreign
 from minigrad._compiler.native.nodes import Unsupported
 
 _COMPARISONS = ("less", "less_equal", "equal", "not_equal")
-_FOR_ALL = ("add", "subtract", "multiply", "negative", "maximum", "minimum", "invert")
-_FOR_ALL += ("bitwise_and", "bitwise_or", "bitwise_xor")  # type: ignore[assignment]
+_BITWISE = ("invert", "bitwise_and", "bitwise_or", "bitwise_xor")
+_FOR_ALL = ("add", "subtract", "multiply", "negative", "maximum", "minimum", *_BITWISE)
 _FOR_FLOATS = ("divide", "absolute", "sqrt", "floor", "ceil", "trunc", "rint", "copysign")
 _FROM_SCIPY = ("gammaln", "gamma", "psi", "erfinv", "logit", "ndtri")
 _NEUTRAL = {"multiply": 1, "bitwise_and": True, "bitwise_or": False}

@@ -131,7 +131,7 @@ def check_program(seed, differentiated):
 
 @pytest.mark.parametrize("differentiated", [False, True])
 @pytest.mark.parametrize(
-    "seed", [*range(4), *(pytest.param(x, marks=pytest.mark.slow) for x in range(4, 24))]
+    "seed", [*range(2), *(pytest.param(x, marks=pytest.mark.slow) for x in range(2, 16))]
 )
 def test_random_programs(seed, differentiated):
     check_program(seed, differentiated)

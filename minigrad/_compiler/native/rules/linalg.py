@@ -120,7 +120,7 @@ def _determinant(a: Staged) -> Any:
 def _cofactors(a: Staged) -> Any:
     determinant = get(_determinant(a), ..., None, None)
     found = determinant * _inverse(a).mT
-    ((abs(determinant) >= np.finfo(FLOAT64).tiny) & np.isfinite(found)).require()
+    ((abs(determinant) >= np.finfo(float).tiny) & np.isfinite(found)).require()
     return found
 
 

@@ -104,9 +104,8 @@ def _tile(out: Value, x: Staged, *, reps: Shape) -> Staged:
 
 @lowers(_matrices._triangle)
 def _triangle(out: Value, x: Staged, *, k: int, lower: bool) -> Staged:
-    return x.lift(np.tri(*out.shape[-2:], k, bool) if lower else ~np.tri(*out.shape[-2:], k - 1, bool)).where(
-        x, out.dtype.type(0)
-    )
+    below = np.tri(out.shape[-2], out.shape[-1], k if lower else k - 1, bool)
+    return x.lift(below if lower else ~below).where(x, out.dtype.type(0))
 
 
 # Writing
