@@ -6,6 +6,8 @@ pure, pure_tracer, keys, checking    `pure=True`: when a trace holds, and when t
 tracing, partition, plan             from a trace to executables, tape nodes and the steps between them
 executable, simplify                 the one entry to the back ends, and what it does for all of them
 fusion/                              large arrays: many steps as one kernel
+native/                              small arrays: many steps, loops included, as one function
+llvm/                                the machine code of both, on the CPU
 """
 
 from minigrad._compiler.compiled import compile

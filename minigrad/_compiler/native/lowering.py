@@ -25,9 +25,8 @@ from minigrad._graph.control.ops import Control
 from minigrad._graph.graph import Graph, Step, Value, frozen
 from minigrad._graph.tracer import Tracer
 from minigrad._graph.writes import assigned, remove_writes
-from minigrad._ops._conversion import _copy
-from minigrad._ops._indexing import Gathering, _getitem
-from minigrad._ops._shape import _transpose
+from minigrad._ops._conversion import _astype, _copy
+from minigrad._ops._indexing import Gathering
 from minigrad._ops._ufunc import Ufunc
 
 # The most elements in any array of a native step. Larger ones are worth sharing among threads.
@@ -87,7 +86,8 @@ class Lowering:
         op, arrays = step.function, [*step.operands, *step.results]
         if isinstance(op, Control):
             return op.device == CPU and not op.draws
-        if in_loop and op in (_getitem, _transpose, _copy):
+        same_elements = op in (_copy, _astype) and arrays[0].dtype == arrays[-1].dtype
+        if in_loop and (same_elements or getattr(op, "view", False)):
             return True
         if in_loop and isinstance(op, Gathering):
             arrays = arrays[1:]

@@ -113,8 +113,10 @@ def remove_copies(
         later = uses[source][bisect.bisect_right(uses[source], time) :]
         if source.block is block:
             return not later
-        # A carry is next touched by the copy that sets it for the following round.
-        return source in carries and len(later) == 1 and uses[target][-1] <= later[0] == last_write[source]
+        if source not in carries or len(later) > 1 or uses[target][-1] > later[0]:
+            return False
+        # All that is left is the copy that sets the carry for the next round, which must not pass it on.
+        return statements[later[0]].pointers[1][0].home is not source
 
     def made_in_place(source: Buffer, target: Buffer, time: int) -> bool:
         """Whether `source` can be computed in the memory of `target`."""

@@ -148,3 +148,39 @@ def test_a_long_program_is_split_into_functions(in_a_loop):
         return mg.while_loop(lambda s: s[0] < 2, lambda s: (s[0] + 1, *steps(*s[1:])), (mg.tensor(0), x, y))
 
     check(looped if in_a_loop else steps, np.array([0.1, 0.2, 0.3]), np.array([0.3, 0.1, 0.0]), ulps=1e6)
+
+
+@pytest.mark.parametrize(
+    "seed", [*range(3), *(pytest.param(x, marks=pytest.mark.slow) for x in range(3, 12))]
+)
+def test_carries_that_are_written_swapped_and_passed_on(seed):
+    """A carry is updated in place only where nothing needs its old value."""
+
+    def changed(values, rng, i, depth):
+        values = list(values)
+        for _ in range(rng.integers(1, 5)):
+            x, y = (values[k] for k in rng.integers(len(values), size=2))
+            kind, inner = rng.integers(4 if depth else 6), rng.integers(1 << 30)
+            if kind < 2:
+                x = x.copy()
+                x[i] = y[i - 1] + 1
+            elif kind < 4:
+                x = x * 0.5 + (y if kind == 2 else y[::-1])
+            elif kind == 4:
+                x = loop([x, y], inner, 1)[0][0]
+            else:
+                x = mg.cond(i % 2 == 0, lambda x, y, k=inner: loop([x, y], k, 1)[0][1], lambda x, y: y, x, y)
+            values.append(x)
+        return [values[k] for k in rng.integers(len(values), size=4)]
+
+    def loop(first, seed, depth):
+        def step(carry, i):
+            *others, y = changed(carry, rng := np.random.default_rng(seed), i, depth)
+            return [x if rng.random() < 0.3 else new for x, new in zip(carry, others, strict=False)], y
+
+        return mg.scan(step, first, mg.arange(4))
+
+    size = (4, 21)[seed % 2]
+    check(
+        lambda *xs: [loop(list(xs), 4 * seed + k, 0) for k in range(4)], *np.arange(3.0 * size).reshape(3, -1)
+    )
