@@ -89,10 +89,11 @@ def fuse(steps: Sequence[Step], outputs: Sequence[Value], large: int) -> list[St
     def place(stage: Stage) -> None:
         operands = list(stage.operands)
         shared = [x for x in operands if size_of(x) >= max(large, stage.size // 2)]
-        unit = schedule.join(operands, shared, stage.value, lambda x: isinstance(x, Group) and x.take(stage))
-        schedule.readers.update(
-            dict.fromkeys(shared, unit or schedule.add(Group(stage), operands, [stage.value]))
-        )
+        # Neighbours of one size share a kernel too, since a later stage may read both.
+        keys = [*shared, (stage.size, len(schedule.units))]
+        unit = schedule.join(operands, keys, stage.value, lambda x: isinstance(x, Group) and x.take(stage))
+        unit = unit or schedule.add(Group(stage), operands, [stage.value])
+        schedule.readers.update(dict.fromkeys([*shared, (stage.size, len(schedule.units))], unit))
 
     for step in steps:
         if not step.results or step.results[0] not in nodes:
@@ -103,7 +104,6 @@ def fuse(steps: Sequence[Step], outputs: Sequence[Value], large: int) -> list[St
             except Unfusable:
                 run(step)
     require(outputs)
-
     return _as_steps(list(schedule), nodes, outputs, large)
 
 
