@@ -26,8 +26,8 @@ def _sharing(root: Tensor) -> list[Tensor]:
     """The tensors other than its views that share memory with `root`."""
     if (aliases := root._storage.aliases) is None:
         return []
-    if len(references := aliases.valuerefs()) == 1 and references[0]() is root:  # as for a parameter
-        return []
+    if len(references := aliases.data) == 1 and id(root) in references:  # type: ignore[attr-defined]
+        return []  # as for a parameter
     return [alias for alias in aliases.values() if alias is not root]
 
 

@@ -55,20 +55,24 @@ class Pending:
             return x._slot if x._pending is self else None
         if (slot := self.slots.get(id(x))) is not None:
             return slot
-        for position, other in enumerate(fresh):
+        for other in fresh:  # `in` and `index` would compare values
             if other is x:
-                return -1 - len(self.inputs) - position
+                return -1 - len(self.inputs) - list(map(id, fresh)).index(id(x))
         fresh.append(x)
-        return None if x._storage.exposed else form_of(x)
+        if (storage := x._storage).exposed:
+            return None
+        if x._view is None and type(array := x._array) is np.ndarray:  # `form_of`, at less cost
+            return array.shape, array.dtype, array.strides, x._node is not None, storage.scalar, None
+        return form_of(x)
 
     def describe(self, values: Iterable[Any], key: list[Any], fresh: list[Any], tensors: list[Any]) -> bool:
         """Add `values` to a key, and say whether equal keys are then sure to mean the same."""
         for x in values:
-            if (kind := type(x)) in _PLAIN:
-                key += kind, x
-            elif kind is Lazy and x._pending is self:
+            if (kind := type(x)) is Lazy and x._pending is self:
                 key.append(x._slot)
                 tensors.append(x)
+            elif kind in _PLAIN:
+                key += kind, x
             elif isinstance(x, Tensor):
                 if (found := self.operand(x, fresh)) is None:
                     return False

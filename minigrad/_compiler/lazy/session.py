@@ -137,7 +137,7 @@ class Session(Deferring):
             if not all(isinstance(x, (Tensor, *PLAIN_OPERANDS)) for x in inputs) and not op.sparse:
                 inputs = as_operands(op.name, *inputs)
             if isinstance(op, Check):
-                self._check(functools.partial(op, **options), inputs)
+                self._check(functools.partial(op._place, options=options), inputs)
                 return (inputs[0],)
             if (
                 isinstance(op, Control) and op.checks and not op.draws
@@ -154,7 +154,7 @@ class Session(Deferring):
         return undeferred(proceed, op, inputs, options)
 
     def _check(self, test: Callable[..., Any], operands: Sequence[Any]) -> None:
-        undeferred(test, *operands)
+        test(operands)
         if self.checks is not None:
             self.checks.append((test, operands))
 
@@ -226,9 +226,15 @@ class Session(Deferring):
 
     def on_function(self, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         """Skip the function's Python, if from here it has led to nothing but ops that wait."""
-        if self.learning or not self.is_in_charge():
+        found, pending = watchers.get(), self.pending
+        quick = (
+            found is self.alone and ERRSTATE.get() is self.errstate and dispatch.current() is self.settings
+        )
+        if not (get_ident() == self.thread if quick else not self.learning and self.is_in_charge()):
             return function(*args, **kwargs)
-        pending, key = self._open(), [function, recording.get(), watchers.get()[:-1], len(kwargs), *kwargs]
+        if pending.link is CLOSED:
+            pending = self._open()
+        key = [function, recording.get(), found[:-1], len(kwargs), *kwargs]
         tensors: list[Tensor] = []
         with pending.lock:
             start = pending.link
@@ -236,7 +242,7 @@ class Session(Deferring):
             if described and (edge := start.edges.get(tuple(key))) is not None:
                 for test, positions in edge.checks:
                     self._check(test, [tensors[i] for i in positions])
-                results = pending.follow(edge, [tensors[i] for i in edge.inputs], edge.numbers)
+                results = pending.follow(edge, map(tensors.__getitem__, edge.inputs), edge.numbers)
                 return results[0] if edge.single else tuple(results)
         if not described:
             return function(*args, **kwargs)

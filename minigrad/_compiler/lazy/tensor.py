@@ -9,6 +9,7 @@ from __future__ import annotations
 import math
 import sys
 from collections.abc import Callable, Sequence
+from operator import attrgetter
 from typing import Any
 
 import numpy as np
@@ -45,7 +46,7 @@ def _computed(name: str) -> property:
     return property(get, put)
 
 
-def _known(name: str, of_form: Callable[[Form], Any]) -> property:
+def _known(name: str, of_form: Callable[[Any], Any]) -> property:
     def get(self: Any) -> Any:
         try:
             return of_form(self._form)
@@ -124,14 +125,14 @@ class Lazy(Tensor):
     _node, _storage = _computed("_node"), _computed("_storage")  # type: ignore[assignment]
     strides = _computed("strides")
 
-    shape = _known("shape", lambda form: form.shape)
-    dtype = _known("dtype", lambda form: form.dtype)
+    shape = _known("shape", attrgetter("shape"))
+    dtype = _known("dtype", attrgetter("dtype"))
     ndim = _known("ndim", lambda form: len(form.shape))
     size = _known("size", lambda form: math.prod(form.shape))
     nbytes = _known("nbytes", lambda form: math.prod(form.shape) * form.dtype.itemsize)
     device = _known("device", lambda form: form.device)
     stype = _known("stype", lambda form: "dense")
-    requires_grad = _known("requires_grad", lambda form: form.tracked)
+    requires_grad = _known("requires_grad", attrgetter("tracked"))
     is_leaf = _known("is_leaf", lambda form: not form.tracked)
     __class__ = property(lambda self: Tensor)  # type: ignore[assignment]
 

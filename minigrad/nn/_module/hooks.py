@@ -10,6 +10,7 @@ from typing import Any, Literal, TypeAlias
 from minigrad import _ops
 from minigrad._base.devices import activate
 from minigrad._core.backward import conjugate
+from minigrad._core.deferral import Deferring
 from minigrad._core.hooks import Handle
 from minigrad._core.modes import recording
 from minigrad._core.operands import as_tensor, as_tensors
@@ -239,7 +240,7 @@ class Hookable:
             raise NotImplementedError(f"{type(self).__name__} needs a forward method")
         token = module_call.set((weakref.ref(self), type(self), module_call.get()))
         try:
-            if watchers.get():
+            if (found := watchers.get()) and not (len(found) == 1 and isinstance(found[0], Deferring)):
                 return watched("on_module", _call)(self, args, kwargs)
             return self.forward(*args, **kwargs) if self._call_hooks is None else _call(self, args, kwargs)
         finally:
