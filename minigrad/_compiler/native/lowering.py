@@ -24,7 +24,9 @@ from minigrad._graph.control.body import Body
 from minigrad._graph.control.ops import Control
 from minigrad._graph.graph import Graph, Step, Value, frozen
 from minigrad._graph.tracer import Tracer
-from minigrad._graph.writes import remove_writes
+from minigrad._graph.writes import assigned, remove_writes
+from minigrad._ops._conversion import _astype, _copy
+from minigrad._ops._indexing import Gathering
 from minigrad._ops._ufunc import Ufunc
 
 # The most elements in any array of a native step. Larger ones are worth sharing among threads.
@@ -49,7 +51,7 @@ class _Tracer(Tracer):
     runs_user_code: ClassVar[bool] = False
 
 
-def _signature(step: Step) -> Hashable:
+def _signature(step: Step) -> Any:
     op: Any = step.function
     forms = [(x.shape, x.dtype, x.weak) if type(x) is Value else x for x in (*step.args, *step.results)]
     return frozen(((op.function, op.places, op.args) if type(op) is Opaque else op, forms, step.options))
@@ -79,10 +81,19 @@ class Lowering:
                 self._taken[key] = False
         return self._taken[key]
 
-    def _fits(self, step: Step) -> bool:
-        if isinstance(step.function, Control):  # what is stacked along a loop may be of any length
-            return step.function.device == CPU and not step.function.draws
-        return all(map(_is_small, (*step.operands, *step.results)))
+    def _fits(self, step: Step, in_loop: bool = False) -> bool:
+        """A loop may work through arrays of any size, a small part at a time."""
+        op, arrays = step.function, [*step.operands, *step.results]
+        if isinstance(op, Control):
+            return op.device == CPU and not op.draws
+        same_elements = op in (_copy, _astype) and arrays[0].dtype == arrays[-1].dtype
+        if in_loop and (same_elements or getattr(op, "view", False)):
+            return True
+        if in_loop and isinstance(op, Gathering):
+            arrays = arrays[1:]
+        elif in_loop and op is assigned:
+            arrays = arrays[1:-1]
+        return all(map(_is_small, arrays))
 
     def run(self, builder: Builder, steps: Sequence[Step], arrays: dict[Value, Staged]) -> None:
         """Add the results of `steps` to `arrays`."""
@@ -102,7 +113,7 @@ class Lowering:
                 arrays[value] = x.wrap(x.node) if x.weak else x
 
     def call(self, builder: Builder, body: Body, inputs: Sequence[Staged]) -> list[Staged]:
-        if not all(step.pure and self._fits(step) for step in body.steps):
+        if not all(step.pure and self._fits(step, True) for step in body.steps):
             raise Unsupported
         arrays = dict(zip(body.inputs, inputs, strict=True))
         self.run(builder, body.steps, arrays)
@@ -161,7 +172,7 @@ def _ufunc(op: Ufunc, step: Step, args: Sequence[Any], like: Staged) -> Staged:
     dtype = step.results[0].dtype
     if not isinstance(op.forward, np.ufunc):  # SciPy's
         return like.apply(op.name, [dtype] * (len(args) + 1), args)
-    wanted = {"signature": (*[None] * len(args), dtype)} if "dtype" in step.options else {}
+    wanted: dict[str, Any] = {"signature": (*[None] * len(args), dtype)} if "dtype" in step.options else {}
     casting = step.options.get("casting", "same_kind")
     dtypes = op.forward.resolve_dtypes((*map(kind_of, args), None), casting=casting, **wanted)
     return like.apply(op.name, dtypes, args)
