@@ -90,8 +90,8 @@ class Taped:
     def __init__(self, op: Subgraph) -> None:
         self.op, self.operands, self.results = op, op.operands, [op.result]
         with activate(op.result.device):
-            self.executable: Any = op.program
-        self.forward_saves = self.executable.saves
+            program: Any = op.program
+        self.executable, self.forward_saves = program, program.saves
 
     @property
     def saves(self) -> float:
@@ -267,7 +267,7 @@ class Plan:
     @property
     def saves(self) -> float:
         """Roughly how many microseconds less it takes than its steps would one by one."""
-        return sum([part.saves for part in self.parts])  # type: ignore[no-any-return]
+        return sum([part.saves for part in self.parts])
 
     def __call__(self, inputs: Sequence[Tensor]) -> list[Tensor]:
         """It changes modes, so run it in a context of its own."""

@@ -43,12 +43,19 @@ def observe(function, call, device):
         return [type(error)]
 
 
-def check(row, draw, device):
-    def function(*args, **kwargs):  # the copy puts the op inside a region
-        result = row.ours(*args, **kwargs)
-        return result.copy() if isinstance(result, mg.Tensor) and result.stype == "dense" else result
+def _copied(x):
+    return x.copy("K") if isinstance(x, mg.Tensor) and x.stype == "dense" else x
 
-    call, compiled = row.sample(draw), mg.compile(function)
+
+def check(row, draw, device, mode="default"):
+    from tests.graph.test_catalogue import may_refuse  # which imports this file
+
+    def function(*args, **kwargs):  # the copy puts the op inside a region
+        return _copied(row.unseeded(*(map(_copied, args) if mode == "waiting operands" else args), **kwargs))
+
+    call, compiled = row.sample(draw), mg.compile(function, pure=mode == "pure")
+    if mode == "pure" and may_refuse(row.name, call):
+        compiled = mg.compile(function)
     other = shuffled(call, draw.rng)
     observe(compiled, call, device)
     for got, expected in zip(*(observe(f, other, device) for f in (compiled, function)), strict=True):
@@ -61,12 +68,16 @@ def check(row, draw, device):
     return report
 
 
+@pytest.mark.parametrize(
+    "mode",
+    ["default", *(pytest.param(mode, marks=pytest.mark.slow) for mode in ("waiting operands", "pure"))],
+)
 @pytest.mark.parametrize("row", rows(), ids=lambda row: row.name)
-def test_a_replay_acts_as_the_op_does(row):
+def test_a_replay_acts_as_the_op_does(row, mode):
     @settings(max_examples=max(settings().max_examples // 30, 1), phases=[Phase.generate])
     @given(st.data())
     def holds(data):
-        check(row, HypothesisDraw(data, "plain", zlib.crc32(row.name.encode())), "cpu")
+        check(row, HypothesisDraw(data, "plain", zlib.crc32(row.name.encode())), "cpu", mode)
 
     with quiet(), dispatch.settings(kernels=False, any_size=True):
         holds()

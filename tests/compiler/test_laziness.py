@@ -3,8 +3,10 @@
 import contextvars
 import copy
 import gc
+import itertools
 import math
 import pickle
+import sys
 import warnings
 import weakref
 from concurrent.futures import ThreadPoolExecutor
@@ -453,3 +455,35 @@ def test_an_overflow_inside_a_finite_result_across_a_read():
     for _ in range(3):
         with np.errstate(all="ignore"):
             assert mg.autograd.grad(compiled(x := leaf([-1000.0, 0.0])), x)[0].tolist() == [0, 0.25]
+
+
+@pytest.mark.slow
+def test_an_interrupt_at_any_line_leaves_everything_right():
+    def function(x):
+        kept.append(h := F.linear(x * 2, w))
+        kept.append(np.tanh(h)[0])
+        kept[-1].sum().backward()
+
+    def interrupt(frame, event, _):
+        if event == "line" and frame.f_code.co_filename != __file__ and next(lines) == when:
+            raise KeyboardInterrupt
+        return interrupt
+
+    w, compiled = leaf([[1.0, 0.5]]), mg.compile(function)
+    for when in itertools.chain([-1] * 3, itertools.count()):
+        kept, lines, x, w.grad, before = [], itertools.count(), mg.ones((1, 2)), None, sys.gettrace()
+        sys.settrace(interrupt)
+        try:
+            compiled(x)
+            if when >= 0:
+                break
+        except KeyboardInterrupt:
+            pass
+        finally:
+            sys.settrace(before)
+        x += 1
+        assert not watchers.get() and mg.is_grad_enabled()
+        assert [y.item() for y in kept] == pytest.approx([3, np.tanh(3)][: len(kept)])
+        assert w.grad is None or w.grad.tolist() == [pytest.approx([2 / np.cosh(3) ** 2] * 2)]
+    assert when > 200
+    del kept[:]

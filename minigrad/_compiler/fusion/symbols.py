@@ -177,7 +177,10 @@ class Symbol(NDArrayOperatorsMixin):
         if len(set(dtypes)) > 1:
             raise Unfusable
         if name == "power" and not isinstance(operands[1], Symbol) and operands[1] in _POWERS:
-            return _POWERS[operands[1]](builder.convert(operands[0], dtype))
+            base: Any = builder.convert(operands[0], dtype)
+            if operands[1] == 0.5 and dtype.itemsize == 2:  # NumPy takes a square root only of wider floats
+                base = np.where(base == -np.inf, -base, base)
+            return _POWERS[operands[1]](base)
         args = [builder.convert(x, wanted) for x, wanted in zip(operands, dtypes, strict=True)]
         if name.startswith("logical") or dtypes[0] == BOOL:
             if name == "equal":

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import Any, Protocol
 
 from minigrad._base.caches import BoundedCache
 from minigrad._base.dispatch import Settings
@@ -18,9 +18,6 @@ from minigrad._core.modes import recording
 from minigrad._core.storage import tick
 from minigrad._core.tensor import Tensor
 
-if TYPE_CHECKING:
-    from minigrad._compiler.lazy.session import Session
-
 MOST_LINKS, MOST_STRETCHES = 200_000, 256
 # This many calls may compile what they see for the first time. After them, a stretch has to recur first.
 FREE_COMPILES = 8
@@ -28,6 +25,16 @@ FREE_COMPILES = 8
 
 # After this many calls in a row that gain nothing, calls are eager: for longer and longer between tries.
 LOSSES, FIRST_PAUSE, LONGEST_PAUSE = 3, 128, 4096
+
+
+class Call(Protocol):
+    """What a session knows of its call so far."""
+
+    number: int
+    settings: Settings
+    missed: bool
+    settled: bool
+    gain: float
 
 
 @dataclass
@@ -59,13 +66,13 @@ class Cache:
         record.pause -= 1
         return True
 
-    def note_call(self, session: Session, size: int) -> None:
+    def note_call(self, call: Call, size: int) -> None:
         """This goes by estimates and not by the clock, so that a program rounds alike in every run."""
-        if session.gain >= 0 or session.settings.any_size:
+        if call.gain >= 0 or call.settings.any_size:
             self.records.pop(size, None)
-        elif self.latest_compile != session.number:
+        elif self.latest_compile != call.number:
             record = self.records.setdefault(size, _Record())
-            record.losses += 1 if session.settled and not session.missed else 1 / 8
+            record.losses += 1 if call.settled and not call.missed else 1 / 8
             if record.losses >= LOSSES:
                 record.losses, record.pause = LOSSES - 1, record.next_pause
                 record.next_pause = min(2 * record.next_pause, LONGEST_PAUSE)
@@ -106,7 +113,7 @@ class Cache:
         return True
 
     def stretch(
-        self, session: Session, pending: Pending, live: tuple[int, ...], loss: int | None
+        self, call: Call, pending: Pending, live: tuple[int, ...], loss: int | None
     ) -> tuple[Stretch, Version | None]:
         """The stretch for these ops, and its plan for their numbers, which is made if it is time."""
         last: Any = pending.last
@@ -116,22 +123,22 @@ class Cache:
                 self._drop_oldest()
         self.stretches[stretch] = tick()
         stretch.runs += 1
-        if stretch.latest_call != session.number:
-            stretch.calls, stretch.latest_call = stretch.calls + 1, session.number
+        if stretch.latest_call != call.number:
+            stretch.calls, stretch.latest_call = stretch.calls + 1, call.number
         if (version := stretch.version) is None:
-            due = stretch.problem is None and self._is_due(stretch, session)
+            due = stretch.problem is None and self._is_due(stretch, call)
         else:
             due = not version.fits(pending.numbers)
         if due:
-            self.compiles += self.latest_compile != session.number
-            self.latest_compile = session.number
+            self.compiles += self.latest_compile != call.number
+            self.latest_compile = call.number
             version = stretch.compile(pending.inputs, pending.numbers, self.first_numbers)
         return stretch, version
 
-    def _is_due(self, stretch: Stretch, session: Session) -> bool:
-        earlier = self.compiles - (self.latest_compile == session.number)
+    def _is_due(self, stretch: Stretch, call: Call) -> bool:
+        earlier = self.compiles - (self.latest_compile == call.number)
         # The ops before a new one are only the start of what the next call will put off.
-        return stretch.calls > (session.missed if earlier < FREE_COMPILES else min(earlier, 100))
+        return stretch.calls > (call.missed if earlier < FREE_COMPILES else min(earlier, 100))
 
     def _drop_oldest(self) -> None:
         used = self.stretches.copy()

@@ -7,7 +7,7 @@ import threading
 import weakref
 from collections.abc import Iterable, Sequence
 from operator import call
-from typing import TYPE_CHECKING, Any
+from typing import Any, Protocol
 
 import numpy as np
 
@@ -23,9 +23,6 @@ from minigrad._core.tape import Leaf, Node
 from minigrad._core.tensor import Tensor
 from minigrad.autograd import _gradients
 
-if TYPE_CHECKING:
-    from minigrad._compiler.lazy.session import Session
-
 # Where a list of ops stands once it has run. No edge leaves it.
 CLOSED = Link()
 _PLAIN = frozenset({type(None), type(...), bool, int, str, type, Device, range})
@@ -34,10 +31,19 @@ _LONGEST = 1024
 _new = object.__new__
 
 
+class Owner(Protocol):
+    """The session that the ops belong to."""
+
+    effects: int
+
+    def is_in_charge(self) -> bool: ...
+    def run(self, pending: Pending, live: tuple[int, ...], loss: int | None) -> Any: ...
+
+
 class Pending:
     """Any thread may run it, so whoever adds to it holds `lock`."""
 
-    def __init__(self, session: Session, root: Link) -> None:
+    def __init__(self, session: Owner, root: Link) -> None:
         self.session, self.link, self.lock = session, root, threading.RLock()
         self.inputs: list[Tensor] = []
         self.slots: dict[int, int] = {}  # of the inputs, by id

@@ -131,7 +131,8 @@ class Stretch:
         try:
             self.version = version = Version(Plan(tracer), list(numbers), sources, variables)
         except Exception as error:
-            return self._give_up(error)
+            self._give_up(error)
+            return None
         return version
 
     def _sources(self, numbers: list[Any], steady: Collection[Any]) -> list[int]:

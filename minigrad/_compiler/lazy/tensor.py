@@ -121,8 +121,8 @@ class Lazy(Tensor):
         return self._view
 
     _array = property(_get_array, _computed("_array").fset)
-    _view = property(_get_view, _computed("_view").fset)  # type: ignore[assignment]
-    _node, _storage = _computed("_node"), _computed("_storage")  # type: ignore[assignment]
+    _view = property(_get_view, _computed("_view").fset)
+    _node, _storage = _computed("_node"), _computed("_storage")
     strides = _computed("strides")
 
     shape = _known("shape", attrgetter("shape"))
@@ -134,7 +134,7 @@ class Lazy(Tensor):
     stype = _known("stype", lambda form: "dense")
     requires_grad = _known("requires_grad", attrgetter("tracked"))
     is_leaf = _known("is_leaf", lambda form: not form.tracked)
-    __class__ = property(lambda self: Tensor)  # type: ignore[assignment]
+    __class__ = property(lambda self: Tensor)
 
     def _current_node(self) -> Node | None:
         if not self.requires_grad:
@@ -167,7 +167,7 @@ class Lazy(Tensor):
     __getitem__ = _shortened(_indexing.getitem)
     __iadd__, __isub__ = _in_place("__iadd__", _ops.add), _in_place("__isub__", _ops.subtract)
     __imul__, __itruediv__ = _in_place("__imul__", _ops.multiply), _in_place("__itruediv__", _ops.divide)
-    T, mT = property(_shortened(_ops.transpose)), property(_shortened(_ops.matrix_transpose))  # type: ignore[assignment]
+    T, mT = property(_shortened(_ops.transpose)), property(_shortened(_ops.matrix_transpose))
 
 
 for _name in (
