@@ -111,8 +111,13 @@ class Tensor:
         requires_grad: bool = False,
     ) -> None:
         made = self._copy_of(data, dtype, device=device)
-        self._array, self._node, self._storage = made._array, made._node, made._storage
+        self._node, self._storage = made._node, made._storage
         self._view = self._grad = None
+        if (level := made._storage.level) is None:
+            self._array = made._array
+        else:
+            self._array = metadata(made)
+            level.add(self, level.batch(made.detach() if requires_grad else made))
         if requires_grad:
             self._node = None
             self.requires_grad = True

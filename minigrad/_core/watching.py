@@ -8,7 +8,7 @@ from __future__ import annotations
 import functools
 from collections.abc import Callable, Sequence
 from contextvars import ContextVar
-from typing import Any, ClassVar, Literal, TypeAlias, TypeVar, cast
+from typing import Any, ClassVar, Literal, Self, TypeAlias, TypeVar, cast
 
 from minigrad._base.interrupts import setting
 
@@ -114,6 +114,17 @@ def watching(*added: Watcher, without: type[Watcher] | tuple[type[Watcher], ...]
     return setting(watchers, tuple(sorted((*kept, *added), key=lambda watcher: watcher.rank)))
 
 
+class MethodName(str):
+    """The name that `on_method` gets, with the class whose method it is."""
+
+    owner: Any
+
+    def __new__(cls, name: str, owner: Any = None) -> Self:
+        made = super().__new__(cls, name)
+        made.owner = owner
+        return made
+
+
 def reported(suffix: str = "") -> Callable[[Function], Function]:
     """Show a method to watchers, under the name of its class and `suffix`."""
 
@@ -122,7 +133,8 @@ def reported(suffix: str = "") -> Callable[[Function], Function]:
         def call(owner: Any, /, *args: Any, **kwargs: Any) -> Any:
             if not watchers.get():
                 return method(owner, *args, **kwargs)
-            name = (owner if isinstance(owner, type) else type(owner)).__name__ + suffix
+            kind = owner if isinstance(owner, type) else type(owner)
+            name = MethodName(kind.__name__ + suffix, kind)
             return watched("on_method", lambda _, a, k: method(owner, *a, **k))(name, args, kwargs)
 
         return cast(Function, call)

@@ -9,6 +9,7 @@ The function really runs, once, so `result` is right even where the graph is of 
 graph                        values and steps
 tracer, raw_reads, reasons   recording a call, and noticing what a replay would miss
 interpreter, program         running a graph again, on tensors or on raw arrays
+speculation                  running a function on stand-in values
 subgraph                     steps as one op, whose rule is their traced backward pass
 writes                       turning writes into pure steps
 """

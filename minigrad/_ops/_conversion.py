@@ -214,7 +214,10 @@ def reinterpret(x: Tensor, dtype: DTypeLike) -> Tensor:
         )
     require_numeric(as_dtype(dtype), "view")
     alias = x.detach()
-    alias._array = x._array.view(dtype)
+    if (level := x._storage.level) is None:
+        alias._array = x._array.view(dtype)
+    else:
+        level.reinterpret(alias, dtype)
     return alias
 
 

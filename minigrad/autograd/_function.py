@@ -65,7 +65,11 @@ class Function:
 
     An optional `jvp(ctx, *tangents)` gets a tangent for each positional argument, or None for one that is no
     float array, and returns the results'. Without it, forward mode differentiates `backward`.
+
+    `vmap` calls it for each example. With `generate_vmap_rule = True` it maps the methods, on Tensors.
     """
+
+    generate_vmap_rule = False
 
     # Subclasses choose their own parameters.
     forward: Callable[..., Any]

@@ -99,6 +99,8 @@ class Examiner:
         rounding = 1e-15 * lower_median(wide.y) / max(largest(wide.x), 1)  # no result would show such a slope
         first = self._compare(wide, kind, rounding)
         self.confirmed += first.confirmed
+        if kind == "ordinary":
+            self._require_linear(wide)
         if first.confirmed and not first.undecided:
             self._check_transforms(wide, kind, first.tolerances)
         if self.order == 2 and kind not in _FIRST_ORDER_ONLY:
@@ -139,6 +141,16 @@ class Examiner:
             raise GradcheckError(
                 f"check_function: {point.input_name(place)}: backward gives {first[place]:.9g}, but "
                 f"{second[place]:.9g} after another call of the function. Keep what the rule needs on ctx."
+            )
+
+    def _require_linear(self, point: Point) -> None:
+        """Random cotangents are near 1, and those of a scaled loss are not. A power of 2 adds no rounding."""
+        first, scaled = point.backward, point.gradient(1024 * point.cotangent) / 1024
+        scaled = np.where(np.isfinite(scaled) & np.isfinite(first), scaled, first)
+        if (place := first_difference(scaled, first, 1e-2, 1e-2 * largest(first) + 1e-14)) is not None:
+            raise GradcheckError(
+                f"check_function: {point.input_name(place)}: backward gives {first[place]:.9g}, but "
+                f"{1024 * scaled[place]:.9g} for 1024 times the cotangent. It must be linear in that."
             )
 
     def _require_unchanged(self, inputs: Sequence[Any], before: Sequence[Any]) -> None:

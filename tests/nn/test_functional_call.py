@@ -1,5 +1,7 @@
 """`nn.functional_call`, and models under `vmap`."""
 
+import threading
+
 import numpy as np
 import pytest
 
@@ -137,3 +139,29 @@ def test_running_statistics_must_be_mapped_too(momentum):
 
     assert_like_a_loop(use, 1e-6)
     assert use(mg.vmap)[1]["num_batches_tracked"].tolist() == [[1]] * 3
+
+
+def test_threads_that_share_a_module_take_turns():
+    entered, results = threading.Event(), {}
+
+    class Waiting(nn.Linear):
+        def forward(self, other):
+            if other is None:
+                entered.set()
+                first.join(0.05)
+            else:
+                other.start()
+                entered.wait(0.05)  # in vain, unless the other thread is let in
+            return self.weight
+
+    def call(key, other):
+        results[key] = nn.functional_call(model, {"weight": mg.full((1, 1), key)}, (other,)).item()
+
+    model = Waiting(1, 1)
+    weight, second = model.weight, threading.Thread(target=call, args=(2, None))
+    first = threading.Thread(target=call, args=(1, second))
+    first.start()
+    first.join()
+    second.join()
+    assert results == {1: 1, 2: 2}
+    assert model.weight is weight

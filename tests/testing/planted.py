@@ -125,6 +125,7 @@ LENGTHS = between(3e-10, 6e-10)
 _noise = np.random.default_rng(0)
 
 BUGS = {
+    "a clipped cotangent": op(np.sin, lambda g, x: np.clip(g, -10, 10) * np.cos(x)),
     # Size of the error
     "wrong sign at scale 1e-9": op(lambda x: 1e-9 * x**3, lambda g, x: -3e-9 * x**2 * g),
     "wrong factor at scale 1e-25": op(lambda x: 1e-25 * np.sin(x), lambda g, x: 2e-25 * np.cos(x) * g),

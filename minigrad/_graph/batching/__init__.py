@@ -3,7 +3,7 @@
 transform                     the axes of arguments and results
 level                         the watcher that sees each op, and keeps the example's tape in step
 examples, batches, writes     batched tensors, and the batch behind each, through views and writes
-functions                     users' `Function`s, which are looped
+functions, generated          users' `Function`s, in a loop or with their methods mapped
 call                          what a rule is given, and the fallbacks for an op that has none
 folding                       the rule of an op that already has an axis of samples
 axes, indexing, products      the rules of NumPy's functions. Those of layers are in `nn`.

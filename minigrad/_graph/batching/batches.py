@@ -16,12 +16,12 @@ from minigrad._core.modes import GradMode
 from minigrad._core.mutation import spare_saved
 from minigrad._core.storage import Storage, tick
 from minigrad._core.tape import Leaf, Node
-from minigrad._core.tensor import Tensor, describe, replay
+from minigrad._core.tensor import Tensor, describe, metadata, replay
 from minigrad._core.watching import Watcher, watchers
 from minigrad._graph.batching.call import repeated
 from minigrad._graph.batching.errors import refuse, refuse_outside
 from minigrad._graph.batching.examples import mark_batched
-from minigrad._graph.raw_reads import Listening, listener
+from minigrad._graph.raw_reads import DATA, Listening, listener
 
 
 class Entry(weakref.ref):  # type: ignore[type-arg]
@@ -127,6 +127,7 @@ class Batches(Listening):
             batch = self.batch(entry.source)
             with self.outside():
                 batch = batch.detach()
+                batch = batch if batch.dtype == tensor.dtype else batch.view(tensor.dtype)
         elif entry is not None and entry.batch is not None:
             batch = entry.batch
         else:
@@ -137,6 +138,11 @@ class Batches(Listening):
         entry = entry or self.add(tensor)
         entry.batch, entry.written_at = batch, tensor._storage.written_at
         return batch
+
+    def reinterpret(self, alias: Tensor, dtype: Any) -> None:
+        """Read a new `detach()` as `dtype`. Its batch is taken again when it is first used."""
+        DATA.__set__(alias, metadata(alias).view(dtype))
+        self.entries[id(alias)].batch = None
 
     def parent(self, tensor: Tensor) -> Tensor | None:
         """What `tensor` is a view or an alias of."""

@@ -6,11 +6,12 @@ import inspect
 from collections.abc import Callable, Sequence
 from typing import Any, TypeAlias
 
+from minigrad._base.devices import activate
 from minigrad._base.dtypes import Shape
 from minigrad._core.op import Function, Op
 from minigrad._core.operands import tensors_in
 from minigrad._core.rules import Opaque
-from minigrad._core.tensor import Tensor
+from minigrad._core.tensor import Tensor, metadata
 from minigrad._core.watching import watched
 from minigrad._graph.batching.errors import BatchingError
 from minigrad._ops._conversion import _copy
@@ -145,6 +146,13 @@ class Call:
 
     def _loop(self, options: dict[str, Any]) -> list[Tensor]:
         return stacked([self.apply(*self.example(i), **options) for i in range(self.size)])
+
+
+def fill_examples(examples: Sequence[Tensor], batches: Sequence[Tensor]) -> None:
+    """Give stand-ins the first example's real values, which later ops may check."""
+    for example, batch in zip(examples, batches, strict=True):
+        with activate(example.device):
+            metadata(example)[...] = metadata(batch)[0]
 
 
 def stacked(rows: Sequence[Sequence[Tensor]]) -> list[Tensor]:

@@ -37,7 +37,6 @@ class Batched(Tensor):
 
     @_array.setter
     def _array(self, array: Any) -> None:
-        """Only a reinterpretation of the bits gets here without reading first."""
         self._storage.level.read(self, sys._getframe(1))
 
     # The same as a Tensor's, but quicker. They leak no values, so they work after the call too.
@@ -45,6 +44,12 @@ class Batched(Tensor):
     dtype = property(lambda self: _get(self).dtype)
     ndim = property(lambda self: _get(self).ndim)
     __class__ = property(type)
+
+    def __copy__(self) -> Tensor:
+        return self.copy("K")
+
+    def __deepcopy__(self, memo: Any) -> Tensor:
+        return self.detach().copy("K").requires_grad_(self.requires_grad) if self.is_leaf else self.copy("K")
 
 
 @functools.cache

@@ -1,4 +1,4 @@
-"""A user's `Function`, which works on raw arrays, and so is called once for each example.
+"""A user's `Function`, which works on raw arrays, and so is called for each example unless it has a rule.
 
 The example's node cannot use what one call saved for all of them. Its rule makes each call again, and pulls
 that back. This is a function of tensors that can be looped in its turn, so every order works.
@@ -12,17 +12,19 @@ from typing import Any
 
 from minigrad._base.dtypes import DIFFERENTIABLE, Array, Shape
 from minigrad._base.interrupts import contextmanager
+from minigrad._base.trees import flatten
 from minigrad._core.backward import conjugate
 from minigrad._core.checks import Check
 from minigrad._core.copy_on_write import same_values
-from minigrad._core.operands import tensors_in
+from minigrad._core.operands import as_tensor, tensors_in
 from minigrad._core.rules import constant
 from minigrad._core.storage import keep
 from minigrad._core.tape import Node, Operation, Saved, maker, output_node, pick
 from minigrad._core.tensor import Tensor, metadata
-from minigrad._core.watching import watched
+from minigrad._core.watching import MethodName, watched
 from minigrad._graph.batching.batches import Batches
-from minigrad._graph.batching.call import batching, stacked
+from minigrad._graph.batching.call import batching, repeated, stacked
+from minigrad._graph.batching.generated import for_batches, has_axes
 from minigrad._ops import zeros_like
 from minigrad.autograd._forward import jvp
 from minigrad.autograd._function import CAPTURED, _Call
@@ -42,8 +44,41 @@ def _outside(level: Batches) -> Iterator[None]:
         level.unusable = None
 
 
-def looped(level: Batches, name: str, function: Callable[..., Any], args: Sequence[Any]) -> Any:
-    """`function(*args)`, which gives a tensor or a tuple of them."""
+class _Rule(str):
+    """The name under which a node's rule is called, with that rule for whole batches, if there is one."""
+
+    whole: Callable[..., Any] | None
+
+
+def call_method(
+    level: Batches, proceed: Callable[..., Any], name: str, args: tuple[Any, ...], kwargs: dict[str, Any]
+) -> Any:
+    # Batched tensors in containers or keywords get no gradient, but each example still has its own.
+    values, structure = flatten((args, kwargs))
+    method = name.whole if isinstance(name, _Rule) else None
+    if isinstance(name, MethodName) and getattr(name.owner, "generate_vmap_rule", False):
+        method = for_batches(name.owner).apply
+    if sum(map(has_axes, values)) > sum(map(has_axes, args)):
+        method = None
+
+    def one(*given: Any) -> Any:
+        return watched("on_method", proceed)(name, *structure.unflatten(given))
+
+    def whole(*given: Any) -> Any:
+        args, kwargs = structure.unflatten(given)
+        return method(*args, **kwargs)  # type: ignore[misc]
+
+    return _call(level, name, one, method and whole, values)
+
+
+def _call(
+    level: Batches,
+    name: str,
+    function: Callable[..., Any],
+    whole: Callable[..., Any] | None,
+    args: Sequence[Any],
+) -> Any:
+    """`function(*args)`, which gives a tensor or a tuple of them. `whole` does the same for batches."""
     mapped, operands = list(map(level.holds, args)), list(map(level.outer_form, args))
     if True not in mapped:
         with _outside(level):
@@ -57,11 +92,18 @@ def looped(level: Batches, name: str, function: Callable[..., Any], args: Sequen
         result = function(*args)
     examples = list(tensors_in(result))
     with _outside(level):
-        batches = watched("on_loop", lambda _: stacked(list(map(each, range(level.size)))))(name)
+        if whole is None:
+            batches = watched("on_loop", lambda _: stacked(list(map(each, range(level.size)))))(name)
+        else:
+            full = [
+                x if flag or not has_axes(x) else repeated(as_tensor(x, name), level.size)
+                for x, flag in zip(operands, mapped, strict=True)
+            ]
+            batches = list(tensors_in(whole(*full)))
     for tensor, batch in zip(examples, batches, strict=True):
         level.add(tensor, batch)
     if any(y._node is not None for y in examples):
-        node = _Repeated(level, name, function, args, examples).record(args, examples)
+        node = _Repeated(level, name, function, whole, args, examples).record(args, examples)
         level.save(node, [*operands, *batches], [*mapped, *(True for _ in batches)])
     return result
 
@@ -75,6 +117,13 @@ def _check_repeatable(again: Array, first: Array, *, name: str) -> None:
         )
 
 
+def _with_replaced(
+    function: Any, args: Sequence[Any], positions: list[int], *replaced: Tensor
+) -> list[Tensor]:
+    new = dict(zip(positions, replaced, strict=True))
+    return list(tensors_in(function(*(new.get(i, x) for i, x in enumerate(args)))))
+
+
 class _Repeated(Operation):
     """Its node saves the arguments and then the results, each under its position."""
 
@@ -85,11 +134,12 @@ class _Repeated(Operation):
         level: Batches,
         name: str,
         function: Callable[..., Any],
+        whole: Callable[..., Any] | None,
         args: Sequence[Any],
         results: list[Tensor],
     ) -> None:
         super().__init__(name)
-        self.level, self.function = level, function
+        self.level, self.function, self.whole = level, function, whole
         self.args = [None if isinstance(x, Tensor) else x for x in args]
         self.tracked = [i for i, x in enumerate(args) if isinstance(x, Tensor) and x.requires_grad]
         self.outputs = tuple(range(len(args), len(args) + len(results)))
@@ -118,34 +168,33 @@ class _Repeated(Operation):
             zeros_like(y) if part is None else conjugate(part) for part, y in zip(parts, results, strict=True)
         ]
         given = (*args, *map(constant, results), *seeds)
-        found = watched("on_method", lambda _, args, __: self._pull_back(*args))(self.name, given, {})
-        return list(map(conjugate, found))
+        return list(map(conjugate, self._apply(self._pull_back, given)))
 
     def push(self, tangents: dict[Any, Array], saved: Saved, lead: Shape) -> Any:
         if None in tangents:  # it used a tensor that is no argument
             raise RuntimeError(CAPTURED.format("jvp", self.name))
         args, results = [saved.get(i, x) for i, x in enumerate(self.args)], [saved[i] for i in self.outputs]
         given = (*args, *map(constant, results), *tangents.values())
-        work = watched("on_method", lambda _, args, __: self._push_forward(list(tangents), *args))
-        found = work(self.name, given, {})
+        found = self._apply(functools.partial(self._push_forward, list(tangents)), given)
         return found if len(found) > 1 else found[0]
 
-    def _push_forward(self, moving: list[int], *given: Any) -> tuple[Tensor, ...]:
+    def _apply(self, rule: Callable[..., Any], given: tuple[Any, ...]) -> Any:
+        name = _Rule(self.name)
+        name.whole = self.whole and functools.partial(rule, self.whole)
+        return watched("on_method", lambda _, args, __: rule(self.function, *args))(name, given, {})
+
+    def _push_forward(self, moving: list[int], function: Any, *given: Any) -> tuple[Tensor, ...]:
         args, results = given[: len(self.args)], given[len(self.args) : -len(moving)]
-        call = functools.partial(self._call, args, moving)
+        call = functools.partial(_with_replaced, function, args, moving)
         again, changes = jvp(call, tuple([args[i] for i in moving]), given[-len(moving) :])
         for pair in zip(again, results, strict=True):
             _check_repeatable(*pair, name=self.name)
         return tuple(changes)
 
-    def _call(self, args: Sequence[Any], positions: list[int], *replaced: Tensor) -> list[Tensor]:
-        new = dict(zip(positions, replaced, strict=True))
-        return list(tensors_in(self.function(*(new.get(i, x) for i, x in enumerate(args)))))
-
-    def _pull_back(self, *given: Any) -> tuple[Tensor, ...]:
+    def _pull_back(self, function: Any, *given: Any) -> tuple[Tensor, ...]:
         args, count = list(given[: len(self.args)]), len(self.outputs)
         results, seeds = given[len(args) : -count], given[-count:]
-        call = functools.partial(self._call, args, self.tracked)
+        call = functools.partial(_with_replaced, function, args, self.tracked)
         again, pullback = vjp(call, *[args[i] for i in self.tracked])
         for pair in zip(again, results, strict=True):
             _check_repeatable(*pair, name=self.name)

@@ -14,8 +14,10 @@ from collections.abc import Callable, Sequence
 from types import FrameType
 from typing import Any, ClassVar
 
+import numpy as np
+
 from minigrad._base.interrupts import setting
-from minigrad._base.trees import flatten, map_tree
+from minigrad._base.trees import map_tree
 from minigrad._core import autocast
 from minigrad._core.modes import recording
 from minigrad._core.op import Op
@@ -24,11 +26,11 @@ from minigrad._core.rules import known_all
 from minigrad._core.sparse_fallback import is_sparse
 from minigrad._core.tape import Leaf, Node, maker
 from minigrad._core.tensor import Tensor, describe
-from minigrad._core.watching import Event, watched, watchers, watching
+from minigrad._core.watching import Event, watchers, watching
 from minigrad._graph import raw_reads, reasons
 from minigrad._graph.batching import writes
 from minigrad._graph.batching.batches import Batches, Context, Saved
-from minigrad._graph.batching.call import Call
+from minigrad._graph.batching.call import Call, fill_examples
 from minigrad._graph.batching.errors import (
     BatchingError,
     refusal_of_read,
@@ -37,8 +39,10 @@ from minigrad._graph.batching.errors import (
     refuse_shape,
 )
 from minigrad._graph.batching.examples import stamping_storages
-from minigrad._graph.batching.functions import looped
+from minigrad._graph.batching.functions import call_method
+from minigrad._graph.speculation import Speculation
 from minigrad._ops._indexing import _gather
+from minigrad.random import _streams
 
 _OPERANDS = (Tensor, *PLAIN_OPERANDS)
 
@@ -132,35 +136,38 @@ class Level(Batches):
         self, proceed: Callable[..., Any], op: Op, inputs: Sequence[Any], options: dict[str, Any]
     ) -> Any:
         self.refusal = None
+        operands: list[Any] = []
+        mapped: list[bool] = []
         for x in inputs:
             if not isinstance(x, _OPERANDS) and not op.sparse:
-                inputs = as_operands(op.name, *inputs)
-                break
-        mapped = [isinstance(x, Tensor) and x._storage.level is self for x in inputs]
+                return self.on_op(proceed, op, as_operands(op.name, *inputs), options)
+            mapped.append(flag := isinstance(x, Tensor) and x._storage.level is self)
+            operands.append(self.batch(x) if flag else self.outer_form(x) if self.outer else x)
         if options and op.float_options and any(map(self.holds, tensors_in(options))):
             refuse(f"{op.name} takes one plain value for an option, and got a batched tensor", "Use a number")
         if True not in mapped and not op.draws:
-            given = list(map(self.outer_form, inputs)) if self.outer else inputs
             with self.outside():
-                results = self._through("on_op", proceed)(op, given, options)
+                results = self._through("on_op", proceed)(op, operands, options)
             if op.view and results[0]._view is not None:
                 self.add_sharer(results[0])
             return results
-        if any(mapped[i] for i in reasons.deciding_inputs(op, inputs, options)):
-            refuse_shape("a boolean index" if op is _gather else options.get("routine", op.name))
-        operands = list(map(self.outer_form, inputs))
+        for i in reasons.deciding_inputs(op, inputs, options):
+            if mapped[i]:
+                refuse_shape("a boolean index" if op is _gather else options.get("routine", op.name))
         with self.unseen():
-            results = proceed(op, inputs, options)
-            if results and is_sparse(results[0]):
+            results = (_without_drawing(proceed) if op.draws else proceed)(op, inputs, options)
+            if op.sparse and results and is_sparse(results[0]):
                 refuse(f"{op.name} gives a sparse tensor, which cannot be batched", "Use tostype('dense')")
         with self.outside():
             batches = Call(op, operands, mapped, self.size, results).run(options)
+            if op.draws:
+                fill_examples(results, batches)
+        node = None
         for tensor, batch in zip(results, batches, strict=True):
             self.add(tensor, batch)
-        for tensor in results:
-            if tensor._node is not None:
-                self.save(maker(tensor._node), [*operands, *batches], [*mapped, *(True for _ in batches)])
-                break
+            node = node or tensor._node
+        if node is not None:
+            self.save(maker(node), operands + batches, mapped + [True] * len(batches))
         return results
 
     def on_saved(self, node: Node, tensors: dict[Any, Tensor]) -> None:
@@ -216,14 +223,7 @@ class Level(Batches):
     ) -> Any:
         if not args and not kwargs:  # an optimizer's step
             return self._through("on_method", proceed)(name, args, kwargs)
-        # Batched tensors in containers or keywords get no gradient, but each example still has its own.
-        values, structure = flatten((args, kwargs))
-        return looped(
-            self,
-            name,
-            lambda *given: watched("on_method", proceed)(name, *structure.unflatten(given)),
-            values,
-        )
+        return call_method(self, proceed, name, args, kwargs)
 
     def on_rule(self, proceed: Callable[..., Any], walk: Any, node: Any, g: Any, *state: Any) -> None:
         if type(node) is Leaf and walk.needed is None and node.time < self.started_at and self.holds(g):
@@ -260,6 +260,35 @@ class Level(Batches):
     def on_event(self, event: Event, detail: Any) -> None:
         for watcher in self.outer:
             watcher.on_event(event, detail)
+
+
+class EmptyLevel(Level):
+    """For an empty batch, with one example made up. That must raise no error, and run no endless loop."""
+
+    def __init__(self) -> None:
+        super().__init__(1)
+
+    def on_op(
+        self, proceed: Callable[..., Any], op: Op, inputs: Sequence[Any], options: dict[str, Any]
+    ) -> Any:
+        if not any(map(self.holds, inputs)):
+            return super().on_op(proceed, op, inputs, options)
+        inner, speculation = self.inner, Speculation()
+        self.inner = (*inner, speculation)
+        try:
+            return super().on_op(functools.partial(speculation.on_op, proceed), op, inputs, options)
+        finally:
+            self.inner = inner
+
+
+def _without_drawing(work: Callable[..., Any]) -> Callable[..., Any]:
+    """`work`, on numbers that move no stream. So the batch gets those that a loop would."""
+    return _streams._routed(lambda _, draw: draw(_spare_generator()))(work)
+
+
+@functools.cache
+def _spare_generator() -> Any:
+    return np.random.default_rng(0)
 
 
 def active_level() -> Level | None:

@@ -18,7 +18,7 @@ from minigrad._core.operands import SCALARS, as_tensor
 from minigrad._core.tape import dead_end
 from minigrad._core.tensor import Tensor, describe, metadata, wrap
 from minigrad._graph.batching.call import Call, moved, repeated
-from minigrad._graph.batching.level import Level
+from minigrad._graph.batching.level import EmptyLevel, Level
 
 _PAST_THE_EXAMPLE = (
     "backward: a pass inside vmap cannot go back past a mapped argument. Use mg.grad inside the function, or "
@@ -68,8 +68,7 @@ def _call(
     arguments = [_Argument(i, x, axes) for i, (x, axes) in enumerate(zip(args, in_axes, strict=True))]
     arguments += [_Argument(name, x, 0) for name, x in kwargs.items()]
     size = _common_size(arguments, axis_size)
-    # No example can stand for an empty batch, so one is made up, and its results are dropped.
-    level = Level(size or 1)
+    level = Level(size) if size else EmptyLevel()
     try:
         given = [argument.example(level) for argument in arguments]
         with np.errstate(all="ignore") if size == 0 else contextlib.nullcontext():

@@ -4,7 +4,7 @@ loops, branches                the public functions
 choice, arguments              plain or staged, and the trees that both take
 weak                           Python's numbers among those
 tracing, body_tracer           from a Python function to pure steps
-speculation, calls             running that on stand-in values, and a user's `Function` in it
+calls                          a user's `Function` in those
 draws, foreign_random          random numbers in those
 body, ops, staging             closed graphs, the ops that hold them, and applying those
 rules                          `gradients`, `tangents` and `batching`, each of which gives such ops again

@@ -16,8 +16,8 @@ from minigrad._core.tensor import Tensor, metadata
 from minigrad._core.watching import Event
 from minigrad._graph import raw_reads
 from minigrad._graph.control.calls import EagerCall, HiddenInput, call_eagerly
-from minigrad._graph.control.speculation import Speculation
 from minigrad._graph.graph import Value
+from minigrad._graph.speculation import Speculation
 from minigrad._graph.tracer import Tracer
 from minigrad._graph.writes import assigned
 from minigrad._ops._assignment import _as_value, assign

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from typing import Any
 
 from minigrad._base.devices import Device
@@ -23,7 +25,7 @@ from minigrad._graph.control.choice import (
     require_functions,
     staged_or_plain,
 )
-from minigrad._graph.control.staging import stage_cond
+from minigrad._graph.control.staging import around_unchanged, stage_cond
 from minigrad._graph.control.tracing import Traced, trace
 
 
@@ -47,7 +49,7 @@ def cond(pred: ArrayLike, true_fn: Function, false_fn: Function, *operands: Tree
         order, forms = common_results(true, false)
         branches = _fitted(if_true, range(len(forms)), forms), _fitted(if_false, order, forms)
         true.weak = [true.weak[i] and false.weak[j] for i, j in enumerate(order)]
-        return true.tree(stage_cond(predicate, *branches, given.tensors))
+        return true.tree(_stage(predicate, branches, given.tensors))
 
     def plain(reason: Untraceable | None) -> Any:
         taken = decide("cond", predicate, reason)
@@ -56,6 +58,18 @@ def cond(pred: ArrayLike, true_fn: Function, false_fn: Function, *operands: Tree
         return result.copied()
 
     return staged_or_plain("cond", staged, plain)
+
+
+def _stage(predicate: Tensor, branches: Sequence[Traced], operands: list[Tensor]) -> list[Tensor]:
+    def changed(places: list[int]) -> list[Tensor]:
+        if_true, if_false = (replace(part, outputs=[part.outputs[i] for i in places]) for part in branches)
+        return stage_cond(predicate, if_true, if_false, operands)
+
+    def sources(part: Traced) -> Iterator[Tensor | None]:
+        return map((dict(zip(part.inputs, operands, strict=True)) | part.captured).get, part.outputs)
+
+    pairs = zip(*map(sources, branches), strict=True)
+    return around_unchanged(changed, [a if a is b else None for a, b in pairs])
 
 
 def _traced_branch(function: Function, given: Leaves, device: Device) -> tuple[Traced, Leaves]:

@@ -28,7 +28,7 @@ from minigrad._graph.control.choice import (
     require_functions,
     staged_or_plain,
 )
-from minigrad._graph.control.staging import stage_scan, stage_while
+from minigrad._graph.control.staging import around_unchanged, stage_scan, stage_while
 from minigrad._graph.control.tracing import Traced, trace
 
 
@@ -87,7 +87,7 @@ def while_loop(cond_fn: Function, body_fn: Function, init: Tree) -> Any:
         with following_numbers(carry):
             body, first, _ = _traced_loop(body_fn, step, carry, [])
             goes_on = trace(lambda *xs: [test(first.tree(xs))], first.tensors, source=cond_fn)
-        return first.tree(stage_while(goes_on, body, first.tensors))
+        return first.tree(_stage_while(goes_on, body, first.tensors))
 
     def plain(reason: Untraceable | None) -> Any:
         last = carry
@@ -100,6 +100,21 @@ def while_loop(cond_fn: Function, body_fn: Function, init: Tree) -> Any:
         return last.copied()
 
     return staged_or_plain("while_loop", staged, plain)
+
+
+def _stage_while(test: Traced, body: Traced, init: list[Tensor]) -> list[Tensor]:
+    """A carry that the body hands on as it is becomes a constant."""
+    sources = [x if a is b else None for x, a, b in zip(init, body.inputs, body.outputs, strict=True)]
+
+    def changed(places: list[int]) -> list[Tensor]:
+        def narrowed(part: Traced, outputs: list[Any]) -> Traced:
+            fixed = {value: x for value, x in zip(part.inputs, sources, strict=True) if x is not None}
+            return Traced([part.inputs[i] for i in places], part.steps, outputs, part.captured | fixed)
+
+        step = narrowed(body, [body.outputs[i] for i in places])
+        return stage_while(narrowed(test, test.outputs), step, [init[i] for i in places])
+
+    return around_unchanged(changed, sources)
 
 
 def _length(rows: Leaves, length: Any) -> int:

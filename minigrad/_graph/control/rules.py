@@ -7,14 +7,13 @@ import functools
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from minigrad._base.devices import activate
 from minigrad._base.dtypes import Shape
 from minigrad._base.trees import map_tree
 from minigrad._core.modes import GradMode, recording
 from minigrad._core.tape import Saved, pick
-from minigrad._core.tensor import Tensor, metadata, raw, wrap_result
+from minigrad._core.tensor import Tensor, raw, wrap_result
 from minigrad._graph.batching import vmap
-from minigrad._graph.batching.call import Call
+from minigrad._graph.batching.call import Call, fill_examples
 from minigrad._graph.control.batching import batch
 from minigrad._graph.control.body import mask_of
 from minigrad._graph.control.body_tracer import Untraceable
@@ -80,9 +79,7 @@ def _tangents(op: Control, t: dict[int, Any], lead: Shape, *inputs: Any) -> Any:
 def _batches(op: Control, call: Call, *inputs: Tensor) -> list[Tensor]:
     with _tracing_rules(op):
         results = batch(op, call, *inputs)
-    for example, result in zip(call.examples, results, strict=True):
-        with activate(example.device):
-            metadata(example)[...] = metadata(result)[0]
+    fill_examples(call.examples, results)
     return results
 
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import copy
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from minigrad._core.tensor import Tensor
 from minigrad._graph.control.body import Body
@@ -52,6 +52,17 @@ def stage_while(test: Traced, step: Traced, init: Sequence[Tensor], skip: int = 
         step, init, skip = _with_next_seed(pure), [seed, *init], skip + 1
     bodies, constants = _closed(test, step)
     return interned(While, *bodies, len(constants), False).bind(*constants, *init, skip=skip)
+
+
+def around_unchanged(
+    stage: Callable[[list[int]], list[Tensor]], sources: Sequence[Tensor | None]
+) -> list[Tensor]:
+    """A copy of each of `sources`, and where there is none, what `stage` gives for those positions.
+
+    What only passes through an op does not depend on its predicate, and so need not become batched with it.
+    """
+    found = iter(stage([i for i, x in enumerate(sources) if x is None]))
+    return [next(found) if x is None else x.copy() for x in sources]
 
 
 def _with_next_seed(step: Traced) -> Traced:

@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import copy
+import threading
 from collections.abc import Mapping, MutableMapping, Sequence
 from typing import Any
+from weakref import WeakValueDictionary
 
 from minigrad._base.devices import is_array
 from minigrad._core.operands import as_tensor
@@ -13,6 +15,8 @@ from minigrad.nn._module.module import Module, _join, standing_in
 from minigrad.nn._module.wrappers import module_behind
 
 _ABSENT: Any = object()
+_locks: WeakValueDictionary[int, Any] = WeakValueDictionary()  # of the modules that are in a call
+_finding_lock = threading.Lock()
 
 
 def functional_call(
@@ -32,6 +36,19 @@ def functional_call(
     """
     if (root := module_behind(module)) is None:
         raise TypeError(f"functional_call: takes a module first, got {describe(module)}")
+    with _lock_of(root):
+        return _call(module, root, params, args, kwargs, tie_weights, strict)
+
+
+def _lock_of(module: Module) -> Any:
+    """Threads take turns, or each would see the other's values, and put those back as the module's own."""
+    with _finding_lock:
+        return _locks.setdefault(id(module), threading.RLock())
+
+
+def _call(
+    module: Module, root: Module, params: Any, args: Any, kwargs: Any, tie_weights: bool, strict: bool
+) -> Any:
     groups: Any = [params] if isinstance(params, Mapping) else params
     values = _merged(groups)
     modules = dict(root.named_modules(remove_duplicate=False))

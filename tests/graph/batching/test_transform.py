@@ -148,7 +148,7 @@ def into_numpy(x):
 @pytest.mark.parametrize(
     "function",
     [
-        *(np.asarray, mg.Tensor.numpy, mg.Tensor.tolist, copy.deepcopy, pickle.dumps, into_numpy, max),
+        *(np.asarray, mg.Tensor.numpy, mg.Tensor.tolist, pickle.dumps, into_numpy, max),
         *(mg.unique, mg.nonzero, lambda x: x[x > 0], lambda x: x[: x.argmax()], lambda x: x[0].item()),
         *(lambda x: math.sin(x[0]), lambda x: np.array([x[0], x[1]]), lambda x: mg.zeros(x.argmax())),
         *(lambda x: 0.0 in x, lambda x: x.detach().numpy(), lambda x: x.repeat(x.argmax())),
@@ -257,3 +257,69 @@ def test_a_shared_sparse_matrix():
     matrix = mg.tensor([[1.0, 0, 2], [0, 3, 0]]).tostype("csr")
     assert_like_a_loop(lambda vmap: vmap(lambda x: matrix @ x)(normal(4, 3, 2)))
     assert_like_a_loop(lambda vmap: vmap(mg.grad(lambda x: np.sin(matrix @ x).sum()))(normal(4, 3)))
+
+
+@pytest.mark.parametrize("make", [mg.Tensor, copy.copy, copy.deepcopy, lambda x: mg.Tensor(x, mg.float32)])
+def test_copies_of_a_batched_tensor(make, device):
+    def function(x):
+        y = make(x)
+        y[0] = 7
+        return y, x
+
+    assert_like_a_loop(lambda vmap: vmap(function)(normal(3, 2, device=device)))
+
+
+def test_the_constructor_keeps_history_unless_it_makes_a_leaf():
+    def loss(x):
+        leaf = mg.Tensor(x, requires_grad=True)
+        (leaf**3).sum().backward()
+        return (mg.Tensor([x[0], x[1] * x[0]]) * leaf.grad * leaf.detach()).sum()
+
+    assert_like_a_loop(lambda vmap: vmap(mg.grad(loss))(normal(3, 2)))
+    assert_like_a_loop(lambda vmap: mg.grad(lambda x: vmap(loss)(x).sum())(normal(3, 2)))
+
+
+def test_a_view_in_another_dtype_shares_memory(device):
+    def function(x):
+        y, buffer = x.copy(), mg.zeros(4, device=device)
+        bits, pairs = y.view(mg.int64), buffer.view(mg.complex128)
+        bits &= 2**63 - 1
+        y[0] = -2
+        buffer[1:] = y[1:]
+        return y, bits >> 52, pairs, x[1].view(mg.int64) >> 52, x.view(mg.uint8)
+
+    assert_like_a_loop(lambda vmap: vmap(function)(normal(3, 4, device=device)))
+    assert_like_a_loop(lambda vmap: vmap(vmap(function))(normal(2, 3, 4, device=device)))
+
+
+@pytest.mark.parametrize(
+    "draw",
+    [lambda x: mg.random.normal(x), lambda x: mg.random.permutation(5), lambda x: mg.random.uniform(size=2)],
+)
+def test_a_draw_takes_the_numbers_of_a_loop(draw):
+    def use(vmap):
+        mg.manual_seed(0)
+        return vmap(draw)(normal(3, 4)), mg.random.normal()
+
+    assert_like_a_loop(use)
+
+
+@pytest.mark.parametrize(
+    ("function", "shape"),
+    [
+        (lambda x: mg.linalg.inv(mg.outer(x, x)), (3, 3)),
+        (lambda x: x[mg.random.choice(3, p=x.detach())], ()),
+        (lambda x: mg.while_loop(lambda c: c < 1, lambda c: c * x[0], x[1]), ()),
+    ],
+)
+def test_the_example_that_stands_for_an_empty_batch_cannot_fail(function, shape):
+    x = mg.zeros((0, 3))
+    assert mg.vmap(function)(x).shape == (0, *shape)
+    assert mg.vmap(mg.grad(lambda x: function(x).sum()))(x).shape == (0, 3)
+
+
+def test_an_empty_batch_computes_its_shared_results():
+    def function(x):
+        return x, mg.while_loop(lambda c: c < 5, lambda c: c * 2, 1)
+
+    assert mg.vmap(function, out_axes=(0, None))(mg.zeros(0))[1] == 8

@@ -262,3 +262,24 @@ def test_an_empty_batch():
         return mg.cond(x > 0, lambda: mg.while_loop(lambda c: c < 3, lambda c: c + 1, x), lambda: x)
 
     assert mg.vmap(f)(mg.zeros(0)).shape == (0,)
+
+
+def test_what_passes_through_unchanged_stays_shared_under_vmap():
+    def function(w, x):
+        _, y, kept = mg.while_loop(
+            lambda c: c[0] < x * c[2].size, lambda c: (c[0] + 1, c[1] @ c[2], c[2]), (0, w[0], w)
+        )
+        return mg.cond(x > 0, lambda y, a: (y * 2, a, w), lambda y, a: (-y, a, w), y, kept)
+
+    w, xs = mg.tensor([[0.5, 1], [-1, 0.25]]), mg.tensor([0.0, 0.5, 1])
+    mapped = mg.vmap(function, (None, 0), (0, None, None))
+    _, kept, captured = mapped(w, xs)
+    assert kept.tolist() == captured.tolist() == w.tolist()
+    kept += 1
+    assert w[0, 0] == 0.5
+
+    def total(results):
+        return sum(np.sin(y).sum() for y in results)
+
+    got = mg.grad(lambda w: total(mg.vmap(function, (None, 0))(w, xs)))(w)
+    assert np.allclose(got, mg.grad(lambda w: sum(total(function(w, x)) for x in xs))(w))

@@ -1,4 +1,4 @@
-"""Running a body on stand-in values to learn its steps. The values must not matter, nor leave a mark."""
+"""Running a function on stand-in values to learn its forms. The values must not matter, nor leave a mark."""
 
 from __future__ import annotations
 
@@ -15,7 +15,6 @@ from minigrad._core.checks import Check
 from minigrad._core.op import Op
 from minigrad._core.tensor import Tensor, metadata, wrap
 from minigrad._core.watching import Watcher, announce
-from minigrad._graph.control.ops import Control
 
 _VALUE_ERRORS = (ValueError, IndexError, ArithmeticError, RuntimeError)
 
@@ -31,11 +30,11 @@ class Speculation(Watcher):
     def on_op(
         self, proceed: Callable[..., Any], op: Op, inputs: Sequence[Any], options: dict[str, Any]
     ) -> Any:
-        if isinstance(op, Control):  # a loop may never end on these values
+        if hasattr(op, "bodies"):  # a loop may never end on these values
             if op.draws:
                 announce("draw")
             self.guesses += 1
-            return op.execute(inputs, [], options, op.zeros)
+            return op.execute(inputs, [], options, op.zeros)  # type: ignore[attr-defined]
         if isinstance(op, Check):
             with activate(inputs[0].device):
                 return op.execute(inputs, [], options, lambda **_: metadata(inputs[0]).copy())
