@@ -143,7 +143,8 @@ def remove_copies(
                 kept.append(statement)
                 continue
             gone.merged = stays
-            uses[stays] = sorted({*uses[stays], *uses[gone]})
+            times = sorted({*uses[stays], *uses[gone]})
+            uses[stays] = times[:1] + [t for t in times[1:] if t >= time]  # the rest no longer matter
             last_write[stays] = max(last_write.get(stays, 0), last_write.get(gone, 0))
         else:
             kept.append(statement)
