@@ -14,6 +14,7 @@ from minigrad._compiler.fusion.schedule import Schedule
 from minigrad._compiler.fusion.stages import memory_order, size_of
 from minigrad._compiler.fusion.symbols import BOOL, Builder, Formula
 from minigrad._graph.graph import Step, Value
+from minigrad._ops import power
 from minigrad._ops._reductions import kept_shape
 
 # Compile time grows faster than a kernel's length. Many periods divide this, so long chains repeat a kernel.
@@ -112,6 +113,8 @@ def fuse(steps: Sequence[Step], outputs: Sequence[Value]) -> list[Step]:
         fits = step.pure and all(
             x.device == values[0].device and x.device.type != "cpu" and size_of(x) for x in values
         )
+        # CuPy's power of a half is no square root, as NumPy's is.
+        fits = fits and not (step.function is power and any(type(x) is float and x == 0.5 for x in step.args))
         formula = formulas.of(step) if fits else None
         if not ((formula or (fits and _is_sum(step))) and place(step, formula)):
             schedule.add(step, step.operands, step.results)

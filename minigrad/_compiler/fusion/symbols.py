@@ -44,7 +44,7 @@ _IN_OTHER_WORDS: dict[str, Callable[..., Any]] = {
 }
 _ON_INTEGERS = COMPARISONS | {"add", "subtract", "multiply", "greater", "greater_equal", "maximum", "minimum"}
 _POWERS: dict[float, Callable[[Any], Any]] = {
-    0: np.ones_like, 1: np.positive, 2: np.square, 3: lambda x: x * x * x, -1: np.reciprocal, 0.5: np.sqrt,
+    0: np.ones_like, 1: np.positive, 2: np.square, 3: lambda x: x * x * x, -1: np.reciprocal,
 }  # fmt: skip
 
 
@@ -178,6 +178,10 @@ class Symbol(NDArrayOperatorsMixin):
             raise Unfusable
         if name == "power" and not isinstance(operands[1], Symbol) and operands[1] in _POWERS:
             return _POWERS[operands[1]](builder.convert(operands[0], dtype))
+        if name == "power" and not isinstance(operands[1], Symbol) and operands[1] == 0.5:
+            # NumPy takes a square root for some dtypes and versions, which shows at -inf.
+            if np.isnan(np.power(np.full(2, -np.inf, dtype), operands[1])).all():
+                return np.sqrt(builder.convert(operands[0], dtype))
         args = [builder.convert(x, wanted) for x, wanted in zip(operands, dtypes, strict=True)]
         if name.startswith("logical") or dtypes[0] == BOOL:
             if name == "equal":
