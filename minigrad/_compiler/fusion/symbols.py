@@ -176,12 +176,12 @@ class Symbol(NDArrayOperatorsMixin):
             raise Unfusable
         if len(set(dtypes)) > 1:
             raise Unfusable
-        if name == "power" and not isinstance(operands[1], Symbol) and operands[1] in _POWERS:
-            return _POWERS[operands[1]](builder.convert(operands[0], dtype))
-        if name == "power" and not isinstance(operands[1], Symbol) and operands[1] == 0.5:
-            # NumPy takes a square root for some dtypes and versions, which shows at -inf.
-            if np.isnan(np.power(np.full(2, -np.inf, dtype), operands[1])).all():
-                return np.sqrt(builder.convert(operands[0], dtype))
+        exponent = operands[1] if name == "power" and not isinstance(operands[1], Symbol) else None
+        if exponent in _POWERS:
+            return _POWERS[exponent](builder.convert(operands[0], dtype))
+        # NumPy takes a square root for some dtypes, which shows at -inf.
+        if exponent == 0.5 and np.isnan(np.power(np.full(2, -np.inf, dtype), exponent)).all():
+            return np.sqrt(builder.convert(operands[0], dtype))
         args = [builder.convert(x, wanted) for x, wanted in zip(operands, dtypes, strict=True)]
         if name.startswith("logical") or dtypes[0] == BOOL:
             if name == "equal":
