@@ -7,7 +7,7 @@ import threading
 import weakref
 from collections.abc import Iterable, Sequence
 from operator import call
-from typing import TYPE_CHECKING, Any
+from typing import Any, Protocol
 
 import numpy as np
 
@@ -23,9 +23,6 @@ from minigrad._core.tape import Leaf, Node
 from minigrad._core.tensor import Tensor
 from minigrad.autograd import _gradients
 
-if TYPE_CHECKING:
-    from minigrad._compiler.lazy.session import Session
-
 # Where a list of ops stands once it has run. No edge leaves it.
 CLOSED = Link()
 _PLAIN = frozenset({type(None), type(...), bool, int, str, type, Device, range})
@@ -34,10 +31,19 @@ _LONGEST = 1024
 _new = object.__new__
 
 
+class Owner(Protocol):
+    """The session that the ops belong to."""
+
+    effects: int
+
+    def is_in_charge(self) -> bool: ...
+    def run(self, pending: Pending, live: tuple[int, ...], loss: int | None) -> Any: ...
+
+
 class Pending:
     """Any thread may run it, so whoever adds to it holds `lock`."""
 
-    def __init__(self, session: Session, root: Link) -> None:
+    def __init__(self, session: Owner, root: Link) -> None:
         self.session, self.link, self.lock = session, root, threading.RLock()
         self.inputs: list[Tensor] = []
         self.slots: dict[int, int] = {}  # of the inputs, by id
@@ -55,20 +61,24 @@ class Pending:
             return x._slot if x._pending is self else None
         if (slot := self.slots.get(id(x))) is not None:
             return slot
-        for position, other in enumerate(fresh):
+        for other in fresh:  # `in` and `index` would compare values
             if other is x:
-                return -1 - len(self.inputs) - position
+                return -1 - len(self.inputs) - list(map(id, fresh)).index(id(x))
         fresh.append(x)
-        return None if x._storage.exposed else form_of(x)
+        if (storage := x._storage).exposed:
+            return None
+        if x._view is None and type(array := x._array) is np.ndarray:  # `form_of`, at less cost
+            return array.shape, array.dtype, array.strides, x._node is not None, storage.scalar, None
+        return form_of(x)
 
     def describe(self, values: Iterable[Any], key: list[Any], fresh: list[Any], tensors: list[Any]) -> bool:
         """Add `values` to a key, and say whether equal keys are then sure to mean the same."""
         for x in values:
-            if (kind := type(x)) in _PLAIN:
-                key += kind, x
-            elif kind is Lazy and x._pending is self:
+            if (kind := type(x)) is Lazy and x._pending is self:
                 key.append(x._slot)
                 tensors.append(x)
+            elif kind in _PLAIN:
+                key += kind, x
             elif isinstance(x, Tensor):
                 if (found := self.operand(x, fresh)) is None:
                     return False
