@@ -12,10 +12,6 @@ from minigrad._graph.batching.call import Call
 from minigrad.autograd._function import Context, Function
 
 
-class _Place(int):
-    """Stands in an example's context for a tensor, whose batch the batch's context holds."""
-
-
 def has_axes(x: Any) -> bool:
     return isinstance(x, Tensor) or is_array(x)
 
@@ -28,15 +24,17 @@ def _as_tuple(returned: Any) -> tuple[Any, ...]:
     return tuple(returned) if isinstance(returned, tuple | list) else (returned,)
 
 
-def _context(ctx: Any, kept: Sequence[Tensor]) -> Context:
-    """The context that `forward` left for one example."""
-    example = Context(())
-    vars(example).update(map_tree(lambda x: kept[x] if isinstance(x, _Place) else x, ctx.example))
-    return example
-
-
 def for_batches(function: type[Function]) -> type[Function]:
     """Every array that the new `Function` takes or gives has the batch as its first axis."""
+
+    class Place(int):
+        """Stands in an example's context for a tensor in `ctx.kept`. Nested calls each have their own."""
+
+    def context(ctx: Any, kept: Sequence[Tensor]) -> Context:
+        """The context that `forward` left for one example."""
+        example = Context(())
+        vars(example).update(map_tree(lambda x: kept[x] if isinstance(x, Place) else x, ctx.example))
+        return example
 
     def forward(ctx: Any, *args: Any, **options: Any) -> Any:
         places: dict[int, int] = {}  # in `kept`, for each position among the arguments, results and the rest
@@ -52,7 +50,7 @@ def for_batches(function: type[Function]) -> type[Function]:
                     return x
                 if (position := next((i for i, y in enumerate(known) if y is x), len(known))) == len(known):
                     known.append(x)
-                return _Place(places.setdefault(position, len(places)))
+                return Place(places.setdefault(position, len(places)))
 
             ctx.example = map_tree(note, vars(example))
             return returned, known[count:]
@@ -66,7 +64,7 @@ def for_batches(function: type[Function]) -> type[Function]:
 
     def backward(ctx: Any, *gradients: Any) -> Any:
         def one(kept: Sequence[Tensor], *given: Tensor) -> Any:
-            found = list(_as_tuple(function.backward(_context(ctx, kept), *given)))
+            found = list(_as_tuple(function.backward(context(ctx, kept), *given)))
             for i, (g, rank) in enumerate(zip(found, ctx.ranks, strict=False)):
                 if has_axes(g) and g.ndim > rank:  # a broadcast's axes would come between it and the batch
                     found[i] = g.sum(tuple(range(g.ndim - rank)))
@@ -76,7 +74,7 @@ def for_batches(function: type[Function]) -> type[Function]:
 
     def jvp(ctx: Any, *tangents: Any) -> Any:
         def one(kept: Sequence[Tensor], *given: Any) -> Any:
-            example = _context(ctx, kept)
+            example = context(ctx, kept)
             example.saved_tensors = getattr(example, "_for_jvp", example.saved_tensors)
             return function.jvp(example, *given)
 
