@@ -39,10 +39,16 @@ class Call:
     def _argument(self, value: Any, position: int) -> Tensor:
         x = as_tensor(value, self.caller)
         if x.dtype not in DIFFERENTIABLE:
+            path = self.arguments.paths("primals")[position]
+            if "]." in path:
+                remedy = 'mark a dataclass\'s field with metadata={"static": True}'
+            elif self.caller in ("jvp", "vjp", "hvp"):
+                remedy = "bind this argument with a lambda"
+            else:
+                remedy = "leave this argument out with argnums"
             raise TypeError(
                 f"{self.caller}: can only differentiate with respect to floats and complex numbers, got "
-                f"{describe(x)} for {self.arguments.paths('primals')[position]}. Write 1.0 for 1, or leave "
-                "this argument out with argnums."
+                f"{describe(x)} for {path}. Write 1.0 for 1, or {remedy}."
             )
         copy = x.copy()
         edges = () if copy._node is None else ((copy._node, unchanged, "x"),)
@@ -92,6 +98,8 @@ class Call:
             raise TypeError(f"{self.caller}: the {role} must be nested like {shown}, so {error}") from None
         found = []
         for position, (value, model) in enumerate(zip(values, models, strict=True)):
+            if value is None:
+                raise TypeError(f"{self.caller}: {like.paths(role)[position]} is None; pass zeros for it")
             _, x = as_tensors(self.caller, model, value)
             if x.shape != model.shape or (x.dtype in COMPLEXES and model.dtype not in COMPLEXES):
                 raise ValueError(
@@ -119,6 +127,8 @@ def with_chosen(
 ) -> tuple[Callable[..., Any], list[Tree]]:
     """`function` as one of only the arguments `argnums`, and those arguments."""
     wanted = tuple(argnums) if isinstance(argnums, Sequence) else (argnums,)
+    if not all(hasattr(i, "__index__") for i in wanted):
+        raise TypeError(f"{caller}: argnums must be a position or a tuple of positions, got {argnums!r}")
     if any(not -len(args) <= i < len(args) for i in wanted):
         raise TypeError(f"{caller}: argnums={argnums}, but the call has {len(args)} positional argument(s)")
     positions = [i % len(args) for i in wanted]

@@ -554,3 +554,23 @@ def test_dataclasses_are_arguments_and_results():
     assert_close(moved.stiffness, X @ X + 6 * X @ V)
     with pytest.raises(ValueError, match=r"tangents\[0\].position must match float64\[3\]"):
         mg.jvp(energy, Spring(3.0, X), Spring(1.0, V[:2]))
+
+
+@dataclasses.dataclass
+class Mesh:
+    points: np.ndarray
+    edges: np.ndarray
+
+
+@pytest.mark.parametrize(
+    ("call", "pattern"),
+    [
+        (lambda: mg.jvp(np.sin, 1, 1), "primals\\[0\\].*lambda"),
+        (lambda: mg.jvp(np.add, (X, X), (V, None)), "tangents\\[1\\] is None"),
+        (lambda: mg.grad(lambda mesh: mesh.points.sum())(Mesh(X, np.arange(2))), "edges.*static"),
+        (lambda: mg.jacfwd(np.sin, "x")(X), "argnums must be a position"),
+    ],
+)
+def test_bad_arguments_are_named_with_their_remedy(call, pattern):
+    with pytest.raises(TypeError, match=pattern):
+        call()

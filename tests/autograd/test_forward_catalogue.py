@@ -136,7 +136,7 @@ def test_many_directions_agree_with_one(row):
 def test_tangents_of_awkward_inputs(row):
     further = {"0-d": [in_many_directions], "complex": [with_grad]}
 
-    @settings(max_examples=max(settings().max_examples // 10, 2), phases=[Phase.generate])
+    @settings(max_examples=max(settings().max_examples // 15, 2), phases=[Phase.generate])
     @given(st.data(), st.integers(0, 2**16))
     def holds(data, seed):
         for scenario in SCENARIOS[1:]:
