@@ -309,6 +309,30 @@ def test_a_higher_power_of_a_norm_is_flat_at_zero(power):
         assert derivative(lambda x: np.linalg.norm(x) ** power, modes)(np.zeros(3)) == 0
 
 
+def test_a_function_with_only_a_jvp_behind_a_tip_has_a_tangent_and_no_more():
+    class Double(mg.Function):
+        forward = jvp = staticmethod(lambda ctx, x: 2 * x)
+
+    w = mg.ones(3, float, requires_grad=True)
+    got = change(lambda x: Double.apply(abs(w * x)), np.array([0.0, -1.0, 1.0]))
+    assert_close(got, [0, -4, -1])
+    with pytest.raises(RuntimeError, match="singular point"):
+        got.sum().backward()
+    with pytest.raises(RuntimeError, match="singular point"):
+        derivative(lambda x: Double.apply(np.linalg.norm(x)) ** 2, "ff")(np.zeros(3))
+
+
+@pytest.mark.parametrize("name", MAGNITUDES)
+def test_a_magnitude_away_from_zero_keeps_no_tape(name):
+    def f(x):
+        y = 2 * MAGNITUDES[name][0](x)
+        with pytest.raises(RuntimeError, match="keeps no tape"):
+            y.backward()
+        return y
+
+    derivative(f, "ff")(X)
+
+
 def test_a_trace_made_elsewhere_is_right_at_the_tip():
     second = derivative(lambda x: np.linalg.norm(x) ** 2, "ff")
     assert_close(run(trace(second, mg.tensor(X))[1], mg.zeros(3, float)), 2 * V @ V)

@@ -16,8 +16,8 @@ from minigrad import _ops
 from minigrad._base.dtypes import COMPLEXES, Array
 from minigrad._core.modes import recording
 from minigrad._core.rules import known_all
-from minigrad._core.tape import Node
-from minigrad._core.tensor import Tensor, wrap
+from minigrad._core.tape import Node, dead_end
+from minigrad._core.tensor import Tensor, metadata, wrap
 from minigrad._core.watching import is_traced
 from minigrad.autograd._forward.pushing import converted, dense
 from minigrad.autograd._forward.tangent import Directions, Tangent
@@ -30,9 +30,11 @@ def may_be_at_tip(node: Node) -> bool:
         return False
     if "root" in saved and not saved["root"]:  # a variance
         return False
-    if not is_traced() and (name := "out" if "out" in saved else "x") in saved:
-        return not known_all(saved[name] != 0, wait=True)
-    return True
+    if is_traced():
+        return True
+    if (size := saved.get("out", saved.get("x"))) is None:  # a standard deviation saves neither
+        size = node.op.forward(saved["a"], **node.options)  # type: ignore[attr-defined]
+    return not known_all(size != 0, wait=True)
 
 
 def may_have_nan(values: Array) -> bool:
@@ -47,8 +49,14 @@ def through_tape(
     """The tangent of `y`, from the `tangents` that enter the `nodes` behind it. Where NaN, `otherwise`."""
     directions = Directions(on_tensors=True, create_graph=recording.get())
     given = [converted(directions, t) for t in tangents.values()]
-    push = transposed(nodes, list(tangents), [_arbitrary(y)])
-    (found,) = push(*((dense(directions, t) if t.assemble else t).values for t in given))
+    try:
+        push = transposed(nodes, list(tangents), [_arbitrary(y)])
+        (found,) = push(*((dense(directions, t) if t.assemble else t).values for t in given))
+    except RuntimeError as error:  # a `Function` may have only a `jvp`, which is enough for the first order
+        if recording.get():
+            message = f"jvp: at a singular point, a tangent has a derivative only through backward: {error}"
+            otherwise._node = dead_end(message, nodes[:1], metadata(otherwise))
+        return otherwise
     return otherwise if found is None else _ops.where(found == found, found, otherwise)
 
 
