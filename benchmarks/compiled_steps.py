@@ -134,7 +134,7 @@ def row(name: str, found: dict[str, dict[str, float]]) -> str:
     ms = {variant: figures["ms"] for variant, figures in found.items()}
     ms["torch"] = min(ms["torch"], ms.get("torch channels-last", np.inf))
     columns = "eager", "compiled", "pure", "torch", "torch.compile"
-    cells = [f"{ms[x]:.3g} ms" if x in ms else "-" for x in columns]
+    cells = [f"{ms[x]:.{3 if ms[x] < 1 else 1}f} ms" if x in ms else "-" for x in columns]
     cells += [
         f"{ms[x] / ms['compiled']:.2f}x" if x in ms else "-" for x in ("eager", "torch", "torch.compile")
     ]

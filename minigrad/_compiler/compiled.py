@@ -111,16 +111,15 @@ class Compiled(Generic[Parameters, Result]):
         session = Session(self._cache, self._module_call())
         try:
             watchers.set(session.alone if session.alone and not outer else (*outer, session))
-            try:
-                result = self._function(*args, **kwargs)
-            except Exception:  # after Ctrl-C the ops go on waiting, until something needs them
-                session.pending.run()
-                raise
+            result = self._function(*args, **kwargs)
             returned = True  # noqa: F841  (`report` looks for it)
             session.pending.run()
             session.close()
-        except BaseException:  # `finally` could itself be cut short
+        except BaseException as error:  # `finally` could itself be cut short
+            pending = session.pending
             session.close()
+            if isinstance(error, Exception):  # after Ctrl-C the ops go on waiting, until something needs them
+                pending.run()
             raise
         self._cache.note_call(session, size)
         return result

@@ -17,7 +17,7 @@ from minigrad._core.watching import Function, Watcher, watched, watchers
 Result = TypeVar("Result")
 
 # The lists of ops that have yet to run, in any thread.
-waiting: list[weakref.ref[Any]] = []
+waiting: set[weakref.ref[Any]] = set()
 
 
 class Deferring(Watcher):

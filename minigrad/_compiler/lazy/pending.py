@@ -105,8 +105,8 @@ class Pending:
     def follow(self, edge: Edge, inputs: Iterable[Tensor], numbers: Iterable[Any]) -> list[Any]:
         """Add the ops that `edge` stands for, and give their results."""
         if not self.results:
-            self.reference = weakref.ref(self, _forget)
-            waiting.append(self.reference)
+            self.reference = weakref.ref(self, waiting.discard)
+            waiting.add(self.reference)
         try:
             for x in inputs:
                 self.inputs.append(x)
@@ -171,7 +171,7 @@ class Pending:
 
     def _release(self) -> None:
         self.results, self.computed, self.inputs, self.slots, self.storages = [], None, [], {}, set()
-        _forget(self.reference)
+        waiting.discard(self.reference)
 
     def gradients(self, loss: Any, accepts: Any) -> list[tuple[Tensor, Tensor]] | None:
         """The gradient of each tracked input, computed with the ops, if it `accepts` all their nodes."""
@@ -200,8 +200,3 @@ class Pending:
 
 def _is_plain_leaf(node: Node) -> bool:
     return type(node) is Leaf and not node.hooks and not node.cuts
-
-
-def _forget(reference: weakref.ref[Any]) -> None:
-    if reference in waiting:
-        waiting.remove(reference)
