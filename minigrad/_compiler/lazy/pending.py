@@ -105,8 +105,8 @@ class Pending:
     def follow(self, edge: Edge, inputs: Iterable[Tensor], numbers: Iterable[Any]) -> list[Any]:
         """Add the ops that `edge` stands for, and give their results."""
         if not self.results:
-            self.reference = weakref.ref(self, waiting.discard)
-            waiting.add(self.reference)
+            waiting.add(reference := weakref.ref(self, waiting.discard))
+            self.reference = reference
         try:
             for x in inputs:
                 self.inputs.append(x)
