@@ -17,6 +17,7 @@ from minigrad._core.op import Op
 from minigrad._graph.control.ops import Control, pruned
 from minigrad._graph.graph import Step, Value
 from minigrad._graph.program import Program
+from minigrad.nn._linear.linear import _linear, _linear_input_grad
 
 # A fused kernel on the CPU takes as long to start as a few steps on this many elements.
 FEWEST_ELEMENTS = 8192
@@ -69,6 +70,13 @@ def _with_built_bodies(step: Step) -> Step:
     return dataclasses.replace(step, function=_BuiltControl(step.function))
 
 
+def _is_large(step: Step) -> bool:
+    """A wide layer keeps its own kernel. Between two of those, fused kernels beat a native function."""
+    size = max([math.prod(x.shape) for x in step.operands], default=0)
+    layer = step.function is _linear or getattr(step.function, "function", None) is _linear_input_grad
+    return size > native.LARGEST or (layer and size >= native.LARGEST // 2)
+
+
 def build(
     inputs: Sequence[Value], steps: Sequence[Step], outputs: Sequence[Value], constants: Mapping[Value, Array]
 ) -> Executable:
@@ -79,7 +87,7 @@ def build(
     steps, outputs, constants = simplify(inputs, pruned(steps, outputs), outputs, constants)
     if dispatch.current().any_size:  # so that small tests reach the fused kernels
         steps = groups.fuse(steps, outputs, 1)
-    elif any(math.prod(x.shape) > native.LARGEST for step in steps for x in step.operands):
+    elif any(map(_is_large, steps)):
         # A large kernel may take in small steps, such as a norm's for each row.
         steps = native.group(groups.fuse(steps, outputs, FEWEST_ELEMENTS), outputs, constants)
     else:
