@@ -192,7 +192,8 @@ COSTS: dict[str, Callable[[Any], Pair]] = {
 
 def least_time(call: Callable[[], object], seconds: float, clock: Callable[[], float]) -> float:
     call(), call()
-    times, end = [], time.perf_counter() + seconds
+    times: list[float] = []
+    end = time.perf_counter() + seconds
     while len(times) < 3 or time.perf_counter() < end:
         start = clock()
         call()
