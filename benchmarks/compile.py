@@ -88,6 +88,8 @@ def make_step(contestant: str, name: str, backward: bool, tiny: bool) -> Callabl
         given = [lib.asarray(array) for array in [cotangent] * backward + arrays]
         return lambda: jax.block_until_ready(jitted(*given))
     operands, g = [lib.tensor(array, requires_grad=backward) for array in arrays], lib.tensor(cotangent)
+    if contestant == "torch.compile":  # or it takes each layer for a recompilation, and soon gives up
+        lib.compiler.reset()
     run = lib.compile(function) if contestant.endswith(".compile") else function
 
     def step() -> None:
