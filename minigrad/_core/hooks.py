@@ -14,10 +14,13 @@ class Handle:
 
     def __init__(self, hooks: dict[int, Any], hook: Callable[..., Any]) -> None:
         self._hooks, self._key = hooks, tick()
+        self._twin: Handle | None = None  # of the same hook on the batch, under `vmap`
         hooks[self._key] = hook
 
     def remove(self) -> None:
         self._hooks.pop(self._key, None)
+        if self._twin is not None:
+            self._twin.remove()
 
     def __enter__(self) -> Self:
         return self

@@ -254,7 +254,10 @@ class Tensor:
         announce("untraceable", "it registers a gradient hook")
         if node.hooks is None:
             node.hooks = {}
-        return Handle({} if replaying.get() else node.hooks, hook)
+        handle = Handle({} if replaying.get() else node.hooks, hook)
+        if (level := self._storage.level) is not None and not isinstance(hook, Retainer):
+            level.hook_batch(self, hook, handle)
+        return handle
 
     def retain_grad(self) -> None:
         """Have backward passes fill `.grad` of this result, as they do for leaves."""

@@ -8,17 +8,19 @@ from __future__ import annotations
 
 import threading
 import weakref
+from collections.abc import Callable
 from typing import Any, NoReturn
 from weakref import WeakKeyDictionary
 
 from minigrad._base.interrupts import setting
+from minigrad._core.hooks import Handle
 from minigrad._core.modes import GradMode
 from minigrad._core.mutation import spare_saved
 from minigrad._core.storage import Storage, tick
 from minigrad._core.tape import Leaf, Node
 from minigrad._core.tensor import Tensor, describe, metadata, replay
 from minigrad._core.watching import Watcher, watchers
-from minigrad._graph.batching.call import repeated
+from minigrad._graph.batching.call import Call, repeated
 from minigrad._graph.batching.errors import refuse, refuse_outside
 from minigrad._graph.batching.examples import mark_batched
 from minigrad._graph.raw_reads import DATA, Listening, listener
@@ -143,6 +145,16 @@ class Batches(Listening):
         """Read a new `detach()` as `dtype`. Its batch is taken again when it is first used."""
         DATA.__set__(alias, metadata(alias).view(dtype))
         self.entries[id(alias)].batch = None
+
+    def hook_batch(self, tensor: Tensor, hook: Callable[[Tensor], Any], handle: Handle) -> None:
+        """A backward pass outside `vmap` goes through the batch, so that needs the hook too."""
+        batch = self.batch(tensor)
+        if (node := batch._current_node()) is None:
+            return
+        if node.time < self.started_at:
+            refuse("a hook on a mapped argument would stay on the caller's tensor", "Hook a copy() of it")
+        with self.outside():
+            handle._twin = batch.register_hook(Call.mapper(hook))
 
     def parent(self, tensor: Tensor) -> Tensor | None:
         """What `tensor` is a view or an alias of."""

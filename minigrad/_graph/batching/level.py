@@ -41,7 +41,7 @@ from minigrad._graph.batching.errors import (
 from minigrad._graph.batching.examples import stamping_storages
 from minigrad._graph.batching.functions import call_method
 from minigrad._graph.speculation import Speculation
-from minigrad._ops._indexing import _gather
+from minigrad._ops._indexing import _gather, _getitem
 from minigrad.random import _streams
 
 _OPERANDS = (Tensor, *PLAIN_OPERANDS)
@@ -58,6 +58,7 @@ class Level(Batches):
         outer = [w for w in watchers.get() if autocast.Autocast.rank < w.rank <= self.rank]
         super().__init__(size, tuple(outer), tuple([w for w in watchers.get() if w.rank > self.rank]))
         self.refusal: str | None = None  # of a conversion, since the last op
+        self.caught: Op | None = None  # an op that began on batched values and did not finish
 
     @property
     def stages_control_flow(self) -> bool:
@@ -78,12 +79,18 @@ class Level(Batches):
         listening = setting(raw_reads.listener, self) if self.tracer is None else raw_reads.reporting_to(self)
         with listening, stamping_storages(), watching(self, without=tuple(map(type, self.outer))):
             try:
-                return function(*args, **kwargs)
+                result = function(*args, **kwargs)
             except (TypeError, ValueError, IndexError) as error:
                 if self.refusal is None or isinstance(error, BatchingError):
                     raise
                 # Code that tries a conversion, as NumPy does with a size, puts its own error over ours.
                 raise BatchingError(self.refusal) from error
+        if self.caught is not None:
+            refuse(
+                f"the function caught an error from {self.caught.name}, which not every example need raise",
+                "Test for the case, and branch with mg.cond",
+            )
+        return result
 
     def _through(self, event: str, work: Callable[..., Any]) -> Callable[..., Any]:
         """`work`, inside the method `event` of the outer watchers."""
@@ -154,14 +161,18 @@ class Level(Batches):
         for i in reasons.deciding_inputs(op, inputs, options):
             if mapped[i]:
                 refuse_shape("a boolean index" if op is _gather else options.get("routine", op.name))
+        # If one example's values raise an error, a handler for it would run for all of them.
+        caught, self.caught = self.caught, self.caught or (op if op.checks and op is not _getitem else None)
         with self.unseen():
             results = (_without_drawing(proceed) if op.draws else proceed)(op, inputs, options)
             if op.sparse and results and is_sparse(results[0]):
                 refuse(f"{op.name} gives a sparse tensor, which cannot be batched", "Use tostype('dense')")
+        self.caught = caught or op
         with self.outside():
             batches = Call(op, operands, mapped, self.size, results).run(options)
             if op.draws:
                 fill_examples(results, batches)
+        self.caught = caught
         node = None
         for tensor, batch in zip(results, batches, strict=True):
             self.add(tensor, batch)

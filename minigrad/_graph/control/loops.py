@@ -7,7 +7,7 @@ import operator
 from typing import Any
 
 from minigrad import _ops
-from minigrad._base.trees import Tree
+from minigrad._base.trees import Tree, flatten
 from minigrad._core.tensor import Tensor, describe
 from minigrad._graph.control import weak
 from minigrad._graph.control.arguments import (
@@ -94,6 +94,8 @@ def while_loop(cond_fn: Function, body_fn: Function, init: Tree) -> Any:
         with contextlib.ExitStack() as stack:
             watcher = stack.enter_context(following_numbers(carry))
             while decide("while_loop", test(given := last.copied()), reason):
+                if any(x._storage.written_at for x in flatten(given)[0]):  # the copies were the test's own
+                    given = last.copied()
                 last = step(last, given, ())[0]
                 if watcher is not None and not watcher.needed:
                     stack.close()

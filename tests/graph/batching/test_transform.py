@@ -323,3 +323,41 @@ def test_an_empty_batch_computes_its_shared_results():
         return x, mg.while_loop(lambda c: c < 5, lambda c: c * 2, 1)
 
     assert mg.vmap(function, out_axes=(0, None))(mg.zeros(0))[1] == 8
+
+
+def test_a_hook_acts_on_a_backward_pass_inside_or_outside():
+    def function(x):
+        y = x * 2
+        y.register_hook(lambda g: g / mg.linalg.norm(g))
+        y.register_hook(lambda g: g * 0).remove()
+        return np.sin(y).sum()
+
+    x = normal(2, 3, 4)
+    assert_like_a_loop(lambda vmap: vmap(mg.grad(function))(x[0]))
+    assert_like_a_loop(lambda vmap: mg.grad(lambda x: vmap(vmap(function))(x).sum())(x))
+    with pytest.raises(BatchingError, match="hook on a mapped argument"):
+        mg.vmap(lambda x: x.register_hook(print))(x.requires_grad_())
+
+
+@pytest.mark.parametrize("signs", [(1, -1), (-1, 1)])
+def test_a_handler_cannot_run_for_examples_that_raised_nothing(signs):
+    def factor(a):
+        try:
+            return mg.linalg.cholesky(a)
+        except np.linalg.LinAlgError:
+            return a * 0
+
+    with pytest.raises(BatchingError, match="caught an error from"):
+        mg.vmap(factor)(np.multiply.outer(signs, np.eye(2)))
+
+
+def test_an_error_of_shapes_may_be_caught():
+    def function(x):
+        try:
+            return x[5]
+        except IndexError:
+            with pytest.raises(ValueError, match="broadcast"):
+                x + x[:2]
+            return x[0]
+
+    assert_like_a_loop(lambda vmap: vmap(function)(normal(2, 3)))

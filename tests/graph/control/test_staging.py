@@ -283,3 +283,15 @@ def test_what_passes_through_unchanged_stays_shared_under_vmap():
 
     got = mg.grad(lambda w: total(mg.vmap(function, (None, 0))(w, xs)))(w)
     assert np.allclose(got, mg.grad(lambda w: sum(total(function(w, x)) for x in xs))(w))
+
+
+def test_a_write_in_the_test_does_not_reach_the_body():
+    def goes_on(carry):
+        carry[1][0] += 1
+        return carry[0] < 2
+
+    def function(x):
+        return mg.while_loop(goes_on, lambda carry: (carry[0] + 1, carry[1] + 1), (x, mg.zeros(1)))[1]
+
+    assert function(0.0).tolist() == [2]
+    assert mg.vmap(function)(mg.tensor([0.0, 1.0])).tolist() == [[2], [1]]
