@@ -96,6 +96,8 @@ def run_as_one_step(function: Callable[..., Any], args: Sequence[Any], options: 
     def run(op: Opaque, inputs: Sequence[Tensor], options: dict[str, Any]) -> tuple[Tensor, ...]:
         nonlocal result
         found = op.nested(list(map(raw, inputs)), options)
+        if type(found) is np.ndarray:
+            return (result := wrap_result(found),)
         result = map_tree(lambda x: wrap_result(x) if _is_data(x) else x, found)
         return tuple(tensors_in(result))
 

@@ -6,13 +6,15 @@ import inspect
 from collections.abc import Callable, Sequence
 from typing import Any, TypeAlias
 
+from numpy import ndarray
+
 from minigrad._base.devices import activate
 from minigrad._base.dtypes import Shape
 from minigrad._core.op import Function, Op
 from minigrad._core.operands import tensors_in
 from minigrad._core.rules import Opaque
-from minigrad._core.tensor import Tensor, metadata
-from minigrad._core.watching import watched
+from minigrad._core.tensor import Tensor, metadata, wrap
+from minigrad._core.watching import watched, watchers
 from minigrad._graph.batching.errors import BatchingError
 from minigrad._ops._conversion import _copy
 from minigrad._ops._indexing import getitem
@@ -33,7 +35,7 @@ def batching(*targets: Any) -> Callable[[Function], Function]:
             if isinstance(target, Op):
                 target.batching(rule)
             else:
-                _OPAQUE_RULES[inspect.unwrap(target)] = rule
+                _OPAQUE_RULES[target] = _OPAQUE_RULES[inspect.unwrap(target)] = rule
         return rule
 
     return register
@@ -43,8 +45,17 @@ def reshaped(x: Tensor, *shape: int) -> Tensor:
     return x if x.shape == shape else _reshape.apply(x, shape=shape)
 
 
+def regrouped(x: Tensor, *shape: int) -> Tensor:
+    """`reshaped`, for an operand or a fresh result. Unless a tape or a watcher needs it, that takes no op."""
+    if x._node is None and x._view is None and not watchers.get() and type(array := x._array) is ndarray:
+        return wrap(array.reshape(shape), None, x._storage)
+    return reshaped(x, *shape)
+
+
 def moved(x: Tensor, source: int, destination: int) -> Tensor:
     """`moveaxis`, for two axes that are in range."""
+    if source == destination:
+        return x
     rank = x.ndim
     source, destination = source % rank, destination % rank
     if source == destination:
@@ -115,9 +126,8 @@ class Call:
     def run(self, options: dict[str, Any]) -> list[Tensor]:
         op, rule = self.op, self.op.batch
         if type(op) is Opaque:
-            rule = _OPAQUE_RULES.get(
-                inspect.unwrap(getattr(op.function, "__func__", op.function)), by_reference
-            )
+            function = getattr(op.function, "__func__", op.function)
+            rule = _OPAQUE_RULES.get(function) or _OPAQUE_RULES.get(inspect.unwrap(function), by_reference)
         elif rule is None and op.pattern == "elementwise":
             rule = elementwise
         found = NotImplemented if rule is None else rule(self, *self.inputs, **options)
@@ -128,7 +138,7 @@ class Call:
 
     def _fitted(self, result: Tensor, example: Tensor) -> Tensor:
         if result.shape != (shape := (self.size, *example.shape)):
-            result = _reshape.apply(result, shape=shape)
+            result = (regrouped if example._view is None else reshaped)(result, *shape)
         if result.dtype != example.dtype:
             raise BatchingError(
                 f"vmap: {self.op.name} gave {example.dtype} for one example and {result.dtype} for all"

@@ -6,21 +6,23 @@ from collections.abc import Sequence
 from typing import Any
 
 from minigrad._core.tensor import Tensor
-from minigrad._graph.batching.call import Call, Rule, moved, reshaped
+from minigrad._graph.batching.call import Call, Rule, moved, regrouped
 
 
 def fold(call: Call, position: int, axis: int = 0) -> Any:
     """An input with the batch as the outer part of its `axis`. None stays None."""
     if (x := call.full(position)) is None:
         return None
-    x = moved(x, 0, axis)
-    return reshaped(x, *x.shape[:axis], call.size * x.shape[axis + 1], *x.shape[axis + 2 :])
+    shape = (x := moved(x, 0, axis)).shape
+    return regrouped(x, *shape[:axis], call.size * shape[axis + 1], *shape[axis + 2 :])
 
 
 def unfold(call: Call, x: Tensor, axis: int = 0) -> Tensor:
     """The reverse of `fold`, for a result."""
-    x = reshaped(x, *x.shape[:axis], call.size, x.shape[axis] // call.size, *x.shape[axis + 1 :])
-    return moved(x, axis, 0)
+    shape = x.shape
+    return moved(
+        regrouped(x, *shape[:axis], call.size, shape[axis] // call.size, *shape[axis + 1 :]), axis, 0
+    )
 
 
 def folding(

@@ -9,7 +9,7 @@ from minigrad._base.casting import cast, widen
 from minigrad._core.modes import GradMode
 from minigrad._core.operands import is_tracked
 from minigrad._core.tensor import Tensor
-from minigrad._graph.batching.call import Call, batching, elementwise, moved, reshaped
+from minigrad._graph.batching.call import Call, batching, elementwise, moved, regrouped, reshaped
 from minigrad._graph.batching.folding import fold, folding, unfold
 from minigrad._graph.batching.products import stacked_product
 from minigrad._graph.batching.writes import per_example
@@ -30,6 +30,8 @@ batching(linear._linear_input_grad)(folding([0, None], otherwise=lambda _, g, w:
 
 @batching(linear._linear_weight_grad)
 def _(call: Call, g: Tensor, x: Tensor) -> Any:
+    if call.shape(0)[0] == 1:  # one row each, whose transpose is a reshape
+        return stacked_product(regrouped(g, *g.shape[:-2], g.shape[-1], 1), x)
     return stacked_product(moved(g, -1, -2), x)
 
 
