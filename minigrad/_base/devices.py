@@ -17,8 +17,8 @@ from minigrad._base.dtypes import Array
 from minigrad._base.interrupts import import_module
 
 _INSTALL_CUPY = (
-    "Install the build that matches your CUDA version: `pip install cupy-cuda13x` or "
-    "`pip install cupy-cuda12x` (minigrad's cuda13 and cuda12 extras)."
+    "Install the build that matches your CUDA version: `pip install 'cupy-cuda13x[ctk]'` or "
+    "`pip install 'cupy-cuda12x[ctk]'` (minigrad's cuda13 and cuda12 extras)."
 )
 
 

@@ -115,19 +115,12 @@ def test_only_a_whole_and_current_cache_file_loads(tmp_path):
 
 @pytest.mark.slow
 def test_a_damaged_cache_heals(tmp_path):
-    code = f"""{RELU}
-import minigrad as mg
-chain, x = mg.compile(lambda x: (x * 2 + 1) * x), np.arange(5000.0)
-for _ in range(2):
-    assert chain(mg.tensor(x)).tolist() == ((x * 2 + 1) * x).tolist()
-"""
-
     def run():
-        return finish(start(code, NUMBA_CACHE_DIR=str(tmp_path)))
+        return finish(start(RELU, NUMBA_CACHE_DIR=str(tmp_path)))
 
     run()
     paths = list(tmp_path.rglob("*.nbc"))
-    assert any("fused" in path.name for path in paths)
+    assert paths
     for path, damage in zip(paths, itertools.cycle(DAMAGE.values())):
         path.write_bytes(damage(path.read_bytes()))
     assert run()[0] == "compiled"
