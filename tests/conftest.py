@@ -1,4 +1,5 @@
 import os
+import signal
 
 import pytest
 from hypothesis import HealthCheck, settings
@@ -17,6 +18,7 @@ settings.load_profile("quick")
 
 
 def pytest_sessionstart():
+    signal.signal(signal.SIGINT, signal.default_int_handler)  # a shell's background job ignores Ctrl-C
     if site := os.environ.get("MINIGRAD_INSTALLED_IN"):
         assert mg.__file__.startswith(site), f"meant to test the package in {site}, not {mg.__file__}"
 
