@@ -154,7 +154,8 @@ def compile(function_or_module: Any = _ABSENT, /, *, pure: bool = False) -> Any:
     """A faster version of a function or module, with the same values, dtypes, gradients and side effects.
 
     Its Python runs in every call, but its ops wait until a value is needed, and then run as one program with
-    fused kernels. That takes in `backward()`, `mg.grad` and control flow, so it can be a whole training step.
+    fused kernels. That takes in `backward()` and `mg.grad`, so it can be a whole training step. The body of a
+    `scan` runs only once a call.
 
     With `pure=True` you vouch that the ops depend only on the arguments, the tensors that the function reads
     and its modules' modes. Later calls then skip the Python, and what cannot be traced raises a TypeError.

@@ -29,6 +29,9 @@ _METHODS = {
     "__format__": "printing needs the values",
     "__setitem__": "an assignment writes to memory",
     "in_place": "an in-place operator writes to memory",
+    "scan": "scan checks its values",
+    "cond": "cond needs its predicate",
+    "while_loop": "while_loop needs its predicate",
     "getitem": "an index has to be checked",
     "backward": "backward() needs the loss",
     "step": "step() changes the parameters",
@@ -54,6 +57,7 @@ _REMEDIES = {
     "shape": "Keep shapes fixed: mask with mg.where, or do this part outside",
     "random": "Draw from mg.random, with a generator that is made outside, or pass the numbers in",
     "keeps a tensor|changes a list": "Return it, or write into a tensor that exists, as in state[...] = new",
+    "assigns to .data": "Write x.data[...] = new",
     "hook": "Remove the hook",
     "before the call": "Call backward outside, or detach() the argument",
 }
@@ -104,7 +108,8 @@ def ending() -> str:
 
 def without_internals(reason: str) -> str:
     if reason.endswith("works on a tensor's raw array") or "tracer's sight" in reason:
-        return f"{_called()[0]} reads a tensor's values in Python"
+        name = _called()[0]
+        return "it assigns to .data" if name == "data()" else f"{name} reads a tensor's values in Python"
     return reason
 
 
@@ -163,7 +168,7 @@ def explain_traces(name: str, traces: Sequence[Any], eager: Mapping[str, int]) -
 
 
 def explain_stretches(name: str, stretches: Sequence[Any], calls: int, eager: Mapping[str, int]) -> str:
-    sections = []
+    sections, alone = [], dict[str, None]()
     for stretch in stretches:
         if (version := stretch.version) is not None:
             details = _describe_plan(version.plan)
@@ -173,6 +178,8 @@ def explain_stretches(name: str, stretches: Sequence[Any], calls: int, eager: Ma
         elif stretch.problem is not None:
             details = [f"runs eagerly: {stretch.problem}"]
         else:
+            if stretch.is_one_op:
+                alone[f"Ops ran one at a time, since {stretch.ending}"] = None
             continue
         where = _lines_of(link.place for link in stretch.links)
         ops = _count(len(stretch.links), "op") + " with the gradients" * (stretch.loss is not None)
@@ -180,4 +187,4 @@ def explain_stretches(name: str, stretches: Sequence[Any], calls: int, eager: Ma
     title = f"mg.compile({name}): {_count(len(sections), 'trace')}"
     if calls == 1:
         title += "\nThe first call runs op by op, and the second compiles."
-    return _report(title, sections, eager)
+    return _report(title, [*sections, *((line, []) for line in alone)], eager)

@@ -283,7 +283,7 @@ class Tensor:
 
     @data.setter
     def data(self, value: ArrayLike) -> None:
-        if isinstance(value, Tensor) and value._array is self._array:
+        if isinstance(value, Tensor) and metadata(value) is metadata(self):
             return  # the second half of `x.data -= step`
         if self._storage.locked:
             raise ValueError(f"data: {self._storage.locked}")

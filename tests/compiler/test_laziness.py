@@ -431,6 +431,17 @@ def test_a_function_that_gains_nothing_is_left_eager():
     assert "46 calls ran eagerly: compiling would gain nothing" in compiled.explain()
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize(("size", "transform"), [(100_000, lambda f: f), (10, mg.grad)])
+def test_a_few_ops_gain_on_long_arrays_or_with_their_gradient(size, transform):
+    function = transform(lambda x: np.tanh(np.tanh((x + 1) * x) * x + 1).sum())
+    compiled, x = mg.compile(function), mg.linspace(0, 1, size)
+    with dispatch.settings(any_size=False, kernels=True):
+        for _ in range(10):
+            assert_same(compiled(x), function(x), 1e-10)
+    assert "gain nothing" not in compiled.explain()
+
+
 def test_nothing_of_a_call_is_kept():
     compiled, w = mg.compile(lambda x, w: np.tanh(x * w).sum().backward()), leaf([1.0, 2.0])
     gc.collect()

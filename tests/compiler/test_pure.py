@@ -132,6 +132,20 @@ def test_an_update_by_hand():
     assert len(runs) == 2
 
 
+def test_an_update_through_data():
+    def step(w):
+        w.grad = None
+        (w * w).sum().backward()
+        w.data -= 0.25 * w.grad
+
+    (compiled, runs), w = counted(step), leaf([8.0, 16.0])
+    for _ in range(3):
+        compiled(w)
+    assert w.tolist() == [1, 2] and len(runs) == 1
+    with pytest.raises(TypeError, match=r"assigns to \.data.*Write x\.data\[\.\.\.\] = new"):
+        mg.compile(lambda w: setattr(w, "data", w * 2), pure=True)(w)
+
+
 def test_a_gradient_by_a_leaf_that_the_function_makes():
     w = leaf([0.5, 2.0])
 

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 import minigrad as mg
+from minigrad._base import dispatch
 from minigrad._base.trees import leaves
 from tests.compiler.programs import assert_same
 from tests.helpers import leaf
@@ -97,6 +98,31 @@ def test_a_scans_body_runs_once_a_call_at_most(jit, pure):
     runs.clear()
     assert [compiled(mg.tensor(x)).item() for x in (1.0, 2.0)] == pytest.approx([2 * 1.01**50, 4 * 1.01**50])
     assert len(runs) == (0 if pure else 2)
+
+
+def test_a_branch_and_a_while_loop_keep_their_side_effects():
+    def run(wrap):
+        def noting(name):
+            return lambda x: log.append(name) or x * 2 + len(log)
+
+        @wrap
+        def function(x):
+            y = mg.cond(x > 2, noting("high"), noting("low"), x)
+            return mg.while_loop(lambda y: y < 30, noting("trip"), y)
+
+        log = []
+        return [function(mg.tensor(x)).item() for x in (1.0, 3.0, 0.0, 40.0, -9.0)], log
+
+    assert run(mg.compile) == run(lambda function: function)
+
+
+def test_ops_that_run_one_at_a_time_are_not_compiled():
+    compiled = mg.compile(mg.vmap(lambda x: np.tanh(x * 2 + 1).sum()))
+    with dispatch.settings(any_size=False):
+        for _ in range(10):
+            assert_same(compiled(mg.ones((2, 3))), mg.full(2, 3 * np.tanh(3)), 1e-12)
+    assert "0 traces" in compiled.explain() and "6 calls ran eagerly" in compiled.explain()
+    assert "one at a time, since vmap needs the values" in compiled.explain()
 
 
 def test_an_error_inside_a_scan_is_raised_at_the_scan():

@@ -136,6 +136,8 @@ class Cache:
         return stretch, version
 
     def _is_due(self, stretch: Stretch, call: Call) -> bool:
+        if stretch.is_one_op and not call.settings.any_size:
+            return False
         earlier = self.compiles - (self.latest_compile == call.number)
         # The ops before a new one are only the start of what the next call will put off.
         return stretch.calls > (call.missed if earlier < FREE_COMPILES else min(earlier, 100))

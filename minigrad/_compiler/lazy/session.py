@@ -316,7 +316,7 @@ class Session(Deferring):
         stretch, version = self.cache.stretch(self, pending, live, loss)
         results = stretch(version, inputs, pending.numbers)
         self.gain += stretch.gain(version, len(inputs))
-        self.settled &= version is not None or stretch.problem is not None
+        self.settled &= version is not None or stretch.problem is not None or stretch.is_one_op
         if loss is None:
             return results, []
         return results[: len(live)], list(

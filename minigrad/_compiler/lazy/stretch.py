@@ -17,10 +17,13 @@ from minigrad._compiler.tracing import PlanTracer
 from minigrad._core.modes import recording
 from minigrad._core.tensor import Tensor, wrap
 from minigrad._graph import Step
+from minigrad._graph.control.ops import Control
 from minigrad._ops._shape import _reshape, _reshaped
 
 # In microseconds: to run waiting ops, for each of their inputs, and to match or to replay each of them.
 _RUN_COST, _INPUT_COST, _MATCH_COST, _REPLAY_COST = 20.0, 0.7, 0.6, 4.0
+# What a backward pass spends in Python on each op, which a plan that includes it does not.
+_TAPE_COST = 4.0
 _MOST_BUILDS = 4
 
 
@@ -61,6 +64,8 @@ class Stretch:
         self.operands = [x for link in self.links for x in link.args if type(x) is Number]
         self.version: Version | None = None  # replaced whole, since other threads may be running it
         self.problem: str | None = None
+        # Transforms such as `vmap` ask for each op's result at once, which leaves nothing to fuse.
+        self.is_one_op = len(self.links) == 1 and loss is None and not isinstance(last.op, Control)
         self.graded: list[int] = []  # the inputs that get a gradient
         self.runs = self.calls = self.latest_call = self.builds = 0
 
@@ -81,8 +86,8 @@ class Stretch:
         cost = _RUN_COST + _INPUT_COST * inputs
         if version is None:
             return -cost - _REPLAY_COST * len(self.links)
-        # A backward pass that needs no tape makes up for matching the ops.
-        return version.plan.saves - cost - _MATCH_COST * len(self.links) * (self.loss is None)
+        each = -_MATCH_COST if self.loss is None else _TAPE_COST
+        return version.plan.saves - cost + each * len(self.links)
 
     def replay(self, inputs: list[Tensor], numbers: list[Any], tracer: Any = None) -> list[Tensor]:
         """Run the ops one by one."""

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
@@ -10,6 +11,7 @@ from typing import Any
 from minigrad._base import dispatch
 from minigrad._base.dtypes import Array
 from minigrad._base.warn_once import warn_once
+from minigrad._compiler.fusion.fused_op import BANDWIDTH
 from minigrad._compiler.native import rules  # noqa: F401
 from minigrad._compiler.native.arrays import Staged
 from minigrad._compiler.native.launch import Form, Function
@@ -51,10 +53,13 @@ class Native(Op):
         self._function: Callable[[Sequence[Array]], list[Array] | None] = self._compile
         self._program: Program | None = None
 
-    @property
+    @functools.cached_property
     def saves(self) -> float:
-        """In microseconds, at about one for each call to NumPy."""
-        return calls_in(self.steps) - FEWEST_CALLS / 2
+        """In microseconds: one for each call to NumPy, and a pass over each array that is never made."""
+        outputs = set(self._arguments[2])
+        made = (x for step in self.steps if isinstance(step.function, Ufunc) for x in step.results)
+        spared = sum(math.prod(x.shape) * x.dtype.itemsize for x in made if x not in outputs)
+        return calls_in(self.steps) - FEWEST_CALLS / 2 + spared / BANDWIDTH
 
     def describe(self) -> str:
         places = list(dict.fromkeys(step.place for step in self.steps if step.place))

@@ -7,6 +7,7 @@ from collections.abc import Callable
 from typing import Any, NoReturn, TypeAlias
 
 from minigrad._base.trees import is_data
+from minigrad._core.deferral import Deferring
 from minigrad._core.operands import as_tensor
 from minigrad._core.tensor import Tensor, describe
 from minigrad._core.watching import watchers
@@ -17,9 +18,17 @@ from minigrad._graph.tracer import Tracer, active_tracer
 Function: TypeAlias = Callable[..., Any]
 
 
+def _is_staged(caller: str) -> bool:
+    """The default mode of `compile` keeps side effects, and which of them happen may be up to the data."""
+    return any(
+        watcher.stages_control_flow and (caller == "scan" or not isinstance(watcher, Deferring))
+        for watcher in watchers.get()
+    )
+
+
 def staged_or_plain(caller: str, staged: Callable[[], Any], plain: Function, always: bool = False) -> Any:
     """`staged()` if a watcher wants one op and the bodies can be traced, and otherwise `plain(why not)`."""
-    if not always and not any(watcher.stages_control_flow for watcher in watchers.get()):
+    if not always and not _is_staged(caller):
         return plain(None)
     try:
         return staged()
