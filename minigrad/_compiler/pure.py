@@ -40,17 +40,23 @@ class Trace:
             (positions.get(x, x), had) for x, had in tracer.had_grad.items()
         ]
         self.modes = [(vars(module), mode) for module, mode in tracer.modes.values()]
+        # Also of the modules that were never called, such as a `ParameterList`, or an argument.
+        roots = (*tracer.modules.values(), *tracer.given_modules)
+        self.owners = list({id(vars(x)): vars(x) for root in roots for x in root.modules()}.values())
+        for attributes in self.owners:
+            attributes.setdefault("training", True)  # so that `train()` adds no attribute
+        self.sizes = list(map(len, self.owners))
         members = [
             (attributes, name, x)
-            for attributes in map(vars, tracer.modules.values())
+            for attributes in self.owners
             for name, x in attributes.items()
-            if isinstance(x, Tensor | Module)
+            if x is None or isinstance(x, Tensor | Module)
         ]
         self.members = tuple(zip(*members, strict=True))
         self.hookless = [vars(module) for module in tracer.modules.values()]
         writes = any(step.writes for step in graph.steps if not hasattr(step.function, "stateful"))
         self.sharing = keys.sharing([*tensors, *self.captured]) if writes else None
-        self.unconditional = not (self.captured or self.had_grad or self.modes or self.hookless or writes)
+        self.unconditional = not (self.captured or self.had_grad or self.modes or self.owners or writes)
 
         self.plan, self.structure = Plan(tracer), structure
         self.run = self.plan.direct or self.plan
@@ -71,6 +77,8 @@ class Trace:
 
     def holds(self, tensors: list[Tensor]) -> bool:
         if list(map(keys.form, self.captured)) != self.forms:
+            return False
+        if list(map(len, self.owners)) != self.sizes:
             return False
         if self.members and not all(map(is_, map(dict.get, *self.members[:2]), self.members[2])):
             return False
@@ -131,6 +139,8 @@ class Pure:
     def _trace(self, args: Any, kwargs: Any, every: list[Tensor], tensors: list[Tensor]) -> Any:
         tracer, structures = PureTracer(tensors), []
         leaves, structure = flatten((args, kwargs))
+        owner = getattr(self.function, "__self__", None)
+        tracer.given_modules = [x for x in (owner, *leaves) if isinstance(x, Module)]
         stand_ins = (tracer.stand_ins[x] for x in every)
         given = structure.unflatten(
             [next(stand_ins) if isinstance(x, Tensor) or keys.is_numeric_array(x) else x for x in leaves]

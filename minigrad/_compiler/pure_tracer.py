@@ -79,7 +79,8 @@ class PureTracer(PlanTracer):
         self.had_grad: dict[Tensor, bool] = {}
         self.modes: dict[int, tuple[Module, bool]] = {}
         self.changed: set[int] = set()
-        self.modules: dict[int, Module] = {}
+        self.modules: dict[int, Module] = {}  # those that it called
+        self.given_modules: list[Module] = []
 
     def trace(self, function: Callable[..., Any]) -> list[Any]:
         """Call `function`, which takes the stand-ins and returns a list."""

@@ -100,6 +100,38 @@ def test_a_module_is_followed_through_its_changes(cuda):
     assert nn.Module.training is True
 
 
+@pytest.mark.parametrize("way", ["module", "method", "argument"])
+def test_parameters_are_followed_in_modules_that_are_never_called(way):
+    class Model(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.scales, self.head = nn.ParameterList([nn.Parameter(np.float32([2]))]), nn.Linear(1, 1, False)
+
+        def forward(self, x):
+            for scale in self.scales:
+                x = x * scale
+            return nn.functional.linear(x, self.head.weight, self.head.bias)
+
+    model, x = Model(), mg.ones(1, mg.float32)
+    target, args = {
+        "module": (model, ()),
+        "method": (model.forward, ()),
+        "argument": (Model.forward, (model,)),
+    }[way]
+    compiled = mg.compile(target, pure=True)
+    for change in (
+        lambda new: None,
+        lambda new: model.scales.__setitem__(0, new),
+        model.scales.append,
+        lambda new: setattr(model.head, "bias", new),
+        lambda new: setattr(model, "head", nn.Linear(1, 1)),
+    ):
+        change(nn.Parameter(np.float32([3])))
+        for _ in range(2):
+            assert_same(compiled(*args, x), model(x))
+    assert ": 5 traces" in compiled.explain()
+
+
 def test_a_mode_that_is_read_or_set_outside_forward():
     model = nn.Identity()
 

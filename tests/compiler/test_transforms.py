@@ -100,6 +100,28 @@ def test_a_scans_body_runs_once_a_call_at_most(jit, pure):
     assert len(runs) == (0 if pure else 2)
 
 
+def test_only_the_results_of_a_scan_that_depend_on_the_tape_are_on_it(jit):
+    w = leaf([1.0, 2.0])
+    compiled = jit(lambda x: mg.scan(lambda c, t: ((c[0] * w, c[1] + t), (c[0], t * 2)), (x[0], x[1]), x))
+    for _ in range(3):
+        assert [y.requires_grad for y in leaves(compiled(mg.ones((3, 2))))] == [True, False, True, False]
+
+
+def test_a_scan_draws_in_each_step_from_a_generator_in_an_attribute():
+    class Walk:
+        def __init__(self):
+            self.rng = np.random.default_rng(0)
+
+        def step(self, place, _):
+            return place + self.rng.normal(), None
+
+    for body in (lambda walk: walk.step, lambda walk: lambda c, _: (c + walk.rng.normal(), None)):
+        step = body(Walk())
+        compiled = mg.compile(lambda x, step=step: mg.scan(step, x, length=4)[0])
+        found = [compiled(mg.zeros(())).item() for _ in range(3)]
+        assert found == pytest.approx(np.random.default_rng(0).normal(size=(3, 4)).sum(1))
+
+
 def test_a_branch_and_a_while_loop_keep_their_side_effects():
     def run(wrap):
         def noting(name):

@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import inspect
 import random
-from types import FunctionType
+from types import FunctionType, ModuleType
 from typing import Any
 
 import numpy as np
@@ -14,15 +14,17 @@ from minigrad._base.trees import leaves
 
 
 class ForeignRandom:
-    """Python's and NumPy's global generators, and those that `function` names."""
+    """Python's and NumPy's global generators, and those that `function` names or that its objects hold."""
 
     def __init__(self, function: Any) -> None:
-        named = []
-        if isinstance(function := inspect.unwrap(function), FunctionType):
-            named = list(map(function.__globals__.get, function.__code__.co_names))
+        named = [function, bound := getattr(function, "__self__", None), type(bound)]
+        if isinstance(function := inspect.unwrap(getattr(function, "__func__", function)), FunctionType):
+            named += map(function.__globals__.get, function.__code__.co_names)
             for cell in function.__closure__ or ():
                 with contextlib.suppress(ValueError):  # it is not assigned yet
                     named.append(cell.cell_contents)
+        owners = [x for x in named if not isinstance(x, ModuleType)]
+        named += [x for owner in owners for x in getattr(owner, "__dict__", {}).values()]
         self.python: list[Any] = [random, *(x for x in named if type(x) is random.Random)]
         self.numpy: list[Any] = [np.random.get_bit_generator()]  # type: ignore[attr-defined]
         self.numpy += [x.bit_generator for x in named if type(x) is np.random.Generator]

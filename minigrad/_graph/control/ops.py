@@ -63,8 +63,10 @@ class Control(Op):
     def _bound(self, inputs: Sequence[Tensor]) -> list[Tensor]:
         if not self.results:
             return []
-        if recording.get() and any(x.requires_grad for x in inputs):
-            return self.recorded(*inputs)[: len(self.results)]
+        if recording.get() and (tracked := mask_of(x.requires_grad for x in inputs)):
+            # As in the plain loop, a result is on the tape only if it depends on something that is.
+            pairs = zip(self.recorded(*inputs), self.dependence(True), strict=False)
+            return [y.detach() if y.requires_grad and not mask & tracked else y for y, mask in pairs]
         return list(self.apply_many(*inputs))
 
     def recorded(self, *inputs: Tensor) -> list[Tensor]:
