@@ -25,6 +25,8 @@ MOST_STEPS, MOST_ARRAYS, MOST_NESTING = 64, 10, 2
 RECOMPUTED = 8
 # A step that would free memory is not put off past more large steps than this.
 MOST_DELAY = 6
+# A loop may go across this many rows of several arrays, and still find them in the cache the next time.
+MOST_ROWS_ACROSS = 32
 
 
 def size_of(x: Value) -> int:
@@ -129,6 +131,20 @@ def _shared(
     return required, shared
 
 
+def _transposed(nodes: dict[Value, Node]) -> set[Value]:
+    """The values that a step reads across their rows, which takes a cache line for each element."""
+    found = set()
+    for result, node in nodes.items():
+        for x in node.step.operands if node.formula else ():
+            if x.shape != result.shape or memory_order(x)[-1:] == (inner := memory_order(result)[-1:]):
+                continue
+            if x.shape[inner[0]] > MOST_ROWS_ACROSS:
+                while x in nodes and nodes[x].view:
+                    x = nodes[x].step.operands[0]
+                found.add(x)
+    return found
+
+
 class _Inline(NamedTuple):
     steps: frozenset[Value]
     reads: frozenset[
@@ -142,7 +158,7 @@ def stored(
 ) -> set[Value]:
     """The values that are stages. Views are left out of `nodes` where a chain of them grows too long."""
     required, shared = _shared(steps, nodes, outputs)
-    clock, made, last_read = 0, {}, {}
+    transposed, clock, made, last_read = _transposed(nodes), 0, {}, {}
     for step in steps:
         last_read.update(dict.fromkeys(step.operands, clock))
         if step.results and step.results[0] not in nodes:
@@ -169,7 +185,7 @@ def stored(
             nesting = max(nesting, part.nesting)
         cheap = len(reads) <= 1 and sum(map(costs.__getitem__, own)) <= RECOMPUTED
         late = len(reads) > 1 and last_read.get(result, 0) - made[result] > MOST_DELAY
-        full = len(own) >= MOST_STEPS or len(reads) >= MOST_ARRAYS
+        full = len(own) >= MOST_STEPS or len(reads) >= (2 if result in transposed else MOST_ARRAYS)
         if node.view and len(own) >= 2 * MOST_STEPS:
             del nodes[result]
         elif not node.view and (result in required or (result in shared and not cheap) or late or full):
