@@ -71,7 +71,9 @@ def _switch(variable: str, default: bool) -> bool:
     return value in ("1", "true", "on") if value else default
 
 
-_FROM_ENVIRONMENT = Settings(_switch("MINIGRAD_KERNELS", True), _switch("MINIGRAD_CHECK", False))
+# Numba's switch for debugging would leave the kernels as Python, which cannot run.
+_JIT = os.environ.get("NUMBA_DISABLE_JIT", "0").strip() in ("", "0")
+_FROM_ENVIRONMENT = Settings(_switch("MINIGRAD_KERNELS", _JIT), _switch("MINIGRAD_CHECK", False))
 _settings = ContextVar("minigrad.dispatch", default=_FROM_ENVIRONMENT)
 # Set while a first-order backward pass is traced. It runs a function of arrays on Tensors, as one step.
 one_step: ContextVar[Callable[..., Any] | None] = ContextVar("minigrad.one_step", default=None)

@@ -12,7 +12,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.lib.mixins import NDArrayOperatorsMixin
 
-from minigrad._base.dtypes import FLOATS, DType
+from minigrad._base.dtypes import FLOATS, HALVES, DType
+from minigrad._compiler.identities import EXACT, ROUNDED, is_small_exponent, small_power
 
 BOOL = np.dtype(bool)
 
@@ -25,27 +26,14 @@ LOGIC = {
     "bitwise_xor": "logical_xor", "invert": "logical_not", "not_equal": "logical_xor",
 }  # fmt: skip
 _IN_OTHER_WORDS: dict[str, Callable[..., Any]] = {
-    "positive": lambda x: x,
-    "conjugate": lambda x: x,
-    "fabs": abs,
-    "square": lambda x: x * x,
-    "reciprocal": lambda x: 1 / x,
+    **EXACT,
     "ceil": lambda x: -np.floor(-x),
-    "greater": lambda a, b: b < a,
-    "greater_equal": lambda a, b: b <= a,
-    "isnan": lambda x: x != x,
-    "isinf": lambda x: abs(x) == np.inf,
-    "isfinite": lambda x: abs(x) < np.inf,
-    "sign": lambda x: np.where(x > 0, 1, np.where(x < 0, -1, abs(x))),
     "maximum": lambda a, b: np.where((a > b) | (a != a), a, b),
     "minimum": lambda a, b: np.where((a < b) | (a != a), a, b),
-    "fmax": lambda a, b: np.where((a > b) | (b != b), a, b),
-    "fmin": lambda a, b: np.where((a < b) | (b != b), a, b),
 }
 _ON_INTEGERS = COMPARISONS | {"add", "subtract", "multiply", "greater", "greater_equal", "maximum", "minimum"}
-_POWERS: dict[float, Callable[[Any], Any]] = {
-    0: np.ones_like, 1: np.positive, 2: np.square, 3: lambda x: x * x * x, -1: np.reciprocal,
-}  # fmt: skip
+# In 16 bits each product would be rounded, so other exponents are left to `pow`.
+_HALF_EXPONENTS = (-1, 1, 2, 3)
 
 
 class Unfusable(Exception):
@@ -131,6 +119,12 @@ def _kind_of(x: Any) -> Any:
     return BOOL if type(x) is bool else getattr(x, "dtype", type(x))
 
 
+def _is_multiplied_out(exponent: Any, dtype: DType) -> bool:
+    if exponent == 0.5:  # NumPy takes a square root for some dtypes, which shows at -inf
+        return bool(np.isnan(np.power(np.full(2, -np.inf, dtype), exponent)).all())
+    return exponent in _HALF_EXPONENTS if dtype in HALVES else is_small_exponent(exponent)
+
+
 class Symbol(NDArrayOperatorsMixin):
     __slots__ = ("builder", "dtype", "position")
 
@@ -146,6 +140,9 @@ class Symbol(NDArrayOperatorsMixin):
     @property
     def real(self) -> Symbol:
         return self
+
+    def where(self, x: Any, y: Any) -> Any:
+        return np.where(self, x, y)
 
     def copy(self, order: str = "C") -> Symbol:
         return Symbol(self.builder, self.position, self.dtype)
@@ -177,11 +174,10 @@ class Symbol(NDArrayOperatorsMixin):
         if len(set(dtypes)) > 1:
             raise Unfusable
         exponent = operands[1] if name == "power" and not isinstance(operands[1], Symbol) else None
-        if exponent in _POWERS:
-            return _POWERS[exponent](builder.convert(operands[0], dtype))
-        # NumPy takes a square root for some dtypes, which shows at -inf.
-        if exponent == 0.5 and np.isnan(np.power(np.full(2, -np.inf, dtype), exponent)).all():
-            return np.sqrt(builder.convert(operands[0], dtype))
+        if exponent == 0:
+            return builder.convert(1, dtype)
+        if _is_multiplied_out(exponent, dtype):
+            return small_power(builder.convert(operands[0], dtype), float(exponent or 0))
         args = [builder.convert(x, wanted) for x, wanted in zip(operands, dtypes, strict=True)]
         if name.startswith("logical") or dtypes[0] == BOOL:
             if name == "equal":
@@ -190,6 +186,8 @@ class Symbol(NDArrayOperatorsMixin):
                 return builder.term(LOGIC[name], BOOL, *(x.astype(BOOL) for x in args))
         elif name in _IN_OTHER_WORDS:
             return _IN_OTHER_WORDS[name](*args)
+        elif name in ROUNDED and dtype not in HALVES:
+            return ROUNDED[name](*args)
         elif name in ARITHMETIC or name in FUNCTIONS or name in COMPARISONS or name == "power":
             return builder.term(name, dtype, *args)
         raise Unfusable

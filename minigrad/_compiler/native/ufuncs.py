@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
 from minigrad._base.dtypes import FLOAT64
+from minigrad._compiler.identities import EXACT, ROUNDED, is_small_exponent, small_power, whole_power
 from minigrad._compiler.llvm.code import BOOL, INDEX
 from minigrad._compiler.llvm.scalars import C_MATH, VECTOR_MATH
 from minigrad._compiler.native import foreign
@@ -32,6 +32,8 @@ def lower(name: str, *args: Any) -> Any:
                 return other if x.number == _NEUTRAL[name] else x
     if name == "divide" and b.number == 1:
         return a
+    if name == "reciprocal" and a.dtype.kind != "f":
+        raise Unsupported
     if name in _COMPARISONS:
         return a.map(name, b, dtype=BOOL)
     if formula := (_FLOATS if a.dtype.kind == "f" else _INTEGERS).get(name) or _ANY.get(name):
@@ -43,37 +45,16 @@ def lower(name: str, *args: Any) -> Any:
     raise Unsupported
 
 
-def _same(x: Any) -> Any:
-    return x
-
-
-def _whole_power(x: Any, n: int) -> Any:
-    if n < 2:
-        return x if n else x.full(x.shape, 1)
-    half = _whole_power(x, n // 2)
-    return half * half * x if n % 2 else half * half
-
-
 def _power(x: Any, y: Any) -> Any:
-    """Small whole and half exponents are a few products, and good to a few ulp."""
-    if y.number is None or not abs(y.number) <= 16 or 2 * y.number % 1:
-        return x.map("power", y)
-    if (n := float(y.number)) == 0.5:
-        return np.sqrt(x)
-    if n % 1:
-        x = (x == -math.inf).where(math.inf, x + 0)
-    power = _whole_power(1 / x if n < 0 else x, int(abs(n)))
-    return power if not n % 1 else power / np.sqrt(x) if n < 0 else power * np.sqrt(x)
+    if y.number == 0:
+        return x.full(x.shape, 1)
+    return small_power(x, float(y.number)) if is_small_exponent(y.number) else x.map("power", y)
 
 
 def _integer_power(x: Any, y: Any) -> Any:
     if y.number is None or y.number < 0:
         raise Unsupported
-    return _whole_power(x, int(y.number))
-
-
-def _logaddexp(a: Any, b: Any) -> Any:
-    return (a == b).where(a + math.log(2), np.maximum(a, b) + np.log1p(np.exp(-abs(a - b))))
+    return whole_power(x, int(y.number)) if y.number else x.full(x.shape, 1)
 
 
 def _float_divmod(a: Any, b: Any) -> tuple[Any, Any]:
@@ -110,22 +91,14 @@ def _flag(x: Any) -> Any:
 
 
 _ANY: dict[str, Callable[..., Any]] = {
-    "positive": _same,
-    "conjugate": _same,
-    "square": lambda x: x * x,
-    "greater": lambda a, b: b < a,
-    "greater_equal": lambda a, b: b <= a,
+    **EXACT,
     "logical_and": lambda a, b: _flag(a) & _flag(b),
     "logical_or": lambda a, b: _flag(a) | _flag(b),
     "logical_xor": lambda a, b: _flag(a) ^ _flag(b),
     "logical_not": lambda x: ~_flag(x),
-    "sign": lambda x: (x > 0).where(1, (x < 0).where(-x.full((), 1), abs(x))),
-    "fmax": lambda a, b: ((a > b) | (b != b)).where(a, b),
-    "fmin": lambda a, b: ((a < b) | (b != b)).where(a, b),
 }
 _FLOATS: dict[str, Callable[..., Any]] = {
-    "fabs": abs,
-    "reciprocal": lambda x: 1 / x,
+    **ROUNDED,
     "power": _power,
     "float_power": _power,
     "ldexp": lambda x, n: x.map(
@@ -133,24 +106,15 @@ _FLOATS: dict[str, Callable[..., Any]] = {
     ),
     "floor_divide": lambda a, b: _float_divmod(a, b)[0],
     "remainder": lambda a, b: _float_divmod(a, b)[1],
-    "isnan": lambda x: x != x,
-    "isinf": lambda x: abs(x) == math.inf,
-    "isfinite": lambda x: abs(x) < math.inf,
     "signbit": lambda x: np.copysign(1, x) < 0,
-    "heaviside": lambda x, at_zero: (x == 0).where(at_zero, (x < 0).where(0, np.sign(x))),
-    "deg2rad": lambda x: x * (math.pi / 180),
-    "rad2deg": lambda x: x * (180 / math.pi),
-    "logaddexp": _logaddexp,
-    "expit": lambda x: 1 / (1 + np.exp(-x)),
-    "log_expit": lambda x: np.minimum(x, 0) - np.log1p(np.exp(-abs(x))),
-    "xlogy": lambda x, y: ((x == 0) & (y == y)).where(0, x * np.log(y)),
 }
 # Booleans too.
 _INTEGERS: dict[str, Callable[..., Any]] = {
-    **dict.fromkeys(("floor", "ceil", "trunc"), _same),
+    **dict.fromkeys(("floor", "ceil", "trunc"), lambda x: x),
     **dict.fromkeys(("isnan", "isinf"), lambda x: False),
     "isfinite": lambda x: True,
     "absolute": lambda x: (x < 0).where(-x, x) if x.dtype.kind == "i" else x,
+    "sign": lambda x: (x > 0).astype(x.dtype) - (x < 0).astype(x.dtype),
     "power": _integer_power,
     "floor_divide": lambda a, b: _integer_divmod(a, b)[0],
     "remainder": lambda a, b: _integer_divmod(a, b)[1],
