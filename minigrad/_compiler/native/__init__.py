@@ -4,6 +4,7 @@ stretches                 which steps become one op
 lowering, rules/          steps as NumPy-like code on staged arrays
 arrays, ufuncs,           staged arrays, which build nodes
 indexing, loops
+pairs                     complex arrays, as two real ones
 nodes, windows            the few kinds of node, and views as index arithmetic
 schedule, memory          fusing nodes into kernels, and placing their buffers
 kernels, module           LLVM's text for a nest of loops, and for the whole program

@@ -17,6 +17,7 @@ from minigrad._base.trees import leaves
 from minigrad._compiler.llvm.code import ELEMENTS
 from minigrad._compiler.native.arrays import Staged, kind_of
 from minigrad._compiler.native.nodes import Builder, Unsupported
+from minigrad._compiler.native.pairs import Pair, constant, is_pair, staged_form
 from minigrad._core.op import Function, Op
 from minigrad._core.rules import Opaque
 from minigrad._core.tensor import Tensor, wrap
@@ -35,6 +36,8 @@ LARGEST = 2 * LARGE
 LARGEST_LAYER, MOST_PARTS = 1 << 15, 100
 # By op, by the function of an `Opaque` op, or by the class of a `Control` op.
 RULES: dict[Any, Callable[..., Any]] = {}
+# For steps with a complex operand or result. These rules get and give a `Pair` for each.
+COMPLEX_RULES: dict[Any, Callable[..., Any]] = {}
 
 
 def lowers(*ops: Any) -> Callable[[Function], Function]:
@@ -58,7 +61,8 @@ def _signature(step: Step) -> Any:
 
 
 def _is_small(x: Value) -> bool:
-    return x.device == CPU and x.dtype in ELEMENTS and 0 < math.prod(x.shape) <= LARGEST
+    shape, dtype = staged_form(x)
+    return x.device == CPU and dtype in ELEMENTS and 0 < math.prod(shape) <= LARGEST
 
 
 class Lowering:
@@ -107,8 +111,8 @@ class Lowering:
             for value, x in zip(
                 step.results, found if isinstance(found, tuple | list) else [found], strict=True
             ):
-                x = x if isinstance(x, Staged) else Staged(builder, builder.constant(x))
-                if x.shape != value.shape or x.dtype != value.dtype:
+                x = x if isinstance(x, Staged) else constant(builder, x)
+                if (x.shape, x.dtype) != staged_form(value):
                     raise Unsupported
                 arrays[value] = x.wrap(x.node) if x.weak else x
 
@@ -124,6 +128,8 @@ class Lowering:
         staged = [x for x in args if isinstance(x, Staged)]
         if isinstance(op, Control) and type(op) in RULES and staged:
             return RULES[type(op)](op, lambda body, inputs: self.call(builder, body, inputs), *args)
+        if staged and any(map(_is_complex, (*step.args, *step.results))):
+            return self._lower_complex(builder, step, args, staged)
         if all(x.is_known for x in staged) and not op.checks and not op.view and _is_ours(op):
             return op.forward(*[x.known if isinstance(x, Staged) else x for x in args], **step.options)
         if isinstance(op, Ufunc):
@@ -134,6 +140,17 @@ class Lowering:
                 args = [next(given) if i in op.places else x for i, x in enumerate(op.args)]
             return rule(step.results[0], *args, **step.options)
         return self._take_apart(builder, step, staged)
+
+    def _lower_complex(self, builder: Builder, step: Step, args: list[Any], staged: list[Staged]) -> Any:
+        op: Any = step.function
+        if (rule := COMPLEX_RULES.get(op)) is None:
+            if isinstance(op, Ufunc) or (op.function if type(op) is Opaque else op) in RULES:
+                raise Unsupported
+            return self._take_apart(builder, step, staged)
+        given = zip(step.args, args, strict=True)
+        args = [Pair.unpacked(x) if type(value) is Value and is_pair(value) else x for value, x in given]
+        found = rule(out := step.results[0], *args, **step.options)
+        return found.packed(out.shape) if isinstance(found, Pair) else found
 
     def _take_apart(self, builder: Builder, step: Step, operands: Sequence[Staged]) -> list[Staged]:
         op: Any = step.function
@@ -148,7 +165,7 @@ class Lowering:
             self._graphs[key] = contextvars.Context().run(_trace_forward, step)
         graph = self._graphs[key]
         arrays = dict(zip(graph.inputs, operands, strict=True))
-        arrays |= {x: Staged(builder, builder.constant(c._array)) for x, c in graph.constants.items()}
+        arrays |= {x: constant(builder, c._array) for x, c in graph.constants.items()}
         self._open.append(key)
         try:
             self.run(builder, graph.steps, arrays)
@@ -158,7 +175,11 @@ class Lowering:
 
 
 def placeholder(builder: Builder, x: Value, position: int, shape: Any = None) -> Staged:
-    return Staged(builder, builder.new("input", (), shape or x.shape, x.dtype, position), x.weak)
+    return Staged(builder, builder.new("input", (), *staged_form(x, shape), position), x.weak)
+
+
+def _is_complex(x: Any) -> bool:
+    return x.dtype.kind == "c" if type(x) is Value else isinstance(x, complex | np.complexfloating)
 
 
 def _is_ours(op: Op) -> bool:
@@ -190,7 +211,7 @@ def _trace_forward(step: Step) -> Graph:
 
     tracer, examples = (
         _Tracer(),
-        [wrap(np.full(x.shape, x.dtype.kind == "f", x.dtype)) for x in step.operands],
+        [wrap(np.full(x.shape, x.dtype.kind in "fc", x.dtype)) for x in step.operands],
     )
     try:
         with dispatch.settings(kernels=False), np.errstate(all="ignore"):

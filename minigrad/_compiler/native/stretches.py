@@ -16,6 +16,7 @@ from minigrad._compiler.native.launch import Form, Function
 from minigrad._compiler.native.lowering import Lowering, placeholder
 from minigrad._compiler.native.module import Module
 from minigrad._compiler.native.nodes import Builder, Unsupported
+from minigrad._compiler.native.pairs import constant
 from minigrad._compiler.native.schedule import Schedule
 from minigrad._compiler.native.windows import inverse
 from minigrad._core.op import Op
@@ -94,15 +95,20 @@ class Native(Op):
     def _lower(self) -> Function:
         inputs, steps, outputs, constants = self._arguments
         builder, given, wanted = Builder(), list(map(Form.of, inputs)), list(map(Form.of, outputs))
-        arrays = {x: Staged(builder, builder.constant(array)) for x, array in constants.items()}
+        arrays = {x: constant(builder, array) for x, array in constants.items()}
         for position, (x, form) in enumerate(zip(inputs, given, strict=True)):
             stored = placeholder(builder, x, position, form.stored_shape)
-            arrays[x] = stored.transpose(inverse(form.order)) if x.shape else stored
+            arrays[x] = _transposed(stored, inverse(form.order)) if x.shape else stored
         self._lowering.run(builder, steps, arrays)
-        results = [arrays[x].transpose(form.order) for x, form in zip(outputs, wanted, strict=True)]
+        results = [_transposed(arrays[x], form.order) for x, form in zip(outputs, wanted, strict=True)]
         schedule = Schedule(builder.root, len(inputs), [builder.stored(x.node) for x in results])
         module = Module(schedule.statements, builder.root, len(inputs) + len(outputs))
         return Function(module, bytes(schedule.pool.content), given, wanted)
+
+
+def _transposed(x: Staged, axes: Sequence[int]) -> Staged:
+    """The parts of complex numbers stay last."""
+    return x.transpose([*axes, *range(len(axes), x.ndim)])
 
 
 def calls_in(steps: Sequence[Step]) -> float:

@@ -106,3 +106,18 @@ def test_describe_names_the_ops_and_counts_repeats():
         "1 step runs as usual",
     ]
     assert executable.saves > 0
+
+
+def test_a_transposed_result_reads_one_array_across_its_rows():
+    built = Built(lambda a, b, c: (a * b + c).T.copy(), *random_tensors(*[(600, 600)] * 3))
+    last = [stage for kernel in built.executable.kernels for stage in kernel.stages][-1:]
+    assert built.names[-1] == "copy" or len(last[0].operands) == 1
+
+
+def test_small_powers_and_logaddexp_are_fused_without_pow():
+    def function(x, y):
+        return np.logaddexp(x**-6, y**1.5) + x**4
+
+    (kernel,) = Built(function, *random_tensors(*[(600, 600)] * 2)).executable.kernels
+    assert "logaddexp" in kernel.names
+    assert all(term.kind != "power" for x in kernel.stages for term in x.pieces[0].formula.terms)

@@ -242,3 +242,12 @@ nn.functional.cross_entropy(model(x), mg.tensor([1])).backward()
 print("numba" in sys.modules)
 """
     assert python(code) == "False"
+
+
+def test_numbas_switch_for_debugging_turns_the_kernels_off():
+    code = """
+import minigrad as mg
+x, fast = mg.ones((600, 600)), mg.compile(lambda x: (mg.nn.functional.relu(x) * 2 + x).sum(), pure=True)
+print(fast(x).item(), fast(x).item())
+"""
+    assert python(code, NUMBA_DISABLE_JIT="1") == "1080000.0 1080000.0"

@@ -8,6 +8,7 @@ from minigrad._compiler.native.arrays import Staged
 from minigrad._compiler.native.indexing import Trusted, get, updated
 from minigrad._compiler.native.loops import branch, for_loop, while_loop
 from minigrad._compiler.native.lowering import lowers
+from minigrad._compiler.native.pairs import staged_form
 from minigrad._graph.control.body import Body
 from minigrad._graph.control.ops import Cond, Scan, While
 
@@ -31,7 +32,7 @@ def _scan(op: Scan, call: Call, *inputs: Staged) -> list[Staged]:
             stacks[k] = stacks[k] if y in given else updated(stacks[k], [([i], found[carries + k])])
         return [*found[:carries], *stacks]
 
-    ys = [like.full(y.shape, 0, y.dtype) for y in op.results[carries:]]
+    ys = [like.full(shape, 0, dtype) for shape, dtype in map(staged_form, op.results[carries:])]
     if count is None:
         count, ys = op.length, [y.empty(y.shape) for y in ys]
     else:
