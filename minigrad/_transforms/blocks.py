@@ -233,7 +233,10 @@ def _split(chunks: list[list[Tensor]], results: Sequence[Tensor], seeded: Sequen
 
 
 def _as_block(part: Tensor, y: Tensor, x: Tensor) -> Tensor:
-    """A block has the dtype and device of the argument, as its gradient would, and memory of its own."""
+    """A block has the dtype and device of the argument, as its gradient would, and memory of its own.
+
+    Columns stay laid out as columns, since transposing a large block takes longer than finding it.
+    """
     dtype = np.promote_types(x.dtype, np.complex64) if y.dtype in COMPLEXES else x.dtype
-    block = _ops.asarray(part, dtype, order="C", device=x.device, copy=True)
+    block = _ops.asarray(part, dtype, order="K", device=x.device, copy=True)
     return block.reshape(y.shape + x.shape)

@@ -12,7 +12,7 @@ from minigrad._base.dtypes import Array
 from minigrad._compiler.fusion.indices import Linear
 from minigrad._compiler.fusion.symbols import BOOL, FUNCTIONS, Formula, Term
 from minigrad._compiler.llvm.code import INDEX, Code, Register, literal
-from minigrad._compiler.llvm.scalars import compute
+from minigrad._compiler.llvm.scalars import across_lanes, compute, identity
 from minigrad._kernels.cpu.runtime.target import REGISTERS
 
 _LOGIC = {"logical_not": "invert", **{f"logical_{x}": f"bitwise_{x}" for x in ("and", "or", "xor")}}
@@ -76,22 +76,6 @@ def _loops(position: Linear, offsets: Sequence[Linear]) -> list[_Loop]:
         else:
             loops.append(_Loop(counter.size, step, strides, last.below + last.step * (last.size - 1)))
     return loops[::-1]
-
-
-def _folded(code: Code, ufunc: str, x: Register) -> Register:
-    """All the lanes combined, by halves."""
-    if (half := x.lanes // 2) == 0:
-        return x
-    if x.lanes & (x.lanes - 1):
-        half = 1 << x.lanes.bit_length() - 1
-        parts = [_folded(code, ufunc, code.shuffle(x, part)) for part in (range(half), range(half, x.lanes))]
-        return compute(code, ufunc, x.dtype, *parts)
-    halves = code.shuffle(x, range(half)), code.shuffle(x, range(half, x.lanes))
-    return _folded(code, ufunc, compute(code, ufunc, x.dtype, *halves))
-
-
-def _neutral(ufunc: str) -> float:
-    return {"maximum": -math.inf, "minimum": math.inf, "bitwise_and": 1}.get(ufunc, 0)
 
 
 class Writer:
@@ -253,9 +237,11 @@ class _NestWriter:
                     put(k, places[k], code.splat(x, lanes), output.ufunc)
             return list(totals.values())
 
-        starts = [literal(_neutral(ufunc), self.dtypes[k], lanes) for k, ufunc in staying.items()]
+        starts = [
+            literal(identity(ufunc, self.dtypes[k]), self.dtypes[k], lanes) for k, ufunc in staying.items()
+        ]
         for k, total in zip(staying, code.loop(begin, end, lanes, body, starts), strict=True):
-            put(k, pointers[k], _folded(code, staying[k], total), staying[k])
+            put(k, pointers[k], across_lanes(code, staying[k], [total]), staying[k])
 
     def _results(self, pointers: Sequence[Register], loop: _Loop, lanes: int) -> list[Register]:
         code, places, found = self.code, zip(pointers, loop.strides, strict=True), list[Register]()

@@ -2,6 +2,12 @@
 
 from __future__ import annotations
 
+import functools
+import itertools
+import math
+from collections.abc import Sequence
+from typing import Any
+
 import numpy as np
 
 from minigrad._base.dtypes import FLOAT32, FLOAT64, DType
@@ -91,6 +97,31 @@ def call(code: Code, name: str, dtype: DType, *args: Register) -> Register:
 
 def convert(code: Code, instruction: str, x: Register, dtype: DType) -> Register:
     return code.emit(f"{instruction} {x} to {type_of(dtype, x.lanes)}", dtype, x.lanes, x)
+
+
+def identity(ufunc: str, dtype: DType) -> Any:
+    """What a reduction with `ufunc` starts from."""
+    if ufunc not in ("maximum", "minimum"):
+        return ufunc in ("multiply", "bitwise_and")
+    limits: Any = np.iinfo(dtype) if dtype.kind in "iu" else None
+    low, high = (0, 1) if dtype == BOOL else (limits.min, limits.max) if limits else (-math.inf, math.inf)
+    return low if ufunc == "maximum" else high
+
+
+def across_lanes(code: Code, ufunc: str, vectors: Sequence[Register]) -> Register:
+    """All the lanes combined. Halves go pairwise, with the pieces of each power of two."""
+    pieces: dict[int, list[Register]] = {}
+    for x in vectors:
+        sizes = [1 << bit for bit in reversed(range(x.lanes.bit_length())) if x.lanes >> bit & 1]
+        for size, stop in zip(sizes, itertools.accumulate(sizes), strict=True):
+            pieces.setdefault(size, []).append(code.shuffle(x, range(stop - size, stop)))
+    lanes = max(pieces)
+    while True:
+        x = functools.reduce(functools.partial(compute, code, ufunc, vectors[0].dtype), pieces[lanes])
+        if lanes == 1:
+            return x
+        lanes //= 2
+        pieces.setdefault(lanes, []).extend(code.shuffle(x, range(i, i + lanes)) for i in (0, lanes))
 
 
 def _vector_math(code: Code, kind: str, x: Register) -> Register:

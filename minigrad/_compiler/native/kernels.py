@@ -3,16 +3,13 @@
 from __future__ import annotations
 
 import functools
-import itertools
 import math
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
-
-import numpy as np
+from typing import NamedTuple
 
 from minigrad._base.dtypes import DType, Shape
-from minigrad._compiler.llvm.code import BOOL, INDEX, Code, Register, literal
-from minigrad._compiler.llvm.scalars import VECTOR_MATH, compute
+from minigrad._compiler.llvm.code import INDEX, Code, Register, literal
+from minigrad._compiler.llvm.scalars import VECTOR_MATH, across_lanes, compute, identity
 from minigrad._compiler.native.windows import merged
 from minigrad._kernels.cpu.runtime.target import REGISTERS
 
@@ -259,11 +256,11 @@ class _Writer:
 
         n = nest.shape[self.axis] if across else widths[self.axis]
         sizes = [self.lanes] * (n >= self.lanes) + [n % self.lanes] * (n % self.lanes > 0)
-        totals = [literal(_identity(ufunc, dtype), dtype, lanes) for lanes in sizes for _ in rows]
+        totals = [literal(identity(ufunc, dtype), dtype, lanes) for lanes in sizes for _ in rows]
         totals = walk(sorted(range(self.kept, len(nest.shape)), key=self.axis.__eq__), {}, totals)
         for k, row in enumerate(rows):
             parts = totals[k :: len(rows)]
-            self._store(row, _across_lanes(code, ufunc, parts) if across else parts[0])
+            self._store(row, across_lanes(code, ufunc, parts) if across else parts[0])
 
     def write(self) -> None:
         axes = sorted(range(self.kept), key=lambda axis: (axis == self.row_axis, axis == self.axis))
@@ -272,30 +269,6 @@ class _Writer:
 
 def _weight(term: Term) -> int:
     return 20 if term.kind in VECTOR_MATH else 4 if term.kind in ("divide", "sqrt") else 1
-
-
-def _identity(ufunc: str, dtype: DType) -> Any:
-    if ufunc in ("add", "multiply"):
-        return ufunc == "multiply"
-    limits: Any = np.iinfo(dtype) if dtype.kind in "iu" else None
-    low, high = (0, 1) if dtype == BOOL else (limits.min, limits.max) if limits else (-math.inf, math.inf)
-    return low if ufunc == "maximum" else high
-
-
-def _across_lanes(code: Code, ufunc: str, vectors: Sequence[Register]) -> Register:
-    """Halves are combined pairwise, with the pieces of each power of two."""
-    pieces: dict[int, list[Register]] = {}
-    for x in vectors:
-        sizes = [1 << bit for bit in reversed(range(x.lanes.bit_length())) if x.lanes >> bit & 1]
-        for size, stop in zip(sizes, itertools.accumulate(sizes), strict=True):
-            pieces.setdefault(size, []).append(code.shuffle(x, range(stop - size, stop)))
-    lanes = max(pieces)
-    while True:
-        x = functools.reduce(functools.partial(compute, code, ufunc, vectors[0].dtype), pieces[lanes])
-        if lanes == 1:
-            return x
-        lanes //= 2
-        pieces.setdefault(lanes, []).extend(code.shuffle(x, range(i, i + lanes)) for i in (0, lanes))
 
 
 @functools.lru_cache(4096)

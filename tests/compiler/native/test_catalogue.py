@@ -45,7 +45,7 @@ def check(row, draw):
 
 def cases():
     """A fifth of the rows take each scenario, and a few of those are in the default run."""
-    scenarios = ("plain", "0-d", "strided", "mixed", "plain")
+    scenarios = ("plain", "0-d", "strided", "mixed", "complex")
     for row in rows():
         number = zlib.crc32(row.name.encode())
         marks = [pytest.mark.slow] * bool(number % 13)
