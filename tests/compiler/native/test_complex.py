@@ -42,7 +42,7 @@ PROGRAMS = {
     ),
     "sums": lambda z, w: (
         z.sum(),
-        z.sum(0),
+        z.mean(0),
         np.cumsum(w, 1),
         z @ w.T,
         z.real @ w[0],
