@@ -25,6 +25,8 @@ class Watcher:
     rank: ClassVar[int] = 0
     # Whether tensors stand for whole batches, as under `vmap`.
     batches: ClassVar[bool] = False
+    # Whether it only takes note of ops and passes them on, so that `compile` can still put them off.
+    passive: ClassVar[bool] = False
     # Whether nodes lose their edges and saved values as soon as no backward pass can need them.
     drops_tape: ClassVar[bool] = False
     # Whether staged control flow must do just what it does eagerly, down to the numbers that it draws.

@@ -51,15 +51,14 @@ def fit(
     step if it is a `OneCycleLR`, unless `schedule_every` says otherwise. With `patience`, training ends once
     `monitor`, by default the validation loss, has not improved for that many epochs, and the model gets its
     best weights back. `checkpoint` names a file to keep the run in, and to resume from if it exists.
-    Resuming needs the same data and batch size. `compile` runs the model through `mg.compile`.
+    Resuming needs the same data and batch size. `compile` runs the model, the loss and the backward pass
+    through `mg.compile`.
 
     An interrupt lets the step finish, and returns the history so far, whose `status` is "interrupted".
     """
     evaluator = Evaluator("fit", model, loss_fn, metrics)
     if not isinstance(compile, bool):
         raise TypeError(f"fit: compile must be True or False, got {describe(compile)}")
-    if compile:  # the loss stays outside, since its ops show how much a batch counts for
-        evaluator.forward = import_module("minigrad._compiler").compile(model)
     epochs = as_count("fit", "epochs", epochs)
     _check_optimizer(model, optimizer)
     evaluator.check_batches("loader", loader, epochs)
@@ -101,6 +100,8 @@ def fit(
         run=Run(parts, ResumableLoader(loader, validation), evaluator.names, validated, goal, world, call),
         display=Display(progress, plot, silent=world.rank > 0),
     )
+    if compile:
+        loop.compile(import_module("minigrad._compiler").compile)
     # Grad mode and autocast are context variables, so wherever the loop is broken off, the caller's are safe.
     return contextvars.copy_context().run(loop)
 

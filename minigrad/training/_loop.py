@@ -5,7 +5,7 @@ from __future__ import annotations
 import itertools
 import os
 import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import nullcontext
 from dataclasses import dataclass, field
 from typing import Any
@@ -133,8 +133,7 @@ class Loop:
             ):
                 self._save()
                 self.run.data.mark_advanced()
-            loss, row = self.evaluator.measure(batch, self.padded.get(len(self.run.tally)))
-            scaler.scale(loss).backward()
+            row = self._backward(batch, self.padded.get(len(self.run.tally)))
         if self.max_grad_norm is not None:
             scaler.unscale_(optimizer)
             clip_grad_norm_(optimizer._parameters(), self.max_grad_norm)
@@ -145,6 +144,15 @@ class Loop:
         self.run.tally.add(row)
         self.resumable = True
         return True
+
+    def _backward(self, batch: Any, padded: int | None) -> list[Any]:
+        """Add the batch's gradients, and give its row of the tally."""
+        return self.evaluator.measure(batch, padded, lambda loss: self.scaler.scale(loss).backward())
+
+    def compile(self, compiler: Callable[[Any], Any]) -> None:
+        """Run the model, the loss and the backward pass through `compiler`: for training, and validation."""
+        self._backward = compiler(self._backward)  # type: ignore[method-assign]
+        self.evaluator.measure = compiler(self.evaluator.measure)  # type: ignore[method-assign]
 
     def _validate(self) -> dict[str, float]:
         if self.validation is None:

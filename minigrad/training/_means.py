@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 from minigrad import _ops
 from minigrad._base.devices import is_gpu_array
+from minigrad._core.deferral import waiting
 from minigrad._core.tensor import Tensor, raw
 from minigrad._core.watching import Watcher
 from minigrad._ops._moments import _mean
@@ -24,6 +25,8 @@ class _Reduction(NamedTuple):
 
 class Denominators(Watcher):
     """Notes what a loss or a metric divides by. A lambda hides its options, but not its ops."""
+
+    passive = True
 
     def __init__(self, samples: int) -> None:
         self._samples = samples
@@ -97,5 +100,6 @@ def _length(x: Any) -> int | None:
 
 def _total(counts: Any) -> float | Tensor:
     """A number if that needs no wait, since a number is cheaper to keep."""
-    values = raw(counts)
-    return _ops.asarray(counts).sum() if is_gpu_array(values) else float(values.sum())
+    if waiting or is_gpu_array(values := raw(counts)):
+        return _ops.asarray(counts).sum()
+    return float(values.sum())

@@ -9,6 +9,7 @@ from typing import Any, TypeAlias
 from minigrad import _ops
 from minigrad._base.interrupts import contextmanager
 from minigrad._base.trees import leaves, map_tree
+from minigrad._core.deferral import undeferred
 from minigrad._core.modes import GradMode, recording
 from minigrad._core.tensor import Tensor, describe
 from minigrad._core.watching import watching
@@ -81,7 +82,6 @@ class Evaluator:
         if not callable(loss_fn) or isinstance(loss_fn, type):
             raise TypeError(f"{caller}: loss_fn must be a function of (output, target), got {loss_fn!r}")
         self.caller, self.model, self.loss_fn = caller, model, loss_fn
-        self.forward: Callable[..., Any] = model  # or the compiled model
         self.metrics = _named(caller, metrics)
         self.names = ["loss", *self.metrics]
         devices = {parameter.device for parameter in model.parameters()}
@@ -96,8 +96,13 @@ class Evaluator:
         if passes > 1 and isinstance(batches, Iterator):
             raise TypeError(f"{self.caller}: {name} is an iterator, which lasts one epoch; use a DataLoader")
 
-    def measure(self, batch: Any, padded: int | None = None) -> tuple[Tensor, list[Any]]:
-        """The loss, and a tally's row. `padded` is the size of a batch whose last sample must not count."""
+    def measure(
+        self, batch: Any, padded: int | None, learn: Callable[[Tensor], Any] | None = None
+    ) -> list[Any]:
+        """A tally's row. `padded` is the size of a batch whose last sample must not count.
+
+        `learn` gets the loss before a metric reads anything, so that `mg.compile` takes in its backward pass.
+        """
         if not isinstance(batch, list | tuple) or len(batch) < 2:
             raise TypeError(
                 f"{self.caller}: a batch must be (input, ..., target), got {describe(batch)}; "
@@ -105,16 +110,21 @@ class Evaluator:
             )
         *inputs, target = _as_tensors(batch, self.device)
         sizes = [len(x) for x in leaves([target, inputs]) if isinstance(x, Tensor) and x.ndim]
-        output, samples = self.forward(*inputs), sizes[0] if sizes else len(target)
+        output, samples = self.model(*inputs), sizes[0] if sizes else len(target)
         loss, weight = self._mean("loss_fn", self.loss_fn, output, target, samples)
-        pairs, share = [(loss, weight)], (padded - 1) / padded if padded else 1
+        if learn is not None:
+            learn(loss)
+        return undeferred(self._row, [(loss, weight)], output, target, samples, padded)
+
+    def _row(self, pairs: list[Any], output: Any, target: Any, samples: int, padded: int | None) -> list[Any]:
+        share = (padded - 1) / padded if padded else 1
         with GradMode(False):
             if padded and share and all(_has_rows(x, padded) for x in leaves([output, target])):
                 output, target = map_tree(lambda x: x[:-1] if x.ndim else x, [output, target])
                 samples, share = padded - 1, 1
                 pairs = [self._mean("loss_fn", self.loss_fn, output, target, samples)]
             pairs += [self._mean(name, f, output, target, samples) for name, f in self.metrics.items()]
-            return loss, [x for x, _ in pairs] + [w if share == 1 else w * share for _, w in pairs]
+            return [x for x, _ in pairs] + [w if share == 1 else w * share for _, w in pairs]
 
     def _mean(self, name: str, f: Measure, output: Any, target: Any, samples: int) -> tuple[Tensor, Any]:
         """What `f` gives, and its weight."""
@@ -136,7 +146,7 @@ class Evaluator:
         with keeping_modes(self.model), GradMode(False):
             self.model.eval()
             for batch in batches:
-                tally.add(self.measure(batch, padded.get(len(tally)))[1])
+                tally.add(self.measure(batch, padded.get(len(tally))))
         if world is not None:
             tally.rows = [row for rows in world.gather(tally.read()) for row in rows]
         if not tally:

@@ -12,6 +12,7 @@ import minigrad as mg
 import minigrad.nn.functional as F
 from minigrad import amp, data, nn, optim
 from minigrad._base.trees import leaves
+from minigrad._core.backward import Pass
 from tests.compiler.programs import assert_same
 
 OPTIMIZERS = {
@@ -158,6 +159,29 @@ def test_fit_compiles_the_model():
     assert_same_state(fitted(True), fitted(False))
     with pytest.raises(TypeError, match="compile must be True or False"):
         fitted("yes")
+
+
+@pytest.mark.parametrize("loss_fn", [F.cross_entropy, lambda y, labels: (y[:, 0] - labels).var() + y.mean()])
+def test_fit_compiles_the_backward_pass_and_weighs_batches_as_ever(loss_fn, monkeypatch):
+    def fitted(compile):
+        mg.manual_seed(0)
+        model, labels = mg.nn.Linear(2, 3), mg.tensor([0, -100, 2, 1, 1, -100, -100, 0, 2])
+        batches = [(mg.random.random((3, 2)).astype(np.float32), part) for part in labels.reshape(3, 3)]
+        optimizer, metrics = mg.optim.SGD(model.parameters(), 0.01), {"spread": lambda y, _: y.std()}
+        passes.clear()
+        history = mg.fit(
+            model, loss_fn, optimizer, batches, 4, validation=batches, metrics=metrics, compile=compile,
+            progress=False,
+        )  # fmt: skip
+        return [mg.tensor(history[name]) for name in ("loss", "val_loss", "spread")] + [model.weight]
+
+    passes, run = [], Pass.run
+    monkeypatch.setattr(Pass, "run", lambda *args: passes.append(None) or run(*args))
+    expected = fitted(False)
+    assert len(passes) == 12
+    for got, wanted in zip(fitted(True), expected, strict=True):
+        np.testing.assert_allclose(got.detach(), wanted.detach(), rtol=1e-4)
+    assert len(passes) <= 3
 
 
 @pytest.mark.slow

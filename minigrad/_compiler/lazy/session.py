@@ -29,7 +29,7 @@ from minigrad._core.modes import recording
 from minigrad._core.operands import PLAIN_OPERANDS, as_operands
 from minigrad._core.tape import ModuleCall, module_call
 from minigrad._core.tensor import Tensor
-from minigrad._core.watching import Event, watchers
+from minigrad._core.watching import Event, Watcher, watchers
 from minigrad._graph.control.ops import Control
 from minigrad._ops._indexing import Gathering
 from minigrad._ops._ufunc import Ufunc
@@ -78,7 +78,7 @@ class Session(Deferring):
             return False
         found = watchers.get()
         if found is not self.alone and not (
-            found == (self,) or (found[1:] == (self,) and type(found[0]) is Autocast)
+            found[-1:] == (self,) and all(type(other) is Autocast or other.passive for other in found[:-1])
         ):
             return False
         if (errstate := ERRSTATE.get()) is not self.errstate:
@@ -230,7 +230,7 @@ class Session(Deferring):
         quick = (
             found is self.alone and ERRSTATE.get() is self.errstate and dispatch.current() is self.settings
         )
-        if not (get_ident() == self.thread if quick else not self.learning and self.is_in_charge()):
+        if not (get_ident() == self.thread if quick else self._may_skip(found)):
             return function(*args, **kwargs)
         if pending.link is CLOSED:
             pending = self._open()
@@ -256,6 +256,10 @@ class Session(Deferring):
             if plain and (edge := shortcut(pending, start, tensors, result, checks)) is not None:
                 start.add(tuple(key), edge)
         return result
+
+    def _may_skip(self, found: tuple[Watcher, ...]) -> bool:
+        """A passive watcher has to see each op."""
+        return not self.learning and not any(other.passive for other in found) and self.is_in_charge()
 
     def on_call(
         self, proceed: Callable[..., Any], function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]

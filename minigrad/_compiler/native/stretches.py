@@ -66,9 +66,8 @@ class Native(Op):
         places = list(dict.fromkeys(step.place for step in self.steps if step.place))
         where = f" ({', '.join(places[:3])}{', ...' * (len(places) > 3)})" if places else ""
         loops = any(isinstance(step.function, Control) for step in self.steps)
-        return (
-            f"{len(self.steps)} steps{', control flow included,' * loops} run as one native function{where}"
-        )
+        count, verb = (f"{len(self.steps)} steps", "run") if len(self.steps) > 1 else ("1 step", "runs")
+        return f"{count}{', control flow included,' * loops} {verb} as one native function{where}"
 
     def _forward(self, *arrays: Array) -> Any:
         if (results := self._function(arrays)) is None:
