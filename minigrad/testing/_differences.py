@@ -316,6 +316,8 @@ class Comparison:
             if (
                 verdict.kind == "wrong"
                 and not verdict.is_kink
+                # At the edge of the domain the slopes need not add up, as for `x**y` at (0, 0).
+                and all(side.slopes for side in line.sides(self.point.cotangent))
                 and not self._varies_as_much_nearby(direction, line, verdict)
             ):
                 raise GradcheckError(

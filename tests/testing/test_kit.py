@@ -165,6 +165,10 @@ def test_the_usual_gradients_at_jumps_poles_and_plateaus_are_right(function, x):
     assert gradcheck(function, np.array([x]))
 
 
+def test_a_tie_at_the_edge_of_the_domain_is_not_blamed():
+    assert gradcheck(lambda x: x[0] ** x[1] + x[2], np.array([0.0, 0.0, 1.5]))
+
+
 def test_explicit_tolerances_are_honoured():
     function, x = op(np.sin, lambda g, x: 1.01 * g * np.cos(x)).function.apply, np.array([0.5])
     assert gradcheck(function, x, rtol=0.02)
