@@ -110,7 +110,7 @@ def test_no_steps(how):
         return mg.scan(lambda c, row: (c + mg.linalg.inv(row)[0, 0], row[x.argmax() + 7]), 2, xs), loop
 
     x, one = values(2, dtype="float32"), np.float32(1)
-    count = 1 if how is plain.eager else one  # only a trace sees the body
+    count = 1 if how in (plain.eager, plain.compiled) else one  # only a trace sees the body
     assert_close(how(f)(x, mg.zeros((0, 2, 2), "float32")), ((2 * one, np.zeros((0, 2), "f")), (x, count)))
 
 
