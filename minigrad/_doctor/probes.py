@@ -58,6 +58,11 @@ def _channels_last(new: Inputs) -> Tensor:
     return F.conv2d(new(2, 7, 6, 4).transpose(0, 3, 1, 2), new(5, 4, 3, 3), new(5))
 
 
+def _per_sample(new: Inputs) -> None:
+    gradient = mg.grad(lambda weight, x: F.conv2d(x[None], weight).sum())
+    mg.vmap(gradient, (None, 0))(new(5, 4, 3, 3, tracked=False), new(3, 4, 7, 6, tracked=False))
+
+
 def _weights(new: Inputs) -> Tensor:
     x = new(5, 2, 8)
     return new.layer(nn.MultiheadAttention(8, 2))(x, x, x)[1]  # type: ignore[no-any-return]
@@ -107,6 +112,7 @@ PROBES: dict[str, Probe] = {
     "matmul": lambda new: new(3, 9, 33) @ new(3, 33, 7),
     "conv2d": _images(lambda: nn.Conv2d(4, 5, 3, padding=1)),
     "conv2d, channels last": _channels_last,
+    "conv2d, per-sample gradients": _per_sample,
     "max_pool2d": _images(lambda: nn.MaxPool2d(3, 2, 1)),
     "avg_pool2d": _images(lambda: nn.AvgPool2d(3, 2, 1)),
     "batch_norm": _images(lambda: nn.BatchNorm2d(4)),

@@ -8,7 +8,6 @@ from minigrad._base import dispatch
 from minigrad.opperf._draw import Call, Fixed
 from tests.amp.rows import SeededDraw, run
 from tests.catalogue.test_rows import ROWS, quiet
-from tests.helpers import slow_on_the_emulator
 
 HALVES = (np.dtype(np.float16), np.dtype(mg.bfloat16))
 # The table in docs/mixed-precision.md: an array's largest error, over its largest magnitude or 1.
@@ -59,7 +58,7 @@ def short_name(row):
     return row.name.partition(":")[0].rpartition(".")[2]
 
 
-@slow_on_the_emulator
+@pytest.mark.slow
 @pytest.mark.parametrize("row", ROWS, ids=lambda row: row.name)
 def test_16_bits_keep_their_dtype_and_match_float64(row, device):
     with quiet():

@@ -159,7 +159,8 @@ def check(row, draw, device, differences):
     floats = [np.asarray(y) for y in flatten(expected) if np.asarray(y).dtype.kind in "fc"]
     if not (leaves and floats and all(np.isfinite(y).all() for y in floats)):
         return
-    if differences:
+    # Finite differences need a finite place to start from, which nan_to_num(nan) does not have.
+    if differences and any(np.isfinite(x.numpy()).any() or not x.size for x in leaves):
         assert_gradients(function_of_leaves(row.ours, call, device), leaves)
     else:
         assert_the_cpus_gradients(row, call, leaves, device)

@@ -80,6 +80,7 @@ def test_no_graph_has_a_cycle():
     assert live_nodes() == before
 
 
+@pytest.mark.slow
 def test_memory_stays_flat_over_1000_steps():
     model = nn.Sequential(nn.Conv2d(1, 4, 3), nn.ReLU(), nn.MaxPool2d(2), nn.Flatten(), nn.Linear(16, 3))
     optimizer, x = mg.optim.Adam(model.parameters()), mg.ones((4, 1, 6, 6), mg.float32)

@@ -18,7 +18,7 @@ from minigrad.sparse import DenseFallbackWarning
 from minigrad.testing import gradcheck
 from tests.catalogue.drawing import HypothesisDraw
 from tests.catalogue.test_rows import ROWS, quiet
-from tests.helpers import assert_close, leaf, slow_on_the_emulator
+from tests.helpers import assert_close, leaf
 
 
 @pytest.fixture(autouse=True)
@@ -57,7 +57,7 @@ def with_a_row_of_zeros(array):
     return array
 
 
-@slow_on_the_emulator
+@pytest.mark.slow
 @pytest.mark.parametrize("row", ROWS, ids=lambda row: row.name)
 def test_the_catalogue_gives_the_dense_answers(row, device):
     @settings(max_examples=max(settings().max_examples // 15, 2), phases=[Phase.generate])

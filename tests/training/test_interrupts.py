@@ -46,6 +46,7 @@ def traced(function, part, at=None, signals=1):
 
 @pytest.mark.parametrize("signals", [1, 2])
 @pytest.mark.parametrize("part", ["training", "optim", "_serialization", "nn", "data", "_core/modes"])
+@pytest.mark.slow
 def test_an_interrupt_anywhere_leaves_a_whole_state(tmp_path, part, signals):
     whole = Setup()
     expected, lines = traced(lambda: whole.fit(checkpoint=tmp_path / "whole", patience=5), part)

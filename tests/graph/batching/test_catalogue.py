@@ -161,6 +161,7 @@ every_row = pytest.mark.parametrize("row", rows(), ids=lambda row: row.name)
 
 
 @every_row
+@pytest.mark.slow
 def test_vmap_equals_a_loop(row):
     with dispatch.settings(kernels=False):
         sweep(row, ["vmap", "vmap grad"])
