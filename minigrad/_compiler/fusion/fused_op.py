@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 import numpy as np
 
@@ -14,8 +14,13 @@ from minigrad._core.op import Op
 from minigrad._graph.graph import Step, Value
 from minigrad._graph.program import Program
 
-# Rough rates, for `saves`: a pass over memory in bytes a microsecond, and microseconds to start a step.
-BANDWIDTH, START = 10_000, 2
+START = 2  # roughly the microseconds to start a step
+
+
+def pass_time(values: Iterable[Value]) -> float:
+    """Roughly how many microseconds one pass over each of `values` takes. A small one stays in the cache."""
+    sizes = (size_of(x) * x.dtype.itemsize for x in values)
+    return sum(size / (50_000 if size <= 2**19 else 10_000) for size in sizes)
 
 
 class FusedOp(Op):
@@ -69,8 +74,5 @@ class FusedOp(Op):
     def saves(self) -> float:
         """Roughly how many microseconds less than its steps it takes."""
         apart = [x for step in self._working for x in (*step.operands, *step.results)]
-        before, after = (
-            sum(size_of(x) * x.dtype.itemsize for x in values)
-            for values in (apart, self.operands + self.results)
-        )
-        return max(0, (before - after) / BANDWIDTH + START * (len(self.steps) - 5))
+        spared = pass_time(apart) - pass_time(self.operands + self.results)
+        return max(0, spared + START * (len(self.steps) - 5))

@@ -11,7 +11,7 @@ from typing import Any
 from minigrad._base import dispatch
 from minigrad._base.dtypes import Array
 from minigrad._base.warn_once import warn_once
-from minigrad._compiler.fusion.fused_op import BANDWIDTH
+from minigrad._compiler.fusion.fused_op import pass_time
 from minigrad._compiler.native import rules  # noqa: F401
 from minigrad._compiler.native.arrays import Staged
 from minigrad._compiler.native.launch import Form, Function
@@ -59,8 +59,7 @@ class Native(Op):
         """In microseconds: one for each call to NumPy, and a pass over each array that is never made."""
         outputs = set(self._arguments[2])
         made = (x for step in self.steps if isinstance(step.function, Ufunc) for x in step.results)
-        spared = sum(math.prod(x.shape) * x.dtype.itemsize for x in made if x not in outputs)
-        return calls_in(self.steps) - FEWEST_CALLS / 2 + spared / BANDWIDTH
+        return calls_in(self.steps) - FEWEST_CALLS / 2 + pass_time(x for x in made if x not in outputs)
 
     def describe(self) -> str:
         places = list(dict.fromkeys(step.place for step in self.steps if step.place))
