@@ -185,6 +185,9 @@ class Staged(NDArrayOperatorsMixin):
     def dot(self, other: Staged) -> Staged:
         """The sum of products along the last axis, of two arrays of one dtype."""
         shape = np.broadcast_shapes(self.shape, other.shape)
+        if shape[-1] == 1:  # a kernel drops such an axis, and would have nothing to reduce
+            product: Staged = self * other + self.dtype.type(0)
+            return product.reshape(shape[:-1])
         axis = max([i for i, n in enumerate(shape[:-1]) if n > 1], default=-1)
         args = [x.broadcast_to(shape).node for x in (self, other)]
         args = [self.builder.packed(x, axis) for x in args] if axis >= 0 else args

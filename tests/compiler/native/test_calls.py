@@ -39,6 +39,14 @@ def test_inputs_may_have_any_layout():
             both.run(both.native, [wrong])
 
 
+@pytest.mark.parametrize(
+    "product", [lambda x: x @ x.T, lambda x: np.fft.ifft(x, 2).imag + np.fft.fft(x, 2).real]
+)
+def test_products_of_one_term(product):
+    x = mg.arange(1.0, 4.0)[:, None]
+    np.testing.assert_allclose(compiled(lambda x: chain(product(x)), x)(x), chain(product(x)))
+
+
 def test_a_bad_index_raises_the_eager_error():
     def pick(x, places):
         return chain(x[places])

@@ -37,7 +37,7 @@ def _stack(a: Staged) -> Staged:
 
 def _combined(weights: Staged, rows: Staged) -> Staged:
     """For each matrix, the sum of its `rows` times their `weights`."""
-    return get(weights, _ALL, None).dot(rows.mT) if weights.shape[-1] > 1 else weights * get(rows, _ALL, 0)
+    return get(weights, _ALL, None).dot(rows.mT)
 
 
 def _with_row(x: Staged, i: Trusted, row: Staged) -> Staged:

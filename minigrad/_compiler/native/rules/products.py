@@ -24,7 +24,7 @@ def _dot(out: Value, a: Staged, b: Staged) -> Staged:
         raise Unsupported
     dtype = FLOAT64 if out.dtype == FLOAT32 and a.shape[-1] > 4 * STRETCH else out.dtype
     a, b = (x.astype(out.dtype).astype(dtype) for x in (a, b))
-    return (a.dot(b) if a.shape[-1] > 1 else a * b + dtype.type(0)).astype(out.dtype)
+    return a.dot(b).astype(out.dtype)
 
 
 def _matrix_product(out: Value, a: Staged, b: Staged) -> Staged:
