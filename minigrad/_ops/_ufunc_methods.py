@@ -235,7 +235,8 @@ class UfuncMethods(Op):
         unknown = is_traced() and next(tensors_in(indices), None) is not None
         scans = self.forward in _ASSOCIATIVE and np.can_cast(spread[0].dtype, target.dtype, "same_kind")
         # Up to two repeats, taking turns is quicker, and groups the values as the scan does.
-        if scans and (unknown or places.device is not CPU or np.bincount(places._array).max(initial=0) > 2):
+        few = not unknown and places.device is CPU and 0 < np.bincount(places._array).max(initial=0) <= 2
+        if scans and not few:
             self._combine_at(flat, places, spread[0])
         else:
             known = places if unknown else to_host(places._array)
