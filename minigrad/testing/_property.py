@@ -32,8 +32,8 @@ def check_function(
     """Test a `Function`, or any function of tensors, on inputs that Hypothesis draws and shrinks.
 
     Each of `arguments` is a strategy or a fixed value. With none, every required parameter gets a tensor.
-    There are `max_examples` ordinary examples, and half as many of each awkward kind: zeros, ties,
-    extremes, float32 and so on. Derivatives up to `order` (1 or 2) must match finite differences, forward
+    There are `max_examples` ordinary examples, as many in float32, and half as many of each awkward kind:
+    zeros, ties, extremes and so on. Derivatives up to `order` (1 or 2) must match finite differences, forward
     mode and `vmap` must agree with them, the inputs must stay as they were, and the values must match
     `reference`, a function of NumPy arrays. A failure is a `GradcheckError` that shows the inputs.
     """
@@ -69,7 +69,8 @@ def check_function(
         if kind == "broadcast" and (arguments or count == 1):
             continue
         settings = hypothesis.settings(
-            max_examples=max_examples if kind == "ordinary" else -(-max_examples // 2),
+            # float32 examples are cheap, since they take no finite differences.
+            max_examples=max_examples if kind in ("ordinary", "float32") else -(-max_examples // 2),
             deadline=None,
             database=None,
             derandomize=False,
