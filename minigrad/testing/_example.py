@@ -224,10 +224,10 @@ class Examiner:
         if not (abs(expected) < limit).all():
             return
         rtol = 10 * _TOLERANCE[size]
-        atol = rtol * max(self._typical("gradcheck", kind, expected), largest(expected))
-        atol += 1e-7 * lower_median(wide.y) / max(largest(wide.x), 1) + (
-            1e-6 if size == 2 else 1e-36
-        )  # underflow
+        scale = max(self._typical("gradcheck", kind, expected), largest(expected))
+        atol = rtol * scale + 1e-7 * lower_median(wide.y) / max(largest(wide.x), 1)
+        # Underflow, or terms that cancel everywhere and leave only their rounding.
+        atol += 1e-6 if size == 2 or scale < 1e-15 else 1e-36
         if first_difference(got, expected, rtol, atol) is None:
             return
         # Rounding the inputs must not be able to explain it: the gradient may be that sensitive.

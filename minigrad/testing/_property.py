@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import inspect
+import math
 import warnings
 from collections.abc import Callable
 from typing import Any
@@ -18,6 +19,8 @@ from minigrad.testing._point import GradcheckError
 from minigrad.testing._sampling import KINDS, requested
 
 _PHASES = ("generate", "shrink")
+# Of `max_examples`. Those in float32 are cheap, since they take no finite differences.
+_SHARES = {"ordinary": 1, "broadcast": 1, "float32": 2}
 
 
 def check_function(
@@ -32,10 +35,11 @@ def check_function(
     """Test a `Function`, or any function of tensors, on inputs that Hypothesis draws and shrinks.
 
     Each of `arguments` is a strategy or a fixed value. With none, every required parameter gets a tensor.
-    There are `max_examples` ordinary examples, as many in float32, and half as many of each awkward kind:
-    zeros, ties, extremes and so on. Derivatives up to `order` (1 or 2) must match finite differences, forward
-    mode and `vmap` must agree with them, the inputs must stay as they were, and the values must match
-    `reference`, a function of NumPy arrays. A failure is a `GradcheckError` that shows the inputs.
+    There are `max_examples` ordinary examples, as many that broadcast, twice as many in float32, and half
+    as many of each other kind: zeros, ties, extremes and so on. Derivatives up to `order` (1 or 2) must match
+    finite differences, forward mode and `vmap` must agree with them, the inputs must stay as they were, and
+    the values must match `reference`, a function of NumPy arrays. A failure is a `GradcheckError` that shows
+    the inputs.
     """
     from minigrad.testing import strategies  # first, for its message if Hypothesis is missing
 
@@ -69,8 +73,7 @@ def check_function(
         if kind == "broadcast" and (arguments or count == 1):
             continue
         settings = hypothesis.settings(
-            # float32 examples are cheap, since they take no finite differences.
-            max_examples=max_examples if kind in ("ordinary", "float32") else -(-max_examples // 2),
+            max_examples=math.ceil(max_examples * _SHARES.get(kind, 0.5)),
             deadline=None,
             database=None,
             derandomize=False,
