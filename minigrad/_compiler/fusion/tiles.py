@@ -12,8 +12,8 @@ from typing import NamedTuple
 
 from minigrad._base.dtypes import Array, DType
 from minigrad._compiler.fusion.nests import Nest, Tile, Writer, arithmetic
-from minigrad._compiler.llvm import jit
-from minigrad._compiler.llvm.code import BYTE, INDEX, Code, Register, literal
+from minigrad._kernels.cpu.llvm import jit
+from minigrad._kernels.cpu.llvm.code import BYTE, INDEX, Code, Register, literal
 
 _JOB, _WORKSPACE = Register("%job"), Register("%workspace")
 _START, _STOP = Register("%start", INDEX), Register("%stop", INDEX)

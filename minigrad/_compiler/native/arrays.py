@@ -11,10 +11,10 @@ from numpy.lib.mixins import NDArrayOperatorsMixin
 
 from minigrad._base.dtypes import FLOAT32, FLOAT64, DType, Shape
 from minigrad._base.summation import LONGEST
-from minigrad._compiler.llvm.code import BOOL, INDEX
 from minigrad._compiler.native import ufuncs
 from minigrad._compiler.native.nodes import Builder, Node, Unsupported
 from minigrad._compiler.native.windows import Window, memory_order, whole
+from minigrad._kernels.cpu.llvm.code import BOOL, INDEX
 
 _PYTHON_TYPES = {"b": BOOL, "i": int, "f": float}
 

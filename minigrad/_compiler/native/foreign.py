@@ -8,8 +8,8 @@ import importlib
 import re
 
 from minigrad._base import dispatch
-from minigrad._compiler.llvm import jit
 from minigrad._compiler.native.nodes import Unsupported
+from minigrad._kernels.cpu.llvm import jit
 
 _SIGNATURE = b"double (double, int __pyx_skip_dispatch)"
 _name = ctypes.PYFUNCTYPE(ctypes.c_char_p, ctypes.py_object)(("PyCapsule_GetName", ctypes.pythonapi))

@@ -9,10 +9,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from minigrad._compiler.llvm.code import BOOL, INDEX
 from minigrad._compiler.native.arrays import Staged
 from minigrad._compiler.native.nodes import Node, Unsupported
 from minigrad._compiler.native.windows import Window, whole
+from minigrad._kernels.cpu.llvm.code import BOOL, INDEX
 
 
 class Trusted(NamedTuple):

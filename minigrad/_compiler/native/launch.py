@@ -10,12 +10,12 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from minigrad._base.dtypes import Array, DType, Shape
-from minigrad._compiler.llvm import jit
 from minigrad._compiler.native.memory import aligned_bytes
 from minigrad._compiler.native.module import WORK_BETWEEN_SIGNALS, Module
 from minigrad._compiler.native.windows import inverse, whole
 from minigrad._graph.graph import Value
 from minigrad._graph.interpreter import Diverged
+from minigrad._kernels.cpu.llvm import jit
 
 # A workspace is kept for the next call, unless it has more bytes than this.
 LARGEST_KEPT = 1 << 28

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 
-from minigrad._compiler.llvm.code import BOOL, INDEX
 from minigrad._compiler.native.arrays import Staged
 from minigrad._compiler.native.indexing import Trusted
+from minigrad._kernels.cpu.llvm.code import BOOL, INDEX
 
 Body = Callable[[list[Staged]], Sequence[Staged]]
 

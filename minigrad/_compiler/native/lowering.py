@@ -14,7 +14,6 @@ from minigrad._base import dispatch
 from minigrad._base.devices import CPU
 from minigrad._base.large_arrays import LARGE
 from minigrad._base.trees import leaves
-from minigrad._compiler.llvm.code import ELEMENTS
 from minigrad._compiler.native.arrays import Staged, kind_of
 from minigrad._compiler.native.nodes import Builder, Unsupported
 from minigrad._compiler.native.pairs import Pair, constant, is_pair, staged_form
@@ -26,6 +25,7 @@ from minigrad._graph.control.ops import Control
 from minigrad._graph.graph import Graph, Step, Value, frozen
 from minigrad._graph.tracer import Tracer
 from minigrad._graph.writes import assigned, remove_writes
+from minigrad._kernels.cpu.llvm.code import ELEMENTS
 from minigrad._ops._conversion import _astype, _copy
 from minigrad._ops._indexing import Gathering
 from minigrad._ops._ufunc import Ufunc

@@ -9,10 +9,10 @@ import itertools
 from collections import Counter
 from collections.abc import Iterator, Sequence
 
-from minigrad._compiler.llvm.code import BOOL, ELEMENTS
 from minigrad._compiler.native.kernels import kernel
 from minigrad._compiler.native.memory import Buffer, Statement, Workspace, walk
 from minigrad._compiler.native.nodes import Block
+from minigrad._kernels.cpu.llvm.code import BOOL, ELEMENTS
 
 # What `run` returns if the interpreter has to take over, and if a signal's handler has raised.
 DECLINED, INTERRUPTED = 1, 2

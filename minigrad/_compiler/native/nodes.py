@@ -31,8 +31,8 @@ from typing import Any
 import numpy as np
 
 from minigrad._base.dtypes import DType, Shape
-from minigrad._compiler.llvm.code import ELEMENTS
 from minigrad._compiler.native.windows import Window, compose, inverse, memory_order, whole
+from minigrad._kernels.cpu.llvm.code import ELEMENTS
 
 # These are not in memory.
 VIRTUAL = ("view", "number", "iota")

@@ -9,10 +9,10 @@ import numpy as np
 
 from minigrad._base.dtypes import FLOAT64
 from minigrad._compiler.identities import EXACT, ROUNDED, is_small_exponent, small_power, whole_power
-from minigrad._compiler.llvm.code import BOOL, INDEX
-from minigrad._compiler.llvm.scalars import C_MATH, VECTOR_MATH
 from minigrad._compiler.native import foreign
 from minigrad._compiler.native.nodes import Unsupported
+from minigrad._kernels.cpu.llvm.code import BOOL, INDEX
+from minigrad._kernels.cpu.llvm.scalars import C_MATH, VECTOR_MATH
 
 _COMPARISONS = ("less", "less_equal", "equal", "not_equal")
 _BITWISE = ("invert", "bitwise_and", "bitwise_or", "bitwise_xor")

@@ -181,7 +181,7 @@ def test_blocks_share_a_kernel_whose_text_has_none_of_their_numbers():
 def test_a_second_process_compiles_nothing(tmp_path):
     code = f"""
 import pathlib, minigrad as mg
-from minigrad._compiler.llvm import jit
+from minigrad._kernels.cpu.llvm import jit
 from tests.compiler.building import Built
 jit._folder = lambda: pathlib.Path({str(tmp_path)!r})
 compile, modules = jit._compile, []

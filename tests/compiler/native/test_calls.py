@@ -10,9 +10,9 @@ import pytest
 import minigrad as mg
 from minigrad._base import dispatch
 from minigrad._compiler.executable import build
-from minigrad._compiler.llvm import jit
 from minigrad._graph import Value, trace
 from minigrad._graph.interpreter import Diverged
+from minigrad._kernels.cpu.llvm import jit
 from tests.compiler.native.harness import Both
 
 

@@ -13,13 +13,13 @@ from typing import Any
 import numpy as np
 
 from minigrad._base.dtypes import FLOAT64
-from minigrad._compiler.llvm.code import BOOL, INDEX
 from minigrad._compiler.native.arrays import Staged
 from minigrad._compiler.native.indexing import Trusted, get, updated
 from minigrad._compiler.native.loops import for_loop
 from minigrad._compiler.native.lowering import lowers
 from minigrad._compiler.native.nodes import Unsupported
 from minigrad._graph.graph import Value
+from minigrad._kernels.cpu.llvm.code import BOOL, INDEX
 from minigrad.linalg import _determinants, _factors, _solving
 
 # Beyond this, LAPACK's blocks are worth leaving native code for.

@@ -11,7 +11,6 @@ import numpy as np
 
 from minigrad._base.dtypes import FLOAT64, Shape
 from minigrad._base.summation import STRETCH
-from minigrad._compiler.llvm.code import BOOL, INDEX
 from minigrad._compiler.native.arrays import Staged
 from minigrad._compiler.native.indexing import Trusted, along, get, updated
 from minigrad._compiler.native.lowering import lowers
@@ -20,6 +19,7 @@ from minigrad._core import accumulate, checks
 from minigrad._core.accumulate import Key
 from minigrad._graph import writes
 from minigrad._graph.graph import Value
+from minigrad._kernels.cpu.llvm.code import BOOL, INDEX
 from minigrad._ops import (
     _complex,
     _conversion,

@@ -9,7 +9,6 @@ import numpy as np
 
 from minigrad._base.dtypes import FLOAT32, FLOAT64, Shape
 from minigrad._base.summation import LONGEST
-from minigrad._compiler.llvm.code import BOOL, INDEX
 from minigrad._compiler.native.arrays import Staged
 from minigrad._compiler.native.indexing import Trusted, along, get, updated
 from minigrad._compiler.native.loops import branch, for_loop
@@ -17,6 +16,7 @@ from minigrad._compiler.native.lowering import lowers
 from minigrad._compiler.native.nodes import Unsupported
 from minigrad._compiler.native.rules.moves import every_lane
 from minigrad._graph.graph import Value
+from minigrad._kernels.cpu.llvm.code import BOOL, INDEX
 from minigrad._ops import (
     _cumulative,
     _einsum,

@@ -9,8 +9,8 @@ from typing import Any
 
 import numpy as np
 
-from minigrad._compiler.llvm.code import BOOL, Code, Register, literal, type_of
-from minigrad._compiler.llvm.scalars import compute, convert
+from minigrad._kernels.cpu.llvm.code import BOOL, Code, Register, literal, type_of
+from minigrad._kernels.cpu.llvm.scalars import compute, convert
 from minigrad._kernels.cpu.runtime import vocabulary
 
 

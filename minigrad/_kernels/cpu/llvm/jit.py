@@ -17,7 +17,7 @@ from llvmlite import binding as llvm
 from numba.core import compiler_lock
 
 from minigrad._base import dispatch
-from minigrad._compiler.llvm import vector_math
+from minigrad._kernels.cpu.llvm import vector_math
 from minigrad._kernels.cpu.runtime import cache, target, threads
 
 MOST_FILES = 4096

@@ -5,7 +5,7 @@ from unittest import mock
 
 import pytest
 
-from minigrad._compiler.llvm import jit
+from minigrad._kernels.cpu.llvm import jit
 from minigrad._kernels.cpu.runtime import target
 
 SOURCE = "define i64 @answer() {\nret i64 42\n}"

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from minigrad._base.dtypes import FLOAT32, FLOAT64, DType
-from minigrad._compiler.llvm.code import BOOL, INDEX, Code, Register, literal, type_of
+from minigrad._kernels.cpu.llvm.code import BOOL, INDEX, Code, Register, literal, type_of
 from minigrad._kernels.cpu.runtime.target import REGISTERS
 
 # For floats, signed integers, unsigned integers and booleans.

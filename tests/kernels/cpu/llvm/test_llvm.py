@@ -5,9 +5,9 @@ import numpy as np
 import pytest
 import scipy.special
 
-from minigrad._compiler.llvm import jit
-from minigrad._compiler.llvm.code import Code, Register
-from minigrad._compiler.llvm.scalars import VECTOR_MATH, compute
+from minigrad._kernels.cpu.llvm import jit
+from minigrad._kernels.cpu.llvm.code import Code, Register
+from minigrad._kernels.cpu.llvm.scalars import VECTOR_MATH, compute
 
 
 def elementwise(kind, x, lanes):
