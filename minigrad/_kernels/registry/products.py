@@ -4,8 +4,6 @@ from __future__ import annotations
 
 from typing import Any
 
-import numpy as np
-
 from minigrad._base import dispatch
 from minigrad._base.dtypes import Array
 from minigrad._base.summation import SMALLEST_MATRIX
@@ -54,13 +52,6 @@ def _stacked_windows(g: Array, x: Array, **options: Any) -> str | None:
     return _windows(g[0], x[0], **options)
 
 
-def _conv_input_grad(g: Array, weight: Array, bias: Array | None = None, **options: Any) -> str | None:
-    if reason := _windows(g, weight, **options):
-        return reason
-    # The kernel surrounds g with zeros, which such a weight would turn into NaN.
-    return None if np.isfinite(weight).all() else "a weight is not finite"
-
-
 def _channel_sum(g: Array) -> str | None:
     innermost = [axis for axis in memory_order(g) if g.shape[axis] > 1][-1:]
     return empty(g) or (None if innermost == [1] else "the channels are not innermost in memory")
@@ -75,15 +66,12 @@ for _name, _target, _min_size, _refuses in (
     ("linear", "products.linear:linear", SMALLEST_MATRIX, _linear),
     ("linear_input_grad", "products.linear:linear_input_grad", SMALLEST_MATRIX, _linear),
     ("linear_weight_grad", "products.linear:linear_weight_grad", 0, _outer),
-    ("conv", "products.conv:conv", 4096, _windows),
-    ("conv_input_grad", "products.conv:conv_input_grad", 4096, _conv_input_grad),
-    ("conv_weight_grad", "products.conv:conv_weight_grad", 4096, _windows),
-    ("conv_weight_grads", "products.conv:conv_weight_grads", 4096, _stacked_windows),
-    ("channel_sum", "products.conv:channel_sum", 32768, _channel_sum),
+    ("conv", "convolution.passes:conv", 4096, _windows),
+    ("conv_input_grad", "convolution.passes:conv_input_grad", 4096, _windows),
+    ("conv_weight_grad", "convolution.passes:conv_weight_grad", 4096, _windows),
+    ("conv_weight_grads", "convolution.passes:conv_weight_grads", 4096, _stacked_windows),
+    ("channel_sum", "convolution.passes:channel_sum", 32768, _channel_sum),
     ("contiguous", "runtime.layout:contiguous", 65536, _contiguous),
 ):
     _target = f"minigrad._kernels.cpu.{_target}"
-    dispatch.register(
-        _name, "cpu", _target, dtypes=WIDE, min_size=_min_size, refuses=_refuses,
-        reads_values=_refuses is _conv_input_grad,
-    )  # fmt: skip
+    dispatch.register(_name, "cpu", _target, dtypes=WIDE, min_size=_min_size, refuses=_refuses)

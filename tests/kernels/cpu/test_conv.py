@@ -4,7 +4,7 @@ from unittest import mock
 import numpy as np
 import pytest
 
-from minigrad._kernels.cpu.products import conv
+from minigrad._kernels.cpu.convolution import direct
 from tests.kernels.cpu.harness import (
     WIDE,
     assert_close,
@@ -106,7 +106,7 @@ def test_drawn_winograd_convolutions(seeds=range(6), dtype=np.float32):
         x = normal(rng, (int(rng.integers(4, 8)), inputs, *pair(rng, 10, 13 if seed else 30)), dtype)
         weight, options = normal(rng, (outputs, inputs, 3, 3), dtype), PLAIN | {"padding": pair(rng, 0, 3)}
         hard = seed % 6 == 5
-        with mock.patch.object(conv, "contract", wraps=conv.contract) as plain_product:
+        with mock.patch.object(direct, "_product", wraps=direct._product) as plain_product:
             check(rng, sprinkle(rng, x, share=4 / x.size) if hard else x, weight, options, hard)
         assert plain_product.called == hard
 
@@ -197,7 +197,6 @@ def test_refusals():
     assert "empty" in refusal("conv", x[:0], weight, None, **PLAIN)
     four_axes = {"stride": (1,) * 4, "padding": (0,) * 4, "dilation": (1,) * 4, "groups": 1}
     assert "3 spatial" in refusal("conv", x[..., None, None], weight[..., None, None], None, **four_axes)
-    assert "finite" in refusal("conv_input_grad", x, weight * np.inf, input_size=(5, 5), **PLAIN)
     assert "innermost" in refusal("channel_sum", x)
 
 

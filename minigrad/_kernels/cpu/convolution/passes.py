@@ -1,0 +1,204 @@
+"""The three passes of a convolution. Each works out its method once for each signature."""
+
+from __future__ import annotations
+
+import functools
+import math
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from minigrad._base import dispatch
+from minigrad._base.dtypes import Array, Shape
+from minigrad._kernels.cpu.convolution import axes, depthwise, direct, winograd
+from minigrad._kernels.cpu.convolution.axes import Window, column
+from minigrad._kernels.cpu.convolution.copies import dense_steps, is_finite, readable, zeros
+from minigrad._kernels.cpu.products.product import matmul
+from minigrad._kernels.cpu.runtime import memory, threads
+from minigrad._kernels.cpu.runtime.layout import channels_first, channels_last, dense
+
+
+class _Call(NamedTuple):
+    """A signature. `shape` and `strides` are those of the images whose windows the pass reads."""
+
+    shape: Shape
+    strides: Shape
+    itemsize: int
+    weight_shape: Shape
+    stride: Shape
+    padding: Shape
+    dilation: Shape
+    groups: int
+    workers: int
+
+    @property
+    def steps(self) -> Shape:
+        return tuple([stride // self.itemsize for stride in self.strides])
+
+    def window(self, size: Shape) -> Window:
+        return axes.forward(size, self.weight_shape[2:], self.stride, self.padding, self.dilation)
+
+    def is_depthwise(self, windows: list[Window]) -> bool:
+        single = self.weight_shape[:2] == (self.groups, 1) and self.groups > 1 and self.steps[1] == 1
+        return single and all(map(depthwise.fits, windows))
+
+    def suits_winograd(self, window: Window, fewest_tiles: int) -> bool:
+        plain = self.itemsize == 4 and self.groups == 1
+        return plain and winograd.suits(window, self.shape[0], *self.weight_shape[:2], fewest_tiles)
+
+
+def _call(
+    x: Array, weight_shape: Shape, stride: Shape, padding: Shape, dilation: Shape, groups: int
+) -> _Call:
+    workers = threads.get_num_threads()
+    return _Call(x.shape, x.strides, x.itemsize, weight_shape, stride, padding, dilation, groups, workers)
+
+
+class _Method(NamedTuple):
+    out_shape: Shape
+    convolve: Callable[..., bool]
+    needs_finite: bool  # it adds or drops products of the weight with zeros
+    fills: bool = True
+
+
+def _convolver(
+    call: _Call, windows: list[Window], out_shape: Shape, weight_steps: Shape, plain: bool
+) -> tuple[Callable[..., bool], bool]:
+    """The function, and whether it checks its own result."""
+    shape, steps = call.shape, call.steps
+    if not windows:
+        return lambda *_: True, True
+    if call.is_depthwise(windows):
+        return depthwise.convolver(
+            windows, shape, steps, out_shape, call.weight_shape[2:], call.itemsize
+        ), False
+    if not plain and len(windows) == 1 and call.suits_winograd(windows[0], 4):
+        return winograd.convolver(windows[0], shape, steps, out_shape[-1], weight_steps, call.workers), True
+    sizes = call.groups, call.itemsize, call.workers
+    return direct.convolver(windows, shape, steps, out_shape, weight_steps, *sizes), False
+
+
+@functools.lru_cache(maxsize=512)
+def _forward(call: _Call, plain: bool) -> _Method:
+    """A `plain` method is right for any values."""
+    window, (outputs, *_) = call.window(call.shape[2:]), call.weight_shape
+    trimmed = None if plain else axes.without_idle_taps(window)
+    out_shape, steps = (call.shape[0], *column(window, "outputs"), outputs), dense_steps(call.weight_shape)
+    weight_steps = (outputs // call.groups * steps[0], *steps)
+    return _Method(
+        out_shape, _convolver(call, [trimmed or window], out_shape, weight_steps, plain)[0], bool(trimmed)
+    )
+
+
+@functools.lru_cache(maxsize=512)
+def _backward(call: _Call, size: Shape, plain: bool) -> _Method:
+    window, (outputs, inputs, *_) = call.window(size), call.weight_shape
+    window = tuple([axis._replace(outputs=n) for axis, n in zip(window, call.shape[2:], strict=True)])
+    if call.groups == 1:  # a lone window has any stride that we like, and this one meets no zeros
+        window = tuple([x._replace(stride=max(x.stride, x.span(1))) if x.outputs == 1 else x for x in window])
+    windows, out_shape = axes.backward(window), (call.shape[0], *size, inputs * call.groups)
+    across, within, *taps = dense_steps(call.weight_shape)
+    weight_steps = (outputs // call.groups * across, within, across, *taps)
+    convolve, checks = _convolver(call, windows, out_shape, weight_steps, plain)
+    pads = any(any(axis.margins()) for each in windows for axis in each)
+    fills = sum(math.prod(column(each, "outputs")) for each in windows) == math.prod(size)
+    return _Method(out_shape, convolve, pads and not checks, fills)
+
+
+def _run(method: _Method, x: Array, weight: Array, bias: Array | None) -> Array | None:
+    """The result, or None if these values need a plainer method."""
+    if method.needs_finite and not is_finite(weight):
+        return None
+    out = memory.empty(method.out_shape, x.dtype)
+    if not method.fills:
+        out[...] = 0 if bias is None else bias
+    bias = zeros(out.shape[-1], x.dtype) if bias is None else dense(bias)
+    return channels_first(out) if method.convolve(out, x, weight, bias) else None
+
+
+def _for_groups(x: Array, inputs: int, outputs: int, groups: int) -> tuple[Array, int]:
+    """Groups that make several outputs from one input become depthwise, with that input repeated."""
+    if inputs == 1 < groups < outputs <= 4 * groups:
+        return channels_first(channels_last(x).repeat(outputs // groups, axis=-1)), outputs
+    return readable(x), groups
+
+
+def conv(
+    x: Array,
+    weight: Array,
+    bias: Array | None,
+    *,
+    stride: Shape,
+    padding: Shape,
+    dilation: Shape,
+    groups: int,
+) -> Array:
+    x, groups = _for_groups(x, weight.shape[1], len(weight), groups)
+    call, weight = _call(x, weight.shape, stride, padding, dilation, groups), dense(weight)
+    y = _run(_forward(call, False), x, weight, bias)
+    return _run(_forward(call, True), x, weight, bias) if y is None else y
+
+
+def conv_input_grad(
+    g: Array, weight: Array, bias: Array | None = None, *, input_size: Shape, groups: int, **window: Shape
+) -> Array:
+    if weight.shape[1] == 1 < groups < len(weight):
+        each = channels_last(conv_input_grad(g, weight, input_size=input_size, groups=len(weight), **window))
+        parts = [each[..., i :: len(weight) // groups] for i in range(len(weight) // groups)]
+        with np.errstate(all="ignore"):
+            return channels_first(functools.reduce(np.add, parts if bias is None else [*parts, bias]))
+    g, weight = readable(g), dense(weight)
+    call = _call(g, weight.shape, groups=groups, **window)
+    for plain in False, True:
+        if (dx := _run(_backward(call, input_size, plain), g, weight, bias)) is not None:
+            return dx
+    # The kernels surround `g` with zeros, which a weight that is not finite would turn into NaN.
+    return dispatch.references["conv_input_grad"](
+        g, weight, bias, input_size=input_size, groups=groups, **window
+    )
+
+
+@functools.lru_cache(maxsize=512)
+def _correlator(
+    call: _Call, examples: int, plain: bool
+) -> tuple[Callable[[Array, Array], Array], Window | None]:
+    """The function, and the window if it is trimmed."""
+    window, shape, steps, outputs = call.window(call.shape[2:]), call.shape, call.steps, call.weight_shape[0]
+    trimmed = None if plain else axes.without_idle_taps(window)
+    window = trimmed or window
+    if call.is_depthwise([window]):
+        return depthwise.correlator(window, shape, steps, call.itemsize), trimmed
+    if not plain and call.suits_winograd(window, 16):
+        return winograd.correlator(window, shape, steps, outputs), trimmed
+    return direct.correlator(
+        window, shape, steps, outputs, call.groups, examples, call.itemsize, call.workers
+    ), trimmed
+
+
+def conv_weight_grad(g: Array, x: Array, *, kernel: Shape, groups: int, **window: Shape) -> Array:
+    shape = (g.shape[1], x.shape[1] // groups, *kernel)
+    g, (x, groups) = channels_last(g), _for_groups(x, shape[1], shape[0], groups)
+    call = _call(x, shape, groups=groups, **window)
+    correlate, trimmed = _correlator(call, 1, False)
+    if (trimmed and not is_finite(g)) or (dw := correlate(g, x)) is None:
+        return _correlator(call, 1, True)[0](g, x).reshape(shape)
+    if not trimmed:
+        return dw.reshape(shape)
+    whole, live = np.zeros(shape, g.dtype), [slice(x.first_tap, x.first_tap + x.taps) for x in trimmed]
+    whole[:, :, *live] = dw.reshape(*shape[:2], *column(trimmed, "taps"))
+    return whole
+
+
+def conv_weight_grads(g: Array, x: Array, *, kernel: Shape, **window: Any) -> Array:
+    """The weight's gradient from each of a stack of batches."""
+    examples, shape = len(g), (g.shape[2], x.shape[2], *kernel)
+    g, x = channels_last(g.reshape(-1, *g.shape[2:])), readable(x.reshape(-1, *x.shape[2:]))
+    correlate, _ = _correlator(_call(x, shape, groups=1, **window), examples, True)
+    return correlate(g, x).reshape(examples, *shape)
+
+
+def channel_sum(g: Array) -> Array:
+    """A row of ones times the pixels. The product adds in blocks, which keeps a long sum accurate."""
+    pixels = channels_last(g).reshape(-1, g.shape[1])
+    return matmul(np.broadcast_to(g.dtype.type(1), (1, len(pixels))), pixels)[0]
