@@ -17,7 +17,7 @@ import numpy as np
 from minigrad._base.dtypes import Array, Shape
 from minigrad._kernels.cpu.convolution.axes import Window, column
 from minigrad._kernels.cpu.convolution.copies import Padding, dense_steps, offsets, pack, transpose, zeros
-from minigrad._kernels.cpu.convolution.tiles import ROWS, SPARE, TALLEST, multiply, strip_width
+from minigrad._kernels.cpu.convolution.tiles import ROWS, SPARE, TALLEST, multiply, multiply_dots, strip_width
 from minigrad._kernels.cpu.llvm.code import INDEX
 from minigrad._kernels.cpu.llvm.kernels import Kernel, Plan, subroutine
 from minigrad._kernels.cpu.llvm.language import (
@@ -33,6 +33,7 @@ from minigrad._kernels.cpu.llvm.language import (
 )
 from minigrad._kernels.cpu.runtime import memory
 from minigrad._kernels.cpu.runtime.jit import ceil_div, even_block
+from minigrad._kernels.cpu.runtime.target import REGISTERS
 
 DEPTH = 256  # terms summed in registers before they join the result
 BLOCK_ROWS, BAND_ROWS = 480, 240  # the most in an item, and in one that copies them
@@ -87,7 +88,10 @@ def _product(
                 for k in loop(0, depth):
                     a_steps[k] = k * (BAND_ROWS + 32)
             source = where(p.copies > 0, band, a + corners[1])
-            for j in loop(left, right, width):
+            with when(p.dots > 0):
+                operands = source, a_rows, a_steps, b + corners[2], b_steps
+                multiply_dots(out + corners[0], out_rows, *operands, bias + corners[3], adds, rows, depth)
+            for j in loop(left, where(p.dots > 0, 0, right), width):
                 columns, target = minimum(width, right - j), out + (slab * p.slab_step + corners[0] + j)
                 filters = b + corners[2] + j * p.column_step
                 pack(strip, width, filters, b_steps, p.column_step, p.dense, depth, columns)
@@ -111,7 +115,7 @@ def _slabs(matrices: int, rows: int, columns: int, depth: int, itemsize: int) ->
 
 def _plan(
     corners: Array, rows: _Axes, depth: _Axes, columns: int, column_step: int, itemsize: int, workers: int,
-    slabs: int = 1, slab_step: int = 0,
+    slabs: int = 1, slab_step: int = 0, dots: bool = False,
 ) -> Plan:  # fmt: skip
     """`rows` go through `out` and `a`, and `depth` through `a` and `b`.
 
@@ -142,7 +146,7 @@ def _plan(
         slab_step=slab_step, rows=height, block_rows=block_rows, down=down, columns=columns,
         block_columns=block_columns, across=across, depth=terms, block_depth=block_depth,
         deep=ceil_div(terms, block_depth), out_rows=_walk(rows.shape, rows.first), a_rows=a_rows,
-        a_steps=_walk(depth.shape, depth.first), b_steps=b_steps, copies=copies,
+        a_steps=_walk(depth.shape, depth.first), b_steps=b_steps, copies=copies, dots=dots,
         column_step=column_step if columns > 1 else 1, dense=tuple(b_steps[:2]) == (terms, 1),
     )  # fmt: skip
 
@@ -167,6 +171,13 @@ def convolver(
     (image, channel, *pixel), (out_image, *out_pixel, _) = pad.steps, dense_steps(out_shape)
     inputs, outputs = shape[1] // groups, out_shape[-1] // groups
     by_group = np.outer(range(groups), (outputs, inputs * channel, weight_steps[0], outputs))
+    # Few outputs cannot fill a vector, so inputs do. That takes a channels-last copy of the small weight.
+    lanes, kernel = REGISTERS.size // itemsize, weight_steps[1:3]
+    if dots := groups == 1 and 2 * outputs <= lanes and inputs % lanes == 0:
+        order = offsets((outputs, min(kernel), inputs), (kernel[0], 1, kernel[1]))
+        by_group = np.outer(range(outputs), (1, 0, min(kernel) * inputs, 1))
+        weight_steps = (0, 1, lanes, *[step * inputs for step in weight_steps[3:]])
+        inputs, outputs, channel = inputs // lanes, 1, lanes
     alike = defaultdict(list)  # windows of one size are matrices of one product
     for window, origin in zip(windows, origins, strict=True):
         firsts = (
@@ -181,10 +192,16 @@ def convolver(
         a_steps, b_steps = column(window, "dilation", pixel), column(window, "tap_step", weight_steps[3:])
         rows = _Axes((shape[0], *size), (out_image, *out_rows), (image, *a_rows))
         depth = _Axes((inputs, *taps), (channel, *a_steps), (weight_steps[2], *b_steps))
-        plans.append(_plan(np.concatenate(corners), rows, depth, outputs, weight_steps[1], itemsize, workers))
+        if dots:
+            depth = _Axes(*[(*each[1:], each[0]) for each in depth])
+        plans.append(
+            _plan(
+                np.concatenate(corners), rows, depth, outputs, weight_steps[1], itemsize, workers, dots=dots
+            )
+        )
 
     def convolve(out: Array, x: Array, weight: Array, bias: Array) -> bool:
-        x = pad(x)
+        x, weight = pad(x), weight.take(order) if dots else weight
         for plan in plans:
             _product(plan, out, x, weight, bias)
         return True

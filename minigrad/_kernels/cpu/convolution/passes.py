@@ -17,6 +17,7 @@ from minigrad._kernels.cpu.convolution.copies import dense_steps, is_finite, rea
 from minigrad._kernels.cpu.products.product import matmul
 from minigrad._kernels.cpu.runtime import memory, threads
 from minigrad._kernels.cpu.runtime.layout import channels_first, channels_last, dense
+from minigrad._kernels.cpu.runtime.target import REGISTERS
 
 
 class _Call(NamedTuple):
@@ -176,8 +177,26 @@ def _correlator(
     ), trimmed
 
 
+def _from_few_outputs(g: Array, x: Array, kernel: Shape, padding: Shape, dilation: Shape) -> Array | None:
+    """At stride 1 the two images can change places, so that the channels of `x` fill the vectors."""
+    margins = tuple([(k - 1) * d - p for k, d, p in zip(kernel, dilation, padding, strict=True)])
+    window = {"stride": (1,) * len(kernel), "padding": margins, "dilation": dilation}
+    if min(margins) < 0:
+        return None
+    dw = conv_weight_grad(x, g, kernel=kernel, groups=1, **window)
+    # The zeros are now around `g`, which shows only in values that are not finite.
+    return np.flip(dw.swapaxes(0, 1), range(2, dw.ndim)).copy() if is_finite(dw) else None
+
+
 def conv_weight_grad(g: Array, x: Array, *, kernel: Shape, groups: int, **window: Shape) -> Array:
     shape = (g.shape[1], x.shape[1] // groups, *kernel)
+    few = (
+        groups == 1 == max(window["stride"])
+        and shape[0] * g.itemsize < REGISTERS.size
+        and shape[1] >= 2 * shape[0]
+    )
+    if few and (dw := _from_few_outputs(g, x, kernel, window["padding"], window["dilation"])) is not None:
+        return dw
     g, (x, groups) = channels_last(g), _for_groups(x, shape[1], shape[0], groups)
     call = _call(x, shape, groups=groups, **window)
     correlate, trimmed = _correlator(call, 1, False)

@@ -21,6 +21,7 @@ from minigrad._kernels.cpu.llvm.language import (
     minimum,
     scratch,
     vectors,
+    when,
     where,
 )
 from minigrad._kernels.cpu.runtime.target import REGISTERS
@@ -122,23 +123,44 @@ def multiply(
                     tile(top, left, TALLEST, 1)
 
 
+def _lane_sums(
+    a: Pointer,
+    a_rows: Pointer,
+    a_steps: Pointer,
+    b: Pointer,
+    b_steps: Pointer,
+    depth: Value,
+    count: Value | None,
+) -> list[list[Value]]:
+    starts = [a + a_rows[i] for i in range(LANEWISE_ROWS)]
+
+    def factors(k: Value) -> tuple[list[Value], list[Value]]:
+        step, right = a_steps[k], (b + b_steps[k]).load(count)
+        return [(start + step).load() for start in starts], [right]
+
+    return _sums(depth, LANEWISE_ROWS, 1, constant(0, a.dtype, a.lanes), factors)
+
+
 @subroutine
 def multiply_lanes(
     out: Pointer, out_rows: Pointer, a: Pointer, a_rows: Pointer, a_steps: Pointer, b: Pointer,
     b_steps: Pointer, bias: Pointer, adds: Value, rows: Value, columns: Value, depth: Value,
 ) -> None:  # fmt: skip
     """As `multiply`, of `a[a_rows[i] + a_steps[k] + j] * b[b_steps[k] + j]`. `a` has whole vectors."""
-
-    def tile(top: Value, left: Value, count: Value | None) -> None:
-        starts = [a + left + (a_rows + top)[i] for i in range(LANEWISE_ROWS)]
-
-        def factors(k: Value) -> tuple[list[Value], list[Value]]:
-            step, right = a_steps[k], (b + left + b_steps[k]).load(count)
-            return [(start + step).load() for start in starts], [right]
-
-        sums = _sums(depth, LANEWISE_ROWS, 1, constant(0, out.dtype, out.lanes), factors)
-        _store(out + left, out_rows + top, sums, bias + left, adds, rows - top, columns - left)
-
     for top in loop(0, rows, LANEWISE_ROWS):
-        for left, count in vectors(columns, out.lanes):
-            tile(top, left, count)
+        for j, count in vectors(columns, out.lanes):
+            sums = _lane_sums(a + j, a_rows + top, a_steps, b + j, b_steps, depth, count)
+            _store(out + j, out_rows + top, sums, bias + j, adds, rows - top, columns - j)
+
+
+@subroutine
+def multiply_dots(
+    out: Pointer, out_rows: Pointer, a: Pointer, a_rows: Pointer, a_steps: Pointer, b: Pointer,
+    b_steps: Pointer, bias: Pointer, adds: Value, rows: Value, depth: Value,
+) -> None:  # fmt: skip
+    """As `multiply_lanes` for one vector of columns, which are summed too."""
+    for top in loop(0, rows, LANEWISE_ROWS):
+        for i, (total,) in enumerate(_lane_sums(a, a_rows + top, a_steps, b, b_steps, depth, None)):
+            with when(top + i < rows):
+                at = out + out_rows[top + i]
+                at.store(total.total() + where(adds > 0, at, bias)[0])
