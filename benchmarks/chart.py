@@ -1,4 +1,4 @@
-"""Draw the speed ratios of `models.py --json` as an SVG: `python chart.py < models.json > models.svg`."""
+"""Draw the training ratios of `models.py --json` as an SVG: `python chart.py < models.json > models.svg`."""
 
 from __future__ import annotations
 
@@ -30,6 +30,6 @@ def draw(ratios: dict[str, float]) -> str:
 
 
 if __name__ == "__main__":
-    report = json.load(sys.stdin)
+    report = json.load(sys.stdin)["training"]
     models = {name: model["ratio"] for name, model in report["models"].items()}
     print(draw(models | {"geometric mean": report["geometric_mean"]}))

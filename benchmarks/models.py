@@ -1,33 +1,33 @@
-"""Time whole training steps beside PyTorch eager, at the faster of its two memory layouts.
+"""Time training steps and batch-1 inference beside PyTorch eager, at the faster of its two memory layouts.
 
 Each framework runs in a process of its own, and they take turns, so that neither's threads or memory touch
-the other's and a busy moment on the machine hits both. A figure is the median of the rounds' median steps.
+the other's and a busy moment on the machine hits both. A figure is the median of the turns' median calls.
+"Over products" is our time divided by that of the network's multiply-adds at NumPy's best rate. It does not
+depend on how well PyTorch's BLAS suits the processor.
 """
 
 from __future__ import annotations
 
 import argparse
+import contextlib
 import json
+import math
 import os
 import platform
 import statistics
 import subprocess
 import sys
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
-from networks import CONVOLUTIONAL, NETWORKS, Framework
+import numpy as np
+from networks import ALL_NETWORKS, CONVOLUTIONAL, Framework
 
 GEMM_SIDE = 2048
+MODES = ("training", "inference")
 Result = dict[str, Any]
-
-
-def gemm(f: Framework) -> Callable[[], object]:
-    """The product that a linear layer runs."""
-    a = f.random(GEMM_SIDE, GEMM_SIDE)
-    return lambda: f.F.linear(a, a)
 
 
 def _field(path: str, name: str) -> str | None:
@@ -46,100 +46,180 @@ def peak_mib() -> float | None:
     return None
 
 
-def work(name: str, framework: str, args: argparse.Namespace) -> Result:
-    f = Framework(framework, tiny=args.tiny, batch_scale=args.batch_scale)
-    step = gemm(f) if name == "gemm" else NETWORKS[name](f)
-    times: list[float] = []
-    while sum(times[2:]) < args.seconds or len(times) < (5 if args.seconds else 1):
+def build(name: str, mode: str, framework: str, args: argparse.Namespace) -> Callable[[], object]:
+    """The call that is timed."""
+    if framework == "numpy":
+        square = np.ones((GEMM_SIDE, GEMM_SIDE), np.float32)
+        return lambda: square @ square
+    f = Framework(framework, tiny=args.tiny, batch_scale=args.batch_scale if mode == "training" else 0)
+    if name == "gemm":
+        a = f.random(GEMM_SIDE, GEMM_SIDE)
+        return lambda: f.F.linear(a, a)
+    step = ALL_NETWORKS[name](f)
+    if mode == "training":
+        return step
+    if isinstance(step.model, f.nn.Module):
+        step.model.eval()
+    return f.lib.no_grad()(step.predict)  # type: ignore[no-any-return]
+
+
+def count_flops(call: Callable[[], object]) -> int:
+    """The work in the products and convolutions of a PyTorch call."""
+    import torch
+    from torch.nn.attention import SDPBackend, sdpa_kernel
+    from torch.utils.flop_counter import FlopCounterMode
+
+    def conv_backward(g: Any, x: Any, weight: Any, *options: Any, out_shape: Any) -> int:
+        transposed, wanted = options[4], options[7]  # PyTorch's own count leaves out the groups
+        return 2 * math.prod(x if transposed else g) * math.prod(weight[1:]) * sum(wanted[:2])
+
+    counter = FlopCounterMode(
+        display=False, custom_mapping={torch.ops.aten.convolution_backward: conv_backward}
+    )
+    torch.backends.mkldnn.enabled = False  # the counter cannot see into fused LSTMs or attention
+    with sdpa_kernel(SDPBackend.MATH), counter:
+        call()
+    return int(counter.get_total_flops())
+
+
+def timed(call: Callable[[], object], seconds: float) -> float:
+    """The median milliseconds of the calls that fit in `seconds`."""
+    times, end = [], time.perf_counter() + seconds
+    while not times or time.perf_counter() < end:
         start = time.perf_counter()
-        step()
+        call()
         times.append(time.perf_counter() - start)
-    steady = statistics.median(times[2:] or times)
-    return {
-        "ms": steady * 1e3,
-        "first_ms": times[0] * 1e3,
-        "peak_mib": peak_mib(),
-        "threads": f.lib.get_num_threads(),
-    }
+    return statistics.median(times) * 1e3
 
 
-def spawn(name: str, framework: str, seconds: float, args: argparse.Namespace) -> Result:
+def serve(name: str, framework: str, args: argparse.Namespace) -> None:
+    """Answer each line of the input, a mode and a request, with one of JSON."""
+    calls: dict[str, Callable[[], object]] = {}
+    for line in sys.stdin:
+        mode, request = line.split()
+        if request == "start":
+            call = calls[mode] = build(name, mode, framework, args)
+            answer: Result = {"first_ms": timed(call, 0)}
+            call()
+        elif request == "flops":
+            answer = {"flops": count_flops(build(name, mode, framework, args))}
+        else:
+            answer = {"ms": timed(calls[mode], float(request)), "peak_mib": peak_mib()}
+            if library := sys.modules.get(framework):
+                answer["threads"] = getattr(library, "get_num_threads", lambda: None)()
+        print(json.dumps(answer), flush=True)
+
+
+@contextlib.contextmanager
+def worker(name: str, framework: str, args: argparse.Namespace) -> Iterator[Callable[..., Result]]:
     # These pin OpenBLAS to old kernels where they are set, which would flatter PyTorch.
     env = {k: v for k, v in os.environ.items() if k not in ("OPENBLAS_CORETYPE", "OPENBLAS_L2_SIZE")}
-    options = ["--seconds", str(seconds), "--batch-scale", str(args.batch_scale), *["--tiny"] * args.tiny]
+    options = ["--batch-scale", str(args.batch_scale), *["--tiny"] * args.tiny]
     command = [sys.executable, __file__, "--worker", name, framework, *options]
-    return dict(json.loads(subprocess.check_output(command, env=env)))
+    with subprocess.Popen(
+        command, env=env, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True
+    ) as child:
+
+        def ask(mode: str, request: object) -> Result:
+            assert child.stdin and child.stdout
+            print(mode, request, file=child.stdin, flush=True)
+            if not (answer := child.stdout.readline()):
+                raise SystemExit(f"{name} failed in {framework}")
+            return dict(json.loads(answer))
+
+        yield ask
 
 
 def compare(name: str, args: argparse.Namespace) -> Result:
     peers = ["torch", "torch-channels-last"] if name in CONVOLUTIONAL else ["torch"]
-    spawn(name, "minigrad", 0, args)  # fills the kernel cache, so that the compiler's memory is not counted
-    runs: dict[str, list[Result]] = {framework: [] for framework in ["minigrad", *peers]}
-    for _ in range(args.rounds):
-        for framework, results in runs.items():
-            results.append(spawn(name, framework, args.seconds, args))
-    sides = {
-        framework: {
-            key: value and statistics.median(each[key] for each in results)
-            for key, value in results[0].items()
-        }
-        for framework, results in runs.items()
-    }
-    best = min(peers, key=lambda peer: sides[peer]["ms"])
-    return sides | {"best": best, "ratio": sides[best]["ms"] / sides["minigrad"]["ms"]}
+    with worker(
+        name, "minigrad", args
+    ) as ask:  # fills the kernel cache, so the compiler's memory is not counted
+        for mode in args.modes:
+            ask(mode, "start")
+    report = {}
+    with contextlib.ExitStack() as stack:
+        workers = {side: stack.enter_context(worker(name, side, args)) for side in ["minigrad", *peers]}
+        for mode in args.modes:
+            sides = {side: ask(mode, "start") for side, ask in workers.items()}
+            seconds = args.seconds if mode == "training" else args.seconds / 4
+            turns = [{side: ask(mode, seconds) for side, ask in workers.items()} for _ in range(args.rounds)]
+            for side, result in sides.items():
+                result |= turns[-1][side] | {"ms": statistics.median(turn[side]["ms"] for turn in turns)}
+            best = min(peers, key=lambda peer: sides[peer]["ms"])
+            report[mode] = sides | {"best": best, "ratio": sides[best]["ms"] / sides["minigrad"]["ms"]}
+        for mode in args.modes:
+            report[mode] |= workers["torch"](mode, "flops")
+    return report
+
+
+def product_rate(framework: str, args: argparse.Namespace) -> Result:
+    with worker("gemm", framework, args) as ask:
+        ask("training", "start")
+        best = min((ask("training", 0) for _ in range(args.rounds)), key=lambda turn: turn["ms"])
+    return {"gflops": 2 * GEMM_SIDE**3 / best["ms"] / 1e6, "threads": best["threads"]}
 
 
 def measure(args: argparse.Namespace) -> Result:
-    products = {side: spawn("gemm", side, min(args.seconds, 0.5), args) for side in ("minigrad", "torch")}
+    products = {side: product_rate(side, args) for side in ("minigrad", "torch", "numpy")}
     models = {name: compare(name, args) for name in args.only}
-    return {
+    report = {
         "cpu": _field("/proc/cpuinfo", "model name") or platform.processor(),
-        "threads": {side: result["threads"] for side, result in products.items()},
-        "gemm_gflops": {side: 2 * GEMM_SIDE**3 / result["ms"] / 1e6 for side, result in products.items()},
+        "threads": {side: products[side]["threads"] for side in ("minigrad", "torch")},
+        "gemm_gflops": {side: result["gflops"] for side, result in products.items()},
         "batch_scale": args.batch_scale,
-        "models": models,
-        "geometric_mean": statistics.geometric_mean(model["ratio"] for model in models.values()),
     }
+    for mode in args.modes:
+        rows = {name: model[mode] for name, model in models.items()}
+        for row in rows.values():
+            products_ms = row["flops"] / products["numpy"]["gflops"] / 1e6
+            row["over_products"] = row["minigrad"]["ms"] / products_ms if products_ms else None
+        mean = statistics.geometric_mean(row["ratio"] for row in rows.values())
+        report[mode] = {"models": rows, "geometric_mean": mean}
+    return report
+
+
+def table(mode: str, results: Result) -> list[str]:
+    heads = [mode, "minigrad", "PyTorch", "speed ratio", "over products"]
+    heads += ["minigrad's peak", "PyTorch's peak"] if mode == "training" else []
+    rows = [heads, ["---"] * len(heads)]
+    for name, row in results["models"].items():
+        ours, theirs = row["minigrad"], row[row["best"]]
+        layout = "" if row["best"] == "torch" else " (channels-last)"
+        over = f"{row['over_products']:.2f}x" if row["over_products"] else ""
+        peaks = [f"{side['peak_mib']:.0f} MiB" if side["peak_mib"] else "unknown" for side in (ours, theirs)]
+        times = f"{ours['ms']:.3f} ms", f"{theirs['ms']:.3f} ms{layout}"
+        rows.append([name, *times, f"{row['ratio']:.2f}x", over, *peaks])
+    rows.append(["geometric mean", "", "", f"{results['geometric_mean']:.2f}x", "", "", ""])
+    return ["", *(f"| {' | '.join(cells[: len(heads)])} |" for cells in rows)]
 
 
 def as_markdown(report: Result) -> str:
     threads, rates = report["threads"], report["gemm_gflops"]
     lines = [
         f"{report['cpu']}, threads: minigrad {threads['minigrad']}, PyTorch {threads['torch']}",
-        f"float32 GEMM: minigrad {rates['minigrad']:.0f} GFLOP/s, PyTorch {rates['torch']:.0f} GFLOP/s",
-        "",
-        "| step | minigrad | PyTorch | speed ratio | minigrad's peak | PyTorch's peak |",
-        "|---" * 6 + "|",
+        "float32 GEMM in GFLOP/s: minigrad {minigrad:.0f}, PyTorch {torch:.0f}, NumPy {numpy:.0f}".format(
+            **rates
+        ),
     ]
-    for name, model in report["models"].items():
-        ours, theirs = model["minigrad"], model[model["best"]]
-        layout = "" if model["best"] == "torch" else " (channels-last)"
-        peaks = (f"{side['peak_mib']:.0f} MiB" if side["peak_mib"] else "unknown" for side in (ours, theirs))
-        cells = [
-            name,
-            f"{ours['ms']:.2f} ms",
-            f"{theirs['ms']:.2f} ms{layout}",
-            f"{model['ratio']:.2f}x",
-            *peaks,
-        ]
-        lines.append(f"| {' | '.join(cells)} |")
-    return "\n".join([*lines, f"| geometric mean | | | {report['geometric_mean']:.2f}x | | |"])
+    return "\n".join(lines + [line for mode in MODES if mode in report for line in table(mode, report[mode])])
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--only", nargs="+", choices=list(NETWORKS), default=list(NETWORKS))
-    parser.add_argument("--rounds", type=int, default=3)
-    parser.add_argument("--seconds", type=float, default=2.0, help="how long each process measures")
-    parser.add_argument("--batch-scale", type=float, default=1.0, help="multiplies every batch size")
+    parser.add_argument("--only", nargs="+", choices=list(ALL_NETWORKS), default=list(ALL_NETWORKS))
+    parser.add_argument("--modes", nargs="+", choices=MODES, default=MODES)
+    parser.add_argument("--rounds", type=int, default=5, help="how many turns each framework gets")
+    parser.add_argument("--seconds", type=float, default=0.4, help="how long a turn of training lasts")
+    parser.add_argument("--batch-scale", type=float, default=1.0, help="multiplies every training batch")
     parser.add_argument("--tiny", action="store_true", help="shrinks the networks, to check that they run")
-    parser.add_argument("--json", action="store_true", help="prints every figure as JSON, not the table")
+    parser.add_argument("--json", action="store_true", help="prints every figure as JSON, not the tables")
     parser.add_argument("--worker", nargs=2, help=argparse.SUPPRESS)
     args = parser.parse_args()
     if args.rounds < 1 or args.seconds < 0 or args.batch_scale <= 0:
         parser.error("--rounds and --batch-scale must be positive, and --seconds cannot be negative")
     if args.worker:
-        print(json.dumps(work(args.worker[0], args.worker[1], args)))
+        serve(args.worker[0], args.worker[1], args)
     else:
         report = measure(args)
         print(json.dumps(report, indent=2) if args.json else as_markdown(report))
