@@ -32,12 +32,24 @@ def pytest_terminal_summary(terminalreporter):
         terminalreporter.write_line(pytest_report_header())
 
 
-def pytest_collection_modifyitems(items):
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(config, items):
     for item in items:
         if "cuda" in item.fixturenames:
             item.add_marker(pytest.mark.cuda)
         if "emulated" in item.fixturenames:
             item.add_marker(pytest.mark.hardware_free)
+        if "driver" in item.fixturenames:
+            item.add_marker(pytest.mark.cupy)
+    elsewhere = {item for item in items if not _can_run(item)}
+    config.hook.pytest_deselected(items=list(elsewhere))
+    items[:] = [item for item in items if item not in elsewhere]
+
+
+def _can_run(item):
+    if "driver" in item.fixturenames:
+        return emulator.on_driver()
+    return not (item.get_closest_marker("cupy") and emulator.is_standin())
 
 
 def pytest_runtest_setup(item):
@@ -68,6 +80,12 @@ def emulated(cuda):
     """The stand-in for `cupy` even where there is a real GPU: its counters, two devices, and cuDNN off."""
     with emulator.emulating() as cupy:
         yield cupy
+
+
+@pytest.fixture
+def driver(cuda):
+    """The pretend driver. A test that takes it runs only under `python -m tests.emulator`."""
+    return emulator.driver
 
 
 @pytest.fixture

@@ -1,37 +1,55 @@
-"""A GPU for machines that have none.
+"""Ways to run "cuda" code on a machine with no GPU. docs/gpu.md says what each proves.
 
-`standin` is a strict imitation of `cupy` over NumPy arrays. `cuda_c` runs the CUDA source given to its
-RawModule and RawKernel on the CPU, checking every memory access. docs/gpu.md says what that proves.
+`driver` is a pretend driver, under the real CuPy and NVRTC. `standin` needs neither: it is a strict imitation
+of `cupy` over NumPy arrays, and `cuda_c` runs the source of its RawKernels, checking every memory access.
 """
 
 import contextlib
 import ctypes
 import functools
+import os
 import shutil
 import sys
 from unittest import SkipTest, mock
 
 from minigrad import backends
 from minigrad._base import devices
-from tests.emulator.standin.device import counts
+from tests.emulator import driver
+from tests.emulator.driver.work import counts
 from tests.emulator.standin.modules import MODULES
 
-__all__ = ["counts", "emulating", "install", "is_emulated", "missing_tool"]
+__all__ = ["counts", "emulating", "install", "is_emulated", "is_standin", "missing_tool", "on_driver"]
+
+USE_DRIVER = "MINIGRAD_PRETEND_DRIVER"
 
 
+@functools.cache
 def install():
-    """Make `import cupy` give a working GPU, real if there is one, and say which it is."""
-    if not is_emulated() and (name := _real_gpu()):
+    """Make `import cupy` work, on a real GPU if there is one and no other choice was made, and say how."""
+    if on_driver():
+        driver.install()
+        description = f"CuPy {sys.modules['cupy'].__version__} on a pretend driver, on the CPU (no GPU used)"
+    elif name := _real_gpu():
         return f"cuda: a real GPU ({name})"
-    for module in [module for module in sys.modules if module.partition(".")[0] in ("cupy", "cupyx")]:
-        del sys.modules[module]
-    sys.modules.update(MODULES)
-    backends.cudnn.enabled = False  # the real library cannot serve a pretend GPU; `cudnn` has one that can
-    return "cuda: emulated on the CPU (no GPU found)"
+    else:
+        for module in [module for module in sys.modules if module.partition(".")[0] in ("cupy", "cupyx")]:
+            del sys.modules[module]
+        sys.modules.update(MODULES)
+        description = "emulated on the CPU (no GPU found)"
+    backends.cudnn.enabled = False  # the real library needs a real device; `cudnn` has a stand-in for it
+    return f"cuda: {description}"
+
+
+def on_driver():
+    return os.environ.get(USE_DRIVER) == "1"
+
+
+def is_standin():
+    return sys.modules.get("cupy") is MODULES["cupy"]
 
 
 def is_emulated():
-    return sys.modules.get("cupy") is MODULES["cupy"]
+    return on_driver() or is_standin()
 
 
 def missing_tool():

@@ -2,16 +2,15 @@
 
 import ctypes
 import functools
-import hashlib
-import os
 import re
 import subprocess
-import tempfile
 from pathlib import Path
+
+from tests.emulator.compiling import shared_library
 
 HERE = Path(__file__).parent
 
-_COMMON_FLAGS = ["-std=c++17", "-shared", "-fPIC", "-fno-exceptions", "-fno-use-linker-plugin", "-Wl,-z,defs"]
+_COMMON_FLAGS = ["-std=c++17", "-fno-exceptions", "-fno-use-linker-plugin", "-Wl,-z,defs"]
 # A fortified longjmp, or a shadow stack, would refuse to jump from one fiber's stack to another's.
 _RUNTIME_FLAGS = ["-O2", "-U_FORTIFY_SOURCE", "-fcf-protection=none"]
 _KERNEL_FLAGS = [
@@ -30,10 +29,6 @@ _KERNEL_FLAGS = [
     "-include",
     "emulator_cuda.h",
 ]
-
-
-class CompileException(Exception):
-    pass
 
 
 @functools.cache
@@ -88,26 +83,4 @@ def source_line(library, address):
 
 
 def _library(code, arguments):
-    key = hashlib.sha256(repr((code, arguments, _COMMON_FLAGS, _toolchain())).encode()).hexdigest()[:24]
-    cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache").absolute() / "minigrad/emulator"
-    library = cache / f"{key}.so"
-    if not library.exists():
-        cache.mkdir(parents=True, exist_ok=True)
-        # Built aside and then renamed, so that parallel test runs never load half a file.
-        with tempfile.TemporaryDirectory(dir=cache) as scratch:
-            command = ["g++", *_COMMON_FLAGS, *arguments, "-o", f"{scratch}/built.so"]
-            result = subprocess.run(
-                command, input=code, cwd=HERE, capture_output=True, text=True, check=False
-            )
-            if result.returncode:
-                raise CompileException(result.stderr)
-            os.replace(f"{scratch}/built.so", library)
-    return str(library)
-
-
-@functools.cache
-def _toolchain():
-    """Everything besides its own source that a library depends on."""
-    version = subprocess.run(["g++", "-v"], capture_output=True, check=True).stderr
-    files = sorted([*HERE.glob("include/*"), *HERE.glob("runtime/*")])
-    return hashlib.sha256(version + b"".join(file.read_bytes() for file in files)).hexdigest()
+    return shared_library(code, [*_COMMON_FLAGS, *arguments], HERE)

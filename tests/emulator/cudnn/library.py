@@ -1,7 +1,9 @@
 """The stand-in's exported functions, its handles and descriptors, and the faults that a test can give it."""
 
 import collections
+import copy
 import ctypes
+import functools
 import itertools
 import re
 import threading
@@ -10,11 +12,12 @@ from types import SimpleNamespace
 
 import numpy as np
 
+from minigrad._base.devices import cupy
 from minigrad._kernels.cudnn import api
 from tests.emulator.cudnn import convolution, norms, recurrent
 from tests.emulator.cudnn.memory import DTYPES, EXECUTION_FAILED, Refused, ints
-from tests.emulator.standin.device import current
-from tests.emulator.standin.streams import get_current_stream
+from tests.emulator.driver import linking
+from tests.emulator.driver.work import Work, submit
 
 _NAMES = {api.symbol(name): name for name in api.PROTOTYPES}
 _ERROR = ctypes.create_string_buffer(b"CUDNN_STATUS_PRETEND")
@@ -54,6 +57,8 @@ class StandIn:
     def _answer(self, name, values):
         if name in api.OTHER_RESULTS:
             return {"getVersion": 90000, "getErrorString": ctypes.addressof(_ERROR)}.get(name)
+        if linking.is_muted and not name.startswith(("create", "destroy", "get", "set")):
+            return 0
         try:
             arguments = SimpleNamespace(**dict(map(self._resolved, api.parameters(name), values)))
             self.calls.append(Call(name, arguments))
@@ -75,7 +80,7 @@ class StandIn:
         first = next(iter(vars(a).values()))
         if name.startswith("create"):
             first[0] = address = next(self._addresses)
-            self.objects[address] = SimpleNamespace(address=address, place=_place(), stream=0)
+            self.objects[address] = SimpleNamespace(address=address, place=_place(), stream=0, reserves={})
         elif name.startswith("destroy"):
             del self.objects[first.address]
         elif name == "setStream":
@@ -83,15 +88,28 @@ class StandIn:
         else:
             if hasattr(a, "handle"):
                 assert a.handle.place == _place(), "a handle of another device or thread"
-                assert a.handle.stream == get_current_stream().ptr, "not on the current stream"
+                assert a.handle.stream == cupy().cuda.get_current_stream().ptr, "not on the current stream"
             if name.startswith("set"):
                 vars(first).update(vars(a), **_described(name, a))
-            else:
+            elif name.startswith("get"):
                 _implementation(name)(a)
+            else:
+                run = functools.partial(_implementation(name), _as_it_is_now(a))
+                submit(Work("library", f"cudnn {name}", a.handle.stream, run))
+
+
+def _as_it_is_now(a):
+    """The arguments with copies of their descriptors and host scalars, which the caller may go on to free."""
+    kept = SimpleNamespace(**{name: copy.copy(value) for name, value in vars(a).items()}, scalars=[])
+    for name, address in vars(a).items():
+        if name.startswith(("alpha", "beta")):
+            kept.scalars.append(scalar := ctypes.create_string_buffer(ctypes.string_at(address, 8)))
+            setattr(kept, name, ctypes.addressof(scalar))
+    return kept
 
 
 def _place():
-    return current.id, threading.get_ident()
+    return cupy().cuda.runtime.getDevice(), threading.get_ident()
 
 
 def _described(name, a):

@@ -1,27 +1,15 @@
-"""Raw addresses as NumPy arrays, and the stand-in's way of refusing a call."""
-
-import ctypes
+"""Raw addresses as NumPy arrays with cuDNN's descriptors."""
 
 import numpy as np
 
+from tests.emulator.driver.arrays import at
+from tests.emulator.driver.linking import Refused
 from tests.emulator.standin.array import BFLOAT16
+
+__all__ = ["Refused", "at"]
 
 DTYPES = {0: np.dtype(np.float32), 1: np.dtype(np.float64), 2: np.dtype(np.float16), 9: BFLOAT16}
 BAD_PARAM, NOT_SUPPORTED, EXECUTION_FAILED = 2000, 3000, 5000
-
-
-class Refused(Exception):
-    """Carries the status that the call returns."""
-
-
-def at(address, dtype, shape, strides=None):
-    """`strides` are in elements."""
-    dtype = np.dtype(dtype)
-    strides = strides or [int(np.prod(shape[axis + 1 :])) for axis in range(len(shape))]
-    assert address, "a null pointer"
-    extent = (1 + sum((n - 1) * step for n, step in zip(shape, strides, strict=True))) * dtype.itemsize
-    memory = np.frombuffer((ctypes.c_char * extent).from_address(address), np.uint8)
-    return np.ndarray(shape, dtype, memory, 0, [step * dtype.itemsize for step in strides])
 
 
 def ints(address, count):

@@ -58,7 +58,7 @@ def _begin(a):
     """What earlier calls left in the reserve space. It is kept with the handle."""
     assert a.workSpaceSize >= _WORK and a.xDesc.shape[2] == a.rnnDesc.inputSize
     assert set(ints(a.devSeqLengths, a.xDesc.shape[1])) == {a.xDesc.shape[0]}
-    return vars(a.handle).setdefault("reserves", {}), {"mode": _MODES[a.rnnDesc.cellMode], "reverse": False}
+    return a.handle.reserves, {"mode": _MODES[a.rnnDesc.cellMode], "reverse": False}
 
 
 def RNNForward(a):

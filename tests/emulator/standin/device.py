@@ -1,13 +1,10 @@
 """Two pretend GPUs, which of them is current, and a tally of what would cost time on real ones."""
 
 import threading
-from collections import Counter
+
+from tests.emulator.driver.work import counts
 
 DEVICE_COUNT = 2
-
-# "sync": the host waited for the GPU. "upload": host data was copied over. "launch": any operation that
-# computes, however many kernels CuPy takes for it. "raw_launch": those launches that were RawKernels.
-counts = Counter()
 
 
 class CUDARuntimeError(RuntimeError):

@@ -6,7 +6,8 @@ import types
 
 import numpy as np
 
-from tests.emulator.cuda_c import build, raw
+from tests.emulator.compiling import CompileException
+from tests.emulator.cuda_c import raw
 from tests.emulator.standin import (
     array,
     cublas,
@@ -122,7 +123,7 @@ _module(
     is_available=lambda: True,
     set_allocator=memory.set_allocator,
 )
-_module("cupy.cuda.compiler", CompileException=build.CompileException)
+_module("cupy.cuda.compiler", CompileException=CompileException)
 _module(
     "cupy.cuda.runtime",
     CUDARuntimeError=device.CUDARuntimeError,

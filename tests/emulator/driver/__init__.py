@@ -1,0 +1,67 @@
+"""A pretend CUDA driver, on which the unmodified CuPy wheel and the real NVRTC run without a GPU.
+
+Device memory is host memory. Kernels, CuPy's and ours, are compiled by NVRTC and interpreted. NumPy and SciPy
+answer for NVIDIA's libraries. It needs Linux on x86-64, and g++.
+"""
+
+import contextlib
+import ctypes
+import importlib.util
+import os
+import time
+from pathlib import Path
+from unittest import mock
+
+from tests.emulator.compiling import cache
+from tests.emulator.driver import cublas, kernels, linking, precompiled, runtime, work  # noqa: F401
+from tests.emulator.driver.work import recording
+
+__all__ = ["dry", "host_seconds", "install", "recording"]
+
+# minigrad's checks of a library on first use, which a dry run would fail, and what each returns for a pass.
+FIRST_USE_CHECKS = {
+    "minigrad._kernels.cudnn.guarded._self_test_failure": None,
+    "minigrad._kernels.cuda.batched._trusted": True,
+}
+
+
+def install():
+    """Makes `import cupy` work. Nothing may have imported it before."""
+    site = Path(importlib.util.find_spec("cupy").origin).parents[1]
+    os.environ.update(
+        CUPY_CACHE_DIR=str(cache() / "ptx"),
+        CUPY_COMPILE_WITH_PTX="1",
+        CUPY_NVRTC_USE_PCH="1",
+        CUPY_ACCELERATORS="",  # CUB's device-wide routines are machine code
+    )
+    linking.link(site, 13)
+    import cupy
+
+    precompiled.replace_in(cupy)
+
+
+@contextlib.contextmanager
+def dry():
+    """Kernels are compiled, and they and library calls are counted, but not run. Results are meaningless."""
+    flag = ctypes.c_bool.in_dll(linking.native(), "dry")
+    with contextlib.ExitStack() as stack:
+        stack.enter_context(mock.patch.object(work, "skipped", {"kernel", "library"}))
+        for name, passed in FIRST_USE_CHECKS.items():
+            stack.enter_context(mock.patch(name, lambda *_, passed=passed, **__: passed))
+        stack.callback(setattr, flag, "value", flag.value)
+        flag.value = True
+        yield
+
+
+def host_seconds(step, repeats=25):
+    """The least processor time that `step` takes when every launch, copy and library call returns at once.
+
+    A real driver adds a few microseconds to each. `step` must have run before, and is left with garbage.
+    """
+    times = []
+    with dry(), linking.muted():
+        for _ in range(repeats):
+            start = time.thread_time()
+            step()
+            times.append(time.thread_time() - start)
+    return min(times)
