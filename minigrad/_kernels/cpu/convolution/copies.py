@@ -17,17 +17,21 @@ from minigrad._kernels.cpu.llvm.language import (
     Variable,
     branches,
     constant,
+    iota,
     loop,
     minimum,
+    scratch,
     vectors,
     when,
+    where,
 )
 from minigrad._kernels.cpu.runtime import memory
 from minigrad._kernels.cpu.runtime.layout import channels_first, channels_last
 
 # So few channels are read one at a time from any layout.
 FEW_CHANNELS = 4
-_BAND, _RUN = 32, 256  # the rows and columns that are transposed together
+BY_COLUMN, BY_DEPTH, SCATTERED = range(3)
+_BAND, _RUN, _ITEM = 16, 112, 64  # the rows and columns that are transposed together, and an item's rows
 _CHUNK = 16384
 
 
@@ -69,23 +73,30 @@ def _transposed(square: list[Value]) -> list[Value]:
     return square
 
 
+def order_of(depth: Array, columns: Array) -> int:
+    """Which of these two tables of offsets counts up by 1, for `pack`."""
+    dense = [bool((np.diff(table) == 1).all()) for table in (columns, depth)]
+    return BY_COLUMN if dense[0] else BY_DEPTH if dense[1] else SCATTERED
+
+
 @subroutine
 def pack(
-    out: Pointer, pitch: Value, x: Pointer, steps: Pointer, column_step: Value, dense: Value, depth: Value,
+    out: Pointer, pitch: Value, x: Pointer, steps: Pointer, places: Pointer, order: Value, depth: Value,
     columns: Value,
 ) -> None:  # fmt: skip
-    """`out[k * pitch + j] = x[steps[k] + j * column_step]`, in whole vectors. `dense` steps count up by 1."""
+    """`out[k * pitch + j] = x[steps[k] + places[j]]`, in whole vectors."""
     lanes = out.lanes
-    for plain in branches(column_step.equals(1)):
+    for plain in branches(order.equals(BY_COLUMN)):
         if plain:
+            first = x + places[0]
             for k in loop(0, depth):
-                source, target = x + steps[k], out + k * pitch
+                source, target = first + steps[k], out + k * pitch
                 for j, count in vectors(columns, lanes):
                     (target + j).store((source + j).load(count))
             continue
-        squares = depth & (0 - dense * lanes)
+        squares = where(order.equals(BY_DEPTH), depth & -lanes, 0)
         for j in loop(0, columns, lanes):
-            starts = [x + minimum(j + lane, columns - 1) * column_step for lane in range(lanes)]
+            starts = [x + places[minimum(j + lane, columns - 1)] for lane in range(lanes)]
             for k in loop(0, squares, lanes):
                 step = steps[k]
                 for i, line in enumerate(_transposed([(start + step).load() for start in starts])):
@@ -105,21 +116,32 @@ def _copy(out: Pointer, pitch: Value, x: Pointer, step: Value, rows: Value, colu
             (target + j).store((source + j).load(count), count)
 
 
+@subroutine
+def transpose_block(out: Pointer, pitch: Value, x: Pointer, step: Value, rows: Value, columns: Value) -> None:
+    """`out[i * pitch + j] = x[j * step + i]`"""
+    room, steps, places = scratch(x.dtype, _BAND * _RUN), scratch(INDEX, _BAND), scratch(INDEX, _RUN)
+    steps.store(iota(_BAND))
+    for j in loop(0, minimum(columns, _RUN)):
+        places[j] = j * step
+    for left in loop(0, columns, _RUN):
+        for top in loop(0, rows, _BAND):
+            height, width = minimum(_BAND, rows - top), minimum(_RUN, columns - left)
+            pack(room, _RUN, x + (left * step + top), steps, places, BY_DEPTH, height, width)
+            _copy(out + (top * pitch + left), pitch, room, _RUN, height, width)
+
+
 @Kernel
-def _transpose(start: Value, stop: Value, workspace: Pointer, p: Any, out: Pointer, x: Pointer) -> None:
+def _transpose(start: Value, stop: Value, _: Pointer, p: Any, out: Pointer, x: Pointer) -> None:
     for item in loop(start, stop):
-        matrix, top = item // p.bands * p.rows * p.columns, item % p.bands * _BAND
-        height = minimum(_BAND, p.rows - top)
-        for left in loop(0, p.columns, _RUN):
-            width, source = minimum(_RUN, p.columns - left), x + matrix + (left * p.rows + top)
-            pack(workspace, _RUN + 16, source, p.steps, p.rows, 1, height, width)
-            _copy(out + matrix + (top * p.columns + left), p.columns, workspace, _RUN + 16, height, width)
+        matrix, top = item // p.bands * p.rows * p.columns, item % p.bands * _ITEM
+        rows = minimum(_ITEM, p.rows - top)
+        transpose_block(out + matrix + top * p.columns, p.columns, x + matrix + top, p.rows, rows, p.columns)
 
 
 @functools.lru_cache(maxsize=256)
 def _transposition(count: int, columns: int, rows: int) -> Plan:
-    bands, size = -(-rows // _BAND), count * rows * columns
-    return Plan(count * bands, size, bands=bands, rows=rows, columns=columns, steps=np.arange(_BAND))
+    bands, size = -(-rows // _ITEM), count * rows * columns
+    return Plan(count * bands, size, bands=bands, rows=rows, columns=columns)
 
 
 def transpose(x: Array) -> Array:
@@ -131,7 +153,7 @@ def transpose(x: Array) -> Array:
     return out
 
 
-def _clear(out: Pointer, size: Value) -> None:
+def clear(out: Pointer, size: Value) -> None:
     for j, count in vectors(size, out.lanes):
         (out + j).store(constant(0, out.dtype, out.lanes), count)
 
@@ -142,7 +164,7 @@ def _pad(start: Value, stop: Value, _: Pointer, p: Any, out: Pointer, x: Pointer
     for item in loop(start, stop):
         target, inside = out + item * p.length, p.sources[2 * item + 1]
         source, row = x + p.sources[2 * item], target + p.before
-        _clear(target, p.before)
+        clear(target, p.before)
         for plain in branches(p.channel_step.equals(1)):
             if plain:
                 _copy(row, p.pitch, source, p.step, inside * p.runs, p.run)
@@ -150,7 +172,7 @@ def _pad(start: Value, stop: Value, _: Pointer, p: Any, out: Pointer, x: Pointer
                 for c in loop(0, inside * p.run):
                     for j in loop(0, p.runs):
                         (row + c)[j * p.pitch] = (source + c * p.channel_step)[j * p.step]
-        _clear(row + inside * p.filled, p.length - p.before - inside * p.filled)
+        clear(row + inside * p.filled, p.length - p.before - inside * p.filled)
 
 
 def readable(x: Array) -> Array:

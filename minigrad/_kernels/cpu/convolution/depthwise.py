@@ -14,7 +14,7 @@ import numpy as np
 
 from minigrad._base.dtypes import Array, Shape
 from minigrad._kernels.cpu.convolution.axes import Axis, Window, column
-from minigrad._kernels.cpu.convolution.copies import dense_steps, offsets, transpose, zeros
+from minigrad._kernels.cpu.convolution.copies import clear, dense_steps, offsets, transpose, zeros
 from minigrad._kernels.cpu.convolution.direct import MOST_SLABS, sum_slabs
 from minigrad._kernels.cpu.convolution.tiles import SPARE, multiply_lanes
 from minigrad._kernels.cpu.llvm.code import INDEX
@@ -23,12 +23,13 @@ from minigrad._kernels.cpu.llvm.language import (
     Pointer,
     Value,
     Variable,
-    branches,
     constant,
     loop,
+    maximum,
     minimum,
     scratch,
     vectors,
+    where,
 )
 from minigrad._kernels.cpu.runtime import memory
 from minigrad._kernels.cpu.runtime.jit import ceil_div, even_block
@@ -69,14 +70,19 @@ def _stage(
     spans = [(n - 1) * stride + span for n, stride, span in zip(sizes, p.stride, p.span, strict=True)]
     zero = constant(0)
     start = sum((i * step for i, step in zip(firsts, p.x_steps, strict=True)), zero)
-    for indices, (source, target) in _nest(spans, (start, p.x_steps), (zero, p.patch_steps)):
-        inside = zero.equals(0)
-        for i, first, inputs in zip(indices, firsts, p.inputs, strict=True):
+    before = minimum(maximum(0 - firsts[-1], 0), spans[-1])
+    end = maximum(minimum(p.inputs[-1] - firsts[-1], spans[-1]), before)
+    for indices, (source, target) in _nest(spans[:-1], (start, p.x_steps), (zero, p.patch_steps)):
+        inside, row = zero.equals(0), patch + target
+        for i, first, inputs in zip(indices, firsts, p.inputs, strict=False):
             inside &= (first + i >= 0) & (first + i < inputs)
-        for copies in branches(inside):
+        after = where(inside, end, before)
+        clear(row, before * p.pitch)
+        for j in loop(before, after):
+            pixel, place = x + source + j * p.x_steps[-1], row + j * p.pitch
             for c, count in vectors(channels, x.lanes):
-                values = (x + source + c).load(count) if copies else constant(0, x.dtype, x.lanes)
-                (patch + target + c).store(values)
+                (place + c).store((pixel + c).load(count))
+        clear(row + after * p.pitch, (spans[-1] - after) * p.pitch)
     windows, outputs, done = scratch(INDEX, MOST_PIXELS + SPARE), scratch(INDEX, MOST_PIXELS), Variable(0)
     start = sum((i * step for i, step in zip(corner, p.out_steps, strict=True)), p.first_output)
     for _, places in _nest(sizes, (zero, p.window_steps), (start, p.out_steps)):

@@ -16,8 +16,24 @@ import numpy as np
 
 from minigrad._base.dtypes import Array, Shape
 from minigrad._kernels.cpu.convolution.axes import Window, column
-from minigrad._kernels.cpu.convolution.copies import Padding, dense_steps, offsets, pack, transpose, zeros
-from minigrad._kernels.cpu.convolution.tiles import ROWS, SPARE, TALLEST, multiply, multiply_dots, strip_width
+from minigrad._kernels.cpu.convolution.copies import (
+    BY_COLUMN,
+    Padding,
+    dense_steps,
+    offsets,
+    order_of,
+    pack,
+    transpose,
+    zeros,
+)
+from minigrad._kernels.cpu.convolution.tiles import (
+    NARROW_ROWS,
+    ROWS,
+    SPARE,
+    multiply,
+    multiply_dots,
+    strip_width,
+)
 from minigrad._kernels.cpu.llvm.code import INDEX
 from minigrad._kernels.cpu.llvm.kernels import Kernel, Plan, subroutine
 from minigrad._kernels.cpu.llvm.language import (
@@ -36,6 +52,7 @@ from minigrad._kernels.cpu.runtime.jit import ceil_div, even_block
 from minigrad._kernels.cpu.runtime.target import REGISTERS
 
 DEPTH = 256  # terms summed in registers before they join the result
+PANEL = 128  # columns that are packed together where they are neighbours in memory
 BLOCK_ROWS, BAND_ROWS = 480, 240  # the most in an item, and in one that copies them
 # A deep product with a small result is cut into slabs of depth, to give every thread an item. The cut
 # follows from the shapes alone, so the rounding does not depend on the number of threads.
@@ -71,7 +88,7 @@ def _product(
     width = strip_width(out.dtype.itemsize)
     a_rows, out_rows = (scratch(INDEX, BLOCK_ROWS + SPARE) for _ in range(2))
     a_steps, b_steps = (scratch(INDEX, DEPTH + SPARE) for _ in range(2))
-    strip, band = workspace, workspace + DEPTH * width
+    panel, band = workspace, workspace + DEPTH * (PANEL + 16)
     for item in loop(start, stop):
         corners, block = p.corners + item % p.matrices * 4, item // p.matrices
         left, top = block % p.across * p.block_columns, block // p.across % p.down * p.block_rows
@@ -84,19 +101,20 @@ def _product(
             _list_offsets(a_steps, p.a_steps, part * p.block_depth, depth)
             _list_offsets(b_steps, p.b_steps, part * p.block_depth, depth)
             with when(p.copies > 0):
-                pack(band, BAND_ROWS + 32, a + corners[1] + top, a_steps, 1, 0, depth, rows)
+                pack(band, BAND_ROWS, a + corners[1] + top, a_steps, a_rows, BY_COLUMN, depth, rows)
                 for k in loop(0, depth):
-                    a_steps[k] = k * (BAND_ROWS + 32)
+                    a_steps[k] = k * (BAND_ROWS)
             source = where(p.copies > 0, band, a + corners[1])
             with when(p.dots > 0):
                 operands = source, a_rows, a_steps, b + corners[2], b_steps
                 multiply_dots(out + corners[0], out_rows, *operands, bias + corners[3], adds, rows, depth)
-            for j in loop(left, where(p.dots > 0, 0, right), width):
-                columns, target = minimum(width, right - j), out + (slab * p.slab_step + corners[0] + j)
-                filters = b + corners[2] + j * p.column_step
-                pack(strip, width, filters, b_steps, p.column_step, p.dense, depth, columns)
-                biases = bias + corners[3] + j
-                multiply(target, out_rows, source, a_rows, a_steps, strip, biases, adds, rows, columns, depth)
+            for edge in loop(left, where(p.dots > 0, 0, right), p.panel):
+                packed = minimum(p.panel, right - edge)
+                pack(panel, p.pitch, b + corners[2], b_steps, p.places + edge, p.order, depth, packed)
+                target, biases = out + (slab * p.slab_step + corners[0] + edge), bias + corners[3] + edge
+                for j in loop(0, packed, width):
+                    operands = source, a_rows, a_steps, panel + j, p.pitch, biases + j
+                    multiply(target + j, out_rows, *operands, adds, rows, minimum(width, packed - j), depth)
 
 
 class _Axes(NamedTuple):
@@ -114,18 +132,20 @@ def _slabs(matrices: int, rows: int, columns: int, depth: int, itemsize: int) ->
 
 
 def _plan(
-    corners: Array, rows: _Axes, depth: _Axes, columns: int, column_step: int, itemsize: int, workers: int,
+    corners: Array, rows: _Axes, depth: _Axes, places: Array, itemsize: int, workers: int,
     slabs: int = 1, slab_step: int = 0, dots: bool = False,
 ) -> Plan:  # fmt: skip
     """`rows` go through `out` and `a`, and `depth` through `a` and `b`.
 
     `corners` has a row for each matrix, which says where it starts in `out`, `a`, `b` and the bias.
+    `places` are those of the columns in `b`.
     """
+    columns = len(places)
     height, terms, width = math.prod(rows.shape), math.prod(depth.shape), strip_width(itemsize)
     a_rows, b_steps = _walk(rows.shape, rows.second), _walk(depth.shape, depth.second)
     # Each step through a transposed `a` is to a far cache line, often of the same set.
     copies = tuple(a_rows[:2]) == (height, 1) and columns > 2 * width and height > 64
-    unit, matrices = ROWS if 2 * columns > width else TALLEST, len(corners) * slabs
+    unit, matrices = ROWS if 2 * columns > width else NARROW_ROWS, len(corners) * slabs
 
     def time(block: Shape) -> float:
         """Smaller blocks share out better, but pack `b` or read `a` more often."""
@@ -140,6 +160,8 @@ def _plan(
     block_rows, block_columns = min(itertools.product(sorted(heights), sorted(widths)), key=time)
     block_depth = even_block(terms, DEPTH, 1 if slabs > 1 else 16)
     down, across = ceil_div(height, block_rows), ceil_div(columns, block_columns)
+    order = order_of(np.array([0, b_steps[1] if b_steps[0] == terms else 0]), places)
+    panel = min(PANEL, block_columns) if order == BY_COLUMN else width
     cost = len(corners) * (height + 12) * ceil_div(columns, width) * (terms + 10)
     return Plan(
         matrices * down * across, cost, corners=corners, matrices=len(corners), slabs=slabs,
@@ -147,7 +169,7 @@ def _plan(
         block_columns=block_columns, across=across, depth=terms, block_depth=block_depth,
         deep=ceil_div(terms, block_depth), out_rows=_walk(rows.shape, rows.first), a_rows=a_rows,
         a_steps=_walk(depth.shape, depth.first), b_steps=b_steps, copies=copies, dots=dots,
-        column_step=column_step if columns > 1 else 1, dense=tuple(b_steps[:2]) == (terms, 1),
+        places=places, order=order, panel=panel, pitch=panel | 16 if panel > width else width,
     )  # fmt: skip
 
 
@@ -196,7 +218,13 @@ def convolver(
             depth = _Axes(*[(*each[1:], each[0]) for each in depth])
         plans.append(
             _plan(
-                np.concatenate(corners), rows, depth, outputs, weight_steps[1], itemsize, workers, dots=dots
+                np.concatenate(corners),
+                rows,
+                depth,
+                np.arange(outputs) * weight_steps[1],
+                itemsize,
+                workers,
+                dots=dots,
             )
         )
 
@@ -226,26 +254,28 @@ def correlator(
     places = offsets(matrices, (groups * terms * columns, terms * columns))
     in_x = origin + offsets(matrices, (pixels[0] * image, inputs * channel))
     in_g = offsets(matrices, (pixels[0] * g_steps[0], columns))
-    # With one tap the channels of `x` can be the columns, and then the result needs no transposing.
-    if upright := terms == inputs and inputs >= min(columns, 2 * strip_width(itemsize)):
-        corners, rows, depth = (
-            (in_g, in_x),
-            _Axes((columns,), (inputs,), (1,)),
-            _Axes(pixels, g_steps, x_steps),
-        )
-        matrix, column_step = (columns, terms), channel
+    dilation, count = column(window, "dilation", pixel), math.prod(pixels)
+    # With the windows as columns the result needs no transposing, but with several taps they must be gathered.
+    cheap = (
+        inputs >= min(columns, 2 * strip_width(itemsize))
+        if terms == inputs
+        else columns >= min(192, count // 2)
+    )
+    if upright := cheap:
+        rows, depth = _Axes((columns,), (terms,), (1,)), _Axes(pixels, g_steps, x_steps)
+        corners, matrix, in_b = (in_g, in_x), (columns, terms), offsets((inputs, *taps), (channel, *dilation))
     else:
         in_out, *others = dense_steps((inputs, *taps, columns))[:-1]
-        rows = _Axes((*taps, inputs), (*others, in_out), (*column(window, "dilation", pixel), channel))
-        corners, depth, matrix, column_step = (
-            (in_x, in_g),
+        rows, depth = (
+            _Axes((*taps, inputs), (*others, in_out), (*dilation, channel)),
             _Axes(pixels, x_steps, g_steps),
-            (terms, columns),
-            1,
         )
-    slabs, table = _slabs(len(places), *matrix, math.prod(pixels), itemsize), [places, *corners, 0 * places]
-    size = len(places) * terms * columns
-    plan = _plan(np.column_stack(table), rows, depth, matrix[1], column_step, itemsize, workers, slabs, size)
+        corners, matrix, in_b = (in_x, in_g), (terms, columns), np.arange(columns)
+    slabs, table = (
+        _slabs(len(places), *matrix, count, itemsize),
+        np.column_stack([places, *corners, 0 * places]),
+    )
+    plan = _plan(table, rows, depth, in_b, itemsize, workers, slabs, len(places) * terms * columns)
 
     def correlate(g: Array, x: Array) -> Array:
         parts = memory.empty((slabs, len(places), *matrix), g.dtype)

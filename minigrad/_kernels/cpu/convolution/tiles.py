@@ -7,7 +7,8 @@ tile adds in the same order, so an element gets the same bits wherever the work 
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
+from typing import TypeAlias
 
 from minigrad._kernels.cpu.llvm.kernels import subroutine
 from minigrad._kernels.cpu.llvm.language import (
@@ -28,10 +29,14 @@ from minigrad._kernels.cpu.runtime.target import REGISTERS
 
 # A strip of columns is this many registers wide.
 STRIP = REGISTERS.per_vector
-# Each row of a tile takes an address register, of which x86 has few.
-TALLEST, SPARE = 10, 16
-ROWS, FEW_ROWS = min(TALLEST, (REGISTERS.number - 2) // STRIP - 1), 4
+# The rows of a tile one strip wide, of a short one, and of one a single register wide, whose left factors
+# the compiler loads all at once.
+ROWS, FEW_ROWS, NARROW_ROWS = REGISTERS.tile_rows, 4, min(8, (REGISTERS.number - 1) // 2)
+SPARE = 16
 LANEWISE_ROWS = 9  # the taps of a 3x3 filter
+
+# The left ones are loaded as they are needed, since registers cannot hold them all.
+Factors: TypeAlias = tuple[Iterable[Value], list[Value]]
 
 
 def strip_width(itemsize: int) -> int:
@@ -39,7 +44,7 @@ def strip_width(itemsize: int) -> int:
 
 
 def _sums(
-    depth: Value, height: int, width: int, zero: Value, factors: Callable[[Value], tuple[list[Value], ...]]
+    depth: Value, height: int, width: int, zero: Value, factors: Callable[[Value], Factors]
 ) -> list[list[Value]]:
     """The sum over `k` of the outer products of `factors(k)`."""
     sums = [[Variable(zero) for _ in range(width)] for _ in range(height)]
@@ -86,9 +91,9 @@ def _store(
 @subroutine
 def multiply(
     out: Pointer, out_rows: Pointer, a: Pointer, a_rows: Pointer, a_steps: Pointer, strip: Pointer,
-    bias: Pointer, adds: Value, rows: Value, columns: Value, depth: Value,
+    pitch: Value, bias: Pointer, adds: Value, rows: Value, columns: Value, depth: Value,
 ) -> None:  # fmt: skip
-    """`out[out_rows[i] + j] = sum(a[a_rows[i] + a_steps[k]] * strip[k, j])`, for one strip of columns.
+    """`out[out_rows[i] + j] = sum(a[a_rows[i] + a_steps[k]] * strip[k * pitch + j])`, for one strip of columns.
 
     If `adds`, that is added to what `out` holds, and otherwise to `bias[j]`.
     """
@@ -100,10 +105,10 @@ def multiply(
             for j in range(0, width * lanes, 64 // out.dtype.itemsize):
                 (out + left + targets[i] + j).prefetch()
 
-        def factors(k: Value) -> tuple[list[Value], list[Value]]:
-            step, line = a_steps[k], strip + left + k * (STRIP * lanes)
+        def factors(k: Value) -> Factors:
+            step, line = a_steps[k], strip + left + k * pitch
             right = [(line + j * lanes).load() for j in range(width)]
-            return [start[step] for start in starts], right
+            return (start[step] for start in starts), right
 
         sums = _sums(depth, height, width, constant(0, out.dtype, lanes), factors)
         _store(out + left, targets, sums, bias + left, adds, rows - top, columns - left)
@@ -119,8 +124,8 @@ def multiply(
                 tile(top, constant(0), FEW_ROWS, STRIP)
         else:
             for left in loop(0, columns, lanes):
-                for top in loop(0, rows, TALLEST):
-                    tile(top, left, TALLEST, 1)
+                for top in loop(0, rows, NARROW_ROWS):
+                    tile(top, left, NARROW_ROWS, 1)
 
 
 def _lane_sums(
@@ -134,9 +139,9 @@ def _lane_sums(
 ) -> list[list[Value]]:
     starts = [a + a_rows[i] for i in range(LANEWISE_ROWS)]
 
-    def factors(k: Value) -> tuple[list[Value], list[Value]]:
+    def factors(k: Value) -> Factors:
         step, right = a_steps[k], (b + b_steps[k]).load(count)
-        return [(start + step).load() for start in starts], [right]
+        return ((start + step).load() for start in starts), [right]
 
     return _sums(depth, LANEWISE_ROWS, 1, constant(0, a.dtype, a.lanes), factors)
 

@@ -20,7 +20,14 @@ import numpy as np
 
 from minigrad._base.dtypes import FLOAT32, Array, Shape
 from minigrad._kernels.cpu.convolution.axes import Window, column
-from minigrad._kernels.cpu.convolution.copies import note_flaws, offsets, pack, transpose, zeros
+from minigrad._kernels.cpu.convolution.copies import (
+    note_flaws,
+    offsets,
+    order_of,
+    pack,
+    transpose_block,
+    zeros,
+)
 from minigrad._kernels.cpu.convolution.direct import sum_slabs
 from minigrad._kernels.cpu.convolution.tiles import ROWS, SPARE, multiply, strip_width
 from minigrad._kernels.cpu.llvm.code import INDEX
@@ -111,15 +118,10 @@ def _spread_patches(
 
 @subroutine
 def _spread_filters(
-    planes: Pointer,
-    room: Pointer,
-    weight: Pointer,
-    steps: Pointer,
-    step: Value,
-    inputs: Value,
+    planes: Pointer, room: Pointer, weight: Pointer, taps: Pointer, places: Pointer, order: Value, inputs: Value,
     outputs: Value,
-) -> None:
-    """Fill 16 planes of (inputs, WIDTH). `steps` lead to each tap of each input, and `step` between outputs."""
+) -> None:  # fmt: skip
+    """Fill 16 planes of (inputs, WIDTH). `taps` lead to each tap of each input, and `places` to each output."""
 
     def transform(a: Value, b: Value, c: Value) -> tuple[Value, ...]:
         mean = (a + c) * 0.5
@@ -127,21 +129,12 @@ def _spread_filters(
 
     for first in loop(0, inputs, 16):  # few enough to stay in the nearest cache
         some = minimum(16, inputs - first)
-        pack(
-            room,
-            WIDTH,
-            weight,
-            steps + first * 9,
-            step,
-            (steps[9] - steps[8]).equals(1).astype(INDEX),
-            some * 9,
-            outputs,
-        )
+        pack(room, WIDTH, weight, taps + first * 9, places, order, some * 9, outputs)
         for c in loop(0, some):
             for j in loop(0, outputs, room.lanes):
-                taps, at = room + (c * 9 * WIDTH + j), planes + ((first + c) * WIDTH + j)
+                first_tap, at = room + (c * 9 * WIDTH + j), planes + ((first + c) * WIDTH + j)
                 for k, value in enumerate(
-                    _both_ways(transform, [(taps + t * WIDTH).load() for t in range(9)])
+                    _both_ways(transform, [(first_tap + t * WIDTH).load() for t in range(9)])
                 ):
                     (at + k * FILTER_PLANE).store(value)
 
@@ -155,7 +148,9 @@ def _spread_all_filters(
         j, c = item // p.deep * WIDTH, item % p.deep * p.depth
         sizes = minimum(p.depth, p.inputs - c), minimum(WIDTH, p.outputs - j)
         corner = weight + (j * p.output_step + c * p.input_step)
-        _spread_filters(out + item * (16 * FILTER_PLANE), workspace, corner, p.taps, p.output_step, *sizes)
+        _spread_filters(
+            out + item * (16 * FILTER_PLANE), workspace, corner, p.taps, p.places, p.order, *sizes
+        )
 
 
 @Kernel
@@ -178,7 +173,14 @@ def _convolve(
                 with when(p.spreads > 0):
                     corner = weight + ((left + j) * p.output_step + c * p.input_step)
                     _spread_filters(
-                        filters, filters + 16 * FILTER_PLANE, corner, p.taps, p.output_step, inputs, columns
+                        filters,
+                        filters + 16 * FILTER_PLANE,
+                        corner,
+                        p.taps,
+                        p.places,
+                        p.order,
+                        inputs,
+                        columns,
                     )
                 spread = weight + ((left + j) // WIDTH * p.deep + part) * (16 * FILTER_PLANE)
                 whole = (columns + (out.lanes - 1)) & -out.lanes
@@ -186,7 +188,18 @@ def _convolve(
                     strip = where(p.spreads > 0, filters, spread) + k * FILTER_PLANE
                     target, source = sums + (k * PLANE + j), patches + k * PLANE
                     multiply(
-                        target, p.rows, source, p.rows, p.steps, strip, zeros, part, tiles, whole, inputs
+                        target,
+                        p.rows,
+                        source,
+                        p.rows,
+                        p.steps,
+                        strip,
+                        WIDTH,
+                        zeros,
+                        part,
+                        tiles,
+                        whole,
+                        inputs,
                     )
         for tile, pixels in _tiles(out + left, p.out_image, first, tiles, 2, unused):
             for j, count in vectors(outputs, out.lanes):
@@ -204,7 +217,7 @@ def _correlate(
     start: Value, stop: Value, workspace: Pointer, p: Any, out: Pointer, flaws: Pointer, g: Pointer, x: Pointer,
     zeros: Pointer,
 ) -> None:  # fmt: skip
-    """`out` is (slabs of tiles, inputs, 9, outputs), and an item is a block of one slab."""
+    """`out` is (slabs of tiles, outputs, inputs, 9), and an item is a block of one slab."""
     patches, sums, gradients = (workspace + i * 16 * PLANE for i in range(3))
     poison = Variable(constant(0, FLOAT32, out.lanes))
 
@@ -232,17 +245,25 @@ def _correlate(
             for k in loop(0, 16):
                 for j in loop(0, outputs, WIDTH):
                     whole = (minimum(WIDTH, outputs - j) + (out.lanes - 1)) & -out.lanes
-                    operands = patches + k * PLANE, p.steps, p.rows, gradients + (k * PLANE + j * BLOCK)
+                    operands = (
+                        patches + k * PLANE,
+                        p.steps,
+                        p.rows,
+                        gradients + (k * PLANE + j * BLOCK),
+                        WIDTH,
+                    )
                     multiply(
                         sums + (k * PLANE + j), p.rows, *operands, zeros, first - begin, inputs, whole, tiles
                     )
         for c in loop(0, inputs):
-            taps = out + ((slab * p.inputs + top + c) * 9 * p.outputs + left)
-            for j, count in vectors(outputs, out.lanes):
+            taps = patches + c * (9 * (BLOCK + 16))
+            for j in loop(0, outputs, out.lanes):
                 values = _both_ways(to_taps, [(sums + (c * BLOCK + j) + k * PLANE).load() for k in range(16)])
                 poison.value = fma(sum(values[1:], values[0]), 0, poison.value)
                 for t, value in enumerate(values):
-                    (taps + j + t * p.outputs).store(value, count)
+                    (taps + j + t * (BLOCK + 16)).store(value)
+        corner = out + ((slab * p.outputs + left) * p.inputs + top) * 9
+        transpose_block(corner, 9 * p.inputs, patches, BLOCK + 16, outputs, 9 * inputs)
     note_flaws(flaws, poison.value)
 
 
@@ -274,8 +295,10 @@ def convolver(
         blocks += -blocks % (workers // math.gcd(workers, ceil_div(outputs, width)))
     block, across = min(BLOCK, ceil_div(tiles, blocks * ROWS) * ROWS), ceil_div(outputs, width)
     taps = offsets((BLOCK, 3, 3), (weight_steps[2], *column(window, "tap_step", weight_steps[3:])))
+    places = np.arange(WIDTH) * weight_steps[1]
     fields |= {
         "taps": taps + sum(column(window, "first_tap", weight_steps[3:])), "depth": depth, "deep": deep,
+        "places": places, "order": order_of(taps, places),
         "output_step": weight_steps[1], "input_step": weight_steps[2],
     }  # fmt: skip
     spreading = Plan(strips * deep, 8 * inputs * outputs, **fields)
@@ -308,8 +331,8 @@ def correlator(window: Window, shape: Shape, steps: Shape, outputs: int) -> Call
     )  # fmt: skip
 
     def correlate(g: Array, x: Array) -> Array:
-        parts, flaws = memory.empty((slabs, 1, 9 * inputs, outputs), FLOAT32), np.zeros(1, INDEX)
+        parts, flaws = memory.empty((slabs, outputs, 9 * inputs), FLOAT32), np.zeros(1, INDEX)
         _correlate(plan, parts, flaws, g, x, zeros(BLOCK, FLOAT32))
-        return None if flaws[0] else transpose(sum_slabs(parts))
+        return None if flaws[0] else sum_slabs(parts)
 
     return correlate
