@@ -1,6 +1,6 @@
 """Convolution with one channel to a group. A vector holds neighbouring channels of one pixel.
 
-Such a layer is bound by memory, so it is not padded first. An item copies the patch under its block of outputs
+Such a layer is bound by memory, so it is not padded first. An item copies the patch under its outputs
 into the cache, zeros and all. The batch counts as one more axis, with one tap.
 """
 
@@ -170,8 +170,9 @@ def _plan(
         slabs * across, cost, channels=channels, pitch=pitch, across=across, block=block, blocks=blocks,
         all_blocks=count, slabs=slabs, taps=math.prod(taps), inputs=column(window, "inputs"),
         outputs=column(window, "outputs"), origin=column(window, "origin"), stride=column(window, "stride"),
-        span=tuple([axis.span(1) for axis in window]), x_steps=(steps[0], *steps[2:]), patch_steps=patch_steps,
-        window_steps=column(window, "stride", patch_steps), out_steps=column(window, "output_step", out_steps),
+        span=tuple([axis.span(1) for axis in window]), x_steps=(steps[0], *steps[2:]),
+        patch_steps=patch_steps, window_steps=column(window, "stride", patch_steps),
+        out_steps=column(window, "output_step", out_steps),
         first_output=sum(column(window, "first_output", out_steps)), in_filters=in_filters * channels,
         in_patch=np.pad(offsets(taps, column(window, "dilation", patch_steps)), (0, SPARE)),
     ), slabs  # fmt: skip

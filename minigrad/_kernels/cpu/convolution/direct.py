@@ -255,7 +255,7 @@ def correlator(
     in_x = origin + offsets(matrices, (pixels[0] * image, inputs * channel))
     in_g = offsets(matrices, (pixels[0] * g_steps[0], columns))
     dilation, count = column(window, "dilation", pixel), math.prod(pixels)
-    # With the windows as columns the result needs no transposing, but with several taps they must be gathered.
+    # With the windows as columns the result needs no transposing, but several taps must be gathered.
     cheap = (
         inputs >= min(columns, 2 * strip_width(itemsize))
         if terms == inputs

@@ -93,7 +93,7 @@ def multiply(
     out: Pointer, out_rows: Pointer, a: Pointer, a_rows: Pointer, a_steps: Pointer, strip: Pointer,
     pitch: Value, bias: Pointer, adds: Value, rows: Value, columns: Value, depth: Value,
 ) -> None:  # fmt: skip
-    """`out[out_rows[i] + j] = sum(a[a_rows[i] + a_steps[k]] * strip[k * pitch + j])`, for one strip of columns.
+    """`out[out_rows[i] + j] = sum(a[a_rows[i] + a_steps[k]] * strip[k * pitch + j])`, for one strip.
 
     If `adds`, that is added to what `out` holds, and otherwise to `bias[j]`.
     """

@@ -118,10 +118,10 @@ def _spread_patches(
 
 @subroutine
 def _spread_filters(
-    planes: Pointer, room: Pointer, weight: Pointer, taps: Pointer, places: Pointer, order: Value, inputs: Value,
-    outputs: Value,
+    planes: Pointer, room: Pointer, weight: Pointer, taps: Pointer, places: Pointer, order: Value,
+    inputs: Value, outputs: Value,
 ) -> None:  # fmt: skip
-    """Fill 16 planes of (inputs, WIDTH). `taps` lead to each tap of each input, and `places` to each output."""
+    """Fill 16 planes of (inputs, WIDTH). `taps` and `places` are the tables that `pack` takes."""
 
     def transform(a: Value, b: Value, c: Value) -> tuple[Value, ...]:
         mean = (a + c) * 0.5
@@ -158,7 +158,7 @@ def _convolve(
     start: Value, stop: Value, workspace: Pointer, p: Any, out: Pointer, flaws: Pointer, x: Pointer,
     weight: Pointer, bias: Pointer, zeros: Pointer,
 ) -> None:  # fmt: skip
-    """An item is a block of tiles and of outputs. `weight` is spread already, unless the plan `spreads` it."""
+    """An item is a block of tiles and of outputs. `weight` is spread already, or the plan `spreads` it."""
     patches, sums, filters = (workspace + i * 16 * PLANE for i in range(3))
     poison, unused = Variable(constant(0, FLOAT32, out.lanes)), scratch(FLOAT32, BLOCK)
     for item in loop(start, stop):
@@ -214,8 +214,8 @@ def _convolve(
 
 @Kernel
 def _correlate(
-    start: Value, stop: Value, workspace: Pointer, p: Any, out: Pointer, flaws: Pointer, g: Pointer, x: Pointer,
-    zeros: Pointer,
+    start: Value, stop: Value, workspace: Pointer, p: Any, out: Pointer, flaws: Pointer, g: Pointer,
+    x: Pointer, zeros: Pointer,
 ) -> None:  # fmt: skip
     """`out` is (slabs of tiles, outputs, inputs, 9), and an item is a block of one slab."""
     patches, sums, gradients = (workspace + i * 16 * PLANE for i in range(3))
@@ -326,8 +326,8 @@ def correlator(window: Window, shape: Shape, steps: Shape, outputs: int) -> Call
     )  # from the shapes alone, as rounding must be
     slabs = 1 << slabs.bit_length() - 1
     plan = Plan(
-        slabs * down * across, 16 * tiles * inputs * ceil_div(outputs, WIDTH), **fields, slabs=slabs, down=down,
-        across=across, height=height, width=width, block=even_block(ceil_div(tiles, slabs), BLOCK),
+        slabs * down * across, 16 * tiles * inputs * ceil_div(outputs, WIDTH), **fields, slabs=slabs,
+        down=down, across=across, height=height, width=width, block=even_block(ceil_div(tiles, slabs), BLOCK),
     )  # fmt: skip
 
     def correlate(g: Array, x: Array) -> Array:

@@ -4,14 +4,13 @@ from __future__ import annotations
 
 import numpy as np
 
-from minigrad._base.dtypes import FLOAT32, FLOAT64, Array, Shape
+from minigrad._base.dtypes import FLOAT32, FLOAT64, Array
 from minigrad._kernels.cpu.runtime import memory
 from minigrad._kernels.cpu.runtime.jit import ceil_div, inline, kernel, subroutine
 from minigrad._kernels.cpu.runtime.simd import (
     Pointer,
     address,
     advance,
-    copy,
     itemsize,
     length,
     load,
@@ -93,32 +92,3 @@ def channels_last(x: Array) -> Array:
 def channels_first(x: Array) -> Array:
     """The (N, C, ...) view of an (N, ..., C) array."""
     return x.transpose(0, -1, *range(1, x.ndim - 1))
-
-
-@kernel(outputs=1)
-def _pad(start: int, stop: int, out: Array, x: Array, front: int, top: int, left: int) -> None:
-    """For dense arrays of (images, planes, rows, elements). An item is a row."""
-    _, planes, rows, size = out.shape
-    for item in range(start, stop):
-        n, i, j = item // (planes * rows), item // rows % planes, item % rows
-        row, begin, end = address(out, (n, i, j)), size, size
-        if 0 <= i - front < x.shape[1] and 0 <= j - top < x.shape[2]:
-            begin, end = left, left + x.shape[3]
-            copy(advance(row, left), address(x, (n, i - front, j - top)), x.shape[3])
-        for k in range(begin):
-            row[k] = 0
-        for k in range(end, size):
-            row[k] = 0
-
-
-def pad(x: Array, before: Shape, after: Shape) -> Array:
-    """A dense (N, ..., C) array with zeros around its one to three spatial axes."""
-    if not any(before + after):
-        return x
-    size = map(sum, zip(before, x.shape[1:-1], after, strict=True))
-    out = memory.empty((len(x), *size, x.shape[-1]), x.dtype)
-    target, source = (each.reshape(len(x), *(1, 1, *each.shape[1:-2])[-2:], -1) for each in (out, x))
-    front, top, left = map(int, (0, 0, *before)[-3:])
-    rows = out.size // target.shape[3]
-    _pad.run(target, source, front, top, left * x.shape[-1], count=rows, cost=out.size // 4)
-    return out
