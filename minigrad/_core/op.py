@@ -66,6 +66,7 @@ class Op(Operation):
 
     batch: Any = None  # its rule for `vmap`
     draws = False  # whether `forward` moves a random generator
+    seeded = False  # whether a 0-d seed from the host may come as an array on the result's GPU instead
 
     def __init__(
         self,

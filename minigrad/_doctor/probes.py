@@ -15,6 +15,7 @@ from minigrad._base.dtypes import DType
 from minigrad._base.large_arrays import LARGE
 from minigrad._core.tensor import Tensor
 from minigrad.nn import functional as F
+from minigrad.nn._linear.linear import linear_gelu
 
 
 class Inputs:
@@ -52,6 +53,15 @@ def _images(make: Callable[[], nn.Module]) -> Probe:
 
 def _sequences(kind: Callable[..., nn.Module]) -> Probe:
     return lambda new: new.layer(kind(6, 5))(new(4, 3, 6))[0]
+
+
+def _linear_and_gelu(new: Inputs) -> None:
+    linear_gelu(*(x._array for x in (new(9, 32), new(16, 32), new(16))))
+
+
+def _random_numbers(new: Inputs) -> None:
+    mg.random.random(67, device=new.device)
+    mg.random.standard_normal(67, device=new.device)
 
 
 def _channels_last(new: Inputs) -> Tensor:
@@ -109,6 +119,8 @@ PROBES: dict[str, Probe] = {
     "casts": lambda new: new(LARGE_CAST).astype(mg.float32).astype(mg.float16).astype(new.dtype),
     "transposition": lambda new: new(33, 31).T.reshape(-1),
     "linear": lambda new: F.linear(new(9, 33), new(31, 33), new(31)),
+    "linear and GELU": _linear_and_gelu,
+    "random numbers": _random_numbers,
     "matmul": lambda new: new(3, 9, 33) @ new(3, 33, 7),
     "conv2d": _images(lambda: nn.Conv2d(4, 5, 3, padding=1)),
     "conv2d, channels last": _channels_last,

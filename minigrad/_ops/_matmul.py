@@ -10,7 +10,6 @@ import numpy as np
 from numpy import ndarray
 
 from minigrad._base.casting import cast, widen
-from minigrad._base.devices import is_gpu_array
 from minigrad._base.dispatch import current, overridable
 from minigrad._base.dtypes import FLOAT32, FLOAT64, HALVES, Array, DTypeLike, Shape, accumulator
 from minigrad._base.summation import SMALLEST_MATRIX, matrix_product
@@ -28,11 +27,9 @@ __all__ = ["matmul"]
 
 
 def _product(x1: Array, x2: Array) -> Array:
-    """`x1 @ x2`. NumPy has no 16-bit BLAS, and CuPy has it only for single matrices."""
+    """`x1 @ x2`. NumPy has no 16-bit BLAS, and CuPy's may round partial sums to 16 bits."""
     if x1.dtype not in HALVES and x2.dtype not in HALVES:
         return matrix_product(x1, x2)
-    if is_gpu_array(x1) and x1.dtype == x2.dtype and x1.ndim == x2.ndim == 2:
-        return x1 @ x2
     dtype = np.add.resolve_dtypes((x1.dtype, x2.dtype, None))[-1]
     return cast(matrix_product(*(cast(widen(x), accumulator(dtype)) for x in (x1, x2))), dtype)
 

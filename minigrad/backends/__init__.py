@@ -1,5 +1,5 @@
 """Switches for the libraries that minigrad calls."""
 
-from minigrad.backends import cudnn
+from minigrad.backends import cuda, cudnn
 
-__all__ = ["cudnn"]
+__all__ = ["cuda", "cudnn"]

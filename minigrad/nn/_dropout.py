@@ -21,12 +21,10 @@ from minigrad._ops._assignment import deliver
 from minigrad.nn._activation.pointwise import SELU_ALPHA, SELU_SCALE
 from minigrad.nn._arguments import as_float
 from minigrad.nn._module.module import Module
+from minigrad.random._bits import split_mix
 from minigrad.random._draws import draw_seed
 
 _FLOOR = -SELU_ALPHA * SELU_SCALE  # where selu levels off
-# SplitMix64's constants.
-_GAMMA, _LAST_SHIFT = np.uint64(0x9E3779B97F4A7C15), np.uint64(31)
-_MIXING = (np.uint64(30), np.uint64(0xBF58476D1CE4E5B9)), (np.uint64(27), np.uint64(0x94D049BB133111EB))
 
 
 @overridable
@@ -57,20 +55,16 @@ def _(g: Array, kept: Array, scale: float) -> Selected:
 
 def _split_mix(xp: Any, seeds: Array, size: int) -> Array:
     """`size` times 32 bits from the generator SplitMix64, along the last axis of `seeds`."""
-    z = xp.arange(1, (size + 1) // 2 + 1, dtype=np.uint64) * _GAMMA + seeds
-    for shift, factor in _MIXING:
-        z ^= z >> shift
-        z *= factor
-    return (z ^ z >> _LAST_SHIFT).view(np.uint32)[..., :size]
+    return split_mix(xp, seeds, (size + 1) // 2).view(np.uint32)[..., :size]
 
 
 @overridable
-def _draw_kept(like: Array, *, shape: Shape, seed: int, limit: int) -> Array:
+def _draw_kept(like: Array, *, shape: Shape, seed: Array, limit: int) -> Array:
     """Whether each 32 random bits exceed `limit`, on the device of `like`.
 
     Any one output can be computed alone, so every kernel, on any number of threads, gives this same mask.
     """
-    return (_split_mix(namespace(like), np.uint64(seed), math.prod(shape)) > np.uint32(limit)).reshape(shape)
+    return (_split_mix(namespace(like), seed, math.prod(shape)) > np.uint32(limit)).reshape(shape)
 
 
 @op(amp="unchanged")
@@ -78,11 +72,11 @@ def dropout_mask(seeds: Array, *, shape: Shape, limit: int, device: Device) -> A
     """A mask of `shape` on `device` for each of `seeds`, which are on the host."""
     if seeds.ndim == 0 and device is CPU:  # a kernel is chosen by its first argument's size
         like = np.ndarray(shape, FLOAT32, bytes(4), 0, (0,) * len(shape))
-        return _draw_kept(like, shape=shape, seed=int(seeds), limit=limit)
+        return _draw_kept(like, shape=shape, seed=np.asarray(seeds), limit=limit)
     xp = np if device is CPU else cupy()
     with activate(device):
         if seeds.ndim == 0:
-            return _draw_kept(xp.empty(1, FLOAT32), shape=shape, seed=int(seeds), limit=limit)
+            return _draw_kept(xp.empty(0, FLOAT32), shape=shape, seed=seeds, limit=limit)
         if seeds.size and math.prod(shape) >= 2**15:  # a kernel for each is quicker
             masks = [dropout_mask(seed, shape=shape, limit=limit, device=device) for seed in seeds]
             return xp.stack(masks)
@@ -90,6 +84,7 @@ def dropout_mask(seeds: Array, *, shape: Shape, limit: int, device: Device) -> A
         return (bits > np.uint32(limit)).reshape(seeds.shape + shape)
 
 
+dropout_mask.seeded = True
 dropout_mask.batching(lambda call, seeds, **options: call.apply(seeds, **options))
 
 

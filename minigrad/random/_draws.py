@@ -9,11 +9,12 @@ from typing import Any
 
 import numpy as np
 
-from minigrad._base.devices import Device, activate, cupy, move
+from minigrad._base.devices import Device, activate, cupy
 from minigrad._base.dtypes import Array, DType, Shape
 from minigrad._core.op import Op, explain
 from minigrad._core.tensor import Tensor, wrap
 from minigrad._core.watching import watchers
+from minigrad.random._bits import draw_normal, draw_uniform
 from minigrad.random._streams import Stream, _noise
 
 # The methods that do not draw each element alone, and whether their `size` counts independent draws.
@@ -83,10 +84,13 @@ def sampler(method: str) -> Draw:
 
 @functools.cache
 def gpu_sampler(method: str) -> Op:
-    """The pure op from a seed to a GPU's draws. CuPy cannot save a generator, so each draw gets a new one."""
+    """The pure op from a seed to a GPU's draws, for "random" or "standard_normal"."""
+    draw = draw_uniform if method == "random" else draw_normal
 
     def forward(seed: Array, *, shape: Shape, dtype: DType, device: Device) -> Array:
         with activate(device):
-            return move(getattr(cupy().random.default_rng(int(seed)), method)(shape, dtype), device)
+            return draw(cupy().empty(0, dtype), shape=shape, seed=seed)
 
-    return Op(forward, amp="unchanged", name=f"cuda.random.{method}")
+    op = Op(forward, amp="unchanged", name=f"cuda.random.{method}")
+    op.seeded = True
+    return op

@@ -14,6 +14,7 @@ from unittest import SkipTest, mock
 
 from minigrad import backends
 from minigrad._base import devices
+from minigrad._kernels import switches
 from tests.emulator import driver
 from tests.emulator.driver.work import counts
 from tests.emulator.standin.modules import MODULES
@@ -21,6 +22,7 @@ from tests.emulator.standin.modules import MODULES
 __all__ = ["counts", "emulating", "install", "is_emulated", "is_standin", "missing_tool", "on_driver"]
 
 USE_DRIVER = "MINIGRAD_PRETEND_DRIVER"
+_STANDIN_SWITCHES = {"cublaslt": False, "graphs": False}  # only the pretend driver has these
 
 
 @functools.cache
@@ -35,6 +37,7 @@ def install():
         for module in [module for module in sys.modules if module.partition(".")[0] in ("cupy", "cupyx")]:
             del sys.modules[module]
         sys.modules.update(MODULES)
+        switches.change(**_STANDIN_SWITCHES)
         description = "emulated on the CPU (no GPU found)"
     backends.cudnn.enabled = False  # the real library needs a real device; `cudnn` has a stand-in for it
     return f"cuda: {description}"
@@ -86,11 +89,13 @@ def emulating():
 def _own_caches():
     """What minigrad keeps for each GPU must not pass between a real one and a pretend one."""
     from minigrad._compiler.fusion import cuda as fused
-    from minigrad._kernels.cuda import batched, launch
+    from minigrad._kernels.cuda import constants, launch
 
     with contextlib.ExitStack() as stack:
         stack.enter_context(mock.patch.object(devices, "_fault_words", {}))
-        for module, name in (launch, "_compiled"), (batched, "_trusted"), (fused, "_build"):
+        stack.enter_context(mock.patch.object(constants, "_uploads", type(constants._uploads)()))
+        stack.enter_context(mock.patch.object(switches, "_process", switches.Switches(**_STANDIN_SWITCHES)))
+        for module, name in (launch, "_compiled"), (fused, "_build"):
             fresh = functools.cache(getattr(module, name).__wrapped__)
             stack.enter_context(mock.patch.object(module, name, fresh))
         yield

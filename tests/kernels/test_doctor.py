@@ -8,6 +8,7 @@ import minigrad as mg
 from minigrad.__main__ import main
 from minigrad._base import devices, dispatch
 from minigrad._doctor import checks, probes
+from tests import emulator
 from tests.helpers import run_python
 
 DTYPES = [mg.float32, mg.float16]
@@ -45,11 +46,20 @@ def only(monkeypatch):
 def assert_all_well(device):
     findings = checks.check(device, DTYPES)
     assert (findings.failed, findings.errors, findings.warnings) == ({}, [], [])
-    assert set(checks.registered(device)) - findings.ran == set()
+    missed = {entry.family for entry in set(checks.registered(device)) - findings.ran}
+    assert missed == ({"cublaslt.products"} if device == "cuda" and emulator.is_standin() else set())
 
 
 def test_every_cpu_and_sparse_kernel_is_reached(imitations):
     assert_all_well("cpu")
+
+
+@pytest.mark.cupy
+def test_cublaslt_is_reached_and_passes(only):
+    only("linear", "linear and GELU", "matmul")
+    findings = checks.check("cuda", DTYPES)
+    assert (findings.failed, findings.errors, findings.warnings) == ({}, [], [])
+    assert {entry for entry in checks.registered("cuda") if "cublaslt" in entry.family} <= findings.ran
 
 
 def test_every_gpu_kernel_is_reached_and_passes(cudnn):

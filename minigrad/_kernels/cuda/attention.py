@@ -11,7 +11,7 @@ from typing import Any
 from minigrad._base.casting import cast
 from minigrad._base.devices import cupy
 from minigrad._base.dtypes import Array, DType, Shape, accumulator
-from minigrad._kernels.cuda.batched import multiply
+from minigrad._kernels.cublaslt.products import multiply
 from minigrad._kernels.cuda.launch import Kernel, contiguous, per_row
 
 _forward = Kernel("attention.cu", "masked_softmax")

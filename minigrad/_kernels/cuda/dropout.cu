@@ -1,19 +1,11 @@
 // Dropout: drawing the mask, and applying it to values or to their gradients.
 #include "common.cuh"
 #include "packs.cuh"
-
-using Bits = unsigned long long;
-
-// The `number`th output of the generator SplitMix64, which needs none of those before it.
-__device__ inline Bits split_mix(Bits seed, Bits number) {
-  Bits z = seed + number * 0x9e3779b97f4a7c15;
-  z = (z ^ z >> 30) * 0xbf58476d1ce4e5b9;
-  z = (z ^ z >> 27) * 0x94d049bb133111eb;
-  return z ^ z >> 31;
-}
+#include "random.cuh"
 
 template <typename Flag>
-__global__ void draw_kept(Out<Flag> kept, Index size, Index seed, Index limit) {
+__global__ void draw_kept(Out<Flag> kept, Index size, Optional<Index> stored, Bits seed, Index limit) {
+  if (stored) seed = *stored;
   for (Index i = first_item() * PACK<Flag>; i <= size - 1; i += item_step() * PACK<Flag>) {
     Pack<Flag> flags;
 #pragma unroll

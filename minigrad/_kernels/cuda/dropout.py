@@ -5,15 +5,15 @@ from __future__ import annotations
 from minigrad._base.devices import cupy
 from minigrad._base.dtypes import Array, Shape
 from minigrad._kernels.cuda.elementwise import map_elements
-from minigrad._kernels.cuda.launch import Kernel, per_pack
+from minigrad._kernels.cuda.launch import Kernel, per_pack, seed_arguments
 
 _draw_kept = Kernel("dropout.cu", "draw_kept")
 _masked_scale = Kernel("dropout.cu", "masked_scale")
 
 
-def draw_kept(like: Array, *, shape: Shape, seed: int, limit: int) -> Array:
+def draw_kept(like: Array, *, shape: Shape, seed: Array, limit: int) -> Array:
     kept = cupy().empty(shape, bool)
-    _draw_kept(per_pack(kept), kept, kept.size, seed, limit)
+    _draw_kept(per_pack(kept), kept, kept.size, *seed_arguments(seed), limit)
     return kept
 
 

@@ -10,6 +10,7 @@ import numpy as np
 
 from minigrad._base.devices import cupy
 from minigrad._base.dtypes import FLOAT64, Array, DType
+from minigrad._kernels.cuda.constants import on_device
 from minigrad._kernels.cuda.launch import BLOCK, Grid, Kernel
 from minigrad._kernels.tables import Lists, Table, address_table, flat_table
 
@@ -21,8 +22,8 @@ _copy_strided, _chunk_norms, _finish_norms, _rescale = (
 
 
 def _launcher(table: Table, dtype: DType) -> Callable[..., None]:
-    """Runs kernels with a block for each chunk. CuPy uploads the table without waiting for the GPU."""
-    shared = cupy().empty(0, dtype), cupy().asarray(table.rows), (*table.rows.shape, CHUNK)
+    """Runs kernels with a block for each chunk."""
+    shared = cupy().empty(0, dtype), on_device(table.rows), (*table.rows.shape, CHUNK)
     return lambda kernel, *arguments: kernel(Grid(table.chunks, (BLOCK,)), *shared, *arguments)
 
 
@@ -51,7 +52,7 @@ def over(lists: Lists, *, read_only: Collection[int]) -> Iterator[tuple[Table, C
 def finish_norms(totals: Array, bounds: list[int], dtype: DType) -> Array:
     """A norm for each run of the chunks' running `totals`, which came from arrays of `dtype`."""
     norms, like = cupy().empty(len(bounds) - 1, FLOAT64), cupy().empty(0, dtype)
-    _finish_norms(Grid(len(norms), (BLOCK,)), like, totals, cupy().asarray(np.array(bounds, np.int64)), norms)
+    _finish_norms(Grid(len(norms), (BLOCK,)), like, totals, on_device(np.array(bounds, np.int64)), norms)
     return norms
 
 

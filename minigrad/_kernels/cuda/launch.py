@@ -23,6 +23,7 @@ PACK_BYTES = 16
 # Enough to fill any GPU many times over. Kernels loop over whatever work is left.
 MAX_BLOCKS = 65536
 OPTIONS = ("--std=c++17",)
+_INDEX_LIMIT = 2**63
 
 DTYPES: dict[str, DType] = {
     "__half": FLOAT16,
@@ -66,7 +67,12 @@ def per_row(rows: int, length: int) -> Grid:
 
 def contiguous(x: Array | None) -> Array | None:
     """`x` in the layout that kernels take, copied only if it has another."""
-    return x if x is None or x.flags.c_contiguous else x.copy("C")
+    return x if x is None or x._c_contiguous else x.copy("C")
+
+
+def seed_arguments(seed: Array) -> tuple[Array | None, int]:
+    """For `Optional<Index> stored, Bits seed`. A seed is on the GPU when a CUDA graph is being captured."""
+    return (seed, 0) if is_gpu_array(seed) else (None, int(seed))
 
 
 def source(file: str) -> str:
@@ -84,6 +90,14 @@ class Parameter(NamedTuple):
     name: str
 
 
+class _Plan(NamedTuple):
+    """What a launch checks and converts, worked out once for each set of dtypes."""
+
+    instance: str
+    arrays: list[tuple[int, DType]]  # by position
+    values: list[tuple[int, DType, bool]]  # and whether a Python int is passed as it is
+
+
 class Kernel:
     """A `__global__` function template. A type parameter is the dtype of the first array that uses it."""
 
@@ -96,55 +110,70 @@ class Kernel:
         self.type_names = re.findall(r"typename (\w+)", declaration[1])
         self.parameters = [_parameter(text) for text in declaration[2].split(",")]
         self.deciding = [[p.type for p in self.parameters].index(name) for name in self.type_names]
-        self.instances: dict[tuple[Any, ...], tuple[str, list[DType]]] = {}
+        self.plans: dict[tuple[Any, ...], _Plan] = {}
         # A struct passed by value must keep its data, all of type Index, in its first line.
         self.dtypes = DTYPES | {
             struct: np.dtype([(field, np.int64) for field in fields.split(", ")])
             for struct, fields in re.findall(r"struct (\w+) \{\s*Index ([\w, ]+);", self.code)
         }
+        self.dtypes["Bits"] = np.dtype(np.uint64)
+        for struct, field, length in re.findall(r"struct (\w+) \{\s*Index (\w+)\[(\d+)\];", self.code):
+            self.dtypes[struct] = np.dtype([(field, np.int64, int(length))])  # a table, given as a list
 
     def __call__(self, grid: Grid, *arguments: Any) -> None:
         """Queue the kernel on the current device and stream, without waiting for it."""
         if len(arguments) != len(self.parameters):
             raise TypeError(f"{self.name} takes {len(self.parameters)} arguments, got {len(arguments)}")
         xp = cupy()
-        device, values = xp.cuda.runtime.getDevice(), list(arguments)
+        device, ndarray, passed = xp.cuda.runtime.getDevice(), xp.ndarray, list(arguments)
         key = tuple([getattr(arguments[position], "dtype", None) for position in self.deciding])
-        instance, dtypes = self.instances.get(key) or self._instantiate(key, arguments)
-        for position, (parameter, x, dtype) in enumerate(
-            zip(self.parameters, arguments, dtypes, strict=True)
-        ):
-            if not parameter.role:
+        instance, arrays, values = self.plans.get(key) or self._plan(key, arguments)
+        for position, dtype in arrays:
+            x = arguments[position]
+            # CuPy builds an object for `flags` and for `device`, which would cost more than the launch.
+            if not (
+                type(x) is ndarray and x.dtype is dtype and x._c_contiguous and x.data.device_id == device
+            ):
+                self._check_array(self.parameters[position], x, dtype, device)
+        for position, dtype, is_index in values:
+            x = arguments[position]
+            if not (is_index and type(x) is int and -_INDEX_LIMIT <= x < _INDEX_LIMIT):
                 try:
-                    values[position] = (_constant if isinstance(x, int | tuple) else _by_value)(x, dtype)
+                    lasting = isinstance(x, tuple) or type(x) is bool
+                    passed[position] = (_constant if lasting else _by_value)(x, dtype)
                 except (TypeError, ValueError, OverflowError) as error:
+                    parameter = self.parameters[position]
                     raise self._mismatch(parameter, f"a host value that fits {parameter.type}", x) from error
-            elif x is None and parameter.role == "Optional":
-                continue
-            elif not isinstance(x, xp.ndarray) or x.dtype != dtype:
-                raise self._mismatch(parameter, f"a CuPy array of {dtype}", x)
-            elif not x.flags.c_contiguous:
-                raise ValueError(
-                    f"{self.name}: {parameter.name} must be C-contiguous, got strides {x.strides}"
-                )
-            elif x.device.id != device:
-                raise ValueError(
-                    f"{self.name}: {parameter.name} is on cuda:{x.device.id}, "
-                    f"but the current device is cuda:{device}"
-                )
         if grid.blocks:  # CuPy would run one block for an empty grid
-            _compiled(self.code, instance)((grid.blocks,), grid.block_shape, tuple(values))
+            _compiled(self.code, instance)((grid.blocks,), grid.block_shape, tuple(passed))
 
-    def _instantiate(self, key: tuple[Any, ...], arguments: tuple[Any, ...]) -> tuple[str, list[DType]]:
-        """The name of the instance for these arguments, and the dtype of each parameter."""
+    def _plan(self, key: tuple[Any, ...], arguments: tuple[Any, ...]) -> _Plan:
         dtypes = dict(self.dtypes)
         for name, position in zip(self.type_names, self.deciding, strict=True):
             if not is_gpu_array(array := arguments[position]) or array.dtype not in C_TYPES:
                 expected = f"a CuPy array of one of {', '.join(map(str, C_TYPES))}"
                 raise self._mismatch(self.parameters[position], expected, array)
             dtypes[name], dtypes[f"Acc<{name}>"] = array.dtype, accumulator(array.dtype)
-        instance = f"{self.name}<{', '.join(C_TYPES[dtype] for dtype in key)}>"
-        return self.instances.setdefault(key, (instance, [dtypes[p.type] for p in self.parameters]))
+        listed = list(enumerate(self.parameters))
+        plan = _Plan(
+            f"{self.name}<{', '.join(C_TYPES[dtype] for dtype in key)}>",
+            [(i, dtypes[p.type]) for i, p in listed if p.role],
+            [(i, dtypes[p.type], p.type == "Index") for i, p in listed if not p.role],
+        )
+        return self.plans.setdefault(key, plan)
+
+    def _check_array(self, parameter: Parameter, x: Any, dtype: DType, device: int) -> None:
+        if x is None and parameter.role == "Optional":
+            return
+        if not is_gpu_array(x) or x.dtype != dtype:
+            raise self._mismatch(parameter, f"a CuPy array of {dtype}", x)
+        if not x.flags.c_contiguous:
+            raise ValueError(f"{self.name}: {parameter.name} must be C-contiguous, got strides {x.strides}")
+        if x.device.id != device:
+            raise ValueError(
+                f"{self.name}: {parameter.name} is on cuda:{x.device.id}, "
+                f"but the current device is cuda:{device}"
+            )
 
     def _mismatch(self, parameter: Parameter, expected: str, argument: Any) -> TypeError:
         got = f"a CuPy array of {argument.dtype}" if is_gpu_array(argument) else type(argument).__name__
@@ -157,13 +186,26 @@ def _parameter(text: str) -> Parameter:
     return Parameter(array[1], array[2], name) if array else Parameter("", declared, name)
 
 
+class _Struct(np.ndarray[Any, Any]):
+    """CuPy reads a struct's address from this attribute, which NumPy takes longer to build than a launch."""
+
+    __array_interface__: Any = None
+
+
 def _by_value(value: Any, dtype: DType) -> Any:
     """`value` as the NumPy object whose bytes are the C type's."""
-    if type(value) is not float and is_gpu_array(value):
+    if type(value) is float and dtype.kind == "f":
+        return dtype.type(value)
+    if is_gpu_array(value):
         raise TypeError("reading a device array here would wait for the GPU")
-    if dtype.names:
-        return np.array([tuple(map(operator.index, value))], dtype)
-    return dtype.type(operator.index(value) if dtype.kind in "iu" else float(value))
+    if not dtype.names:
+        return dtype.type(operator.index(value) if dtype.kind in "iu" else float(value))
+    fields = np.array(value if type(value) is list else list(map(operator.index, value)), np.int64)
+    if fields.nbytes != dtype.itemsize:
+        raise ValueError(f"the struct has {dtype.itemsize // 8} fields")
+    struct = fields.view(dtype, _Struct)
+    struct.__array_interface__ = {"data": fields.__array_interface__["data"]}
+    return struct
 
 
 # Sizes and strides are the same at every step.

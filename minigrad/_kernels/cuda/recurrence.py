@@ -5,7 +5,7 @@ from __future__ import annotations
 from minigrad._base.casting import cast, widen
 from minigrad._base.devices import cupy
 from minigrad._base.dtypes import Array, accumulator
-from minigrad._kernels.cuda.batched import multiply
+from minigrad._kernels.cublaslt.products import multiply
 from minigrad._kernels.cuda.launch import Kernel, contiguous, per_item
 
 MODES = ("RNN_TANH", "RNN_RELU", "GRU", "LSTM")  # as cells.cu numbers them

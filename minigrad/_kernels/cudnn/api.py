@@ -6,6 +6,8 @@ import ctypes
 import re
 from typing import Any
 
+from minigrad._kernels import nvidia
+
 # Constants, without the prefix CUDNN_.
 STATUS_SUCCESS = 0
 DATA_FLOAT, DATA_DOUBLE, DATA_HALF, DATA_BFLOAT16 = 0, 1, 2, 9
@@ -40,20 +42,6 @@ class AlgoPerf(ctypes.Structure):
     )
 
 
-# A parameter is `name:type`, or just `name` for an address. The "out" types are what the call returns.
-_TYPES: dict[str, Any] = {
-    "": ctypes.c_void_p,
-    "int": ctypes.c_int,
-    "uint": ctypes.c_uint,
-    "size": ctypes.c_size_t,
-    "uint64": ctypes.c_ulonglong,
-    "float": ctypes.c_float,
-    "double": ctypes.c_double,
-    "out": ctypes.POINTER(ctypes.c_void_p),
-    "out_int": ctypes.POINTER(ctypes.c_int),
-    "out_size": ctypes.POINTER(ctypes.c_size_t),
-    "out_ranking": ctypes.POINTER(AlgoPerf),
-}
 _RANKING = "requestedAlgoCount:int returnedAlgoCount:out_int perfResults:out_ranking"
 _WORKSPACE = "algo:int workSpace workSpaceSizeInBytes:size"
 _RNN_SPACES = "workSpaceSize:size workSpace reserveSpaceSize:size reserveSpace"
@@ -164,9 +152,4 @@ def symbol(name: str) -> str:
 
 def parameters(name: str) -> dict[str, Any]:
     """The ctypes type of each of a call's parameters, in order."""
-    pairs = (text.partition(":") for text in PROTOTYPES[name][1].split())
-    return {parameter: _TYPES[kind] for parameter, _, kind in pairs}
-
-
-def is_output(kind: Any) -> bool:
-    return hasattr(kind, "contents")
+    return nvidia.parse(PROTOTYPES[name][1], out_ranking=ctypes.POINTER(AlgoPerf))

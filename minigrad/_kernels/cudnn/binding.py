@@ -1,4 +1,4 @@
-"""cuDNN 9 through ctypes, in the manner of `cupy.cuda.cudnn`: addresses are integers, and failures raise."""
+"""cuDNN 9 through ctypes, in the manner of `cupy.cuda.cudnn`."""
 
 from __future__ import annotations
 
@@ -6,44 +6,24 @@ import ctypes
 import functools
 from typing import Any
 
+from minigrad._kernels import nvidia
 from minigrad._kernels.cudnn import api
 
 
-class Binding:
-    """Has a method for each of `api.PROTOTYPES`, which returns what C writes to its output parameters."""
-
+class Binding(nvidia.Binding):
     def __init__(self, shared_library: Any) -> None:
-        for name, (result, _) in api.PROTOTYPES.items():
-            function = getattr(shared_library, api.symbol(name))
-            function.restype, function.argtypes = result, list(api.parameters(name).values())
-            if name in api.OTHER_RESULTS:
-                setattr(self, name, function)
-            elif name.endswith("Algorithm_v7"):
-                setattr(self, name, functools.partial(self._ranking, function))
-            else:
-                outputs = {i: kind._type_ for i, kind in enumerate(function.argtypes) if api.is_output(kind)}
-                setattr(self, name, functools.partial(self._call, function, outputs))
+        super().__init__(shared_library, api)
 
-    def _call(self, function: Any, outputs: dict[int, Any], *inputs: Any) -> Any:
-        arguments = list(inputs)
-        for position, kind in outputs.items():
-            arguments.insert(position, kind())
-        if len(arguments) != len(function.argtypes):  # ctypes lets extra ones through
-            raise TypeError(f"expected {len(function.argtypes) - len(outputs)} arguments, got {len(inputs)}")
-        self._check(function(*arguments))
-        if not outputs:
-            return None
-        results = tuple(arguments[position].value or 0 for position in outputs)
-        return results[0] if len(results) == 1 else results
+    def _method(self, name: str, function: Any) -> Any:
+        ranks = name.endswith("Algorithm_v7")
+        return functools.partial(self._ranking, function) if ranks else super()._method(name, function)
 
     def _ranking(self, function: Any, *inputs: Any) -> list[api.AlgoPerf]:
         count, results = ctypes.c_int(), (api.AlgoPerf * inputs[-1])()
         self._check(function(*inputs, count, results))
         return list(results[: count.value])
 
-    def _check(self: Any, status: int) -> None:
-        if status != api.STATUS_SUCCESS:
-            detail = ctypes.create_string_buffer(256)
-            self.getLastErrorString(detail, len(detail))
-            message = self.getErrorString(status) + b" " + detail.value
-            raise RuntimeError(message.decode(errors="replace").strip())
+    def _describe(self: Any, status: int) -> bytes:
+        detail = ctypes.create_string_buffer(256)
+        self.getLastErrorString(detail, len(detail))
+        return b" ".join([self.getErrorString(status), detail.value])

@@ -113,6 +113,7 @@ dispatch.register(
 
 _register("cuda", "activations", _with_gradients("relu") + _PIECEWISE + _SMOOTH + _EXPONENTIAL_UNITS, _mixed)
 _register("cuda", "dropout", ["draw_kept"], None)
+_register("cuda", "random", ["draw_uniform", "draw_normal"], None)
 _register("cuda", "dropout", ["masked_scale"], _mask)
 _register("cuda", "embedding", _with_gradients("embedding"), _ids)
 _register("cuda", "unfolding", ["unfold", "fold"], _axes)

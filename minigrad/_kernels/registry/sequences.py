@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from minigrad._base import dispatch
-from minigrad._base.dtypes import FLOATS, HALVES, Array
+from minigrad._base.dtypes import FLOATS, Array
 
 # Below this a program is too small to repay loading Numba.
 SMALLEST_OPERAND = 4096
@@ -14,19 +14,6 @@ def _empty(*arrays: Array, **options: object) -> str | None:
     return "an operand is empty" if any(x is not None and not x.size for x in arrays[:9]) else None
 
 
-def _not_stacks(x1: Array, x2: Array) -> str | None:
-    if x1.dtype != x2.dtype:
-        return "the operands' dtypes differ"
-    if min(x1.ndim, x2.ndim) < 2 or max(x1.ndim, x2.ndim) < 3:
-        return "not a stack of matrices"
-    if x1.shape[-1] != x2.shape[-2]:
-        return "the inner sizes differ"
-    return None if x1.size and x2.size else "an operand is empty"
-
-
-dispatch.register(
-    "product", "cuda", "minigrad._kernels.cuda.batched:product", dtypes=HALVES, refuses=_not_stacks
-)
 for _module, _name in (
     ("recurrence", "recurrence"),
     ("recurrence", "recurrence_backward"),

@@ -20,6 +20,7 @@ from minigrad._core.plans import per_signature
 from minigrad._core.sparse_fallback import sparse_aware
 from minigrad._core.tensor import ArrayLike, Tensor
 from minigrad._ops._matmul import as_rows, product
+from minigrad.nn._activation.smooth import _gelu_tanh
 from minigrad.nn._arguments import affine_operands
 from minigrad.nn._module.module import Module
 from minigrad.nn._module.parameter import new_parameter, reset_affine
@@ -32,6 +33,12 @@ def _linear(x: Array, weight: Array, bias: Array) -> Array:
     if bias is not None:
         y += bias
     return y
+
+
+@overridable
+def linear_gelu(x: Array, weight: Array, bias: Array) -> Array:
+    """A layer and the tanh form of GELU, which `mg.compile` joins on a GPU if nothing reads between them."""
+    return _gelu_tanh.forward(_linear.forward(x, weight, bias))
 
 
 @overridable

@@ -13,7 +13,7 @@ from pathlib import Path
 from unittest import mock
 
 from tests.emulator.compiling import cache
-from tests.emulator.driver import cublas, kernels, linking, precompiled, runtime, work  # noqa: F401
+from tests.emulator.driver import cublas, cublaslt, kernels, linking, precompiled, runtime, work  # noqa: F401
 from tests.emulator.driver.work import recording
 
 __all__ = ["dry", "host_seconds", "install", "recording"]
@@ -21,7 +21,7 @@ __all__ = ["dry", "host_seconds", "install", "recording"]
 # minigrad's checks of a library on first use, which a dry run would fail, and what each returns for a pass.
 FIRST_USE_CHECKS = {
     "minigrad._kernels.cudnn.guarded._self_test_failure": None,
-    "minigrad._kernels.cuda.batched._trusted": True,
+    "minigrad._kernels.cublaslt.products._trusted": True,
 }
 
 

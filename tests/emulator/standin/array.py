@@ -62,6 +62,7 @@ class ndarray:
     itemsize = property(lambda self: self._host.itemsize)
     nbytes = property(lambda self: self._host.nbytes)
     device = property(lambda self: Device(self._device))
+    _c_contiguous = property(lambda self: self.flags.c_contiguous)
     T = property(lambda self: view_of(self, self._host.T))
     mT = property(lambda self: view_of(self, self._host.mT))
 

@@ -10,7 +10,6 @@ from tests.emulator.compiling import CompileException
 from tests.emulator.cuda_c import raw
 from tests.emulator.standin import (
     array,
-    cublas,
     device,
     functions,
     indexing,
@@ -100,13 +99,6 @@ cupy = _module(
     **{name: getattr(np, name) for name in signatures.SHARED.split()},
 )
 special = _module("cupyx.scipy.special", __getattr__=_special_function)
-_module(
-    "cupy.cuda.cublas",
-    CUBLASError=cublas.CUBLASError,
-    gemmStridedBatchedEx=cublas.gemmStridedBatchedEx,
-    getMathMode=cublas.getMathMode,
-    setMathMode=cublas.setMathMode,
-)
 _module("cupyx.scipy.sparse", csr_matrix=sparse.csr_matrix)
 _module("cupy.linalg", matmul=ufuncs.matmul, LinAlgError=np.linalg.LinAlgError)
 _module("cupy.random", Generator=random.Generator, default_rng=random.default_rng)
@@ -117,7 +109,6 @@ _module(
     MemoryPool=memory.MemoryPool,
     Stream=streams.Stream,
     get_allocator=memory.get_allocator,
-    get_cublas_handle=cublas.get_cublas_handle,
     get_current_stream=streams.get_current_stream,
     get_elapsed_time=streams.get_elapsed_time,
     is_available=lambda: True,

@@ -8,7 +8,7 @@ from contextlib import contextmanager
 import numpy as np
 
 from minigrad._base import devices, dispatch
-from minigrad._kernels.cuda import activations, dropout, embedding, unfolding
+from minigrad._kernels.cuda import activations, dropout, embedding, random, unfolding
 from tests.emulator.cuda_c import build
 from tests.emulator.standin.array import ndarray as emulated_array
 from tests.kernels import activations as cases
@@ -60,6 +60,15 @@ def check_dropout(size, dtype, layout="dense"):
     x[~kept] = np.inf
     y = dropout.masked_scale(place(x, layout), place(kept, layout), scale=1.25)
     assert_close(y, np.where(kept, x.astype(float), 0) * 1.25, dtype, 0)
+
+
+def check_draw(name, size, dtype):
+    """The seed may be on either side."""
+    like, seed = np.empty(0, dtype), np.array(2**62 + 5)
+    expected = dispatch.references[name](like, shape=(size,), seed=seed).astype(float)
+    for given in (seed, upload(seed)):
+        drawn = getattr(random, name)(upload(like), shape=(size,), seed=given).get()
+        np.testing.assert_allclose(drawn, expected, rtol=0, atol=32 * np.finfo(dtype).eps)
 
 
 def check_embedding(ids, rows, width, dtype, padding=None, layout="dense"):

@@ -21,6 +21,7 @@ from tests.emulator.standin.modules import MODULES
 # What each template parameter in the kernels can be.
 TEMPLATE_ARGUMENTS = {
     "Flag": ["bool"],
+    "Real": ["float", "double"],
     "T": ["__half", "__nv_bfloat16", "float", "double"],
     "Winner": ["unsigned char", "int"],
 }
@@ -37,10 +38,6 @@ def find(path):
 
 
 def exists(path):
-    if path.startswith("cupy.cuda.cublas") and find("cupy.cuda.cublas") is MISSING:
-        # The binding imports only beside cuBLAS, which is 400 MB. Without it, search the binary.
-        (binding,) = Path(cupy.__file__).parents[1].glob("cupy_backends/cuda/libs/cublas.*")
-        return all(name.encode() in binding.read_bytes() for name in path.split(".")[3:4])
     return find(path) is not MISSING
 
 
@@ -112,7 +109,10 @@ def _parameters(signature):
 
 
 def minigrad_names():
-    """Every `cupy.name` and `cupy().name` in minigrad exists, whether or not a test reaches it."""
+    """Every `cupy.name` and `cupy().name` in minigrad exists, whether or not a test reaches it.
+
+    `cupy.cuda.cublas` imports only beside cuBLAS, so that is left to the pretend driver.
+    """
     for file in Path(minigrad.__file__).parent.rglob("*.py"):
         for node in ast.walk(ast.parse(file.read_text())):
             paths = []
@@ -121,7 +121,7 @@ def minigrad_names():
             elif isinstance(node, ast.ImportFrom):
                 paths = [f"{node.module}.{alias.name}" for alias in node.names]
             for path in paths:
-                if re.fullmatch(r"cupyx?(\.\w+)+", path) and not exists(path):
+                if re.fullmatch(r"cupyx?(\.\w+)+", path) and path != "cupy.cuda.cublas" and not exists(path):
                     yield f"{file.name}:{node.lineno}: CuPy has no {path}"
 
 

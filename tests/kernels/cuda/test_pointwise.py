@@ -88,3 +88,17 @@ def test_layers_reach_the_kernels_and_never_wait(emulated):
         "unfold",
         "fold",
     }
+
+
+@pytest.mark.parametrize("dtype", [mg.float32, mg.float64], ids=str)
+@pytest.mark.parametrize(("name", "law"), [("draw_uniform", "uniform"), ("draw_normal", "norm")])
+def test_draws_follow_their_law_and_are_independent(name, law, dtype):
+    from scipy import stats
+
+    checks.check_draw(name, 301, dtype)
+    first, second = (
+        dispatch.references[name](np.empty(0, dtype), shape=(100_000,), seed=np.array(seed))
+        for seed in (1, 2)
+    )
+    assert stats.kstest(first, law).pvalue > 0.01
+    assert np.abs(np.corrcoef([first[1:], first[:-1], second[1:]]) - np.eye(3)).max() < 0.012

@@ -1,4 +1,4 @@
-"""The recurrent cells, attention's softmax, and batched products in 16 bits."""
+"""The recurrent cells, and attention's softmax."""
 
 import functools
 
@@ -7,12 +7,11 @@ import pytest
 
 import minigrad as mg
 from minigrad import nn
-from minigrad._base import dispatch
 from minigrad._base.dtypes import FLOAT16, FLOAT32, bfloat16
-from minigrad._kernels.cuda import batched, launch
+from minigrad._kernels.cuda import launch
 from tests import emulator
 from tests.kernels.cuda import running
-from tests.kernels.cuda.checks import DTYPES, assert_close, normal, upload
+from tests.kernels.cuda.checks import DTYPES
 from tests.kernels.sequences import GATES, check, check_attention, check_recurrence
 
 pytestmark = [pytest.mark.cuda, pytest.mark.usefixtures("gpu")]
@@ -82,76 +81,3 @@ def test_a_time_step_is_two_launches_each_way(emulated):
         return emulator.counts["launch"] - before
 
     assert launches(5) - launches(4) == 4
-
-
-VIEWS = (
-    lambda x: x,
-    lambda x: x.swapaxes(-1, -2),
-    lambda x: x.swapaxes(0, 2),
-    lambda x: x[:1, :1],
-    lambda x: x[0, 0],
-    lambda x: x[::-1, :, ::-1],
-    lambda x: x.swapaxes(0, 3),
-    lambda x: x[:, :1],
-)
-
-
-@pytest.mark.parametrize("dtype", HALVES, ids=str)
-def test_stacks_in_every_layout(dtype):
-    a, b = (normal((3, 3, 3, 3), dtype, seed) for seed in (0, 1))
-    for left in VIEWS:
-        for right in VIEWS:
-            for rows, depth, columns in (2, 3, 1), (1, 1, 2), (3, 2, 3):
-                pairs = (upload(a), upload(b)), (a.astype(float), b.astype(float))
-                got, exact = (
-                    (left(x)[..., :rows, :depth], right(y)[..., :depth, :columns]) for x, y in pairs
-                )
-                assert_close(batched.multiply(*got, dtype, 2), 2 * exact[0] @ exact[1], dtype)
-
-
-@pytest.fixture
-def untried(emulated):
-    batched._trusted.cache_clear()
-    yield emulated.cuda.cublas
-    batched._trusted.cache_clear()
-
-
-@pytest.mark.parametrize("dtype", HALVES, ids=str)
-def test_matmul_sums_in_float32_without_copies(untried, dtype):
-    x = mg.ones((2, 3, 3000), dtype, device="cuda:1")
-    x @ x.mT
-    before = emulator.counts.copy()
-    with dispatch.settings(kernels=True, check=False):
-        y = x @ x.mT
-    assert emulator.counts - before == {"launch": 1, "cublas": 1}
-    assert (y.numpy() == np.array(3000, dtype)).all()
-
-
-def test_cublas_may_not_add_partial_sums_in_16_bits(untried, monkeypatch):
-    modes, multiply = [], untried.gemmStridedBatchedEx
-
-    def noting(handle, *arguments):
-        modes.append(untried.getMathMode(handle))
-        multiply(handle, *arguments)
-
-    monkeypatch.setattr(untried, "gemmStridedBatchedEx", noting)
-    x = upload(np.ones((2, 3, 3), np.float16))
-    batched.product(x, x)
-    assert set(modes) == {16} and untried.getMathMode(batched.cupy().cuda.get_cublas_handle()) == 0
-
-
-@pytest.mark.parametrize("fault", ["lies", "fails"])
-def test_a_faulty_cublas_is_set_aside_with_one_warning(untried, monkeypatch, fault):
-    honest = untried.gemmStridedBatchedEx
-
-    def faulty(handle, transa, transb, *rest):
-        if fault == "fails":
-            raise untried.CUBLASError("CUBLAS_STATUS_NOT_SUPPORTED")
-        honest(handle, transa, transb and not transa, *rest)
-
-    monkeypatch.setattr(untried, "gemmStridedBatchedEx", faulty)
-    x = normal((2, 4, 4), bfloat16())
-    with pytest.warns(RuntimeWarning, match="cuBLAS's batched product is unusable") as caught:
-        results = [batched.product(upload(x).mT, upload(x).mT) for _ in range(2)]
-    assert len(caught) == 1
-    assert_close(results[1], x.astype(float).mT @ x.astype(float).mT, x.dtype)

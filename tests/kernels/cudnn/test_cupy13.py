@@ -13,6 +13,7 @@ from pathlib import Path
 
 import pytest
 
+from minigrad._kernels import nvidia
 from minigrad._kernels.cudnn import api
 from tests import emulator
 from tests.helpers import run_python
@@ -25,12 +26,13 @@ import ctypes, json, sys
 sys.path.insert(0, {folder!r})
 ctypes.CDLL({empty_library!r})
 import cupy
+from minigrad._kernels import nvidia
 from minigrad._kernels.cudnn import api, library
 
 found = library.find()
 calls = {{}}
 for name in api.SHARED:
-    kinds = [kind for kind in api.parameters(name).values() if not api.is_output(kind)]
+    kinds = [kind for kind in api.parameters(name).values() if not nvidia.is_output(kind)]
     try:
         getattr(found.binding, name)(*(0.5 if isinstance(kind().value, float) else 1 for kind in kinds))
     except RuntimeError:  # it has taken the arguments, and gone on to ask the GPU for its stream
@@ -93,7 +95,7 @@ def test_each_call_takes_our_arguments_in_our_order(answers):
             text.split() for text in re.search(r"\((.*)\)", answers["calls"][name])[1].split(",") if text
         ]
         ours = {
-            parameter: kind for parameter, kind in api.parameters(name).items() if not api.is_output(kind)
+            parameter: kind for parameter, kind in api.parameters(name).items() if not nvidia.is_output(kind)
         }
         gradient = "dx" if "BackwardData" in name else "dw" if "_v3" in name else "grad"
         aliases = renamed | {"gradDesc": f"{gradient}Desc", "gradData": gradient}

@@ -17,6 +17,7 @@ from minigrad._graph.graph import Value
 from minigrad.nn import _dropout
 from minigrad.nn._linear import embedding
 from minigrad.nn._loss import base, cross_entropy
+from minigrad.random import _bits
 
 lowers(base.check_values)(unless_any)
 
@@ -66,8 +67,8 @@ def _one_hot(out: Value, ids: Staged, *, classes: int) -> Any:
 def _dropout_mask(out: Value, seeds: Staged, *, shape: Shape, limit: int, device: Any) -> Any:
     """Elements 2i and 2i + 1 get the halves of SplitMix64's output i, as in `_dropout._split_mix`."""
     places = seeds.arange(math.prod(shape)).astype(np.uint64)
-    z = ((places >> 1) + 1) * _dropout._GAMMA + get(seeds.astype(np.uint64), ..., None)
-    for shift, factor in _dropout._MIXING:
+    z = ((places >> 1) + 1) * _bits.GAMMA + get(seeds.astype(np.uint64), ..., None)
+    for shift, factor in _bits.MIXING:
         z = (z ^ z >> shift) * factor
-    bits = ((z ^ z >> _dropout._LAST_SHIFT) >> (places & 1) * 32).astype(np.uint32)
+    bits = ((z ^ z >> _bits.LAST_SHIFT) >> (places & 1) * 32).astype(np.uint32)
     return (bits > limit).reshape(out.shape)

@@ -26,7 +26,7 @@ def _draw(start: int, stop: int, out: Array, seed: np.uint64, limit: np.uint64) 
         flags[2 * pair], flags[2 * pair + 1] = z & u(0xFFFFFFFF) > limit, z >> u(32) > limit
 
 
-def draw_kept(like: Array, *, shape: Shape, seed: int, limit: int) -> Array:
+def draw_kept(like: Array, *, shape: Shape, seed: Array, limit: int) -> Array:
     size = math.prod(shape)
     flags = memory.empty((size + size % 2,), np.dtype(np.uint8))
     _draw.run(flags, np.uint64(seed), np.uint64(limit), count=len(flags) // 2, cost=size)

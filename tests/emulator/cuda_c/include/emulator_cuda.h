@@ -31,6 +31,7 @@ struct alignas(16) uint4 { unsigned x, y, z, w; };
   inline double name(double x) { return __builtin_##name(x); }
 EMULATOR_MATH(cos)
 EMULATOR_MATH(cosh)
+template <typename T> T cospi(T x) { return T(__builtin_cos(3.141592653589793 * x)); }
 EMULATOR_MATH(erf)
 EMULATOR_MATH(erfc)
 EMULATOR_MATH(exp)

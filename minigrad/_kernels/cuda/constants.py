@@ -1,0 +1,44 @@
+"""Small arrays that the host makes and kernels read, such as tables of addresses."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from contextvars import ContextVar
+from typing import Any, NamedTuple
+
+from minigrad._base.caches import BoundedCache
+from minigrad._base.devices import cupy
+from minigrad._base.dtypes import Array
+
+
+class Capture(NamedTuple):
+    """A CUDA graph in the making. It holds addresses and no arrays, so it needs others to keep them."""
+
+    stream: Any  # that it will be launched on
+    upload: Callable[[Array], Array]  # which works now, and not in each replay
+    kept: list[Array]
+
+
+class _Uploads(BoundedCache[Array]):
+    LIMIT = 256
+
+
+capture: ContextVar[Capture | None] = ContextVar("minigrad.capture", default=None)
+_uploads = _Uploads()
+
+
+def keep(x: Array) -> Array:
+    """`x`, which comes from a cache. A graph that is being captured will need it for as long as it lives."""
+    if (current := capture.get()) is not None:
+        current.kept.append(x)
+    return x
+
+
+def on_device(x: Array) -> Array:
+    """A copy of the host array `x` on the current GPU, only to be read. Equal contents are uploaded once."""
+    cuda, current = cupy().cuda, capture.get()
+    stream = cuda.get_current_stream() if current is None else current.stream
+    key = cuda.runtime.getDevice(), stream.ptr, x.dtype, x.shape, x.tobytes()
+    if (found := _uploads.get(key)) is None:
+        found = _uploads.add(key, cupy().asarray(x) if current is None else current.upload(x))
+    return keep(found)
