@@ -173,7 +173,7 @@ def test_uniform_and_normal_draws_stay_on_the_gpu(cuda, emulated):
     mg.random.random(3, np.float16, device=cuda)
     mg.random.uniform(-1, 1, 3, device=cuda)
     mg.random.normal(0, scale)
-    assert set(emulator.counts) == {"launch"}
+    assert set(emulator.counts) == {"launch", "raw_launch"}
 
 
 @pytest.mark.parametrize(
