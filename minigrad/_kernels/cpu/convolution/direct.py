@@ -195,7 +195,7 @@ def convolver(
     by_group = np.outer(range(groups), (outputs, inputs * channel, weight_steps[0], outputs))
     # Few outputs cannot fill a vector, so inputs do. That takes a channels-last copy of the small weight.
     lanes, kernel = REGISTERS.size // itemsize, weight_steps[1:3]
-    if dots := groups == 1 and 2 * outputs <= lanes and inputs % lanes == 0:
+    if dots := groups == 1 == channel and 2 * outputs <= lanes and inputs % lanes == 0:
         order = offsets((outputs, min(kernel), inputs), (kernel[0], 1, kernel[1]))
         by_group = np.outer(range(outputs), (1, 0, min(kernel) * inputs, 1))
         weight_steps = (0, 1, lanes, *[step * inputs for step in weight_steps[3:]])
