@@ -64,6 +64,8 @@ def as_tensor(value: ArrayLike, caller: str = "asarray", device: Device = CPU) -
                 f"{caller}: expected one tensor, got a {type(value).__name__} of {len(value)} items that do "
                 f"not stack into one; pass the item you mean. {error}"
             ) from None
+    if hasattr(type(value), "_as_tensor"):  # it stands for one, as a quantized layer's weight does
+        return value._as_tensor()  # type: ignore[no-any-return]
     if is_masked(value):
         raise TypeError(f"{caller}: a tensor has no mask; pass x.filled(value) or x.compressed()")
     array = value if is_gpu_array(value) else np.asarray(value)

@@ -292,8 +292,8 @@ class Tensor:
         with GradMode(False):
             self._replace(self._copy_of(value)._array)
 
-    def _replace(self, array: Array) -> None:
-        """Make this leaf hold `array`, a fresh buffer. Graphs already recorded keep the old one."""
+    def _replace(self, array: Array, storage: Storage | None = None) -> None:
+        """Make this leaf hold `array`, which is fresh or has `storage`. Recorded graphs keep the old one."""
         if waiting:
             run_readers(self._storage)
         old, node = self._array, self._current_node()
@@ -301,7 +301,7 @@ class Tensor:
             raise TypeError(f"a tensor that requires gradients cannot hold {array.dtype} data")
         if self._storage.aliases is not None:
             self._storage.aliases.pop(id(self), None)
-        self._array, self._storage, self._view, self._node = array, Storage(), None, None
+        self._array, self._storage, self._view, self._node = array, storage or Storage(), None, None
         if (old.shape, old.dtype, device_of(old)) != (array.shape, array.dtype, device_of(array)):
             self._grad = None
             if hasattr(self, "_leaf"):

@@ -115,7 +115,8 @@ def opened(path: str) -> Iterator[Any]:
 
     _check_start(path)
     try:
-        with safetensors.safe_open(path, "np") as file:
+        # A mapped file would sit in memory beside the arrays that are copied from it.
+        with safetensors.safe_open(path, "np", backend="pread") as file:
             yield file
     except safetensors.SafetensorError as error:
         raise ValueError(f"the file is damaged or truncated ({str(error)[:300]})") from None

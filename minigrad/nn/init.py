@@ -18,6 +18,7 @@ from minigrad._base.dtypes import COMPLEXES, DIFFERENTIABLE, Array
 from minigrad._base.interrupts import uninterrupted
 from minigrad._core.modes import GradMode
 from minigrad._core.tensor import ArrayLike, Tensor, describe
+from minigrad.nn._module.parameter import skips_draws
 
 __all__ = [
     "calculate_gain", "constant_", "dirac_", "eye_", "kaiming_normal_", "kaiming_uniform_", "normal_",
@@ -76,6 +77,8 @@ def _fill(tensor: _T, values: ArrayLike) -> _T:
 
 
 def _fill_parts(tensor: _T, draw: Callable[[], Array]) -> _T:
+    if skips_draws(tensor):
+        return tensor
     return _fill(tensor, draw() + 1j * draw() if tensor.dtype in COMPLEXES else draw())
 
 
@@ -147,6 +150,8 @@ def trunc_normal_(
     stream = _stream("trunc_normal_", tensor, generator)
     if not (std > 0 and a <= b):
         raise ValueError(f"trunc_normal_: needs std > 0 and a <= b, got {std=}, {a=} and {b=}")
+    if skips_draws(tensor):
+        return tensor
     # Invert the distribution function in logarithms, mirrored into the lower tail where those are precise.
     step = -std if a + b > 2 * mean else std
     low, high = special.log_ndtr(sorted([(a - mean) / step, (b - mean) / step]))
@@ -207,6 +212,8 @@ def kaiming_normal_(
 def orthogonal_(tensor: _T, gain: float = 1, generator: _Generator = None) -> _T:
     """Fill with `gain` times a random matrix of orthonormal rows or columns. Later axes count as one."""
     _check("orthogonal_", tensor, 2)
+    if skips_draws(tensor):
+        return tensor
     rows, columns = tensor.shape[0], math.prod(tensor.shape[1:])
     noise = _stream("orthogonal_", tensor, generator).standard_normal(sorted([rows, columns], reverse=True))
     q, r = np.linalg.qr(noise)
@@ -220,6 +227,8 @@ def sparse_(tensor: _T, sparsity: float, std: float = 0.01, generator: _Generato
     if not (0 <= sparsity <= 1 and std >= 0):
         raise ValueError(f"sparse_: needs sparsity between 0 and 1 and std >= 0, got {sparsity} and {std}")
     stream = _stream("sparse_", tensor, generator)
+    if skips_draws(tensor):
+        return tensor
     values = stream.normal(0.0, std, tensor.shape)
     values[: math.ceil(sparsity * len(values))] = 0
     return _fill(tensor, stream.permuted(values, axis=0))

@@ -198,3 +198,17 @@ def test_sliding_windows_take_memory_linear_in_the_sequence():
         short, long = peak(1000), peak(4000)
     assert long < 4.4 * short
     assert long < 4000 * 4000 * 4 / 8  # an eighth of one head's dense scores
+
+
+@pytest.mark.parametrize("mask_shape", [None, (7,), (2, 1, 1, 7), (6, 1, 7), (2, 6, 1, 1)])
+@pytest.mark.parametrize("boolean", [False, True])
+def test_one_query_with_grouped_heads_matches_repeated_keys(device, mask_shape, boolean):
+    shapes = (2, 6, 1, 4), (2, 2, 7, 4), (1, 2, 7, 3), mask_shape or ()
+    q, k, v, mask = (mg.random.normal(size=shape).to(device).requires_grad_() for shape in shapes)
+    inputs = (q, k, v) if boolean or not mask_shape else (q, k, v, mask)
+    mask = mask_shape and (mask > 0 if boolean else mask)
+    grouped = F.scaled_dot_product_attention(q, k, v, mask, enable_gqa=True)
+    repeated = F.scaled_dot_product_attention(q, k.repeat(3, 1), v.repeat(3, 1), mask)
+    found = [(y, *mg.autograd.grad((y**2).sum(), inputs)) for y in (grouped, repeated)]
+    for got, expected in zip(*found, strict=True):
+        assert got.shape == expected.shape and mg.allclose(got, expected, atol=1e-12)

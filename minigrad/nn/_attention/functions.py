@@ -49,14 +49,20 @@ def _broadcast(*shapes: Shape) -> Shape | None:
         return None
 
 
-def _for_each_query_head(caller: str, x: Tensor, q: Tensor) -> Tensor:
+def _group_size(caller: str, x: Tensor, q: Tensor) -> int:
     if min(q.ndim, x.ndim) < 3 or not x.shape[-3] or q.shape[-3] % x.shape[-3]:
         raise RuntimeError(
             f"{caller}: with enable_gqa, the heads (axis -3) of key and value must divide the query's, "
             f"got {x.shape} for query {q.shape}"
         )
-    repeated: Tensor = _ops.repeat(x, q.shape[-3] // x.shape[-3], -3)
-    return repeated
+    return q.shape[-3] // x.shape[-3]
+
+
+def _by_group(x: Tensor | None, size: int) -> Any:
+    """One query, or its mask, with the `size` heads that share their keys as the queries of one head."""
+    if x is None or x.ndim < 3 or x.shape[-3] == 1:
+        return x
+    return x.reshape(*x.shape[:-3], x.shape[-3] // size, size, x.shape[-1])
 
 
 @per_signature
@@ -74,9 +80,15 @@ def scaled_dot_product_attention(
     """`softmax(query @ key.mT * scale + attn_mask) @ value`. A boolean mask marks the pairs to keep."""
     caller = "scaled_dot_product_attention"
     q, k, v = float_operands(caller, query, key, value)
+    group, leads = 1, [k.shape[:-2], v.shape[:-2]]
     if enable_gqa:
-        k, v = (_for_each_query_head(caller, x, q) for x in (k, v))
-    batch = _broadcast(q.shape[:-2], k.shape[:-2], v.shape[:-2])
+        sizes = [_group_size(caller, x, q) for x in (k, v)]
+        leads = [(*x.shape[:-3], q.shape[-3]) for x in (k, v)]
+        if q.shape[-2] == 1 and not is_causal and sizes[0] == sizes[1] > 0:
+            group = sizes[0]  # decoding, where a copy of the cache would cost more than the attention
+        else:
+            k, v = (x if size == 1 else _ops.repeat(x, size, -3) for x, size in zip((k, v), sizes, strict=True))
+    batch = _broadcast(q.shape[:-2], *leads)
     if batch is None or min(q.ndim, k.ndim, v.ndim) < 2 or k.shape[-2:] != (v.shape[-2], q.shape[-1]):
         raise RuntimeError(
             f"{caller}: expected query (..., L, E), key (..., S, E) and value (..., S, Ev), whose leading "
@@ -91,7 +103,11 @@ def scaled_dot_product_attention(
         bias, allowed = (None, mask) if mask.dtype == bool else (mask, None)
     q = q if q.shape[:-2] == batch else _ops.broadcast_to(q, (*batch, *q.shape[-2:]))
     scale = None if scale is None else as_real(caller, "scale", scale)
-    return attend(q, k, v, bias, allowed, as_probability(caller, "dropout_p", dropout_p), scale, is_causal)[0]
+    dropout_p = as_probability(caller, "dropout_p", dropout_p)
+    if group == 1:
+        return attend(q, k, v, bias, allowed, dropout_p, scale, is_causal)[0]
+    q, bias, allowed = (_by_group(x, group) for x in (q, bias, allowed))
+    return attend(q, k, v, bias, allowed, dropout_p, scale)[0].reshape(*batch, 1, v.shape[-1])
 
 
 def _blocks(x: Tensor, size: int, before: int = 0, after: int = 0) -> Tensor:

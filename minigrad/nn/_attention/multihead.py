@@ -16,6 +16,7 @@ from minigrad._ops._matmul import as_rows
 from minigrad.nn import init
 from minigrad.nn._attention.functions import as_mask, attend
 from minigrad.nn._linear.linear import Linear, linear
+from minigrad.nn._linear.narrow import QuantizedWeight
 from minigrad.nn._module.module import Module
 from minigrad.nn._module.parameter import Parameter, new_parameter
 from minigrad.nn._sequences import float_operands
@@ -123,9 +124,12 @@ def multi_head_attention_forward(
     width, size = embed_dim_to_check, _head_size(embed_dim_to_check, num_heads)
     dropout_p = as_probability(_NAME, "dropout_p", dropout_p)
     given = (q_proj_weight, k_proj_weight, v_proj_weight) if use_separate_proj_weight else (in_proj_weight,)
+    quantized = isinstance(out_proj_weight, QuantizedWeight)
     q, w_out, k, v, b_in, bias_k, bias_v, static_k, static_v, *weights = float_operands(
-        _NAME, query, out_proj_weight, key, value, in_proj_bias, bias_k, bias_v, static_k, static_v, *given
-    )
+        _NAME, query, None if quantized else out_proj_weight, key, value, in_proj_bias, bias_k, bias_v,
+        static_k, static_v, *given,
+    )  # fmt: skip
+    w_out = out_proj_weight if quantized else w_out
     if use_separate_proj_weight:
         for name, w in zip("qkv", weights, strict=True):
             _expect(f"{name}_proj_weight", w, (width, width if w is None or name == "q" else w.shape[-1]))

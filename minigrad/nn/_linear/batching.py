@@ -13,7 +13,7 @@ from minigrad._graph.batching.call import Call, batching, elementwise, moved, re
 from minigrad._graph.batching.folding import fold, folding, unfold
 from minigrad._graph.batching.products import stacked_product
 from minigrad._graph.batching.writes import per_example
-from minigrad.nn._linear import embedding, linear
+from minigrad.nn._linear import embedding, linear, narrow
 
 
 def _with_own_weights(call: Call, x: Tensor, weight: Tensor, bias: Any) -> Tensor:
@@ -26,6 +26,8 @@ def _with_own_weights(call: Call, x: Tensor, weight: Tensor, bias: Any) -> Tenso
 
 linear._linear.batching(folding([0, None, None], otherwise=_with_own_weights))
 batching(linear._linear_input_grad)(folding([0, None], otherwise=lambda _, g, w: stacked_product(g, w)))
+narrow.narrow_linear.batching(folding([0, None, None, None]))
+batching(narrow._narrow_linear_input_grad)(folding([0, None, None]))
 
 
 @batching(linear._linear_weight_grad)

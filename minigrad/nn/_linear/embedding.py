@@ -25,6 +25,7 @@ from minigrad._core.plans import per_signature
 from minigrad._core.tensor import ArrayLike, Tensor, describe
 from minigrad._core.watching import trace_as_one_step
 from minigrad.nn import init
+from minigrad.nn._linear.narrow import QuantizedWeight, dequantized
 from minigrad.nn._module.module import Module
 from minigrad.nn._module.parameter import Parameter, new_parameter
 
@@ -159,6 +160,8 @@ def embedding(
 
     With `sparse`, the gradient of `weight` is row_sparse.
     """
+    if isinstance(weight, QuantizedWeight) and not weight.transposed and max_norm is None:
+        return dequantized(*(embedding(input, x, padding_idx) for x in (weight.codes, weight.scale[:, None])))
     ids, table = as_tensors("embedding", input, weight)
     if table.ndim != 2:
         raise RuntimeError(f"embedding: expected weight (num_embeddings, embedding_dim), got {table.shape}")

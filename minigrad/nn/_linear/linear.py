@@ -10,17 +10,19 @@ from numpy import ndarray
 
 from minigrad._base.arguments import as_axis, as_count
 from minigrad._base.casting import cast, widen
-from minigrad._base.devices import DeviceLike
+from minigrad._base.devices import CPU, DeviceLike
 from minigrad._base.dispatch import overridable
-from minigrad._base.dtypes import FLOAT32, Array, DTypeLike
-from minigrad._base.summation import LONGEST, add_up, filled
+from minigrad._base.dtypes import FLOAT32, HALVES, Array, DTypeLike
+from minigrad._base.summation import LONGEST, SMALLEST_MATRIX, add_up, filled
+from minigrad._core.autocast import will_cast
 from minigrad._core.op import op
-from minigrad._core.operands import as_tensor
+from minigrad._core.operands import as_tensor, device_if_ready
 from minigrad._core.plans import per_signature
 from minigrad._core.sparse_fallback import sparse_aware
 from minigrad._core.tensor import ArrayLike, Tensor
 from minigrad._ops._matmul import as_rows, product
 from minigrad.nn._arguments import affine_operands
+from minigrad.nn._linear.narrow import QuantizedWeight, features_error, over_rows, quantized_linear
 from minigrad.nn._module.module import Module
 from minigrad.nn._module.parameter import new_parameter, reset_affine
 
@@ -59,18 +61,30 @@ _linear.linear("x", "weight")
 _linear.tangent("bias")(lambda t, lead: t[..., None, :])
 
 
+def _is_narrow(x: Any, weight: Any, bias: Any) -> bool:
+    """Whether this is a large 16-bit layer with float32 input on the CPU, whose weight need not be promoted."""
+    if not all(isinstance(each, Tensor) for each in (x, weight, x if bias is None else bias)):
+        return False
+    if x.dtype != FLOAT32 or weight.dtype not in HALVES or weight.size < SMALLEST_MATRIX:
+        return False
+    fits = bias is None or (bias.dtype == weight.dtype and bias.shape == weight.shape[:1])
+    plain = device_if_ready((x, weight, bias), (type(None),)) == CPU and not will_cast(x, weight)
+    return fits and plain and x.shape[-1:] == weight.shape[1:] != ()
+
+
 @per_signature
 @sparse_aware
 def linear(input: ArrayLike, weight: ArrayLike, bias: ArrayLike = None) -> Tensor:
     """`input @ weight.T + bias`, for input of shape (..., in_features)."""
+    if isinstance(weight, QuantizedWeight) and not weight.transposed:
+        return quantized_linear(input, weight.codes, weight.scale, bias)
+    if _is_narrow(input, weight, bias):
+        return over_rows(input, weight, None, bias)
     x, w, b = affine_operands("linear", input, weight, bias)
     if w.ndim not in (1, 2):
         raise RuntimeError(f"linear: weight must have shape (out_features, in_features), got {w.shape}")
     if x.shape[-1:] != w.shape[-1:]:
-        raise RuntimeError(
-            f"linear: expected input with {w.shape[-1]} features on its last axis, for weight {w.shape}, "
-            f"got shape {x.shape}. Flatten the input, or change in_features."
-        )
+        raise features_error(x, w)
     if b is not None and b.shape not in (w.shape[:-1], (), (1,)):
         raise RuntimeError(
             f"linear: expected bias of shape {w.shape[:-1]}, for weight {w.shape}, got {b.shape}"

@@ -13,7 +13,9 @@ import numpy as np
 
 from minigrad import _ops
 from minigrad._base.devices import is_array
-from minigrad._base.dtypes import COMPLEXES, DIFFERENTIABLE, accumulator
+from minigrad._base.dtypes import COMPLEXES, DIFFERENTIABLE, FLOATS, accumulator
+from minigrad._base.interrupts import setting
+from minigrad._core.operands import as_tensor
 from minigrad._core.storage import owner
 from minigrad._core.tensor import ArrayLike, Tensor, raw
 from minigrad.nn._module.parameter import Parameter
@@ -26,6 +28,7 @@ EXTRA_STATE = "_extra_state"
 State = dict[str, Any]
 # A link back to one of these is not followed, not even from within a child's own `load_state_dict`.
 _ancestors: ContextVar[tuple[int, ...]] = ContextVar("minigrad.load_state_dict", default=())
+_assignment: ContextVar[_Assignment | None] = ContextVar("minigrad.assign", default=None)
 
 
 @contextmanager
@@ -40,11 +43,36 @@ def undone_on_error(root: Module) -> Iterator[None]:
         raise
 
 
+class _Assignment:
+    """Loading with `assign`, where tensors take over the memory of their entries."""
+
+    def __init__(self, tensors: Iterable[Tensor]) -> None:
+        holders: dict[int, dict[Tensor, None]] = {}
+        self.tied = {x: holders.setdefault(id(x._array), {}) for x in tensors}
+        for x, others in self.tied.items():
+            others[x] = None
+        self.taken: dict[int, tuple[object, object]] = {}  # each array, and who has it
+
+    def give(self, tensor: Tensor, value: Tensor) -> None:
+        tied = self.tied.get(tensor, (tensor,))
+        # An entry under two names must not tie what the module keeps apart.
+        shared = self.taken.setdefault(id(value._array), (value._array, tied))[1] is not tied
+        value = value.copy() if shared or value._storage.locked or not _is_writable(value._array) else value
+        for x in tied:
+            x._replace(value._array, value._storage)
+            value._storage.add_aliases(value._root(), x)
+        value._storage.scalar = False
+
+
+def _is_writable(array: Any) -> bool:
+    return not isinstance(array, np.ndarray) or array.flags.writeable
+
+
 class Loading:
     """One call of `load_state_dict`. It hands each module its keys, and sees to ties between modules."""
 
-    def __init__(self, root: Module, state: Mapping[str, Any], strict: bool) -> None:
-        self.strict, self.metadata = strict, getattr(state, "_metadata", {})
+    def __init__(self, root: Module, state: Mapping[str, Any], strict: bool, assign: bool) -> None:
+        self.strict, self.assign, self.metadata = strict, assign, getattr(state, "_metadata", {})
         self.missing: list[str] = []
         self.unexpected: list[str] = []
         self.errors: list[str] = []
@@ -63,7 +91,8 @@ class Loading:
         self.given = {tie: state[key] for key, tie in self.ties.items() if key in state}
         self.loaded: dict[int, tuple[str, Tensor]] = {}
 
-        self._load(root, {key: x for key, x in state.items() if isinstance(key, str)}, "")
+        with setting(_assignment, _Assignment(tensors.values()) if assign else None):
+            self._load(root, {key: x for key, x in state.items() if isinstance(key, str)}, "")
         self.unexpected += [key for key in state if not isinstance(key, str)]
         self.missing = [key for key in self.missing if self.ties.get(key) not in self.loaded]
 
@@ -98,6 +127,8 @@ class Loading:
             if name not in part and (tie := self.ties.get(prefix + name)) in self.given:
                 part[name] = writable(self.given[tie])
         options = {"strict": self.strict} if accepts(child.load_state_dict, part, strict=True) else {}
+        if self.assign and accepts(child.load_state_dict, part, assign=True):
+            options["assign"] = True
         try:
             with self._checking_ties(lambda: child._named_state().items(), prefix):
                 keys = child.load_state_dict(part, **options)
@@ -116,7 +147,7 @@ class Loading:
             if (key := prefix + name) not in self.ties or key in absent:
                 continue
             if (tie := self.ties[key]) not in self.loaded:
-                self.loaded[tie] = key, tensor.copy()
+                self.loaded[tie] = key, tensor.detach() if self.assign else tensor.copy()
             else:
                 self.errors += _conflict(*self.loaded[tie], key, tensor)
 
@@ -157,32 +188,40 @@ def load_own(
     missing += [prefix + x for x in names if prefix + x not in state and x not in module._optional_state]
     unexpected += _split(state, prefix, dict(module._own_modules()), names)[1]
     written: dict[int, tuple[str, Tensor]] = {}
+    assignment, ties = _assignment.get(), {name: id(x._array) for name, x in tensors.items()}
     for name, tensor in tensors.items():
         if (key := prefix + name) not in state:
             continue
         try:
-            value = _fitted(state[key], tensor)
+            value = _fitted(state[key], tensor, assignment is not None, name in module._wide_buffers)
         except (TypeError, ValueError) as error:
             errors.append(f"{key!r}: {error}")
             continue
-        if id(tensor._array) in written:
-            errors += _conflict(*written[id(tensor._array)], key, value)
-        else:
+        if ties[name] in written:
+            errors += _conflict(*written[ties[name]], key, value)
+            continue
+        if assignment is None:
             tensor[...] = value
-            written[id(tensor._array)] = key, tensor
+        else:
+            assignment.give(tensor, value)
+        written[ties[name]] = key, tensor
     if restore is None or prefix + EXTRA_STATE not in state:
         return []
     return [partial(restore, writable(state[prefix + EXTRA_STATE]))]
 
 
-def _fitted(given: ArrayLike, tensor: Tensor) -> Tensor:
-    """`given` in the shape, dtype and device of `tensor`, if that costs no more than a float's rounding."""
-    value = _ops.asarray(given, device=tensor.device)
+def _fitted(given: ArrayLike, tensor: Tensor, assign: bool, wide: bool) -> Tensor:
+    """`given` in the shape, dtype and device of `tensor`, if that costs no more than a float's rounding.
+
+    To `assign`, an array keeps its device, and its precision unless the tensor has to stay `wide`.
+    """
+    assign = assign and is_array(raw(given))
+    value = as_tensor(given) if assign else _ops.asarray(given, device=tensor.device)
     if value.shape != tensor.shape:
         if not _differ_harmlessly(value, tensor):
             raise ValueError(f"expected shape {tensor.shape}, got {value.shape}")
         value = value.reshape(tensor.shape)
-    if value.dtype == tensor.dtype:
+    if value.dtype == tensor.dtype or (assign and not wide and value.dtype in FLOATS and tensor.dtype in FLOATS):
         return value
     with np.errstate(all="ignore"):
         exact = value.astype(accumulator(value.dtype), copy=False)

@@ -399,15 +399,19 @@ class Module(Hookable):
         if (get := getattr(self, "get_extra_state", None)) is not None:
             destination[prefix + EXTRA_STATE] = get()
 
-    def load_state_dict(self, state_dict: Mapping[str, Any], strict: bool = True) -> IncompatibleKeys:
+    def load_state_dict(
+        self, state_dict: Mapping[str, Any], strict: bool = True, assign: bool = False
+    ) -> IncompatibleKeys:
         """Copy values into the parameters and buffers. If any key is wrong, nothing changes.
 
         A tied tensor needs only one of its names. A child with its own `load_state_dict` gets its part.
+        With `assign` nothing is copied: each tensor stays the same object, but takes its entry's memory, with
+        that entry's device and precision.
         """
         if not isinstance(state_dict, Mapping):
             raise TypeError(f"load_state_dict: expected a mapping of names, got {type(state_dict).__name__}")
         with GradMode(False), undone_on_error(self):
-            loading = Loading(self, state_dict, strict)
+            loading = Loading(self, state_dict, strict, assign)
             keys = IncompatibleKeys(loading.missing, loading.unexpected)
             labelled = zip(("missing", "unexpected"), keys, strict=True)
             if (

@@ -6,7 +6,7 @@ import numpy as np
 
 from minigrad._base.dtypes import Shape
 from minigrad.nn._activation import relu_softmax
-from minigrad.nn._linear import linear
+from minigrad.nn._linear import linear, narrow
 from minigrad.nn._loss import distance_ops
 from minigrad.nn._normalization import batch_norm, local_response, standardize, unit_vectors
 from minigrad.onnx._builder import Builder, Symbol, wide
@@ -22,6 +22,13 @@ def _linear(g: Builder, x: Symbol, weight: Symbol, bias: Symbol | None) -> Symbo
     if x.dtype.kind != "f":
         raise Unsupported(f"Gemm needs floats, got {x.dtype}")
     return g.node("Gemm", x, weight, bias, transB=1)
+
+
+@rule(narrow.narrow_linear)
+def _narrow_linear(g: Builder, x: Symbol, weight: Symbol, scale: Symbol | None, bias: Symbol | None) -> Symbol:
+    y = g.node("Gemm", x, g.cast(weight, x.dtype), transB=1)
+    y = y if scale is None else g.node("Mul", y, g.cast(scale, x.dtype))
+    return y if bias is None else g.node("Add", y, g.cast(bias, x.dtype))
 
 
 def _or_filled(g: Builder, parameter: Symbol | None, fill: float, shape: Shape, like: Symbol) -> Symbol:
