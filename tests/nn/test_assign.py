@@ -48,7 +48,11 @@ def test_tensors_take_their_entries_memory_and_stay_tied(device):
     weight, optimizer = model.a.weight, optim.SGD(model.parameters(), 1.0)
     model.load_state_dict(state, assign=True)
     assert model.a.weight is weight and weight.requires_grad and model.head.weight is model.embed.weight
-    assert (weight.dtype, weight.device.type, model.norm.running_var.dtype) == (mg.bfloat16, device, mg.float32)
+    assert (weight.dtype, weight.device.type, model.norm.running_var.dtype) == (
+        mg.bfloat16,
+        device,
+        mg.float32,
+    )
     before = weight.detach().copy()
     (weight * weight).sum().backward()
     optimizer.step()
@@ -67,7 +71,9 @@ def test_parameters_that_share_memory_still_do():
 def test_entries_are_copied_where_sharing_would_do_harm():
     model, snapshot = Net(), Net().state_dict()
     constant = np.broadcast_to(np.float32(2), (4,))
-    model.load_state_dict(snapshot | dict.fromkeys(["a.bias", "b.bias"], mg.ones(4)) | {"norm.bias": constant}, assign=True)
+    model.load_state_dict(
+        snapshot | dict.fromkeys(["a.bias", "b.bias"], mg.ones(4)) | {"norm.bias": constant}, assign=True
+    )
     with mg.no_grad():
         for x in model.a.weight, model.a.bias, model.norm.bias:
             x += 1

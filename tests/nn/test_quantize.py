@@ -100,7 +100,9 @@ def test_every_derivative():
     def call(x, scale, bias):
         return nn.functional_call(layer, {"weight_scale": scale, "bias": bias}, (x,))
 
-    mg.testing.gradcheck(call, (np.random.default_rng(0).normal(size=(2, 4)), np.arange(1.0, 4) / 99, np.ones(3)))
+    mg.testing.gradcheck(
+        call, (np.random.default_rng(0).normal(size=(2, 4)), np.arange(1.0, 4) / 99, np.ones(3))
+    )
     x, weight = mg.random.normal(size=(5, 4)), layer.weight.dequantize()
     for jacobian in mg.jacfwd, mg.jacrev:
         assert_close(mg.vmap(jacobian(layer))(x), mg.broadcast_to(weight, (5, 3, 4)))
@@ -113,7 +115,8 @@ def test_code_that_reads_the_weight_gets_its_values():
     quantize(table)
     uses = (
         lambda w: F.linear(x, w), lambda w: x @ w.T, lambda w: F.embedding(IDS, w), lambda w: w[2:5],
-        lambda w: 1 - w * 2, lambda w: weight + w, lambda w: mg.tanh(w), lambda w: w.sum(0), lambda w: w.T @ weight,
+        lambda w: 1 - w * 2, lambda w: weight + w, lambda w: mg.tanh(w), lambda w: w.sum(0),
+        lambda w: w.T @ weight,
     )  # fmt: skip
     for use in uses:
         assert_close(use(table.weight), use(weight))
@@ -130,7 +133,8 @@ def test_a_write_to_the_weight_is_refused():
     layer = quantize(nn.Linear(3, 2))
     writes = (
         lambda: layer.weight.__setitem__(0, 1), lambda: layer.weight.data.fill(0), layer.reset_parameters,
-        lambda: layer.weight[0].__iadd__(1), layer.weight.requires_grad_, lambda: setattr(layer, "weight", None),
+        lambda: layer.weight[0].__iadd__(1), layer.weight.requires_grad_,
+        lambda: setattr(layer, "weight", None),
     )  # fmt: skip
     for write in writes:
         with pytest.raises((RuntimeError, ValueError), match="read-only"):
@@ -177,9 +181,15 @@ def test_under_autocast():
 
 @pytest.mark.parametrize("dtype", ["float16", "bfloat16"])
 def test_float32_input_to_a_16_bit_layer_gives_what_promotion_would(dtype):
-    layer, x = nn.Linear(128, 128, dtype=dtype), mg.random.normal(size=(2, 3, 128)).astype(mg.float32).requires_grad_()
+    layer, x = (
+        nn.Linear(128, 128, dtype=dtype),
+        mg.random.normal(size=(2, 3, 128)).astype(mg.float32).requires_grad_(),
+    )
     found = []
-    for weight, bias in (layer.weight, layer.bias), (layer.weight.astype(x.dtype), layer.bias.astype(x.dtype)):
+    for weight, bias in (
+        (layer.weight, layer.bias),
+        (layer.weight.astype(x.dtype), layer.bias.astype(x.dtype)),
+    ):
         y = F.linear(x, weight, bias)
         found.append((y, *mg.autograd.grad((y**2).sum(), (x, layer.weight, layer.bias))))
     for got, expected in zip(*found, strict=True):
@@ -205,6 +215,8 @@ def test_it_exports_with_int8_weights(tmp_path):
     onnx, runtime = pytest.importorskip("onnx"), pytest.importorskip("onnxruntime")
     model = quantize(Tied()).eval()
     mg.onnx.export(model, (mg.tensor(IDS),), tmp_path / "model.onnx")
-    assert any(x.data_type == onnx.TensorProto.INT8 for x in onnx.load(tmp_path / "model.onnx").graph.initializer)
+    assert any(
+        x.data_type == onnx.TensorProto.INT8 for x in onnx.load(tmp_path / "model.onnx").graph.initializer
+    )
     session = runtime.InferenceSession(tmp_path / "model.onnx")
     assert_close(mg.tensor(session.run(None, {session.get_inputs()[0].name: IDS})[0]), model(IDS))

@@ -87,7 +87,9 @@ def scaled_dot_product_attention(
         if q.shape[-2] == 1 and not is_causal and sizes[0] == sizes[1] > 0:
             group = sizes[0]  # decoding, where a copy of the cache would cost more than the attention
         else:
-            k, v = (x if size == 1 else _ops.repeat(x, size, -3) for x, size in zip((k, v), sizes, strict=True))
+            k, v = (
+                x if size == 1 else _ops.repeat(x, size, -3) for x, size in zip((k, v), sizes, strict=True)
+            )
     batch = _broadcast(q.shape[:-2], *leads)
     if batch is None or min(q.ndim, k.ndim, v.ndim) < 2 or k.shape[-2:] != (v.shape[-2], q.shape[-1]):
         raise RuntimeError(

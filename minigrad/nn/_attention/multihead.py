@@ -126,8 +126,8 @@ def multi_head_attention_forward(
     given = (q_proj_weight, k_proj_weight, v_proj_weight) if use_separate_proj_weight else (in_proj_weight,)
     quantized = isinstance(out_proj_weight, QuantizedWeight)
     q, w_out, k, v, b_in, bias_k, bias_v, static_k, static_v, *weights = float_operands(
-        _NAME, query, None if quantized else out_proj_weight, key, value, in_proj_bias, bias_k, bias_v,
-        static_k, static_v, *given,
+        _NAME, query, out_proj_weight.scale if quantized else out_proj_weight, key, value, in_proj_bias,
+        bias_k, bias_v, static_k, static_v, *given,
     )  # fmt: skip
     w_out = out_proj_weight if quantized else w_out
     if use_separate_proj_weight:

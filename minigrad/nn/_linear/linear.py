@@ -62,7 +62,7 @@ _linear.tangent("bias")(lambda t, lead: t[..., None, :])
 
 
 def _is_narrow(x: Any, weight: Any, bias: Any) -> bool:
-    """Whether this is a large 16-bit layer with float32 input on the CPU, whose weight need not be promoted."""
+    """Whether this is a large 16-bit layer with float32 input on the CPU, which reads it as it is."""
     if not all(isinstance(each, Tensor) for each in (x, weight, x if bias is None else bias)):
         return False
     if x.dtype != FLOAT32 or weight.dtype not in HALVES or weight.size < SMALLEST_MATRIX:

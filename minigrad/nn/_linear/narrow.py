@@ -15,7 +15,9 @@ from minigrad._core.tensor import ArrayLike, Tensor
 from minigrad._ops._matmul import as_rows, product
 from minigrad.nn._arguments import affine_operands
 
-READ_ONLY = "the weight of a quantized layer is read-only. Change it before nn.utils.quantize, or train an adapter."
+READ_ONLY = (
+    "the weight of a quantized layer is read-only. Change it before nn.utils.quantize, or train an adapter."
+)
 
 
 def _scaled(y: Array, scale: Array) -> Array:
@@ -61,15 +63,15 @@ def quantized_linear(input: ArrayLike, codes: Tensor, scale: Tensor, bias: Array
 
 def features_error(x: Tensor, weight: Tensor) -> RuntimeError:
     return RuntimeError(
-        f"linear: expected input with {weight.shape[-1]} features on its last axis, for weight {weight.shape}, "
-        f"got shape {x.shape}. Flatten the input, or change in_features."
+        f"linear: expected input with {weight.shape[-1]} features on its last axis, for weight "
+        f"{weight.shape}, got shape {x.shape}. Flatten the input, or change in_features."
     )
 
 
 class QuantizedWeight:
     """What a quantized layer has as its `weight`, for code that reads it, such as a tied output layer.
 
-    `linear(x, weight)`, `x @ weight.T` and `embedding` use the int8 values. Anything else gets them as floats.
+    `linear(x, weight)`, `x @ weight.T` and `embedding` use the int8 values. Anything else gets floats.
     """
 
     __slots__ = ("codes", "scale", "transposed")
@@ -150,7 +152,22 @@ def dequantized(codes: Tensor, scale: Tensor) -> Tensor:
 
 
 def _forward_operators() -> None:
-    for name in ("add", "sub", "mul", "truediv", "pow", "matmul", "neg", "abs", "eq", "ne", "lt", "le", "gt", "ge"):
+    for name in (
+        "add",
+        "sub",
+        "mul",
+        "truediv",
+        "pow",
+        "matmul",
+        "neg",
+        "abs",
+        "eq",
+        "ne",
+        "lt",
+        "le",
+        "gt",
+        "ge",
+    ):
         apply = getattr(operator, name)
         setattr(QuantizedWeight, f"__{name}__", lambda self, *x, apply=apply: apply(self.dequantize(), *x))
         if hasattr(Tensor, f"__r{name}__") and name != "matmul":

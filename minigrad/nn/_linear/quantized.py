@@ -59,10 +59,12 @@ def _blocks(weight: Tensor) -> list[slice]:
 
 
 def _scale(name: str, weight: Tensor) -> Tensor:
-    """In the weight's dtype, which the layer then keeps. It is rounded up, so that no code is out of range."""
+    """In the weight's dtype, which the layer then keeps. It is rounded up, so that every code fits."""
     peaks = _ops.concatenate([abs(widen(weight[rows])).max(1) for rows in _blocks(weight)])
     if not _ops.isfinite(peaks).all():
-        raise ValueError(f"quantize: weights must be finite, but {name} has NaN or infinity. Nothing changed.")
+        raise ValueError(
+            f"quantize: weights must be finite, but {name} has NaN or infinity. Nothing changed."
+        )
     limits = finfo(weight.dtype)
     above = peaks * ((1 + float(limits.eps)) / LARGEST_CODE) + float(limits.smallest_subnormal)
     return _ops.where(peaks > 0, above, 0).astype(weight.dtype)
@@ -85,7 +87,9 @@ def _convertible(model: Module, skip: Collection[str]) -> list[list[tuple[str, A
             fits = name == "weight" and type(module) in _KINDS and id(module) not in skipped
             fits = fits and x.dtype in FLOATS and x.ndim == 2 and x.size > 0
             fits = fits and getattr(module, "max_norm", None) is None  # which writes to the table
-            holders.setdefault(id(x._storage), []).append((f"{path}.{name}".lstrip("."), module if fits else None, x))
+            holders.setdefault(id(x._storage), []).append(
+                (f"{path}.{name}".lstrip("."), module if fits else None, x)
+            )
     return [
         [(name, layer) for name, layer, _ in group]
         for group in holders.values()

@@ -221,7 +221,9 @@ def _fitted(given: ArrayLike, tensor: Tensor, assign: bool, wide: bool) -> Tenso
         if not _differ_harmlessly(value, tensor):
             raise ValueError(f"expected shape {tensor.shape}, got {value.shape}")
         value = value.reshape(tensor.shape)
-    if value.dtype == tensor.dtype or (assign and not wide and value.dtype in FLOATS and tensor.dtype in FLOATS):
+    if value.dtype == tensor.dtype or (
+        assign and not wide and value.dtype in FLOATS and tensor.dtype in FLOATS
+    ):
         return value
     with np.errstate(all="ignore"):
         exact = value.astype(accumulator(value.dtype), copy=False)

@@ -25,7 +25,9 @@ def _linear(g: Builder, x: Symbol, weight: Symbol, bias: Symbol | None) -> Symbo
 
 
 @rule(narrow.narrow_linear)
-def _narrow_linear(g: Builder, x: Symbol, weight: Symbol, scale: Symbol | None, bias: Symbol | None) -> Symbol:
+def _narrow_linear(
+    g: Builder, x: Symbol, weight: Symbol, scale: Symbol | None, bias: Symbol | None
+) -> Symbol:
     y = g.node("Gemm", x, g.cast(weight, x.dtype), transB=1)
     y = y if scale is None else g.node("Mul", y, g.cast(scale, x.dtype))
     return y if bias is None else g.node("Add", y, g.cast(bias, x.dtype))
