@@ -13,6 +13,7 @@ import numpy as np
 from numpy import ndarray  # looked up once: NumPy has a module __getattr__, which is slow
 
 from minigrad._base import gpu_memory
+from minigrad._base.channels_last import elementwise
 from minigrad._base.dtypes import Array
 from minigrad._base.interrupts import import_module
 
@@ -174,7 +175,8 @@ def move(x: Array, device: Device) -> Array:
         return to_host(x)
     with activate(device):
         # CuPy stages an upload in its pool of pinned memory, so the host does not wait for the copy.
-        return gpu_memory.copy_from_peer(cupy(), x) if is_gpu_array(x) else cupy().asarray(x)
+        copy = functools.partial(gpu_memory.copy_from_peer, cupy()) if is_gpu_array(x) else cupy().asarray
+        return elementwise(copy, x)
 
 
 # A GPU cannot raise, and asking it after every op would stall it. So a bad label or index sets a bit in

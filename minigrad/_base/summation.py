@@ -14,8 +14,10 @@ import numpy as np
 from numpy import ndarray
 from numpy.lib.array_utils import normalize_axis_tuple
 
+from minigrad._base.casting import cast, widen
 from minigrad._base.devices import is_gpu_array
-from minigrad._base.dtypes import FLOAT64, Array, DType, DTypeLike, Shape, accumulator
+from minigrad._base.dispatch import overridable
+from minigrad._base.dtypes import FLOAT64, FLOATS, HALVES, Array, DType, DTypeLike, Shape, accumulator
 
 # Running totals of up to this many terms are left as NumPy has them. Longer ones are cut into blocks.
 LONGEST, BLOCK = 1024, 256
@@ -62,13 +64,33 @@ def add_up(x: Array, axis: int | Shape | None, keepdims: bool = False, dtype: DT
     """`x.sum`, for raw arrays and Tensors."""
     if type(x) is ndarray and (x.size <= LONGEST or (type(axis) is int and x.shape[axis] <= LONGEST)):
         return _add_up(x, axis, dtype, None, keepdims)
-    if x.size <= LONGEST or not (type(x) is ndarray or is_gpu_array(x)):
+    if type(x) is not ndarray and not (is_gpu_array(x) and (x.size > LONGEST or x.dtype in HALVES)):
         return x.sum(axis=axis, dtype=dtype, keepdims=keepdims)
     axes = tuple(range(x.ndim)) if axis is None else normalize_axis_tuple(axis, x.ndim)
-    if (own := x.dtype if dtype is None else dtype) not in SINGLES or not drifts(x, axes):
+    own = x.dtype if dtype is None else np.dtype(dtype)
+    if type(x) is not ndarray and x.dtype in FLOATS and own in FLOATS:
+        total = _sum_axes(x, axes=axes, dtype=own)
+    elif own in SINGLES and drifts(x, axes):
+        total = _in_blocks(x, axes, own).astype(own)
+    else:
         return x.sum(axis=axis, dtype=dtype, keepdims=keepdims)
-    total = _in_blocks(x, axes, own).astype(own)
     return total if keepdims else total.squeeze(axes)
+
+
+@overridable
+def _sum_axes(x: Array, *, axes: Shape, dtype: DType) -> Array:
+    """A GPU's sum of floats, with `keepdims`. 16 bits are added up in float32."""
+    x, wide = widen(x), accumulator(dtype)
+    if wide in SINGLES and drifts(x, axes):
+        return cast(_in_blocks(x, axes, wide), dtype)
+    return cast(x.sum(axis=axes, dtype=wide, keepdims=True), dtype)
+
+
+def add_up_as(x: Array, axes: Shape, dtype: DType) -> Array:
+    """`add_up` in `x`'s accumulator dtype, rounded to `dtype`. A GPU does that without widening `x` first."""
+    if type(x) is not ndarray and is_gpu_array(x) and x.dtype in FLOATS and dtype in FLOATS:
+        return add_up(x, axes, dtype=dtype if x.dtype in HALVES else None).astype(dtype, copy=False)
+    return cast(add_up(widen(x), axes), dtype)
 
 
 @functools.lru_cache(maxsize=256)

@@ -8,17 +8,19 @@ elementwise ops and ops that only move values. Graphs that select nothing never 
 from __future__ import annotations
 
 import math
+import operator
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from minigrad._base.casting import cast, widen
+from minigrad._base.channels_last import elementwise
 from minigrad._base.devices import CPU, is_gpu_array, namespace
 from minigrad._base.dtypes import COMPLEXES, FLOAT32, HALVES, Array, DType, Shape, accumulator
 from minigrad._base.large_arrays import LARGE, call_large, selected
 from minigrad._base.sparse_formats import RowSparse, dense_zeros
-from minigrad._base.summation import SINGLES, add_up, crowded, double
+from minigrad._base.summation import SINGLES, add_up_as, crowded, double
 from minigrad._core.op import op
 from minigrad._core.tape import Node, Part
 from minigrad._core.tensor import Step, Tensor, metadata, replay
@@ -113,6 +115,8 @@ def zero_unless(mask: Array, values: Array) -> Array:
 def select(mask: Array, values: Array) -> Selected:
     if isinstance(values, Tensor) or isinstance(mask, Tensor):
         return Selected(_mask.apply(values, mask), mask)
+    if type(values) is not np.ndarray and is_gpu_array(values):
+        return Selected(elementwise(_mask.forward, values, mask), mask)
     return Selected(_mask.forward(values, mask), mask)
 
 
@@ -209,13 +213,14 @@ def _convert(grad: Array, dtype: DType) -> Array:
 class Sum:
     """The gradient of one node so far, kept in float32 for 16-bit nodes."""
 
-    __slots__ = ("device", "dtype", "mask", "masked", "node", "owned", "pieces", "rows", "total")
+    __slots__ = ("device", "dtype", "mask", "masked", "node", "owned", "pieces", "rows", "second", "total")
 
     def __init__(self, node: Node) -> None:
         self.node = node
         self.device = CPU
         self.dtype = accumulator(node.dtype)
         self.total: Array = None
+        self.second: Array = None  # on a GPU, a 16-bit gradient that is yet to join a 16-bit total
         self.owned = False  # nothing else holds `total`, so it can be added to in place
         self.pieces: list[tuple[Scattered, Array]] = []  # Tensors and their masks, for one op at the end
         self.rows: RowSparse | None = None  # row-sparse gradients, which stay so if nothing else arrives
@@ -230,7 +235,10 @@ class Sum:
             self._add_mask(mask, grad.shape)
         shape = self.node.shape
         if grad.shape != shape:
-            grad, fresh = add_up(widen(grad), _broadcast_axes(grad.shape, shape)).reshape(shape), True
+            total = add_up_as(grad, _broadcast_axes(grad.shape, shape), accumulator(grad.dtype))
+            grad, fresh = total.reshape(shape), True
+        if type(grad) is not np.ndarray and is_gpu_array(grad) and self._add_on_gpu(grad, fresh):
+            return
         if grad.dtype != self.dtype and not (self.total is None and grad.dtype == self.node.dtype):
             grad, fresh = _convert(grad, self.dtype), fresh and grad.dtype not in COMPLEXES
         if self.total is None:
@@ -241,6 +249,31 @@ class Sum:
             self.total, self.owned = call_large(np.add, self.total, grad), True
         else:
             self.total, self.owned = widen(self.total) + grad, True
+
+    def _add_on_gpu(self, grad: Array, fresh: bool) -> bool:
+        """CuPy converts as it adds, so there a gradient stays in 16 bits for as long as that loses nothing."""
+        total = self.total
+        if grad.dtype != self.dtype and not (
+            grad.dtype in HALVES and self.node.dtype in (grad.dtype, FLOAT32)
+        ):
+            self._add_second()
+            return False
+        if total is None:
+            self.total, self.owned = grad, fresh
+        elif self.second is None and grad.dtype == total.dtype == self.node.dtype != self.dtype:
+            self.second = grad
+        else:
+            self._add_second()
+            if self.owned and self.total.dtype == self.dtype:
+                elementwise(operator.iadd, self.total, grad)
+            else:
+                self.total, self.owned = elementwise(np.add, self.total, grad, dtype=self.dtype), True
+        return True
+
+    def _add_second(self, dtype: DType | None = None) -> None:
+        if self.second is not None:
+            self.total = elementwise(np.add, self.total, self.second, dtype=dtype or self.dtype)
+            self.second, self.owned = None, True
 
     def adopt(self, grad: Array, mask: Array) -> None:
         """Start from buffers that nothing else holds."""
@@ -266,6 +299,7 @@ class Sum:
             self.pieces.append((piece, mask))
             return
         xp = namespace(values)
+        self._add_second()
         if self.masked:
             if self.mask is None:
                 self.mask = xp.zeros(self.node.shape, bool)
@@ -279,7 +313,8 @@ class Sum:
         self.owned = True
         if view is not None:
             self.total = xp.ascontiguousarray(self.total)
-        add_at(replay(view, self.total), key, cast(values, self.total.dtype))
+        converts = xp is not np and not key.repeats and values.dtype in HALVES and self.total.dtype == FLOAT32
+        add_at(replay(view, self.total), key, values if converts else cast(values, self.total.dtype))
 
     def add_rows(self, rows: RowSparse) -> None:
         if self.node.edges:  # only a leaf keeps the format
@@ -295,8 +330,11 @@ class Sum:
             self.scatter(Scattered(self.rows.values, Key(self.rows.index(), repeats=False)))
         if self.pieces:
             self._add_pieces()
+        if self.second is not None:  # a sum of two is rounded once either way
+            self._add_second(None if self.node.op.splits else self.node.dtype)
         mask = self.mask if self.masked else None
-        return self.total if self.node.op.splits else cast(self.total, self.node.dtype), mask
+        as_it_is = self.node.op.splits and self.total.dtype not in HALVES
+        return self.total if as_it_is else cast(self.total, self.node.dtype), mask
 
     def _add_pieces(self) -> None:
         pieces, masks = zip(*self.pieces, strict=True)
@@ -311,6 +349,7 @@ class Sum:
 
     def parts(self) -> list[tuple[Any, Array]]:
         """Instead of `finish`: the gradients and masks to add to another pass's `Sum`, still in float32."""
+        self._add_second()
         sizes = [piece.values.size for piece, _ in self.pieces if not piece.key.repeats]
         # Slices that cover the node cost no more as one array, and a kernel can add them up as it goes.
         covered = len(sizes) == len(self.pieces) and sum(sizes) >= math.prod(self.node.shape) >= LARGE

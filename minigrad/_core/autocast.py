@@ -10,23 +10,29 @@ import functools
 import inspect
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from typing import Any, ClassVar, TypeVar, cast
-from weakref import WeakKeyDictionary
+from typing import Any, ClassVar, TypeAlias, TypeVar, cast
+from weakref import WeakKeyDictionary, ref
 
 import numpy as np
 
-from minigrad._base.casting import convert, widen
-from minigrad._base.devices import device_of, is_array
+from minigrad._base.casting import convert, copy_all, widen
+from minigrad._base.channels_last import empty_images
+from minigrad._base.devices import cupy, device_of, is_array, is_gpu_array
 from minigrad._base.dtypes import FLOAT32, HALVES, Array, DType
 from minigrad._base.trees import leaves, map_tree
 from minigrad._core.op import AmpClass, Op
 from minigrad._core.operands import as_tensor
 from minigrad._core.sparse_fallback import is_sparse
 from minigrad._core.storage import Storage, extent
-from minigrad._core.tensor import Tensor, raw
+from minigrad._core.tensor import Tensor, metadata, raw
 from minigrad._core.watching import Watcher, watchers, watching
 
 Function = TypeVar("Function", bound=Callable[..., Any])
+
+
+_Weights: TypeAlias = dict[int, "ref[Tensor]"]
+# For each weight on a GPU, all those that the last block to use it used.
+_companions: WeakKeyDictionary[Storage, _Weights] = WeakKeyDictionary()
 
 
 class WeightCache:
@@ -34,27 +40,57 @@ class WeightCache:
 
     It holds arrays and no history. So one copy serves with and without recording, and every use sends its
     own gradient to the weight, where they add up in float32.
+
+    On a GPU, the weights that one block cast are likely to be needed together again. So when a later block
+    first needs one of them, it casts them all, in one launch.
     """
 
     def __init__(self) -> None:
         self.copies: WeakKeyDictionary[Storage, tuple[int, dict[Any, Array]]] | None = WeakKeyDictionary()
+        self.used: dict[Any, _Weights] = {}
 
     def close(self) -> None:
         """Keep nothing from now on. Checkpoints and tasks can hold this long after its block has ended."""
         self.copies = None
 
     def get(self, x: Tensor, dtype: DType) -> Array:
-        storage, copies = x._storage, self.copies
-        if copies is None or storage.exposed or not x.size or not hasattr(x._root(), "_leaf"):
+        if self.copies is None or x._storage.exposed or not x.size or not hasattr(x._root(), "_leaf"):
             return _converted(x._array, dtype=dtype)
-        written_at, views = copies.get(storage, (-1, {}))
-        if written_at != storage.written_at:
-            views = {}
-            copies[storage] = storage.written_at, views
-        key = (extent(x._array), x.shape, x.strides, x.dtype, dtype)
-        if key not in views:
+        views, key = self._slot(x, dtype)
+        whole_on_gpu = x._view is None and x.dtype == FLOAT32 and is_gpu_array(x._array)
+        if key not in views and whole_on_gpu:
+            self._cast_with_companions(x, dtype)
+        elif key not in views:
             views[key] = _converted(x._array, dtype=dtype)
+        if whole_on_gpu:
+            _companions[x._storage] = used = self.used.setdefault((x.device, dtype), {})
+            used[id(x)] = ref(x)
         return views[key]
+
+    def _slot(self, x: Tensor, dtype: DType) -> tuple[dict[Any, Array], Any]:
+        """The copies that are still good of `x`'s buffer, and the key of its own among them."""
+        assert self.copies is not None
+        written_at, views = self.copies.get(storage := x._storage, (-1, {}))
+        if written_at != storage.written_at:
+            self.copies[storage] = storage.written_at, (views := {})
+        return views, (extent(x._array), x.shape, x.strides, x.dtype, dtype)
+
+    def _cast_with_companions(self, x: Tensor, dtype: DType) -> None:
+        device, missing = x.device, {}
+        for weight in (x, *(each() for each in list(_companions.get(x._storage, {}).values()))):
+            if weight is None or weight._storage.exposed or not is_gpu_array(array := weight._array):
+                continue
+            if array.dtype == FLOAT32 and device_of(array) is device:
+                views, key = self._slot(weight, dtype)
+                if key not in views:
+                    missing[id(weight)] = views, key, array
+        # Tensor cores read a convolution's filters channels-last.
+        copies = [
+            empty_images(cupy(), a.shape, dtype, a.ndim > 3 and a.shape[1] > 1) for *_, a in missing.values()
+        ]
+        copy_all(copies, [array for *_, array in missing.values()])
+        for (views, key, _), copy in zip(missing.values(), copies, strict=True):
+            views[key] = copy
 
 
 def _converted(x: Array, *, dtype: DType) -> Array:
@@ -111,13 +147,22 @@ class Autocast(Watcher):
             return proceed(op, inputs, options)
         spared = [op.inputs.index(name) for name in op.uncast]
         dtype = self.dtype_for(op.amp, [x for i, x in enumerate(inputs) if i not in spared])
-        if dtype is not None:
+        if dtype is not None and not _converts_itself(op, inputs):
             inputs = tuple([x if i in spared else _cast(x, dtype) for i, x in enumerate(inputs)])
         return proceed(op, inputs, options)
 
     def on_rule(self, proceed: Callable[..., Any], walk: Any, node: Any, g: Any, *state: Any) -> None:
         with watching(without=Autocast):  # a rule runs in the dtypes that its op did
             proceed(walk, node, g, *state)
+
+
+def _converts_itself(op: Op, inputs: Sequence[Any]) -> bool:
+    """Whether this is a GPU's sum of float32 and 16 bits, as in a residual, which needs no cast of its own."""
+    return (
+        op.name in ("add", "subtract")
+        and all(isinstance(x, Tensor) and is_gpu_array(metadata(x)) and _is_narrow(x.dtype) for x in inputs)
+        and any(x.dtype == FLOAT32 for x in inputs)
+    )
 
 
 def current() -> Autocast | None:

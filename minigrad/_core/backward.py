@@ -14,7 +14,7 @@ import numpy as np
 from numpy import ndarray  # looked up once: NumPy has a module __getattr__, which is slow
 
 from minigrad._base.casting import cast
-from minigrad._base.devices import activate, device_of, is_gpu_array
+from minigrad._base.devices import CPU, activate, device_of, is_gpu_array
 from minigrad._base.dispatch import one_step
 from minigrad._base.dtypes import COMPLEXES, DIFFERENTIABLE, Array, accumulator
 from minigrad._base.interrupts import setting
@@ -22,6 +22,7 @@ from minigrad._base.large_arrays import LARGE
 from minigrad._base.sparse_formats import RowSparse
 from minigrad._core.accumulate import Bundle, Outer, Scattered, Selected, Sum, select
 from minigrad._core.deferral import undeferred
+from minigrad._core.gpu_gradients import copy_leaf_gradients, needs_copy, run_elementwise_rule
 from minigrad._core.hooks import Retainer
 from minigrad._core.modes import GradMode, call_in_mode
 from minigrad._core.operands import as_tensor, common_device
@@ -138,6 +139,9 @@ class Pass:
     def _finish_and_visit(self, visit: Callable[..., None], node: Node, g: Any) -> None:
         if type(g) is Sum:
             with activate(g.device):
+                if g.device is not CPU and needs_copy(node, g):
+                    others = [total for other, total in self.pending.items() if needs_copy(other, total)]
+                    copy_leaf_gradients([g, *others], g.device)
                 total, mask = g.finish()
                 visit(self, node, total, mask, g.owned)
         elif type(g) is Bundle:
@@ -176,8 +180,9 @@ class Pass:
         incoming = _SPENT if owned and op.view else g
         if joint := op.joint:
             g = op.gradients(g, saved)
+        by_element = type(g) is not ndarray and op.pattern == "elementwise" and is_gpu_array(g)
         for parent, rule, name in edges:
-            grad = rule(g, saved)
+            grad = run_elementwise_rule(rule, g, saved) if by_element else rule(g, saved)
             if mask is not None:
                 if op.pattern == "product":
                     self._deposit(parent, grad, mask if name == op.inputs[0] else None, incoming)  # type: ignore[attr-defined]

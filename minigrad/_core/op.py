@@ -35,6 +35,7 @@ from typing import Any, Literal, TypeAlias, TypeVar
 
 from numpy import ndarray
 
+from minigrad._base.channels_last import channels_last_rank, elementwise
 from minigrad._base.devices import CPU, activate, device_of
 from minigrad._base.dtypes import COMPLEXES, DIFFERENTIABLE, Array
 from minigrad._core.modes import recording
@@ -207,6 +208,9 @@ class Op(Operation):
             device = next((device_of(x._array) for x in inputs if isinstance(x, Tensor)), CPU)
         with activate(device):
             arrays = [x._array if isinstance(x, Tensor) else x for x in inputs]
+            if self.pattern == "elementwise" and device is not CPU and channels_last_rank(arrays):
+                if not self.view and "axis" not in options:
+                    return self.execute(inputs, arrays, options, functools.partial(elementwise, self.forward))
             return self.execute(inputs, arrays, options, self.forward)
 
     def execute(

@@ -8,10 +8,12 @@ from __future__ import annotations
 
 import functools
 import math
+import operator
 from typing import Any
 
 import numpy as np
 
+from minigrad._base.channels_last import elementwise
 from minigrad._base.devices import activate, is_array, is_gpu_array, namespace
 from minigrad._base.dtypes import Array, Shape
 from minigrad._core.accumulate import Key, Selected, select
@@ -164,7 +166,10 @@ def assign(target: Tensor, index: Any, value: ArrayLike) -> list[Tensor]:
                 elif is_gpu_array(values) and owner(values) is owner(array):
                     values = values.copy()
             spare_saved(target, key.items)
-            array[key.items] = values
+            if is_gpu_array(array) and is_gpu_array(values) and _is_whole(key):
+                elementwise(lambda to, source: operator.setitem(to, ..., source), array, values)
+            else:
+                array[key.items] = values
         except (ValueError, TypeError, IndexError) as error:
             raise explain(error, "assignment", (target, value)) from None
     if not recorded:
@@ -188,6 +193,10 @@ def _fit(value: Tensor, array: Array, key: Key) -> Tensor:
     return value
 
 
+def _is_whole(key: Key) -> bool:
+    return len(key.items) == 1 and key.items[0] is Ellipsis
+
+
 def _record(target: Tensor, key: Key, value: Tensor | None, survivors: Array, saved: Saved) -> Node:
     root = target._root()
     last_step = None if root is target or target._view is None else target._view.last_step
@@ -195,7 +204,7 @@ def _record(target: Tensor, key: Key, value: Tensor | None, survivors: Array, sa
     edges: list[Edge] = []
     if value is not None and (node := value._current_node()) is not None:
         edges.append((node, write.to_value, "value"))
-    whole = last_step is None and len(key.items) == 1 and key.items[0] is Ellipsis
+    whole = last_step is None and _is_whole(key)
     if root._node is not None and not (whole and edges):
         edges.append((root._node, write.to_old, "old"))
     node = Node(write, tuple(edges), saved, {name: Storage() for name in saved}, root.shape, root.dtype)

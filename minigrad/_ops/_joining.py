@@ -9,6 +9,8 @@ from typing import Any
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 
+from minigrad._base.channels_last import channels_to_last, channels_to_second, is_channels_last
+from minigrad._base.devices import is_gpu_array
 from minigrad._base.dtypes import Array, DTypeLike, Shape
 from minigrad._core.op import op
 from minigrad._core.operands import as_tensors
@@ -22,6 +24,9 @@ __all__ = ["concat", "concatenate", "stack"]
 
 @op(amp="widest", pattern="moves")
 def _concatenate(*arrays: Array, axis: int, starts: Shape) -> Array:
+    if is_gpu_array(arrays[0]) and is_channels_last(max(arrays, key=lambda x: x.size)):
+        moved, axis = list(map(channels_to_last, arrays)), axis and (axis - 1 or -1)
+        return channels_to_second(np.concatenate(moved, axis=axis))
     return np.concatenate(arrays, axis=axis)
 
 

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from minigrad._base.casting import cast, widen
-from minigrad._base.devices import activate
+from minigrad._base.devices import activate, is_gpu_array
 from minigrad._base.dtypes import COMPLEXES, DIFFERENTIABLE, FLOAT64, Array, DTypeLike, Shape, as_dtype
 from minigrad._base.summation import add_up, drifts, spread
 from minigrad._base.warn_once import warn
@@ -33,7 +33,7 @@ def _count(shape: Shape, axis: Shape) -> int:
 
 
 def _plain_mean(x: Array, axis: Shape, keepdims: bool) -> Array:
-    if drifts(x, axis):
+    if drifts(x, axis) or (is_gpu_array(x) and x.size and x.dtype == FLOAT64):
         return add_up(x, axis, keepdims) / _count(x.shape, axis)
     return x.mean(axis=axis, keepdims=keepdims)
 
@@ -44,6 +44,8 @@ def _mean(a: Array, *, axis: Shape, keepdims: bool) -> Array:
         return _plain_mean(x, axis, keepdims)
 
     def scaled(x: Array) -> Array:
+        if is_gpu_array(x) and x.dtype == np.float32:
+            return add_up(x, axis, keepdims, FLOAT64) / _count(x.shape, axis)
         if x.dtype in (np.float32, np.complex64):
             return x.mean(axis=axis, keepdims=keepdims, dtype=np.promote_types(x.dtype, FLOAT64))
         scale = scale_of(x, axis)

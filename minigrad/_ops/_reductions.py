@@ -91,7 +91,8 @@ def _total(
 @op(amp="full", pattern="rows")
 def _sum(a: Array, *, axis: Shape, dtype: Any, keepdims: bool) -> Array:
     if dtype is not None and dtype in HALVES:
-        a = widen(a) if is_gpu_array(a) else a  # NumPy converts as it goes, without a float32 copy
+        if is_gpu_array(a) and a.dtype in HALVES:  # its kernel adds in float32, and rounds
+            return add_up(a, axis, keepdims, dtype)
         return add_up(a, axis, keepdims, accumulator(dtype)).astype(dtype)
     return add_up(a, axis, keepdims, dtype)
 

@@ -9,7 +9,8 @@ from typing import Any
 import numpy as np
 from numpy import ndarray
 
-from minigrad._base.devices import activate
+from minigrad._base.channels_last import elementwise
+from minigrad._base.devices import activate, is_gpu_array
 from minigrad._base.dtypes import FLOAT32, FLOAT64, Array, DTypeLike
 from minigrad._base.large_arrays import LARGE, call_large
 from minigrad._core.modes import recording
@@ -184,7 +185,11 @@ class Ufunc(UfuncMethods):
         """An unrecorded write, straight into the destination."""
         try:
             with activate(target.device):
-                self.forward(*map(raw, operands), out=target._array, **options)
+                arrays = [target._array, *map(raw, operands)]
+                if is_gpu_array(arrays[0]):
+                    elementwise(lambda out, *given: self.forward(*given, out=out, **options), *arrays)
+                else:
+                    self.forward(*arrays[1:], out=arrays[0], **options)
         except (TypeError, ValueError) as error:
             raise explain(error, self.name, operands) from None
         except (FloatingPointError, RuntimeWarning):  # these are raised after the values are written

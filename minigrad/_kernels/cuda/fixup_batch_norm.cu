@@ -65,6 +65,13 @@ __global__ void fixup_inference(In<T> x, In<float> weight, In<float> bias, In<fl
   }
 }
 
+// Run before cuDNN's backward pass, which takes the deviation in this form.
+template <typename T>
+__global__ void invert_spread(In<T> moments, Out<T> inverse, Index channels, double eps) {
+  for (Index c = first_item(); c < channels; c += item_step())
+    inverse[c] = T(Acc<T>(1 / hypot(wide(moments[2 * channels + c]), sqrt(eps))));
+}
+
 template <typename T>
 __global__ void fixup_backward(In<T> g, In<T> x, In<float> weight, In<float> moments, Out<T> dx,
                               Out<float> d_weight, Out<float> d_bias, Batch batch, double eps) {

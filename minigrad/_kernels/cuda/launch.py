@@ -102,6 +102,8 @@ class Kernel:
             struct: np.dtype([(field, np.int64) for field in fields.split(", ")])
             for struct, fields in re.findall(r"struct (\w+) \{\s*Index ([\w, ]+);", self.code)
         }
+        for struct, field, length in re.findall(r"struct (\w+) \{\s*Index (\w+)\[(\d+)\];", self.code):
+            self.dtypes[struct] = np.dtype([(field, np.int64, int(length))])  # a table, given as a list
 
     def __call__(self, grid: Grid, *arguments: Any) -> None:
         """Queue the kernel on the current device and stream, without waiting for it."""
@@ -161,6 +163,8 @@ def _by_value(value: Any, dtype: DType) -> Any:
     """`value` as the NumPy object whose bytes are the C type's."""
     if type(value) is not float and is_gpu_array(value):
         raise TypeError("reading a device array here would wait for the GPU")
+    if dtype.names and type(value) is list:
+        return np.array(value, np.int64).view(dtype)
     if dtype.names:
         return np.array([tuple(map(operator.index, value))], dtype)
     return dtype.type(operator.index(value) if dtype.kind in "iu" else float(value))

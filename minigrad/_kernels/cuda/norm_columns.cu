@@ -166,11 +166,12 @@ __global__ void sum_bands_backward(In<T> g, In<T> x, In<Acc<T>> moments, Out<Acc
   });
 }
 
-// `pulls` is (2, groups): the two kinds of sums, weighted, over each whole group.
+// `pulls` is (2, groups): the two kinds of sums over each whole group. Unless they are `weighted` already, a
+// group has just one weight.
 template <typename T>
 __global__ void standardize_columns_backward(In<T> g, In<T> x, Optional<Acc<T>> weight, In<Acc<T>> moments,
                                              In<Acc<T>> pulls, Out<T> dx, Columns shape, Acc<T> eps,
-                                             bool center, int width) {
+                                             bool center, bool weighted, int width) {
   using A = Acc<T>;
   const Index size = shape.rows * shape.span;
   each_strip(shape, width, [&](auto packs, Strip strip) {
@@ -179,26 +180,26 @@ __global__ void standardize_columns_backward(In<T> g, In<T> x, Optional<Acc<T>> 
     packs.each([&](int k) {
       const Index group = strip.group(k);
       scores.at[k] = Scorer<A>::of(Moments<A>::read(moments, group, shape.groups()), eps);
-      stretches.at[k] = pulls[group] / size;
-      shifts.at[k] = center ? pulls[shape.groups() + group] / size : 0;
       if (weight) gains.at[k] = weight[strip.channel(k)];
+      const A gain = weighted ? 1 : gains.at[k];
+      stretches.at[k] = gain * pulls[group] / size;
+      shifts.at[k] = center ? gain * pulls[shape.groups() + group] / size : 0;
     });
     strip.each_row([&](Index row) {
       const auto values = packs.load(x + strip.offset(row)), slopes = packs.load(g + strip.offset(row));
       packs.store(dx + strip.offset(row), [&](int k) {
-        const A weighted = slopes.at[k] * gains.at[k];
-        return input_slope(scores.at[k], values.at[k], weighted, stretches.at[k], shifts.at[k]);
+        const A slope = slopes.at[k] * gains.at[k];
+        return input_slope(scores.at[k], values.at[k], slope, stretches.at[k], shifts.at[k]);
       });
     });
   });
 }
 
-// The running statistics, moved towards the average of each sample's moments. `share` overrides `momentum`.
+// Moves the running statistics towards the average of each sample's moments. `share` overrides `momentum`.
 // A channel that would become infinite or NaN stays as it is, and one that already is starts afresh.
 template <typename T>
-__global__ void blend_statistics(In<T> mean, In<T> var, In<Acc<T>> moments, Optional<Acc<T>> share,
-                                 Out<T> new_mean, Out<T> new_var, Index samples, Index channels,
-                                 Acc<T> momentum, Acc<T> unbias) {
+__global__ void blend_statistics(Out<T> mean, Out<T> var, In<Acc<T>> moments, Optional<Acc<T>> share,
+                                 Index samples, Index channels, Acc<T> momentum, Acc<T> unbias) {
   using A = Acc<T>;
   const A step = share ? *share : momentum;
   for (Index channel = first_item(); channel < channels; channel += item_step()) {
@@ -214,7 +215,7 @@ __global__ void blend_statistics(In<T> mean, In<T> var, In<Acc<T>> moments, Opti
     const A next_var = old_var * (1 - step) + seen_var * step;
     const bool moves = isfinite(next_mean) && isfinite(next_var);
     const bool sound = isfinite(old_mean) && isfinite(old_var);
-    new_mean[channel] = T(moves ? next_mean : sound ? old_mean : seen_mean);
-    new_var[channel] = T(moves ? next_var : sound ? old_var : seen_var);
+    mean[channel] = T(moves ? next_mean : sound ? old_mean : seen_mean);
+    var[channel] = T(moves ? next_var : sound ? old_var : seen_var);
   }
 }

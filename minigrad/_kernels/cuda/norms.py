@@ -11,6 +11,7 @@ from minigrad._base.dtypes import Array, DType, Shape, accumulator
 from minigrad._kernels import groups
 from minigrad._kernels.cuda.launch import Grid, Kernel, contiguous, per_item, per_row
 from minigrad._kernels.cuda.packs import widest_pack
+from minigrad._kernels.cuda.sums import sum_axes
 from minigrad._kernels.groups import Groups
 
 _rows = Kernel("norm_rows.cu", "standardize_rows")
@@ -89,13 +90,17 @@ def standardize(
     return layout.restore(y, x.shape), moments
 
 
+def _total(x: Array, axis: int) -> Array:
+    return (x if x.shape[axis] == 1 else sum_axes(x, axes=(axis,), dtype=x.dtype)).squeeze(axis)
+
+
 def _parts(g: Array, x: Array, moments: Array, layout: Groups, eps: float) -> Array:
     """The sums of `g * score` and of `g` that go with each weight: (2, batch, weights)."""
     shape = _as_columns(layout)
     width = widest_pack(shape.columns, g, x)
     sums = cupy().empty((2, shape.batch, layout.weights, shape.repeat * shape.bands), moments.dtype)
     _sum_bands_backward(shape.grid(width), g, x, moments, sums, shape, layout.by_position, eps, width)
-    return sums.sum(axis=3)
+    return _total(sums, 3)
 
 
 def standardize_backward(
@@ -108,11 +113,12 @@ def standardize_backward(
     dx = cupy().empty(data.shape, x.dtype)
     if layout.channels_last or layout.pooled:
         shape, parts = _as_columns(layout), _parts(g, data, moments, layout, eps)
-        pulls = parts if gains is None else parts * gains.ravel()
-        if layout.span > 1:
-            pulls = pulls.reshape(2, -1, layout.span).sum(axis=2)
+        pulls, weighted = parts, layout.span > 1
+        if weighted:
+            pulls = _total((parts if gains is None else parts * gains.ravel()).reshape(2, -1, layout.span), 2)
         width = widest_pack(shape.columns, g, data)
-        _columns_backward(shape.grid(width), g, data, gains, moments, pulls, dx, shape, eps, center, width)
+        arrays = g, data, gains, moments, pulls, dx
+        _columns_backward(shape.grid(width), *arrays, shape, eps, center, weighted, width)
     else:
         width = widest_pack(layout.length, g, data, gains)
         grid, rows = _as_rows(layout, width)
@@ -122,7 +128,7 @@ def standardize_backward(
             parts = _parts(g, data, moments, layout, eps)
     if not affine:
         return (layout.restore(dx, x.shape),)
-    totals = parts if parts.shape[1] == 1 else parts.sum(axis=1)
+    totals = _total(parts, 1)
     return layout.restore(dx, x.shape), totals[0].reshape(affine), totals[1].reshape(affine)
 
 
@@ -137,9 +143,8 @@ def standardize_by(
 
 
 def blend_statistics(
-    moments: Array, mean: Array, var: Array, share: Array | None, *, momentum: float, count: int
-) -> tuple[Array, Array]:
-    blended = cupy().empty(mean.shape, mean.dtype), cupy().empty(var.shape, var.dtype)
-    arrays = contiguous(mean), contiguous(var), *_small(mean.dtype, moments, share), *blended
+    means: list[Array], variances: list[Array], moments: Array, share: Array, *, momentum: float, count: int
+) -> None:
+    (mean,), (var,) = means, variances
+    arrays = mean, var, *_small(mean.dtype, moments, share)
     _blend(per_item(mean.size), *arrays, moments.shape[1], mean.size, momentum, count / (count - 1))
-    return blended

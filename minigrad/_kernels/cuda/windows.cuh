@@ -47,16 +47,16 @@ struct Axis {
   }
 };
 
-// An element's place in an array of shape (planes, depth, height, width).
+// An element's place in an array of shape (planes, depth, height, width, lanes).
 struct Place {
-  Index plane, z, y, x;
+  Index plane, z, y, x, lane;
 };
 
-__device__ inline Place unravel(Index i, Index depth, Index height, Index width) {
-  const Index row = i / width, slice = row / height;
-  return {slice / depth, slice % depth, row % height, i % width};
+__device__ inline Place unravel(Index i, Index lanes, Index depth, Index height, Index width) {
+  const Index cell = lanes == 1 ? i : i / lanes, row = cell / width, slice = row / height;
+  return {slice / depth, slice % depth, row % height, cell % width, i - cell * lanes};
 }
 
-__device__ inline Index ravel(Place at, Index depth, Index height, Index width) {
-  return ((at.plane * depth + at.z) * height + at.y) * width + at.x;
+__device__ inline Index ravel(Place at, Index lanes, Index depth, Index height, Index width) {
+  return (((at.plane * depth + at.z) * height + at.y) * width + at.x) * lanes + at.lane;
 }

@@ -10,12 +10,11 @@ from __future__ import annotations
 import math
 from typing import Any, NamedTuple
 
-import numpy as np
-
 from minigrad._base.casting import widen
+from minigrad._base.channels_last import is_channels_last
 from minigrad._base.devices import cupy
 from minigrad._base.dtypes import FLOAT32, Array, DType, Shape
-from minigrad._kernels.cuda.launch import Kernel, per_row
+from minigrad._kernels.cuda.launch import Kernel, per_item, per_row
 from minigrad._kernels.cudnn import api, descriptors, layout
 from minigrad._kernels.cudnn.library import Library
 from minigrad._kernels.cudnn.self_test import SelfTest
@@ -27,6 +26,7 @@ KERNELS = ("standardize", "standardize_backward", "standardize_by")
 _fixup_training = Kernel("fixup_batch_norm.cu", "fixup_training")
 _fixup_inference = Kernel("fixup_batch_norm.cu", "fixup_inference")
 _fixup_backward = Kernel("fixup_batch_norm.cu", "fixup_backward")
+_invert_spread = Kernel("fixup_batch_norm.cu", "invert_spread")
 
 
 class Kind(NamedTuple):
@@ -39,7 +39,7 @@ class Kind(NamedTuple):
 
 def kind_of(name: str, switches: Settings, *arrays: Array, **options: Any) -> Kind:
     x = arrays[1 if name == "standardize_backward" else 0]
-    return Kind(x.dtype, name != "standardize_by", layout.is_channels_last(x), math.prod(x.shape[2:]) == 1)
+    return Kind(x.dtype, name != "standardize_by", is_channels_last(x), math.prod(x.shape[2:]) == 1)
 
 
 def verify(self_test: SelfTest, kind: Kind) -> None:
@@ -86,7 +86,7 @@ def standardize(
     moments = cupy().empty((3, 1, batch.channels) + (1,) * (x.ndim - 2), FLOAT32)
     x, out, weight, bias = batch.memory(x), batch.memory(y), batch.vector(weight, 1.0), batch.vector(bias)
     # Running statistics that move all the way are the batch's own, and unlike the saved ones leave out eps.
-    mean, var = batch.vector(None), batch.vector(None)
+    mean, var = cupy().zeros((2, -(-batch.channels // 4) * 4), FLOAT32)[:, : batch.channels]  # both aligned
     library.run(
         "batchNormalizationForwardTraining", api.BATCHNORM_SPATIAL, one, zero, batch.whole, x, batch.whole,
         out, batch.per_channel, weight, bias, 1.0, mean, var, eps, None, None,
@@ -119,7 +119,8 @@ def standardize_backward(
     d_weight, d_bias = (cupy().empty(batch.channels, FLOAT32) for _ in range(2))
     g, x, out, weight = batch.memory(g), batch.memory(x), batch.memory(dx), batch.vector(weight, 1.0)
     moments = layout.arranged(moments)
-    inverse_spread = 1 / np.hypot(moments[2], np.float32(math.sqrt(eps)))
+    inverse_spread = cupy().empty(batch.channels, FLOAT32)
+    _invert_spread(per_item(batch.channels), moments, inverse_spread, batch.channels, eps)
     library.run(
         "batchNormalizationBackward", api.BATCHNORM_SPATIAL, one, zero, one, zero, batch.whole, x,
         batch.whole, g, batch.whole, out, batch.per_channel, weight, d_weight, d_bias, eps, moments[0],

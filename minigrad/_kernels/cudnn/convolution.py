@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 from typing import Any, NamedTuple
 
+from minigrad._base.channels_last import is_channels_last
 from minigrad._base.dtypes import FLOAT32, FLOAT64, HALVES, Array, DType, Shape
 from minigrad._kernels.cudnn import descriptors, layout, settings
 from minigrad._kernels.cudnn.algorithms import BACKWARD_DATA, BACKWARD_FILTER, FORWARD, Pass, Plan
@@ -33,10 +34,11 @@ def kind_of(name: str, switches: Settings, first: Array, second: Array, *_: Arra
         kernel, per_group = options["kernel"], second.shape[1] // window.groups
     else:
         kernel, per_group = second.shape[2:], second.shape[1]
-    # One channels-last operand is enough, so that the layout spreads through a network. cuDNN's float64
-    # algorithms do not take it.
-    last = dtype != FLOAT64 and (layout.is_channels_last(first) or layout.is_channels_last(second))
     tf32, depthwise = switches.allow_tf32 and dtype == FLOAT32, window.groups > 1 and per_group == 1
+    # Tensor cores read channels-last memory, and cuDNN would convert any other there and back. Otherwise one
+    # such operand is enough, so that the layout spreads through a network. float64 cannot have it.
+    wanted = tf32 or dtype in HALVES or is_channels_last(first) or is_channels_last(second)
+    last = wanted and dtype != FLOAT64
     deterministic = switches.deterministic or dtype in HALVES  # atomics might add in 16 bits
     return Kind(dtype, tf32, deterministic, last, kernel, window, depthwise)
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 
+from minigrad._base.channels_last import channels_to_last, channels_to_second, empty_images
 from minigrad._base.devices import namespace
 from minigrad._base.dtypes import Array, Shape
 
@@ -12,16 +13,11 @@ _ALIGNMENT = 16
 
 
 def in_memory_order(x: Array, channels_last: bool) -> Array:
-    return x.transpose(0, *range(2, x.ndim), 1) if channels_last else x
+    return channels_to_last(x) if channels_last else x
 
 
 def in_logical_order(x: Array, channels_last: bool) -> Array:
-    return x.transpose(0, x.ndim - 1, *range(1, x.ndim - 1)) if channels_last else x
-
-
-def is_channels_last(x: Array) -> bool:
-    """False where both layouts are the same, as with one channel."""
-    return x.ndim > 2 and not x.flags.c_contiguous and in_memory_order(x, True).flags.c_contiguous
+    return channels_to_second(x) if channels_last else x
 
 
 def arranged(x: Array, channels_last: bool = False) -> Array:
@@ -33,8 +29,7 @@ def arranged(x: Array, channels_last: bool = False) -> Array:
 
 
 def empty(like: Array, shape: Shape, channels_last: bool) -> Array:
-    memory = (shape[0], *shape[2:], shape[1]) if channels_last else shape
-    return in_logical_order(namespace(like).empty(memory, like.dtype), channels_last)
+    return empty_images(namespace(like), shape, like.dtype, channels_last)
 
 
 def strides(shape: Shape, channels_last: bool) -> Shape:

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from minigrad._base import dispatch
+from minigrad._base.channels_last import is_channels_last
 from minigrad._base.devices import cupy
 from minigrad._base.dtypes import FLOAT32, Array, DType, Shape
 from minigrad._kernels.cudnn import layout
@@ -56,7 +57,7 @@ class SelfTest:
 def _upload(x: Array) -> Array:
     if x is None:
         return None
-    last = layout.is_channels_last(x)
+    last = is_channels_last(x)
     return layout.in_logical_order(
         cupy().asarray(np.ascontiguousarray(layout.in_memory_order(x, last))), last
     )

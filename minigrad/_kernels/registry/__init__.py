@@ -5,6 +5,7 @@ The first entry that applies wins, so cuDNN comes before our own kernels.
 
 from minigrad._kernels.registry import (
     cudnn,
+    gpu_arrays,
     halves,
     layers,
     losses,
@@ -21,6 +22,7 @@ from minigrad._kernels.registry import (
 
 __all__ = [
     "cudnn",
+    "gpu_arrays",
     "halves",
     "layers",
     "losses",

@@ -35,7 +35,10 @@ def _softmax(x: Array, *others: Array, axis: int) -> str | None:
     return "its float32 totals would drift over so long a row" if x.shape[axis] > 2**19 else empty(x, *others)
 
 
-def _blend(moments: Array, mean: Array, var: Array, share: Array | None, **_: Any) -> str | None:
+def _blend(means: list[Array], variances: list[Array], moments: Array, share: Array, **_: Any) -> str | None:
+    (mean,), (var,) = means, variances
+    if not (mean.flags.c_contiguous and var.flags.c_contiguous) or mean is var:
+        return "the running statistics are not two dense arrays"
     if mean.dtype != var.dtype or mean.dtype.itemsize // 8 != moments.dtype.itemsize // 8:
         return "the running statistics have another precision"
     return None if share is None or share.size == 1 else "each channel has its own momentum"

@@ -9,11 +9,10 @@ from typing import Any
 from numpy import ndarray
 
 from minigrad._base.arguments import as_axis, as_count
-from minigrad._base.casting import cast, widen
 from minigrad._base.devices import DeviceLike
 from minigrad._base.dispatch import overridable
 from minigrad._base.dtypes import FLOAT32, Array, DTypeLike
-from minigrad._base.summation import LONGEST, add_up, filled
+from minigrad._base.summation import LONGEST, add_up_as, filled
 from minigrad._core.op import op
 from minigrad._core.operands import as_tensor
 from minigrad._core.plans import per_signature
@@ -49,7 +48,7 @@ def channel_sum(g: Array) -> Array:
     """The sum over every axis but the channels', which is the gradient of a bias."""
     if type(g) is ndarray and g.ndim == 2 and g.size < 8192 and len(g) <= LONGEST and g.dtype is FLOAT32:
         return filled(len(g), 1, FLOAT32).dot(g)  # BLAS keeps to one thread for this few
-    return cast(add_up(widen(g), (0, *range(2, g.ndim))), g.dtype)
+    return add_up_as(g, (0, *range(2, g.ndim)), g.dtype)
 
 
 _linear.gradient("x")(_linear_input_grad)

@@ -8,7 +8,7 @@ from minigrad import _ops
 from minigrad._base.arguments import check_choice
 from minigrad._base.devices import BAD_LABEL, flag_fault, is_gpu_array
 from minigrad._base.dtypes import Array, DType, Shape
-from minigrad._base.summation import spread
+from minigrad._base.summation import add_up, spread
 from minigrad._core.checks import Check
 from minigrad._core.op import op
 from minigrad._core.tensor import ArrayLike, Tensor
@@ -47,11 +47,11 @@ def check_paired(caller: str, *tensors: Tensor) -> None:
 
 @op(amp="full", name="weighted_mean")
 def _average(losses: Array, counts: Array) -> Array:
-    return losses.sum() / _total(counts)
+    return add_up(losses, None) / _total(counts)
 
 
 def _total(counts: Array) -> Array:
-    total = counts.sum()
+    total = add_up(counts, None)
     return total if type(total) is np.float32 and total else total + (total == 0)
 
 

@@ -11,6 +11,8 @@ from typing import Any, NamedTuple, Self, TypeVar
 import numpy as np
 
 from minigrad import _ops
+from minigrad._base.arguments import check_choice
+from minigrad._base.channels_last import channels_to_last, channels_to_second, is_channels_last
 from minigrad._base.devices import DeviceLike
 from minigrad._base.dtypes import COMPLEXES, DIFFERENTIABLE, DTypeLike, accumulator, as_dtype, bfloat16
 from minigrad._base.interrupts import contextmanager
@@ -98,6 +100,13 @@ def _follow(value: Any, path: str) -> Any:
         if key != head and f"{path}.".startswith(f"{key}."):
             return _follow(item, path[len(f"{key}.") :])
     return None
+
+
+def _laid_out(x: Tensor, channels_last: bool) -> Tensor:
+    if is_channels_last(x._array) == channels_last or x.shape[1] == 1:
+        return x
+    laid_out: Tensor = channels_to_second(channels_to_last(x).copy("C")) if channels_last else x.copy("C")
+    return laid_out
 
 
 class Module(Hookable):
@@ -312,15 +321,19 @@ class Module(Hookable):
         *,
         device: DeviceLike = None,
         non_blocking: bool = False,
+        memory_format: str | None = None,
     ) -> Self:
         """Move parameters and buffers, or cast the floats among them. Each stays the same object.
 
         Under a real dtype, complex ones stay complex and take its precision, or at least float32's.
-        `non_blocking` is a hint that changes nothing, as in `Tensor.to`.
+        `non_blocking` is a hint that changes nothing, as in `Tensor.to`. A `memory_format` of
+        "channels_last" or "contiguous_format" lays out those with 4 or 5 axes, as convolutions' weights have.
         """
         device, dtype = device_and_dtype(target, device, dtype)
         if dtype is not None and as_dtype(dtype) not in DIFFERENTIABLE:
             raise TypeError(f"to: a module's dtype must be a float or complex one, got {as_dtype(dtype)}")
+        if memory_format is not None:
+            check_choice("to", "memory_format", memory_format, ("channels_last", "contiguous_format"))
         wide = {getattr(module, name) for module in self.modules() for name in module._wide_buffers}
         with GradMode(False):
             for tensor in (*self.parameters(), *self.buffers()):
@@ -330,6 +343,8 @@ class Module(Hookable):
                 elif wanted is not None and tensor in wide:
                     wanted = accumulator(as_dtype(wanted))
                 moved = tensor.to(dtype=wanted, device=device)
+                if memory_format is not None and moved.ndim in (4, 5):
+                    moved = _laid_out(moved, memory_format == "channels_last")
                 grad = tensor.grad
                 if moved is not tensor:
                     tensor._replace(moved._array)

@@ -8,7 +8,7 @@ from minigrad import _ops
 from minigrad._base.arguments import as_count, as_real
 from minigrad._base.casting import cast, widen
 from minigrad._base.devices import DeviceLike, activate, is_gpu_array
-from minigrad._base.dispatch import overridable
+from minigrad._base.dispatch import multi_tensor, overridable
 from minigrad._base.dtypes import FLOATS, HALVES, Array, DTypeLike, Shape, accumulator, as_dtype
 from minigrad._base.summation import add_up
 from minigrad._base.warn_once import warn
@@ -47,7 +47,7 @@ def _per_channel(x: Array) -> Shape:
     return (x.shape[1], *(1,) * (x.ndim - 2))
 
 
-@op(amp="full", name="standardize_by")
+@op(amp="unchanged", name="standardize_by")
 def _frozen_norm(x: Array, mean: Array, var: Array, weight: Array, bias: Array, *, eps: float) -> Array:
     return _standardize_by(x, *reshaped(_per_channel(x), mean, var, weight, bias), eps=eps)
 
@@ -86,16 +86,16 @@ _frozen_norm.linear("weight")
 _frozen_norm.tangent("bias")(lambda t, x, lead: t.reshape((*lead, 1, *_per_channel(x))))
 
 
-@overridable
+@multi_tensor
 @np.errstate(over="ignore", invalid="ignore")
 def _blend_statistics(
-    moments: Array, mean: Array, var: Array, share: Array, *, momentum: float, count: int
-) -> tuple[Array, Array]:
-    """The running mean and variance, moved towards the batch's by `momentum`, or by `share` if given.
+    means: list[Array], variances: list[Array], moments: Array, share: Array, *, momentum: float, count: int
+) -> None:
+    """Move one layer's running mean and variance towards the batch's by `momentum`, or by `share` if given.
 
     A channel that would become infinite or NaN stays as it is, and one that already is starts afresh.
     """
-    step = momentum if share is None else share
+    (mean,), (var,), step = means, variances, momentum if share is None else share
     seen, squares = moments[0], moments[2] * moments[2]
     if len(seen) > 1:  # each sample has its own
         seen, squares = add_up(seen, 0) / len(seen), add_up(squares, 0) / len(seen)
@@ -103,18 +103,16 @@ def _blend_statistics(
     new_mean = cast(widen(mean) * (1 - step) + seen * step, mean.dtype)
     new_var = cast(widen(var) * (1 - step) + squares * step, var.dtype)
     moves = np.isfinite(new_mean) & np.isfinite(new_var)
-    if not is_gpu_array(moves) and np.count_nonzero(moves) == moves.size:
-        return new_mean, new_var
-    sound = np.isfinite(mean) & np.isfinite(var)
-    return (
-        np.where(moves, new_mean, np.where(sound, mean, cast(seen, mean.dtype))),
-        np.where(moves, new_var, np.where(sound, var, cast(squares, var.dtype))),
-    )
+    if is_gpu_array(moves) or np.count_nonzero(moves) != moves.size:
+        sound = np.isfinite(mean) & np.isfinite(var)
+        new_mean = np.where(moves, new_mean, np.where(sound, mean, cast(seen, mean.dtype)))
+        new_var = np.where(moves, new_var, np.where(sound, var, cast(squares, var.dtype)))
+    mean[...], var[...] = new_mean, new_var
 
 
-def _overwrite(caller: str, buffer: Tensor, values: Array) -> None:
+def _increment(caller: str, buffer: Tensor, by: Array) -> None:
     begin_update(caller, buffer)
-    buffer._array[...] = values
+    np.add(buffer._array, by, out=buffer._array)
     end_write(buffer)
 
 
@@ -136,17 +134,19 @@ def _update(
             with np.errstate(over="ignore"):
                 counts = np.isfinite(moments._array[2] * moments._array[2]).all()
             share = counts / (batches._array + 1)
-            _overwrite(caller, batches, batches._array + counts)
-        arrays = moments._array, running[0]._array, running[1]._array, share
-        blended = _blend_statistics(*arrays, momentum=as_real(caller, "momentum", momentum), count=count)
-        for buffer, values in zip(running, blended, strict=True):
-            _overwrite(caller, buffer, values)
+            _increment(caller, batches, counts)
+        (mean, var), momentum = running, as_real(caller, "momentum", momentum)
+        begin_update(caller, mean)
+        begin_update(caller, var)
+        _blend_statistics([mean._array], [var._array], moments._array, share, momentum=momentum, count=count)
+        end_write(mean)
+        end_write(var)
 
 
 @trace_as_one_step
 def _count_batch(batches: Tensor) -> None:
     with activate(batches.device):
-        _overwrite("batch_norm", batches, batches._array[()] + 1)
+        _increment("batch_norm", batches, 1)
 
 
 def _widen_in_place(caller: str, buffer: ArrayLike) -> None:

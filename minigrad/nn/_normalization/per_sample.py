@@ -11,8 +11,8 @@ from minigrad import _ops, linalg
 from minigrad._base.arguments import Size, as_count, as_real
 from minigrad._base.casting import widen
 from minigrad._base.devices import DeviceLike
-from minigrad._base.dtypes import DTypeLike, Shape, accumulator
-from minigrad._core.autocast import amp_class
+from minigrad._base.dtypes import FLOAT32, DTypeLike, Shape, accumulator
+from minigrad._core.autocast import amp_class, will_cast
 from minigrad._core.operands import as_tensor
 from minigrad._core.plans import per_signature
 from minigrad._core.tensor import ArrayLike, Tensor
@@ -41,6 +41,8 @@ def norm_operands(
             raise RuntimeError(
                 f"{caller}: input of shape {x.shape} needs a {name} of shape {shape}, got {parameter.shape}"
             )
+    if will_cast(x, weight, bias):  # the input keeps its dtype, and the arithmetic is in float32
+        weight, bias = (p if p is None or p.dtype == FLOAT32 else p.astype(FLOAT32) for p in (weight, bias))
     return as_float(caller, x), weight, bias
 
 

@@ -95,7 +95,7 @@ def reshaped(shape: Shape, *parameters: Array) -> list[Array]:
     return [x if x is None or x.shape == shape else x.reshape(shape) for x in parameters]
 
 
-@op(amp="full", residuals=("moments",))
+@op(amp="unchanged", residuals=("moments",))
 def standardize(
     x: Array, weight: Array, bias: Array, *, axes: Shape, eps: float, center: bool, affine: Shape = ()
 ) -> tuple[Array, Array]:

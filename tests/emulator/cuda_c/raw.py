@@ -102,9 +102,12 @@ class RawKernel(_Function):
 
 
 def _reachable(args):
-    """The array arguments, and the arrays whose addresses are in one of uint64, which may be a table."""
+    """The array arguments, and the arrays whose addresses are in one of uint64 or a struct, as in a table."""
     arrays = [x for x in args if isinstance(x, ndarray)]
     entries = {entry for x in arrays if x.dtype == np.uint64 for entry in operand(x).ravel().tolist()}
+    entries |= {
+        entry for x in args if type(x) is np.ndarray and x.dtype.names for entry in x.view("i8").tolist()
+    }
     return arrays + [x for entry in sorted(entries) if (x := addressed.get(entry)) is not None]
 
 

@@ -24,3 +24,9 @@ def run(name, *arrays, placement="dense", **options):
     kernel = getattr(softmax if "softmax" in name else norms, name)
     result = kernel(*(upload(x, placement) for x in arrays), **options)
     return tuple(y.get() for y in result) if isinstance(result, tuple) else result.get()
+
+
+def blended(*arrays, **options):
+    mean, var, *others = (upload(x, "dense") for x in arrays)
+    norms.blend_statistics([mean], [var], *others, **options)
+    return mean.get(), var.get()

@@ -22,6 +22,7 @@ from tests.emulator.standin.modules import MODULES
 TEMPLATE_ARGUMENTS = {
     "Flag": ["bool"],
     "T": ["__half", "__nv_bfloat16", "float", "double"],
+    "U": ["__half", "__nv_bfloat16", "float", "double"],
     "Winner": ["unsigned char", "int"],
 }
 

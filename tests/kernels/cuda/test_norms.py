@@ -6,7 +6,7 @@ import pytest
 from minigrad._base.dtypes import FLOAT32, FLOAT64, accumulator
 from minigrad._kernels.cuda import launch, softmax
 from tests.kernels import norms
-from tests.kernels.cuda.calling import run
+from tests.kernels.cuda.calling import blended, run
 from tests.kernels.cuda.checks import DTYPES
 
 pytestmark = [pytest.mark.cuda, pytest.mark.usefixtures("gpu")]
@@ -69,6 +69,6 @@ def test_softmax(length):
 @pytest.mark.parametrize("share", [None, np.array(0.25)])
 def test_running_statistics(dtype, share):
     moments, (mean, var) = norms.normal((3, 2, 33, 1), accumulator(dtype)), norms.normal((2, 33), dtype, 1)
-    got = run("blend_statistics", moments, mean, var, share, momentum=0.25 if share is None else 0, count=5)
+    got = blended(mean, var, moments, share, momentum=0.25 if share is None else 0, count=5)
     norms.assert_close(got[0], 0.75 * norms.exact(mean) + 0.25 * moments[0].mean(0).ravel(), dtype)
     norms.assert_close(got[1], 0.75 * norms.exact(var) + 0.3125 * (moments[2] ** 2).mean(0).ravel(), dtype)

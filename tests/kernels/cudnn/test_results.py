@@ -10,7 +10,7 @@ import minigrad as mg
 import minigrad.nn.functional as F
 from minigrad import nn
 from minigrad._base import dispatch
-from minigrad._kernels.cudnn import layout
+from minigrad._base.channels_last import is_channels_last
 from tests.helpers import assert_close, gradient
 from tests.kernels.cudnn.running import FAMILIES, channels_last, check, check_family, normal
 
@@ -59,7 +59,7 @@ def test_the_bias_is_added_before_rounding(cuda, function):
 def test_channels_last_input_gives_channels_last_output(cuda):
     x, w = (mg.tensor(a, device=cuda) for a in normal((2, 3, 4, 4), (2, 3, 2, 2)))
     y = F.batch_norm(F.conv2d(channels_last(x), w), None, None, training=True)
-    assert layout.is_channels_last(y._array) and F.conv2d(x, w)._array.flags.c_contiguous
+    assert is_channels_last(y._array) and F.conv2d(x, w)._array.flags.c_contiguous
 
 
 @each_layout

@@ -3,7 +3,7 @@
 import numpy as np
 
 from tests.kernels import norms
-from tests.kernels.cuda.calling import run
+from tests.kernels.cuda.calling import blended, run
 
 
 def exercise():
@@ -11,5 +11,5 @@ def exercise():
     norms.check_norm(run, "batch", x)
     norms.check_inference(run, x)
     moments, running = np.ones((3, 2, 4), np.float32), np.zeros(4, np.float32)
-    mean, var = run("blend_statistics", moments, running, running, None, momentum=0.5, count=2)
+    mean, var = blended(running, running, moments, None, momentum=0.5, count=2)
     assert (mean.tolist(), var.tolist()) == ([0.5] * 4, [1] * 4)
