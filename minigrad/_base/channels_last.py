@@ -35,9 +35,9 @@ def channels_last_rank(operands: Iterable[Any]) -> int:
     """The rank of an elementwise result, if one of its largest operands is channels-last, and otherwise 0."""
     images = [x for x in operands if getattr(x, "ndim", 0) > 2]
     for x in images:
-        if hasattr(x, "flags") and is_channels_last(x):
-            if all(other.size <= x.size and other.ndim <= x.ndim for other in images):
-                return int(x.ndim)
+        last = hasattr(x, "flags") and is_channels_last(x)
+        if last and all(other.size <= x.size and other.ndim <= x.ndim for other in images):
+            return int(x.ndim)
     return 0
 
 

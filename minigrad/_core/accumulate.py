@@ -251,7 +251,7 @@ class Sum:
             self.total, self.owned = widen(self.total) + grad, True
 
     def _add_on_gpu(self, grad: Array, fresh: bool) -> bool:
-        """CuPy converts as it adds, so there a gradient stays in 16 bits for as long as that loses nothing."""
+        """CuPy converts as it adds, so a gradient stays in 16 bits for as long as that loses nothing."""
         total = self.total
         if grad.dtype != self.dtype and not (
             grad.dtype in HALVES and self.node.dtype in (grad.dtype, FLOAT32)

@@ -157,7 +157,7 @@ class Autocast(Watcher):
 
 
 def _converts_itself(op: Op, inputs: Sequence[Any]) -> bool:
-    """Whether this is a GPU's sum of float32 and 16 bits, as in a residual, which needs no cast of its own."""
+    """Whether this is a GPU's sum of float32 and 16 bits, as in a residual. It needs no cast first."""
     return (
         op.name in ("add", "subtract")
         and all(isinstance(x, Tensor) and is_gpu_array(metadata(x)) and _is_narrow(x.dtype) for x in inputs)

@@ -208,9 +208,9 @@ class Op(Operation):
             device = next((device_of(x._array) for x in inputs if isinstance(x, Tensor)), CPU)
         with activate(device):
             arrays = [x._array if isinstance(x, Tensor) else x for x in inputs]
-            if self.pattern == "elementwise" and device is not CPU and channels_last_rank(arrays):
-                if not self.view and "axis" not in options:
-                    return self.execute(inputs, arrays, options, functools.partial(elementwise, self.forward))
+            by_element = self.pattern == "elementwise" and not self.view and "axis" not in options
+            if by_element and device is not CPU and channels_last_rank(arrays):
+                return self.execute(inputs, arrays, options, functools.partial(elementwise, self.forward))
             return self.execute(inputs, arrays, options, self.forward)
 
     def execute(

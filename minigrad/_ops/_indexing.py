@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from minigrad._base.channels_last import elementwise
 from minigrad._base.devices import (
     BAD_INDEX,
     CPU,
@@ -193,7 +194,8 @@ def getitem(x: Tensor, index: Any) -> Tensor:
 @op(amp="widest", pattern="moves")
 def _where(condition: Array, x: Array, y: Array) -> Array:
     dtype = np.result_type(*(getattr(value, "dtype", value) for value in (x, y)))
-    chosen: Array = np.where(condition, x, y)
+    on_gpu = type(condition) is not np.ndarray and is_gpu_array(condition)
+    chosen: Array = elementwise(np.where, condition, x, y) if on_gpu else np.where(condition, x, y)
     return chosen.astype(dtype, copy=False)
 
 
@@ -204,7 +206,7 @@ def _(g: Array, condition: Array) -> Selected:
 
 @_where.gradient("y")
 def _(g: Array, condition: Array) -> Selected:
-    return select(~condition, g)
+    return select(elementwise(np.invert, condition) if is_gpu_array(condition) else ~condition, g)
 
 
 @_where.tangent()

@@ -137,8 +137,8 @@ def test_layers_take_16_bit_input_with_float32_weights(device):
     x = normal(3, 2, 4, dtype=BF16, device=device)
     expected = [
         (nn.Linear(4, 4), F16), (nn.Conv1d(2, 2, 1), F16), (nn.ConvTranspose1d(2, 2, 1), F16),
-        (nn.BatchNorm1d(2), F32), (nn.BatchNorm1d(2).eval(), F32), (nn.LayerNorm(4), F32), (nn.PReLU(), F32),
-        (nn.LSTM(4, 4, 2), F16), (nn.TransformerEncoderLayer(4, 2, 8), F32),
+        (nn.BatchNorm1d(2), BF16), (nn.BatchNorm1d(2).eval(), BF16), (nn.LayerNorm(4), BF16),
+        (nn.PReLU(), F32), (nn.LSTM(4, 4, 2), F16), (nn.TransformerEncoderLayer(4, 2, 8), F32),
     ]  # fmt: skip
     for layer, dtype in expected:
         with amp.autocast(device, F16):

@@ -28,6 +28,7 @@ FULL = {
     *("irfft", "irfft2", "irfftn"),
 }
 FULL_SUFFIXES = ("_loss", "norm", "cross_entropy", "_logits", "_output")
+KEPT = {f"{kind}_norm" for kind in ("batch", "instance", "layer", "rms", "group")}
 # These rows put their results in a canonical form with products of their own.
 MULTIPLIED_BACK = {"qr", "svd"}
 
@@ -102,5 +103,7 @@ def test_autocast_follows_the_class(row):
     else:  # no product inside a composition has been rounded
         assert [y.dtype for y in single[0]] == [y.dtype for y in plain[0]]
         assert_near(single[0] + single[1], plain[0] + plain[1], 1e-6)
-    if (name in FULL or name.endswith(FULL_SUFFIXES)) and call.kwargs.get("dtype") is None:
+    if name in KEPT:
+        assert low[0][0].dtype == half
+    elif (name in FULL or name.endswith(FULL_SUFFIXES)) and call.kwargs.get("dtype") is None:
         assert [y.dtype for y in low[0]] == [y.dtype for y in plain[0]]

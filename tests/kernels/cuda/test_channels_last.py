@@ -7,6 +7,7 @@ import minigrad as mg
 import minigrad.nn.functional as F
 from minigrad import nn, optim
 from minigrad._base.channels_last import is_channels_last
+from minigrad._core.op import Op
 
 
 def images(device, last, *shape, seed=0, **options):
@@ -25,7 +26,7 @@ LAYERS = {
     "residual": lambda x: F.relu(x) + x,
     "three uses": lambda x: x * x - mg.tanh(x),
     "per channel": lambda x: x * mg.arange(4, dtype=x.dtype, device=x.device)[:, None, None] + 1,
-    "gate": lambda x: mg.sigmoid(x.mean((2, 3), keepdims=True)) * x,
+    "gate": lambda x: F.sigmoid(x.mean((2, 3), keepdims=True)) * x,
     "in place": _in_place,
     "where": lambda x: mg.where(x > 0, x, x / 4),
     "clip": lambda x: mg.clip(x, -0.5, 0.5),
@@ -47,22 +48,12 @@ LAYERS = {
 @pytest.mark.parametrize("name", LAYERS)
 def test_a_layer_keeps_the_layout(cuda, name):
     results, arrived = [], []
-
-    class Watch(mg.Function):
-        def forward(ctx, x):
-            return x * 1
-
-        def backward(ctx, g):
-            arrived.append(is_channels_last(getattr(g, "_array", g)))
-            return g
-
+    watch = Op(lambda x: x.copy("K"), amp="unchanged", name="watch")
+    watch.gradient("x")(lambda g: arrived.append(is_channels_last(g)) or g)
     for device, last in ("cpu", False), (cuda, True):
         mg.manual_seed(0)
         x = images(device, last, requires_grad=True)
-        watched = Watch.apply(x)
-        if last:  # a Function's raw arithmetic is CuPy's own
-            watched._array = x._array
-        y = LAYERS[name](watched)
+        y = LAYERS[name](watch(x))
         y.backward(images(device, last, *y.shape, seed=1).astype(y.dtype))
         results.append((y.numpy(), x.grad.numpy()))
     assert is_channels_last(y._array) and is_channels_last(x.grad._array) and arrived[-1]

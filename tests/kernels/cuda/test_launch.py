@@ -18,7 +18,7 @@ def arguments(emulated):
     """A valid launch of avg_pool, by parameter name."""
     axis = windows.Axis()
     arrays = {"input": emulated.ones(4, np.float32), "output": emulated.empty(4, np.float32)}
-    return arrays | {"size": 4, "d": axis, "h": axis, "w": axis, "count_padding": True, "fixed_divisor": 2}
+    return arrays | {"size": 4, "lanes": 1, "d": axis, "h": axis, "w": axis, "count_padding": True, "fixed_divisor": 2}
 
 
 def run(arguments, size=4):
@@ -50,7 +50,7 @@ def test_a_wrong_argument_is_named(arguments, emulated, name, error, make):
 
 
 def test_a_wrong_count(arguments):
-    with pytest.raises(TypeError, match="takes 8 arguments, got 9"):
+    with pytest.raises(TypeError, match="takes 9 arguments, got 10"):
         run(arguments | {"extra": 0})
 
 

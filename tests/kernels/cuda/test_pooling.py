@@ -98,9 +98,9 @@ def test_a_grid_smaller_than_the_work(monkeypatch):
 def test_index_arithmetic_beyond_32_bits():
     probe = """
     extern "C" __global__ void probe(Index i, Index side, Index* out) {
-      const Place at = unravel(i, 3, side, side);
+      const Place at = unravel(i, 1, 3, side, side);
       const Axis axis = {i + 1, i, 2, 1, 0, 1};
-      out[0] = at.plane, out[1] = at.z, out[2] = at.y, out[3] = at.x, out[4] = ravel(at, 3, side, side);
+      out[0] = at.plane, out[1] = at.z, out[2] = at.y, out[3] = at.x, out[4] = ravel(at, 1, 3, side, side);
       out[5] = axis.windows_over(i).begin, out[6] = axis.cells_in(i - 1).end;
     }"""
     i, side, out = 2**45 + 12345, 70001, cupy.empty(7, np.int64)

@@ -31,7 +31,7 @@ def test_several_passes(shape, axes, placement):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(("source", "target"), itertools.product(DTYPES, DTYPES), ids=str)
+@pytest.mark.parametrize(("source", "target"), [*itertools.product(DTYPES, DTYPES)], ids=str)
 def test_every_pair_of_dtypes(source, target):
     # In 16 bits, a running total of threes would stall long before the end.
     check_sum(np.full((1100, 36), 3, source), (0,), target)
@@ -66,7 +66,7 @@ def test_bias_and_broadcast_gradients_use_it(cuda):
 
 
 @pytest.mark.parametrize("placement", ["dense", "misaligned", "strided"])
-@pytest.mark.parametrize(("from_last", "to_last"), itertools.product([False, True], repeat=2))
+@pytest.mark.parametrize(("from_last", "to_last"), [*itertools.product([False, True], repeat=2)])
 def test_copies_between_layouts(from_last, to_last, placement):
     shapes = [(7,), (0, 3), (2, 3, 4, 5), (3, 1, 2, 2), (2, 3, 1, 1), (2, 5, 450)]
     check_copies(shapes, np.float32, np.float16, from_last, to_last, placement)
