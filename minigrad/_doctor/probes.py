@@ -74,6 +74,12 @@ def _large(new: Inputs) -> Tensor:
     return mg.where(x > 0, x, 0) * x  # type: ignore[no-any-return]
 
 
+def _autocast(new: Inputs) -> Tensor:
+    layer = nn.Conv2d(4, 5, 3, device=new.device)
+    with mg.amp.autocast(new.device, mg.float16):
+        return layer(new(3, 4, 9, 8).astype(mg.float32))  # type: ignore[no-any-return]
+
+
 def _update(kind: Callable[..., optim.Optimizer], new: Inputs, **options: Any) -> None:
     params = [new(5, 67), new(3)]
     optimizer = kind(params, lr=0.1, **options)
@@ -107,6 +113,8 @@ PROBES: dict[str, Probe] = {
     "embedding": lambda new: F.embedding(new.labels(300, 128), new(300, 128)),
     "large arrays": _large,
     "casts": lambda new: new(LARGE_CAST).astype(mg.float32).astype(mg.float16).astype(new.dtype),
+    "autocast": _autocast,
+    "sums": lambda new: new(40, 3, 44).sum((0, 2)),
     "transposition": lambda new: new(33, 31).T.reshape(-1),
     "linear": lambda new: F.linear(new(9, 33), new(31, 33), new(31)),
     "matmul": lambda new: new(3, 9, 33) @ new(3, 33, 7),
@@ -114,6 +122,7 @@ PROBES: dict[str, Probe] = {
     "conv2d, channels last": _channels_last,
     "conv2d, per-sample gradients": _per_sample,
     "max_pool2d": _images(lambda: nn.MaxPool2d(3, 2, 1)),
+    "max_pool2d, channels last": lambda new: F.max_pool2d(new(2, 7, 6, 4).transpose(0, 3, 1, 2), 2),
     "avg_pool2d": _images(lambda: nn.AvgPool2d(3, 2, 1)),
     "batch_norm": _images(lambda: nn.BatchNorm2d(4)),
     "batch_norm, inference": _images(lambda: nn.BatchNorm2d(4).eval()),

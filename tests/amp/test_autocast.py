@@ -31,7 +31,10 @@ def product_dtype(device="cpu"):
 @pytest.fixture
 def casts(monkeypatch):
     """The shapes of the arrays that get rounded."""
-    shapes, convert = [], engine.convert
+    shapes, convert, copy_all = [], engine.convert, engine.copy_all
+    monkeypatch.setattr(
+        engine, "copy_all", lambda to, x: shapes.extend(a.shape for a in x) or copy_all(to, x)
+    )
     monkeypatch.setattr(engine, "convert", lambda x, dtype: shapes.append(x.shape) or convert(x, dtype))
     return shapes
 

@@ -18,7 +18,15 @@ def arguments(emulated):
     """A valid launch of avg_pool, by parameter name."""
     axis = windows.Axis()
     arrays = {"input": emulated.ones(4, np.float32), "output": emulated.empty(4, np.float32)}
-    return arrays | {"size": 4, "lanes": 1, "d": axis, "h": axis, "w": axis, "count_padding": True, "fixed_divisor": 2}
+    return arrays | {
+        "size": 4,
+        "lanes": 1,
+        "d": axis,
+        "h": axis,
+        "w": axis,
+        "count_padding": True,
+        "fixed_divisor": 2,
+    }
 
 
 def run(arguments, size=4):
