@@ -4,6 +4,7 @@ The first entry that applies wins, so cuDNN comes before our own kernels.
 """
 
 from minigrad._kernels.registry import (
+    cublaslt,
     cudnn,
     gpu_arrays,
     halves,
@@ -21,6 +22,7 @@ from minigrad._kernels.registry import (
 )
 
 __all__ = [
+    "cublaslt",
     "cudnn",
     "gpu_arrays",
     "halves",

@@ -106,7 +106,10 @@ def _reachable(args):
     arrays = [x for x in args if isinstance(x, ndarray)]
     entries = {entry for x in arrays if x.dtype == np.uint64 for entry in operand(x).ravel().tolist()}
     entries |= {
-        entry for x in args if type(x) is np.ndarray and x.dtype.names for entry in x.view("i8").tolist()
+        entry
+        for x in args
+        if isinstance(x, np.ndarray) and x.dtype.names
+        for entry in np.frombuffer(x.tobytes(), np.int64).tolist()
     }
     return arrays + [x for entry in sorted(entries) if (x := addressed.get(entry)) is not None]
 
