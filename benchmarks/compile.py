@@ -117,7 +117,10 @@ def measure(step: Callable[[], object], seconds: float) -> Timing:
 
 
 def spawn(contestant: str, args: argparse.Namespace, caches: str) -> list[Timing]:
-    env = os.environ | {"NUMBA_CACHE_DIR": f"{caches}/numba", "TORCHINDUCTOR_CACHE_DIR": f"{caches}/inductor"}
+    env = os.environ | {
+        "MINIGRAD_CACHE_DIR": f"{caches}/minigrad",
+        "TORCHINDUCTOR_CACHE_DIR": f"{caches}/inductor",
+    }
     command = [sys.executable, __file__, *args.names, "--worker", contestant, "--seconds", str(args.seconds)]
     printed = subprocess.check_output([*command, *["--tiny"] * args.tiny], env=None if args.warm else env)
     return [Timing(*pair) for pair in json.loads(printed.splitlines()[-1])]

@@ -106,5 +106,5 @@ def main() -> None:
 
 if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as cache:
-        os.environ["NUMBA_CACHE_DIR"] = cache
+        os.environ["MINIGRAD_CACHE_DIR"] = cache
         main()

@@ -14,7 +14,7 @@ def test_importing_and_small_ops_load_nothing_heavy():
     code = """
 import sys, minigrad as mg
 mg.nn.functional.relu(mg.tensor([1.0], requires_grad=True)).backward()
-heavy = {"numba", "scipy", "cupy", "ml_dtypes", "hypothesis", "tqdm", "numpy.random"}
+heavy = {"llvmlite", "scipy", "cupy", "ml_dtypes", "hypothesis", "tqdm", "numpy.random"}
 print(sorted(heavy & set(sys.modules)), mg.ones(1, "bfloat16").dtype == mg.bfloat16)
 """
     assert run_python(code) == "[] True"

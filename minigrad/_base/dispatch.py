@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import functools
 import importlib
-import logging  # noqa: F401  (Numba logs as it loads, so a fork must take `loading` before the logging lock)
+import logging  # noqa: F401  (imports may log, so a fork must take `loading` before the logging lock)
 import math
 import operator
 import os
@@ -71,9 +71,7 @@ def _switch(variable: str, default: bool) -> bool:
     return value in ("1", "true", "on") if value else default
 
 
-# Numba's switch for debugging would leave the kernels as Python, which cannot run.
-_JIT = os.environ.get("NUMBA_DISABLE_JIT", "0").strip() in ("", "0")
-_FROM_ENVIRONMENT = Settings(_switch("MINIGRAD_KERNELS", _JIT), _switch("MINIGRAD_CHECK", False))
+_FROM_ENVIRONMENT = Settings(_switch("MINIGRAD_KERNELS", True), _switch("MINIGRAD_CHECK", False))
 _settings = ContextVar("minigrad.dispatch", default=_FROM_ENVIRONMENT)
 # Set while a first-order backward pass is traced. It runs a function of arrays on Tensors, as one step.
 one_step: ContextVar[Callable[..., Any] | None] = ContextVar("minigrad.one_step", default=None)
@@ -255,7 +253,7 @@ def _choose(
 class _Loading:
     """Held while a kernel is imported or compiled.
 
-    A child forked midway would wait forever for that to finish, and Ctrl-C would leave Numba half set up.
+    A child forked midway would wait forever for that to finish, and Ctrl-C would leave a module half set up.
     """
 
     def __init__(self) -> None:

@@ -29,7 +29,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         default=_DTYPES[:2],
         help="default: float32 and float16, which between them reach every kernel",
     )
-    parser.epilog = "The exit status is 1 if a check failed. A missing GPU, cuDNN or Numba is not a failure."
+    parser.epilog = (
+        "The exit status is 1 if a check failed. A missing GPU, cuDNN or llvmlite is not a failure."
+    )
 
 
 def run(arguments: argparse.Namespace) -> int:
@@ -86,8 +88,8 @@ def _why_not_run(entry: Entry, override: dispatch.Override, dtypes: list[DType])
         return "for other dtypes"
     if entry.family == "cudnn":
         return "cuDNN is missing, turned off or declined"
-    if override.device == "cpu" and machine.import_problem("numba"):
-        return "without Numba, the references run"
+    if override.device == "cpu" and machine.import_problem("llvmlite"):
+        return "without llvmlite, the references run"
     return None
 
 

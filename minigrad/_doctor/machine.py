@@ -11,7 +11,7 @@ from minigrad._base import devices
 from minigrad._base.tables import byte_size
 from minigrad._kernels.cudnn import library
 
-_PACKAGES = ("numpy", "numba", "scipy", "ml_dtypes", "cupy")
+_PACKAGES = ("numpy", "llvmlite", "scipy", "ml_dtypes", "cupy")
 
 
 def import_problem(package: str) -> str | None:

@@ -236,11 +236,7 @@ FIRST_USES = [
     ("ml_dtypes._finfo", "mg.ones(1, 'bfloat16') == 1"),
     ("numpy.random.mtrand", "mg.random.random() < 1"),
     ("minigrad.optim._adam", "mg.optim.Adam"),
-    ("numba.core.decorators", "mg.nn.functional.relu(mg.ones(70000, mg.float32)).sum() == 70000"),
-    (
-        "numba.np.arraymath",
-        "mg.nn.functional.relu(mg.ones(70000, mg.float32)).sum() == 70000",
-    ),  # while compiling
+    ("llvmlite.binding.targets", "mg.nn.functional.relu(mg.ones(70000, mg.float32)).sum() == 70000"),
 ]
 
 

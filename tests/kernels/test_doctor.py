@@ -115,10 +115,10 @@ def test_a_wrong_device(capsys):
     assert "got 'tpu'" in capsys.readouterr().err
 
 
-def test_it_needs_no_cupy_numba_pytest_or_hypothesis():
+def test_it_needs_no_cupy_llvmlite_pytest_or_hypothesis():
     code = """import sys
-sys.modules.update(dict.fromkeys(["cupy", "numba", "pytest", "hypothesis"]))
+sys.modules.update(dict.fromkeys(["cupy", "llvmlite", "pytest", "hypothesis"]))
 from minigrad.__main__ import main
 sys.exit(main(["doctor", "--dtype", "float32"]))"""
     text = run_python(code)
-    assert re.search(r"cupy +not installed", text) and "without Numba, the references run" in text
+    assert re.search(r"cupy +not installed", text) and "without llvmlite, the references run" in text

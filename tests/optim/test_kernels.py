@@ -153,7 +153,7 @@ def does_nothing(*lists, **options):
     pass
 
 
-def test_a_tiny_model_trains_without_numba():
+def test_a_tiny_model_trains_without_llvmlite():
     code = """
 import sys, minigrad as mg
 from minigrad.amp._scaler import GradScaler
@@ -161,6 +161,6 @@ model = mg.nn.Linear(50, 50)
 model(mg.ones((2, 50), mg.float32)).sum().backward()
 mg.nn.utils.clip_grad_norm_(model.parameters(), 1)
 GradScaler().step(mg.optim.Adam(model.parameters()))
-print("numba" in sys.modules)
+print("llvmlite" in sys.modules)
 """
     assert run_python(code) == "False"

@@ -21,7 +21,7 @@ MOST_LAYOUTS = 4
 
 @functools.cache
 def backend() -> Any:
-    """It loads LLVM and Numba, which a program without kernels can do without."""
+    """It loads LLVM, which a program without kernels can do without."""
     with dispatch.loading:
         return import_module("minigrad._compiler.fusion.cpu")
 

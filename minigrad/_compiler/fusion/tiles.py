@@ -97,6 +97,6 @@ def function(nests: tuple[Nest, ...], cut: Tiles | Blocks, operands: int, arrays
 
     writer = Writer(code, data(0), range(1, operands + 1))
     cut.write(writer, nests, {place: data(place) for place in range(1, arrays + 1)})
-    source = code.define(f"i64 @run({_JOB}, {_START}, {_STOP}, {_WORKSPACE}) nounwind", literal(0))
+    source = code.define(f"void @run({_JOB}, {_START}, {_STOP}, {_WORKSPACE}) nounwind")
     library = jit.load(source)
     return Function(source, writer.numbers, library, library.address("run"))

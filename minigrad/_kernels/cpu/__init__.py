@@ -1,1 +1,1 @@
-"""Numba kernels, which `_kernels.registry` lists. Each module, and Numba itself, is imported on first use."""
+"""CPU kernels, which `_kernels.registry` lists. Each module, and LLVM itself, is imported on first use."""

@@ -1,4 +1,4 @@
-"""Which calls each kernel takes, a file per family. Nothing here loads Numba, CuPy or cuDNN.
+"""Which calls each kernel takes, a file per family. Nothing here loads LLVM, CuPy or cuDNN.
 
 The first entry that applies wins, so cuDNN comes before our own kernels.
 """

@@ -9,7 +9,7 @@ from minigrad._base.dtypes import FLOATS, Array, Shape
 from minigrad._kernels import groups
 from minigrad._kernels.cpu.runtime.refusals import WIDE, empty
 
-# Below this many elements, NumPy is too quick to repay loading Numba.
+# Below this many elements, NumPy is too quick to repay loading LLVM.
 _SMALLEST = 4096
 
 

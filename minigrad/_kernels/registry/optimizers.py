@@ -7,7 +7,7 @@ from typing import Any
 from minigrad._base import dispatch
 from minigrad._base.dtypes import FLOAT64, FLOATS, Array, accumulator
 
-# In all the arrays together. A smaller model's step is over long before Numba would have loaded.
+# In all the arrays together. A smaller model's step is over long before LLVM would have loaded.
 SMALLEST = 32768
 
 

@@ -11,7 +11,7 @@ from minigrad._base.dtypes import FLOATS, Array, Shape
 from minigrad._kernels.cpu.runtime.refusals import WIDE, empty, one_dtype
 from minigrad._kernels.strides import memory_order
 
-# Below this NumPy is about as quick, and Numba need not load.
+# Below this NumPy is about as quick, and LLVM need not load.
 _SMALLEST = 16384
 
 

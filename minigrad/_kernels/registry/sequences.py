@@ -5,7 +5,7 @@ from __future__ import annotations
 from minigrad._base import dispatch
 from minigrad._base.dtypes import FLOATS, HALVES, Array
 
-# Below this a program is too small to repay loading Numba.
+# Below this a program is too small to repay loading LLVM.
 SMALLEST_OPERAND = 4096
 
 

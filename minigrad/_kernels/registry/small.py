@@ -1,4 +1,4 @@
-"""Kernels for arrays below the sizes at which Numba's start."""
+"""Kernels for arrays below the sizes at which LLVM's start."""
 
 from __future__ import annotations
 

@@ -180,16 +180,16 @@ def test_blocks_share_a_kernel_whose_text_has_none_of_their_numbers():
 
 def test_a_second_process_compiles_nothing(tmp_path):
     code = f"""
-import pathlib, minigrad as mg
+import os, minigrad as mg
 from minigrad._kernels.cpu.llvm import jit
 from tests.compiler.building import Built
-jit._folder = lambda: pathlib.Path({str(tmp_path)!r})
+os.environ["MINIGRAD_CACHE_DIR"] = {str(tmp_path)!r}
 compile, modules = jit._compile, []
-jit._compile = lambda text: modules.append(text) or compile(text)
+jit._compile = lambda *args: modules.append(args) or compile(*args)
 Built(lambda x: x * x + 1, x := mg.ones(1 << 19))(x)
-print(len(modules))
+print(bool(modules))
 """
-    assert [run_python(code) for _ in range(2)] == ["1", "0"]
+    assert [run_python(code) for _ in range(2)] == ["True", "False"]
 
 
 def test_the_switches_run_the_steps_or_compare_with_them(monkeypatch):

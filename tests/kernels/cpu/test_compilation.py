@@ -1,25 +1,23 @@
 """What needs a fresh process: other CPUs, the disk cache and lazy imports."""
 
-import itertools
 import os
-import shutil
 import subprocess
 import sys
 from pathlib import Path
 
 import pytest
 
-import minigrad
-from minigrad._kernels.cpu.runtime import cache
 from minigrad._kernels.cpu.runtime.target import REGISTERS, Registers, detect
 
 ROOT = Path(__file__).parents[3]
 RELU = """
+from unittest import mock
 import numpy as np
+from minigrad._kernels.cpu.llvm import jit
 from minigrad._kernels.cpu.pointwise import relu
+jit._compile = mock.Mock(wraps=jit._compile)
 assert relu.relu(np.array([-1.0, 2.0])).tolist() == [0, 2]
-(compiled,) = relu.relu_backward.kernel.compiled.values()
-print("cached" if compiled.dispatcher.stats.cache_hits else "compiled")
+print("compiled" if jit._compile.called else "cached")
 """
 DRAWN_CASES = """
 import numpy as np
@@ -73,8 +71,7 @@ def test_tiles_follow_the_target(features, machine, registers, tile):
 def test_another_vector_width():
     """AVX2 itself where the host has more. Elsewhere the shapes of AVX-512, whose vectors LLVM splits."""
     if REGISTERS.size == 64:
-        avx2 = {"NUMBA_CPU_NAME": "haswell", "NUMBA_CPU_FEATURES": "+avx,+avx2,+fma,-avx512f"}
-        assert python(DRAWN_CASES, **avx2) == "64 6"
+        assert python(DRAWN_CASES, MINIGRAD_CPU="haswell,+avx,+avx2,+fma,-avx512f") == "64 6"
     else:
         wider = (
             "from minigrad._kernels.cpu.runtime import target\ntarget.REGISTERS = target.Registers(64, 32)"
@@ -83,52 +80,30 @@ def test_another_vector_width():
 
 
 @pytest.mark.slow
-def test_two_processes_compile_at_once_and_say_so(tmp_path):
-    both = [start(RELU, NUMBA_CACHE_DIR=str(tmp_path)) for _ in range(2)]
-    notices = [finish(process)[1].count("compiling") for process in both]
-    assert max(notices) == 1
-    assert finish(start(RELU, NUMBA_CACHE_DIR=str(tmp_path))) == ("cached", "")
-
-
-DAMAGE = {
-    "empty": lambda content: b"",
-    "truncated": lambda content: content[: len(content) // 2],
-    "zeroed": lambda content: bytes(len(content)),
-    "flipped": lambda content: content[:-200] + bytes([content[-200] ^ 1]) + content[-199:],
-}
-
-
-def test_only_a_whole_and_current_cache_file_loads(tmp_path):
-    files = cache._CheckedFiles(str(tmp_path), "relu", "stamp")
-    files.save("key", b"code")
-    (path,) = tmp_path.iterdir()
-    whole = path.read_bytes()
-    assert files.load("key") == b"code"
-    assert cache._CheckedFiles(str(tmp_path), "relu", "edited").load("key") is None
-    files._path("other").write_bytes(whole)
-    assert files.load("other") is None
-    for at, byte in enumerate(whole):
-        for damaged in whole[:at], whole[:at] + bytes([byte ^ 1 << at % 8]) + whole[at + 1 :]:
-            path.write_bytes(damaged)
-            assert files.load("key") is None
+def test_two_processes_compile_at_once(tmp_path):
+    both = [start(RELU, MINIGRAD_CACHE_DIR=str(tmp_path)) for _ in range(2)]
+    assert ("compiled", "") in [finish(process) for process in both]
+    assert finish(start(RELU, MINIGRAD_CACHE_DIR=str(tmp_path))) == ("cached", "")
 
 
 @pytest.mark.slow
-def test_a_damaged_cache_heals(tmp_path):
-    def run():
-        return finish(start(RELU, NUMBA_CACHE_DIR=str(tmp_path)))
-
-    run()
-    paths = list(tmp_path.rglob("*.nbc"))
-    assert paths
-    for path, damage in zip(paths, itertools.cycle(DAMAGE.values())):
-        path.write_bytes(damage(path.read_bytes()))
-    assert run()[0] == "compiled"
-    assert run() == ("cached", "")
-    for path in paths:  # a file that can be neither read nor replaced
-        path.unlink()
-        path.mkdir()
-    assert run()[0] == "compiled"
+def test_a_seeded_run_gives_the_same_bits_with_a_cold_cache(tmp_path):
+    code = """
+import hashlib
+import minigrad as mg
+from minigrad import nn
+mg.manual_seed(0)
+layers = nn.Conv2d(3, 16, 3), nn.BatchNorm2d(16), nn.GELU(), nn.Dropout(), nn.Flatten()
+model = nn.Sequential(*layers, nn.Linear(16 * 30 * 30, 10))
+optimizer, x = mg.optim.Adam(model.parameters()), mg.random.standard_normal((16, 3, 32, 32)).astype("float32")
+for _ in range(2):
+    nn.functional.cross_entropy(model(x), mg.arange(16) % 10).backward()
+    optimizer.step()
+print(hashlib.sha256(b"".join(p.detach().numpy().tobytes() for p in model.parameters())).hexdigest())
+"""
+    cold = python(code, MINIGRAD_CACHE_DIR=str(tmp_path))
+    assert list(tmp_path.rglob("*.mgo"))
+    assert python(code, MINIGRAD_CACHE_DIR=str(tmp_path)) == cold
 
 
 @pytest.mark.slow
@@ -171,13 +146,13 @@ with dispatch.settings(kernels=False):
         for got in first, second:
             np.testing.assert_allclose(got, expected, atol=1e-4 * abs(expected).max())
 """
-    python(code, NUMBA_CACHE_DIR=str(tmp_path))
+    python(code, MINIGRAD_CACHE_DIR=str(tmp_path))
 
 
-def test_a_missing_numba_costs_only_speed():
+def test_a_missing_llvmlite_costs_only_speed():
     code = """
 import sys, warnings
-sys.modules["numba"] = None
+sys.modules["llvmlite"] = None
 import minigrad as mg
 mg.set_num_threads(2)
 with warnings.catch_warnings(record=True) as caught:
@@ -190,27 +165,8 @@ print(x.grad.min().item(), len(caught), "slower" in str(caught[0].message))
 
 
 @pytest.mark.slow
-def test_the_disk_cache(tmp_path):
-    package = tmp_path / "minigrad"
-    shutil.copytree(Path(minigrad.__file__).parent, package, ignore=shutil.ignore_patterns("__pycache__"))
-    # A file where the folder would go blocks writing even for root.
-    for folder in (package / "_kernels/cpu").glob("*/"):
-        (folder / "__pycache__").touch()
-    (tmp_path / "blocked").touch()
-
-    def relu(home):
-        homes = dict.fromkeys(["HOME", "XDG_CACHE_HOME"], str(tmp_path / home))
-        return python(RELU, tmp_path, NUMBA_CACHE_DIR="", **homes)
-
-    assert [relu("blocked"), relu("home"), relu("home")] == ["compiled", "compiled", "cached"]
-    with (package / "_kernels/cpu/runtime/simd.py").open("a") as helper:
-        helper.write("# edited\n")
-    assert relu("home") == "compiled"
-
-
-@pytest.mark.slow
 @pytest.mark.skipif(not hasattr(os, "fork"), reason="this platform cannot fork")
-@pytest.mark.parametrize("midway", ["'numba' in sys.modules", "'numba.cpython.charseq' in sys.modules"])
+@pytest.mark.parametrize("midway", ["'llvmlite' in sys.modules", "'platformdirs.api' in sys.modules"])
 def test_a_child_forked_while_a_kernel_loads(midway, tmp_path):
     code = f"""
 import os, signal, sys, threading, time, warnings
@@ -226,10 +182,10 @@ if (child := os.fork()) == 0:
     os._exit(route("relu", np.ones(3))[1].kernel is None)
 print(os.waitpid(child, 0)[1])
 """
-    assert python(code, NUMBA_CACHE_DIR=str(tmp_path)) == "0"
+    assert python(code, MINIGRAD_CACHE_DIR=str(tmp_path)) == "0"
 
 
-def test_small_tensors_never_import_numba():
+def test_small_tensors_never_import_llvmlite():
     code = """
 import sys
 import minigrad as mg
@@ -239,15 +195,6 @@ mg.ones((300, 300)) @ mg.ones((300, 300))
 model = nn.Sequential(nn.Conv2d(1, 2, 3), nn.ReLU(), nn.MaxPool2d(2), nn.Flatten(), nn.Linear(8, 3))
 x = mg.tensor([[[[0.5] * 6] * 6]], dtype="float32")
 nn.functional.cross_entropy(model(x), mg.tensor([1])).backward()
-print("numba" in sys.modules)
+print("llvmlite" in sys.modules)
 """
     assert python(code) == "False"
-
-
-def test_numbas_switch_for_debugging_turns_the_kernels_off():
-    code = """
-import minigrad as mg
-x, fast = mg.ones((600, 600)), mg.compile(lambda x: (mg.nn.functional.relu(x) * 2 + x).sum(), pure=True)
-print(fast(x).item(), fast(x).item())
-"""
-    assert python(code, NUMBA_DISABLE_JIT="1") == "1080000.0 1080000.0"

@@ -78,32 +78,30 @@ def test_the_limit_from_the_environment(value, limit, monkeypatch):
 
 
 @kernel(outputs=1)
-def _tally(start, stop, counts, bad):
+def _tally(start, stop, counts, step):
     for item in range(start, stop):
-        if item == bad:
-            raise ValueError
-        counts[item] += 1
+        counts[item] += step
 
 
 def test_kernels_do_every_item_once_while_the_pool_changes():
     counts, expected = np.zeros((2, 300), np.int64)
     for turn in range(600):
         threads.set_num_threads(1 + turn % 5)
-        _tally.run(counts, -1, count=turn % 300, cost=COSTLY)
+        _tally.run(counts, 1, count=turn % 300, cost=COSTLY)
         expected[: turn % 300] += 1
         assert (counts == expected).all()
     threads.set_num_threads(3)
     assert_all_threads_work()
 
 
-def test_a_kernel_that_raises_is_reported():
+def test_bad_arguments_stop_a_kernel_before_it_runs():
     counts = np.zeros(50, np.int64)
-    for cost in 0, COSTLY:
-        with pytest.raises(RuntimeError, match="_tally failed"):
-            _tally.run(counts, 49, count=50, cost=cost)
+    with pytest.raises(OverflowError):
+        _tally.run(counts, 1 << 70, count=50, cost=COSTLY)
+    assert not counts.any()
     counts.flags.writeable = False
     with pytest.raises(ValueError, match="read-only"):
-        _tally.run(counts, -1, count=50, cost=0)
+        _tally.run(counts, 1, count=50, cost=0)
 
 
 def test_idle_threads_go_to_sleep():

@@ -1,4 +1,4 @@
-"""Machine code for the CPU, written as LLVM's text. That compiles many times quicker than Numba's Python.
+"""Machine code for the CPU, written as LLVM's text.
 
 code          the body of a function: registers, loads, stores and loops
 scalars       NumPy's ufuncs on registers

@@ -20,7 +20,7 @@ BLOCK = 4096  # elements in an item, so that threads part on cache lines
 SHORTEST_ROW = 128  # on shorter ones, the loop spends its time starting and stopping
 SLOTS = 3  # for arrays, and again for options
 
-# Each copy of `_map` has its own values of these, which Numba takes as constants.
+# Each copy of `_map` has its own values of these, which are constants to it.
 FORMULA: Callable[..., Vector]
 ARRAYS: int
 OPTIONS: int

@@ -1,4 +1,4 @@
-"""NumPy's own loops, in pieces on our threads and into recycled memory. Nothing here needs Numba."""
+"""NumPy's own loops, in pieces on our threads and into recycled memory. Nothing here needs LLVM."""
 
 from __future__ import annotations
 

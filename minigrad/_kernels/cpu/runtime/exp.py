@@ -1,10 +1,10 @@
-"""A vectorised exponential and logarithm, since Numba would call the C library once per element."""
+"""A vectorised exponential and logarithm, since the C library takes one element at a time."""
 
 from __future__ import annotations
 
 import math
 
-from minigrad._kernels.cpu.runtime.jit import inline
+from minigrad._kernels.cpu.language.source import inline
 from minigrad._kernels.cpu.runtime.simd import Vector, fma, full, itemsize, shift_bits, split_exponent, where
 
 LOG2_E = 1 / math.log(2)

@@ -1,4 +1,4 @@
-"""Reasons to decline a call that several families share. These run before Numba is imported."""
+"""Reasons to decline a call that several families share. These run before LLVM is imported."""
 
 from __future__ import annotations
 

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import math
 
+from minigrad._kernels.cpu.language.source import inline
 from minigrad._kernels.cpu.runtime.exp import exp
-from minigrad._kernels.cpu.runtime.jit import inline
 from minigrad._kernels.cpu.runtime.simd import Vector, fma, full, itemsize, where
 
 # The series of (e**x - 1) / x in x, and of atanh(s) / s in s**2.

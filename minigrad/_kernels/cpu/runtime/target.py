@@ -1,14 +1,23 @@
-"""The vector registers of the CPU that Numba compiles for, and the sizes that follow from them."""
+"""The vector registers of the CPU that kernels are compiled for, and the sizes that follow from them."""
 
 from __future__ import annotations
 
+import os
 import platform
 from typing import NamedTuple
 
-from numba.core import codegen, config
+from llvmlite import binding as llvm
 
-# NUMBA_CPU_NAME and NUMBA_CPU_FEATURES override the host.
-CPU = (config.CPU_NAME, config.CPU_FEATURES, codegen.get_host_cpu_features())
+
+def _host() -> tuple[str, str]:
+    try:
+        return llvm.get_host_cpu_name(), llvm.get_host_cpu_features().flatten()
+    except RuntimeError:  # LLVM cannot list every processor's features
+        return llvm.get_host_cpu_name(), ""
+
+
+# LLVM's name and features. A variable such as "haswell,+avx,+avx2,+fma" overrides the host's.
+CPU = tuple(os.environ["MINIGRAD_CPU"].partition(",")[::2]) if os.environ.get("MINIGRAD_CPU") else _host()
 
 
 class Registers(NamedTuple):
@@ -40,7 +49,4 @@ def detect(features: str, machine: str) -> Registers:
     return Registers(16, 32 if machine.lower() in ("aarch64", "arm64") else 16)
 
 
-REGISTERS = detect(
-    codegen.get_host_cpu_features() if config.CPU_FEATURES is None else config.CPU_FEATURES,
-    platform.machine(),
-)
+REGISTERS = detect(CPU[1], platform.machine())

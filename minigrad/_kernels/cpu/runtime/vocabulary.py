@@ -3,92 +3,25 @@
 from __future__ import annotations
 
 import math
-import operator
-from collections.abc import Callable
 from fractions import Fraction
-from typing import Any
 
-from llvmlite import ir
-from numba import types
-
+from minigrad._kernels.cpu.language.source import inline
 from minigrad._kernels.cpu.runtime import simd, special
 from minigrad._kernels.cpu.runtime.exp import LIFT, LOG2_E, LOG_2_HEAD, LOG_2_TAIL, TAYLOR
-from minigrad._kernels.cpu.runtime.jit import inline
-from minigrad._kernels.cpu.runtime.simd import Vector, VectorType, fma, itemsize, shift_bits, where
+from minigrad._kernels.cpu.runtime.simd import (
+    Vector,
+    copysign,
+    floor,
+    fma,
+    itemsize,
+    likely,
+    shift_bits,
+    where,
+)
 from minigrad._kernels.cpu.runtime.special import at_most, polynomial
 
-simd._define(operator.lt, lambda builder, a, b: builder.fcmp_ordered("<", a, b), mask=True)
-simd._define(operator.ne, lambda builder, a, b: builder.fcmp_unordered("!=", a, b), mask=True)
-for _function, _instruction in (
-    (operator.and_, ir.IRBuilder.and_),
-    (operator.or_, ir.IRBuilder.or_),
-    (operator.xor, ir.IRBuilder.xor),
-):
-    simd._define(_function, _instruction)
-
-
-def _unary(instruction: Callable[[Any, Any], Any]) -> Callable[..., Any]:
-    def define(_: Any, vector: Any) -> Any:
-        return vector(vector), lambda context, builder, signature, values: instruction(builder, values[0])
-
-    return simd._intrinsic(define)
-
-
-def _llvm(name: str) -> Callable[..., Any]:
-    return _unary(lambda builder, x: simd._call(builder, f"llvm.{name}.{{}}", x.type, x.type, x))
-
-
-absolute, sqrt, floor = _llvm("fabs"), _llvm("sqrt"), _llvm("floor")
-negative, logical_not = _unary(ir.IRBuilder.fneg), _unary(ir.IRBuilder.not_)
 # These call the C library once for each lane.
-_exact_sin, _exact_cos = _llvm("sin"), _llvm("cos")
-
-
-@simd._intrinsic
-def _copysign(_: Any, a: Any, b: Any) -> Any:
-    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        return simd._call(builder, "llvm.copysign.{}", values[0].type, values[0].type, *values)
-
-    return a(a, b), emit
-
-
-@simd._intrinsic
-def _any(_: Any, mask: Any) -> Any:
-    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        bits = builder.bitcast(values[0], ir.IntType(mask.lanes))
-        return builder.icmp_unsigned("!=", bits, bits.type(0))
-
-    return types.boolean(mask), emit
-
-
-@simd._intrinsic
-def first(_: Any, vector: Any, count: Any) -> Any:
-    """The first `count` lanes in float64, and zeros after them: what a step adds to a sum."""
-    wide = VectorType(types.float64, vector.lanes)
-
-    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        value = builder.select(
-            simd._first_lanes(builder, values[1], vector.lanes), values[0], values[0].type(None)
-        )
-        return value if vector == wide else builder.fpext(value, context.get_value_type(wide))
-
-    return wide(vector, types.intp), emit
-
-
-@simd._intrinsic
-def _split(_: Any, vector: Any) -> Any:
-    """`m` and `n` such that a normal, positive `x` is `m * 2**n`, and `1/2 <= m * m < 2`."""
-    places, lowest = (23, 0x3F3504F3) if vector.dtype.bitwidth == 32 else (52, 0x3FE6A09E667F3BCD)
-    pair = types.UniTuple(vector, 2)
-
-    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        integers = ir.VectorType(ir.IntType(vector.dtype.bitwidth), vector.lanes)
-        bits, floats = builder.bitcast(values[0], integers), values[0].type
-        n = builder.ashr(builder.sub(bits, integers(lowest)), integers(places))
-        m = builder.bitcast(builder.sub(bits, builder.shl(n, integers(places))), floats)
-        return context.make_tuple(builder, pair, (m, builder.sitofp(n, floats)))
-
-    return pair(vector), emit
+_exact_sin, _exact_cos = simd.ufunc("exact_sin"), simd.ufunc("exact_cos")
 
 
 @inline
@@ -102,7 +35,7 @@ def exp(x: Vector) -> Vector:
     n = rounded - rounder
     series = polynomial(fma(n, -LOG_2_TAIL, fma(n, -LOG_2_HEAD, x)), TAYLOR, terms)
     # 2**n may be out of range at either end, so it is applied in two parts.
-    lift = _copysign(simd.full(x, LIFT), x)
+    lift = copysign(simd.full(x, LIFT), x)
     return where(
         vanished, 0.0, series * shift_bits(rounded - lift, places) * shift_bits(lift + rounder, places)
     )
@@ -111,13 +44,13 @@ def exp(x: Vector) -> Vector:
 @inline
 def expm1(x: Vector) -> Vector:
     near = x * polynomial(x, special.EXPM1, 9 if itemsize(x) == 4 else 17)
-    return where(absolute(x) < 0.7, near, exp(x) - 1.0)
+    return where(abs(x) < 0.7, near, exp(x) - 1.0)
 
 
 @inline
 def log(x: Vector) -> Vector:
     small = x < (2.0**-100 if itemsize(x) == 4 else 2.0**-1000)
-    m, n = _split(where(small, x * 2.0**LIFT, x))
+    m, n = simd.split_exponent(where(small, x * 2.0**LIFT, x))
     n = where(small, n - LIFT, n)
     found = fma(n, LOG_2_HEAD, fma(n, LOG_2_TAIL, special.log1p(m - 1.0)))
     return where((x > 0.0) & (x < math.inf), found, where(x == 0.0, -math.inf, where(x < 0.0, math.nan, x)))
@@ -132,14 +65,14 @@ def log1p(x: Vector) -> Vector:
 
 @inline
 def tanh(x: Vector) -> Vector:
-    below = special.expm1(at_most(absolute(x), 20.0) * -2.0)
-    return _copysign(below / (below + 2.0), x)
+    below = special.expm1(at_most(abs(x), 20.0) * -2.0)
+    return copysign(below / (below + 2.0), x)
 
 
 @inline
 def cosh(x: Vector) -> Vector:
-    large = absolute(x) > 40.0  # where e**x overflows first
-    y = exp(absolute(where(large, x * 0.5, x)))
+    large = abs(x) > 40.0  # where e**x overflows first
+    y = exp(abs(where(large, x * 0.5, x)))
     return where(large, y * 0.5 * y, fma(y, 0.5, 0.5 / y))
 
 
@@ -151,7 +84,7 @@ def _tail(a: Vector) -> Vector:
 
 @inline
 def ndtr(x: Vector) -> Vector:
-    tail = _tail(absolute(x))
+    tail = _tail(abs(x))
     return where(x > 0.0, 1.0 - tail, tail)
 
 
@@ -162,7 +95,7 @@ _ROOT_2 = math.sqrt(2)
 @inline
 def erf(x: Vector) -> Vector:
     near = x * polynomial(x * x, _ERF, 8 if itemsize(x) == 4 else 16)
-    return where(absolute(x) < 0.75, near, _copysign(fma(_tail(absolute(x) * _ROOT_2), -2.0, 1.0), x))
+    return where(abs(x) < 0.75, near, copysign(fma(_tail(abs(x) * _ROOT_2), -2.0, 1.0), x))
 
 
 def _parts(bits: int) -> tuple[float, ...]:
@@ -192,16 +125,16 @@ def _wave(x: Vector, quarters: float) -> Vector:
         polynomial(x * x, _COSINE, 6 if single else 9),
     )
     y = where((quarter == 1.0) | (quarter == 3.0), cosine, sine)
-    return where(quarter > 1.0, negative(y), y)
+    return where(quarter > 1.0, -y, y)
 
 
 @inline
 def sin(x: Vector) -> Vector:
-    y, far = where(x == 0.0, x, _wave(x, 0.0)), absolute(x) > _MOST_RADIANS
-    return where(far, _exact_sin(x), y) if _any(far) else y
+    y, far = where(x == 0.0, x, _wave(x, 0.0)), abs(x) > _MOST_RADIANS
+    return y if likely(not simd.any_lane(far)) else where(far, _exact_sin(x), y)
 
 
 @inline
 def cos(x: Vector) -> Vector:
-    y, far = _wave(x, 1.0), absolute(x) > _MOST_RADIANS
-    return where(far, _exact_cos(x), y) if _any(far) else y
+    y, far = _wave(x, 1.0), abs(x) > _MOST_RADIANS
+    return y if likely(not simd.any_lane(far)) else where(far, _exact_cos(x), y)

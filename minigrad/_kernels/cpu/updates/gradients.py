@@ -8,17 +8,8 @@ import numpy as np
 
 from minigrad._base.dtypes import Array, accumulator
 from minigrad._kernels.cpu.runtime.jit import kernel
-from minigrad._kernels.cpu.runtime.simd import full, lanes, sum_lanes
-from minigrad._kernels.cpu.updates.streams import (
-    CHUNK,
-    cast_like,
-    like,
-    locate,
-    pointer_to,
-    read,
-    table_of,
-    write,
-)
+from minigrad._kernels.cpu.runtime.simd import full, lanes, pointer_to, sum_lanes
+from minigrad._kernels.cpu.updates.streams import CHUNK, like, locate, read, table_of, write
 
 
 @kernel(outputs=1)
@@ -26,9 +17,9 @@ def _squares(start: int, stop: int, totals: Array, table: Array, stored: Array, 
     """Each chunk's sum of squares, in float64, which holds the square of any float32."""
     for item in range(start, stop):
         row, begin, end = locate(table, item)
-        grads, total = pointer_to(stored, table[row, 2]), cast_like(totals, full(wide, 0))
+        grads, total = pointer_to(stored, table[row, 2]), full(wide, 0).astype(totals.dtype)
         for i in range(begin, end, lanes(wide)):
-            g = cast_like(totals, read(grads, i, end))
+            g = read(grads, i, end).astype(totals.dtype)
             total += g * g
         totals[item] = sum_lanes(total)
 
@@ -51,7 +42,7 @@ def _rescale(
         products = pointer_to(result, table[row, 3] if table[row, 3] else table[row, 2])
         for i in range(begin, end, lanes(wide)):
             # In float64, since the factor can be too small for less.
-            g = cast_like(wide, cast_like(checks, read(grads, i, end)) * factor)
+            g = (read(grads, i, end).astype(checks.dtype) * factor).astype(wide.dtype)
             write(products, i, end, g)
             check += g * 0
         checks[item] = sum_lanes(check)

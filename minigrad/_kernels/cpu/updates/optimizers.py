@@ -13,20 +13,18 @@ import numpy as np
 
 from minigrad._base.dtypes import Array, accumulator
 from minigrad._kernels.cpu.runtime.jit import Kernel, inline, kernel
-from minigrad._kernels.cpu.runtime.simd import Pointer, Vector, full, itemsize, lanes, sum_lanes, where
-from minigrad._kernels.cpu.updates.streams import (
-    as_stored,
-    cast_like,
-    first_lanes,
-    like,
-    locate,
-    magnitude,
+from minigrad._kernels.cpu.runtime.simd import (
+    Pointer,
+    Vector,
+    full,
+    itemsize,
+    lanes,
     pointer_to,
-    read,
-    root,
-    table_of,
-    write,
+    sqrt,
+    sum_lanes,
+    where,
 )
+from minigrad._kernels.cpu.updates.streams import as_stored, first_lanes, like, locate, read, table_of, write
 from minigrad._kernels.tables import Table
 
 
@@ -69,13 +67,13 @@ def _within(x: Vector, limit: float) -> Vector:
 
 @inline
 def _squarable(g: Vector) -> Vector:
-    return where(magnitude(g) == math.inf, g, _within(g, 2.0**63 if itemsize(g) == 4 else 2.0**511))
+    return where(abs(g) == math.inf, g, _within(g, 2.0**63 if itemsize(g) == 4 else 2.0**511))
 
 
 @inline
 def _flushed(x: Vector, floor: float) -> Vector:
     """State that decays would end among the subnormals and stay there, where many CPUs are very slow."""
-    return where(floor > magnitude(x), 0, x)
+    return where(floor > abs(x), 0, x)
 
 
 @kernel(outputs=0)
@@ -141,7 +139,7 @@ def _adam(
                 peak = read(peaks, i, end)
                 square = where(peak > square, peak, square)
                 write(peaks, i, end, square)
-            _set_weights(params, masters, i, end, w * shrink - mean / (root(square) + eps) * lr)
+            _set_weights(params, masters, i, end, w * shrink - mean / (sqrt(square) + eps) * lr)
 
 
 @kernel(outputs=0)
@@ -167,7 +165,7 @@ def _adagrad(
             g = _squarable(_gradient(read(grads, i, end), w, maximize, decay))
             total = where(total > most, most, total) + g * g
             write(sums, i, end, total)
-            _set_weights(params, masters, i, end, w - g / (root(total) + eps) * lr)
+            _set_weights(params, masters, i, end, w - g / (sqrt(total) + eps) * lr)
 
 
 @kernel(outputs=0)
@@ -202,7 +200,7 @@ def _rmsprop(
                 write(means, i, end, mean)
                 variance = variance - mean * mean
                 variance = where(variance <= 0, 0, variance)
-            change = g / (root(variance) + eps)
+            change = g / (sqrt(variance) + eps)
             if has_momentum:
                 change = _flushed(read(velocities, i, end) * momentum + change, floor)
                 write(velocities, i, end, change)
@@ -236,7 +234,7 @@ def _lamb(
         row, begin, end = locate(table, item)
         params, grads, masters = _operands(table, row, stored, given, wide)
         means, squares = pointer_to(wide, table[row, 5]), pointer_to(wide, table[row, 6])
-        size = length = cast_like(totals, full(wide, 0))
+        size = length = full(wide, 0).astype(totals.dtype)
         for i in range(begin, end, lanes(wide)):
             w, mean, square = _weights(params, masters, i, end), read(means, i, end), read(squares, i, end)
             if measuring:
@@ -245,9 +243,9 @@ def _lamb(
                 square = _flushed(square * beta2 + (1 - beta2) * g * g, floor)
                 write(means, i, end, mean)
                 write(squares, i, end, square)
-            direction = _gradient(mean / (root(square) + eps) * correction, w, False, decay)
+            direction = _gradient(mean / (sqrt(square) + eps) * correction, w, False, decay)
             if measuring:
-                x, y = cast_like(totals, w), cast_like(totals, first_lanes(direction, end - i))
+                x, y = w.astype(totals.dtype), first_lanes(direction, end - i).astype(totals.dtype)
                 size, length = size + x * x, length + y * y
             else:
                 _set_weights(params, masters, i, end, w - direction / totals[item, 1] * totals[item, 0])

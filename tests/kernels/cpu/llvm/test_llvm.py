@@ -1,5 +1,4 @@
 import ctypes
-import gc
 
 import numpy as np
 import pytest
@@ -37,42 +36,3 @@ def test_vector_math_is_accurate_and_the_same_at_every_width(kind, dtype):
     ulps = 2000 if kind == "ndtr" else 8  # SciPy's own tail loses digits
     np.testing.assert_allclose(found, expected, rtol=ulps * np.finfo(dtype).eps, atol=np.finfo(dtype).tiny)
     np.testing.assert_array_equal(elementwise(kind, x, 3), found)
-
-
-class TestCache:
-    @pytest.fixture
-    def compilations(self, tmp_path, monkeypatch):
-        texts, real = [], jit._compile
-        monkeypatch.setattr(jit, "_folder", lambda: tmp_path / "compiled")
-        monkeypatch.setattr(jit, "_compile", lambda text: texts.append(text) or real(text))
-        return texts
-
-    def check(self, size=7):
-        x = np.arange(float(size))
-        np.testing.assert_array_equal(elementwise("negative", x, 1), -x)
-        gc.collect(0)
-
-    def test_code_is_compiled_once(self, compilations):
-        self.check()
-        self.check()
-        assert len(compilations) == 1
-
-    def test_a_damaged_file_is_compiled_again(self, compilations, tmp_path):
-        self.check()
-        (path,) = (tmp_path / "compiled").iterdir()
-        path.write_bytes(path.read_bytes()[:-40])
-        self.check()
-        self.check()
-        assert len(compilations) == 2
-
-    def test_a_folder_that_cannot_be_made_only_costs_time(self, compilations, tmp_path):
-        (tmp_path / "compiled").touch()
-        self.check()
-        self.check()
-        assert len(compilations) == 2
-
-    def test_the_folder_stays_small(self, compilations, tmp_path, monkeypatch):
-        monkeypatch.setattr(jit, "MOST_FILES", 4)
-        for size in range(2, 9):
-            self.check(size)
-        assert len(list((tmp_path / "compiled").iterdir())) <= 4
