@@ -9,11 +9,10 @@ from typing import Any
 from numpy import ndarray
 
 from minigrad._base.arguments import as_axis, as_count
-from minigrad._base.casting import cast, widen
 from minigrad._base.devices import CPU, DeviceLike
 from minigrad._base.dispatch import overridable
 from minigrad._base.dtypes import FLOAT32, HALVES, Array, DTypeLike
-from minigrad._base.summation import LONGEST, SMALLEST_MATRIX, add_up, filled
+from minigrad._base.summation import LONGEST, SMALLEST_MATRIX, add_up_as, filled
 from minigrad._core.autocast import will_cast
 from minigrad._core.op import op
 from minigrad._core.operands import as_tensor, device_if_ready
@@ -21,6 +20,7 @@ from minigrad._core.plans import per_signature
 from minigrad._core.sparse_fallback import sparse_aware
 from minigrad._core.tensor import ArrayLike, Tensor
 from minigrad._ops._matmul import as_rows, product
+from minigrad.nn._activation.smooth import _gelu_tanh
 from minigrad.nn._arguments import affine_operands
 from minigrad.nn._linear.narrow import QuantizedWeight, features_error, over_rows, quantized_linear
 from minigrad.nn._module.module import Module
@@ -34,6 +34,12 @@ def _linear(x: Array, weight: Array, bias: Array) -> Array:
     if bias is not None:
         y += bias
     return y
+
+
+@overridable
+def linear_gelu(x: Array, weight: Array, bias: Array) -> Array:
+    """A layer and the tanh form of GELU, which `mg.compile` joins on a GPU if nothing reads between them."""
+    return _gelu_tanh.forward(_linear.forward(x, weight, bias))
 
 
 @overridable
@@ -51,7 +57,7 @@ def channel_sum(g: Array) -> Array:
     """The sum over every axis but the channels', which is the gradient of a bias."""
     if type(g) is ndarray and g.ndim == 2 and g.size < 8192 and len(g) <= LONGEST and g.dtype is FLOAT32:
         return filled(len(g), 1, FLOAT32).dot(g)  # BLAS keeps to one thread for this few
-    return cast(add_up(widen(g), (0, *range(2, g.ndim))), g.dtype)
+    return add_up_as(g, (0, *range(2, g.ndim)), g.dtype)
 
 
 _linear.gradient("x")(_linear_input_grad)
