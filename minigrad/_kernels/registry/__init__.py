@@ -1,4 +1,4 @@
-"""Which calls each kernel takes, a file per family. Nothing here loads Numba, CuPy or cuDNN.
+"""Which calls each kernel takes, a file per family. Nothing here loads LLVM, CuPy or cuDNN.
 
 The first entry that applies wins, so cuDNN comes before our own kernels.
 """
@@ -6,6 +6,7 @@ The first entry that applies wins, so cuDNN comes before our own kernels.
 from minigrad._kernels.registry import (
     cublaslt,
     cudnn,
+    gpu_arrays,
     halves,
     layers,
     losses,
@@ -23,6 +24,7 @@ from minigrad._kernels.registry import (
 __all__ = [
     "cublaslt",
     "cudnn",
+    "gpu_arrays",
     "halves",
     "layers",
     "losses",
