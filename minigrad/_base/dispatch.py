@@ -292,8 +292,10 @@ def _load(target: str) -> Callable[..., Any] | None:
 
 
 def is_left_out(fast: Array, plain: Array) -> bool:
-    """Whether this is a gradient that nobody wants, or a residual that the kernel does not keep."""
-    return fast is None if plain is None else bool(fast.shape == (0,) and plain.ndim > 1)
+    """Whether this is a gradient that nobody wants, or a residual that a library keeps as its own bytes."""
+    if plain is None:
+        return fast is None
+    return bool(fast.dtype == np.uint8 and fast.ndim == 1 and (plain.ndim > 1 or not plain.size))
 
 
 def compare(call: Call, fast: Array, plain: Array) -> None:

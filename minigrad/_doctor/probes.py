@@ -150,6 +150,12 @@ PROBES: dict[str, Probe] = {
     "attention": lambda new: F.scaled_dot_product_attention(
         new(2, 2, 9, 4), new(2, 2, 9, 4), new(2, 2, 9, 4), is_causal=True
     ),
+    "attention, grouped and masked": lambda new: F.scaled_dot_product_attention(
+        new(1, 4, 65, 8), new(1, 2, 70, 8), new(1, 2, 70, 8), new(65, 70, tracked=False) > -1, enable_gqa=True
+    ),
+    "attention with dropout": lambda new: F.scaled_dot_product_attention(
+        new(2, 9, 4), new(2, 9, 4), new(2, 9, 4), new(9, 9), 0.25
+    ),
     "attention weights": _weights,
     "cross_entropy": lambda new: F.cross_entropy(new(5, 67), new.labels(67, 5)),
     "ctc_loss": lambda new: F.ctc_loss(F.log_softmax(new(9, 2, 5), -1), new.labels(5, 2, 3), [9, 8], [3, 2]),

@@ -5,14 +5,11 @@ python -m tests.emulator --dry -m tests.emulator.launches [network ...]
 
 import collections
 import sys
-from unittest import mock
 
 import minigrad as mg
 from benchmarks.networks import NETWORKS, Framework
-from minigrad._kernels.cudnn import library
-from minigrad._kernels.cudnn.binding import Binding
 from tests.emulator import driver
-from tests.emulator.cudnn import StandIn
+from tests.emulator.cudnn import standing_in
 
 
 def report(title, step):
@@ -26,8 +23,7 @@ def report(title, step):
 
 
 if __name__ == "__main__":
-    found = library.Library(Binding(StandIn()), library.OUR_BINDING)
-    with mock.patch.object(library, "_search", lambda: found), mg.backends.cudnn.flags(enabled=True):
+    with standing_in():
         for name in sys.argv[1:] or ("mlp", "cnn", "resnet", "lstm", "gpt"):
             step = NETWORKS[name](Framework("minigrad", device="cuda"))
             report(f"{name} in float32", step)

@@ -3,9 +3,8 @@ import pytest
 import minigrad as mg
 from minigrad._base import devices, dispatch
 from minigrad._kernels.cudnn import library
-from minigrad._kernels.cudnn.binding import Binding
 from tests import emulator
-from tests.emulator.cudnn import StandIn
+from tests.emulator.cudnn import standing_in
 
 
 @pytest.fixture
@@ -13,13 +12,10 @@ def standin(cuda, monkeypatch):
     """cuDNN switched on, with the stand-in as the library and nothing yet known about it."""
     if not emulator.is_emulated():
         pytest.skip("the stand-in for cuDNN needs the emulated GPU")
-    stand_in = StandIn()
-    found = library.Library(Binding(stand_in), library.OUR_BINDING)
-    monkeypatch.setattr(library, "_search", lambda: found)
     monkeypatch.setattr("minigrad._base.warn_once._warned", set())
     monkeypatch.setattr(devices, "_fault_words", {})
     monkeypatch.setattr(dispatch, "choices", type(dispatch.choices)())
-    with mg.backends.cudnn.flags(enabled=True):
+    with standing_in() as stand_in:
         yield stand_in
     assert not stand_in.misuses, stand_in.misuses[0]
 

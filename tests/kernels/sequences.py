@@ -6,11 +6,11 @@ import minigrad.nn  # noqa: F401  (defines the references)
 from minigrad._base import dispatch
 
 GATES = {"RNN_TANH": 1, "RNN_RELU": 1, "GRU": 3, "LSTM": 4}
-TOLERANCE = {"float64": 1e-12, "float32": 1e-5, "float16": 2e-3, "bfloat16": 1.6e-2}
+TOLERANCE = {"float64": 1e-12, "float32": 1e-5, "float16": 2e-3, "bfloat16": 1.6e-2, "uint8": 0}
 
 
 def exact(name, *arrays, **options):
-    wide = [x if x is None or x.dtype == bool else x.astype(np.float64) for x in arrays]
+    wide = [x if x is None or x.dtype.kind in "biu" else x.astype(np.float64) for x in arrays]
     with dispatch.settings(kernels=False), np.errstate(all="ignore"):
         return dispatch.references[name](*wide, **options)
 
@@ -55,7 +55,7 @@ def check_recurrence(
 
 def check_attention(
     run, dtype, batch, queries, keys, width, value_width, causal=False, bias=None, allowed=None,
-    dropout=False, shared=None,
+    dropout=False, shared=None, blocked=False,
 ):  # fmt: skip
     """`bias` and `allowed` are shapes, and `shared` is the batch shape of the keys and values."""
     rng, shared = np.random.default_rng(keys), batch if shared is None else shared
@@ -69,8 +69,16 @@ def check_attention(
             allowed[..., 1:2, :] = False
     kept = rng.random((*batch, queries, keys)) < 0.5 if dropout else None
     options = {"scale": max(width, 1) ** -0.5, "causal": causal}
-    check(run, "attention_weights", q, k, bias, allowed, **options)
+    if shared == batch or shared[-1] == 1:  # only the blocked op takes groups of heads
+        check(run, "attention_weights", q, k, bias, allowed, **options)
     options["gain"] = 2.0 if dropout else 1.0
+    if blocked:
+        arrays = q, k, v, bias, allowed, np.array(2**62 + keys) if dropout else None
+        options["dropout"] = 0.5 * dropout
+        results = check(run, "blocked_attention", *arrays, **options)
+        options["bias_tracked"] = bias is not None
+        check(run, "blocked_attention_backward", g, *results, *arrays, **options)
+        return
     check(run, "attention", q, k, v, bias, allowed, kept, **options)
     check(
         run, "attention_backward", g, q, k, v, bias, allowed, kept, **options, bias_tracked=bias is not None

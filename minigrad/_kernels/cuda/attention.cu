@@ -1,10 +1,14 @@
 // The softmax between attention's two products, a team of threads to each query's row of scores.
 #include "common.cuh"
 #include "rows.cuh"
+#include "random.cuh"
 
-// The scores are (samples, heads, queries, keys).
+// The scores are (samples, heads, queries, keys). They are a block of those of `all_queries` and `all_keys`,
+// which starts at the query `first` and the first key.
 struct Pairs {
-  Index rows, heads, queries, keys, causal;
+  Index rows, heads, queries, keys, causal, first, all_queries, all_keys;
+
+  __device__ Index query(Index row) const { return first + row % queries; }
 };
 
 // How far a mask moves along each of those axes, which is 0 where it is broadcast.
@@ -13,7 +17,7 @@ struct Steps {
 
   __device__ Index start(Index row, Pairs pairs) const {
     const Index matrix = row / pairs.queries;
-    return matrix / pairs.heads * sample + matrix % pairs.heads * head + row % pairs.queries * query;
+    return matrix / pairs.heads * sample + matrix % pairs.heads * head + pairs.query(row) * query;
   }
 };
 
@@ -33,7 +37,7 @@ struct Weights {
         allowed(all_allowed ? all_allowed + allowed_steps.start(row, pairs) : nullptr),
         bias_step(bias_steps.key),
         allowed_step(allowed_steps.key),
-        last_key(pairs.causal ? row % pairs.queries : pairs.keys) {
+        last_key(pairs.causal ? pairs.query(row) : pairs.keys) {
     // One pass: each thread rescales its running sum whenever it meets a new maximum.
     A own_peak = negative_infinity(), own_sum = 0;
     for (Index key = threadIdx.x; key < pairs.keys; key += blockDim.x) {
@@ -59,22 +63,37 @@ struct Weights {
   __device__ A operator[](Index key) const { return exp(score(key) - peak) * inverse_sum; }
 };
 
-// What dropout multiplies a weight by.
+// What dropout multiplies one query's weights by. It draws as dropout.cu would for all the pairs at once.
 template <typename A>
-__device__ A dropout(const bool* kept, Index at, A gain) {
-  return !kept ? 1 : kept[at] ? gain : 0;
-}
+struct Dropout {
+  const Index* seed;
+  Index start, limit;
+  A gain;
+
+  __device__ Dropout(Index row, Pairs pairs, const Index* seed, Index limit, A gain)
+      : seed(seed),
+        start((row / pairs.queries * pairs.all_queries + pairs.query(row)) * pairs.all_keys),
+        limit(limit),
+        gain(gain) {}
+
+  __device__ A operator[](Index key) const {
+    if (!seed) return 1;
+    const Bits pair = start + key;
+    return unsigned(split_mix(*seed, pair / 2 + 1) >> pair % 2 * 32) > unsigned(limit) ? gain : 0;
+  }
+};
 
 // `dropped` is the weights after dropout.
 template <typename T>
-__global__ void masked_softmax(Out<T> dropped, In<Acc<T>> scores, Optional<bool> kept, Acc<T> gain,
-                               Pairs pairs, Optional<Acc<T>> bias, Steps bias_steps, Optional<bool> allowed,
-                               Steps allowed_steps) {
+__global__ void masked_softmax(Out<T> dropped, In<Acc<T>> scores, Optional<Index> seed, Index limit,
+                               Acc<T> gain, Pairs pairs, Optional<Acc<T>> bias, Steps bias_steps,
+                               Optional<bool> allowed, Steps allowed_steps) {
   for (Index row = first_row(); row < pairs.rows; row += row_step()) {
     const Weights<Acc<T>> weights(row, pairs, scores, bias, bias_steps, allowed, allowed_steps);
+    const Dropout<Acc<T>> dropout(row, pairs, seed, limit, gain);
     for (Index key = threadIdx.x; key < pairs.keys; key += blockDim.x) {
       const Index at = row * pairs.keys + key;
-      dropped[at] = T(weights[key] * dropout(kept, at, gain));
+      dropped[at] = T(weights[key] * dropout[key]);
     }
   }
 }
@@ -88,20 +107,21 @@ __device__ A weighted(A weight, A gradient) {
 // Also writes `dropped` again, which the gradient of the values needs.
 template <typename T>
 __global__ void masked_softmax_backward(Out<T> d_scores, Out<T> dropped, In<Acc<T>> d_dropped,
-                                        In<Acc<T>> scores, Optional<bool> kept, Acc<T> gain, Pairs pairs,
-                                        Optional<Acc<T>> bias, Steps bias_steps, Optional<bool> allowed,
-                                        Steps allowed_steps) {
+                                        In<Acc<T>> scores, Optional<Index> seed, Index limit, Acc<T> gain,
+                                        Pairs pairs, Optional<Acc<T>> bias, Steps bias_steps,
+                                        Optional<bool> allowed, Steps allowed_steps) {
   for (Index row = first_row(); row < pairs.rows; row += row_step()) {
     const Weights<Acc<T>> weights(row, pairs, scores, bias, bias_steps, allowed, allowed_steps);
+    const Dropout<Acc<T>> dropout(row, pairs, seed, limit, gain);
     Acc<T> mean = 0;
     for (Index key = threadIdx.x; key < pairs.keys; key += blockDim.x) {
       const Index at = row * pairs.keys + key;
-      mean += weighted(weights[key], d_dropped[at] * dropout(kept, at, gain));
+      mean += weighted(weights[key], d_dropped[at] * dropout[key]);
     }
     mean = reduce_team(mean, Sum());
     for (Index key = threadIdx.x; key < pairs.keys; key += blockDim.x) {
       const Index at = row * pairs.keys + key;
-      const Acc<T> weight = weights[key], factor = dropout(kept, at, gain);
+      const Acc<T> weight = weights[key], factor = dropout[key];
       dropped[at] = T(weight * factor);
       d_scores[at] = T(weighted(weight, d_dropped[at] * factor - mean));
     }

@@ -92,8 +92,9 @@ def recurrent(library: Library, layer: Layer, dropout: Owned) -> Owned:
     descriptor, data_type = Owned(library, "RNNDescriptor"), _data_type(layer.dtype)
     library.call(
         "setRNNDescriptor_v8", descriptor, api.RNN_ALGO_STANDARD, _CELLS[layer.mode], api.RNN_DOUBLE_BIAS,
-        api.UNIDIRECTIONAL, api.LINEAR_INPUT, data_type, data_type, _math_type(layer.dtype, layer.tf32),
-        layer.features, layer.hidden, layer.width, 1, dropout, api.RNN_PADDED_IO_DISABLED,
+        api.UNIDIRECTIONAL, api.LINEAR_INPUT, data_type, _data_type(accumulator(layer.dtype)),
+        _math_type(layer.dtype, layer.tf32), layer.features, layer.hidden, layer.width, 1, dropout,
+        api.RNN_PADDED_IO_DISABLED,
     )  # fmt: skip
     return descriptor
 

@@ -12,13 +12,13 @@ from typing import Any
 from minigrad._base import dispatch
 from minigrad._base.dtypes import Array
 from minigrad._base.warn_once import warn_once
-from minigrad._kernels.cudnn import batch_norm, convolution, local_response, recurrence, settings
+from minigrad._kernels.cudnn import attention, batch_norm, convolution, local_response, recurrence, settings
 from minigrad._kernels.cudnn.library import Failure, Library, find, found
 from minigrad._kernels.cudnn.self_test import SelfTest
 
 FAMILIES = {
     name: family
-    for family in (convolution, batch_norm, local_response, recurrence)
+    for family in (attention, convolution, batch_norm, local_response, recurrence)
     for name in family.KERNELS
 }
 

@@ -9,15 +9,21 @@ from __future__ import annotations
 
 import numpy as np
 
+from minigrad._base.casting import cast
 from minigrad._base.devices import cupy
-from minigrad._base.dtypes import Array
+from minigrad._base.dtypes import FLOAT16, Array
 
 # The weight, in each gate, of one more input feature that is 1 in the padding. It shuts an LSTM's input gate
 # and opens its forget gate, exactly, and it keeps a ReLU from growing. Other cells can be left to run.
-_DECISIVE = 1e30
-HOLDS = {"LSTM": (-_DECISIVE, _DECISIVE, 0, 0), "RNN_RELU": (-_DECISIVE,)}
+HOLDS = {"LSTM": (-1, 1, 0, 0), "RNN_RELU": (-1,)}
+# Those signs times this, which float16 has to hold too.
+_DECISIVE, _DECISIVE_IN_FLOAT16 = 1e30, 3e4
 # That feature comes with seven of zeros, so that rows stay as aligned as they were.
 _ADDED_FEATURES = 8
+
+
+def _where(condition: Array, x: Array, otherwise: Array) -> Array:
+    return cast(np.where(condition, x, otherwise), x.dtype)  # CuPy's may be wider than 16 bits
 
 
 class Unpadded:
@@ -26,8 +32,11 @@ class Unpadded:
     def __init__(self, reverse: bool) -> None:
         self.order = slice(None, None, -1 if reverse else 1)
 
-    def inputs(self, x: Array, w_ih: Array, mode: str) -> tuple[Array, Array]:
-        return x[self.order], w_ih
+    def inputs(self, x: Array, mode: str) -> Array:
+        return x[self.order]
+
+    def input_weights(self, w_ih: Array, mode: str) -> Array:
+        return w_ih
 
     def restored(self, y: Array) -> Array:
         """What cuDNN gave for each step, in the user's order and with zeros in the padding."""
@@ -64,28 +73,33 @@ class Padded(Unpadded):
         moved[self.places] = x
         return moved
 
-    def inputs(self, x: Array, w_ih: Array, mode: str) -> tuple[Array, Array]:
-        x = np.where(self.valid, x, 0)
+    def inputs(self, x: Array, mode: str) -> Array:
+        x = _where(self.valid, x, 0)
         if mode in HOLDS:
             flags = cupy().zeros((*x.shape[:2], _ADDED_FEATURES), x.dtype)
             flags[..., :1] = ~self.valid
-            holds = cupy().zeros((len(w_ih), _ADDED_FEATURES), x.dtype)
-            for gate, weight in zip(np.split(holds, len(HOLDS[mode])), HOLDS[mode], strict=True):
-                if weight:
-                    gate[:, 0] = weight
-            x, w_ih = np.concatenate([x, flags], -1), np.concatenate([w_ih, holds], -1)
-        return self._moved(x), w_ih
+            x = np.concatenate([x, flags], -1)
+        return self._moved(x)
+
+    def input_weights(self, w_ih: Array, mode: str) -> Array:
+        if mode not in HOLDS:
+            return w_ih
+        holds = cupy().zeros((len(w_ih), _ADDED_FEATURES), w_ih.dtype)
+        for gate, sign in zip(np.split(holds, len(HOLDS[mode])), HOLDS[mode], strict=True):
+            if sign:
+                gate[:, 0] = sign * (_DECISIVE_IN_FLOAT16 if w_ih.dtype == FLOAT16 else _DECISIVE)
+        return np.concatenate([w_ih, holds], -1)
 
     def restored(self, y: Array) -> Array:
-        return np.where(self.valid, y[self.places], 0)
+        return _where(self.valid, y[self.places], 0)
 
     def last(self, y: Array) -> Array:
         return y[self.ends]
 
     def if_started(self, x: Array, otherwise: Array) -> Array:
-        return np.where(self.started, x, otherwise)
+        return _where(self.started, x, otherwise)
 
     def output_gradient(self, d_out: Array, d_last: Array) -> Array:
-        dy = self._moved(np.where(self.valid, d_out, 0))
+        dy = self._moved(_where(self.valid, d_out, 0))
         dy[self.ends] += d_last
         return dy

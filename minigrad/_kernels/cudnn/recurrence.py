@@ -1,8 +1,8 @@
 """One direction of one RNN, GRU or LSTM layer.
 
-The forward pass keeps no residuals: cuDNN's are of no use to any other code, and its backward pass destroys
-them. So the backward pass runs forward again first. 16-bit inputs are widened, since cuDNN would keep the
-state in 16 bits. They still reach the tensor cores, as TF32, which holds any 16-bit float exactly.
+The forward pass keeps three residuals, as bytes: cuDNN's reserve space, its outputs, and the packed weights.
+Weights are packed afresh for each forward pass, in one launch, since nothing can prove an older copy current.
+16-bit layers stay in 16 bits, state included, and multiply in float32.
 """
 
 from __future__ import annotations
@@ -11,19 +11,19 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from minigrad._base.casting import cast, widen
+from minigrad._base.casting import cast
 from minigrad._base.devices import cupy
-from minigrad._base.dtypes import FLOAT32, HALVES, Array, DType
+from minigrad._base.dtypes import FLOAT32, Array, DType
 from minigrad._kernels.cudnn import api, descriptors
 from minigrad._kernels.cudnn.layout import arranged
-from minigrad._kernels.cudnn.library import Library
+from minigrad._kernels.cudnn.library import Failure, Library
 from minigrad._kernels.cudnn.padding import Padded, Unpadded
 from minigrad._kernels.cudnn.self_test import SelfTest
 from minigrad._kernels.cudnn.settings import Settings
 from minigrad._kernels.cudnn.weights import GATES, weight_space
 
 TITLE = "recurrent layers"
-KERNELS = ("recurrence", "recurrence_replay")
+KERNELS = ("recurrence", "recurrence_by_reserve")
 _WEIGHTS = ("w_ih", "w_hh", "b_ih", "b_hh", "w_hr")
 
 
@@ -38,7 +38,7 @@ class Kind(NamedTuple):
 
 def kind_of(name: str, switches: Settings, *arrays: Array, mode: str, reverse: bool, **options: Any) -> Kind:
     x, *_, w_hr, valid = arrays[-8:]
-    tf32 = x.dtype in HALVES or (x.dtype == FLOAT32 and switches.allow_tf32)
+    tf32 = x.dtype == FLOAT32 and switches.allow_tf32
     return Kind(x.dtype, tf32, mode, reverse, w_hr is not None, valid is not None)
 
 
@@ -57,61 +57,67 @@ def verify(self_test: SelfTest, kind: Kind) -> None:
     options = {"mode": kind.mode, "reverse": kind.reverse}
     self_test.compare("recurrence", *arrays, **options)
     tracked = frozenset(("x", "state", *_WEIGHTS[: 4 + kind.projects]))
-    self_test.compare("recurrence_replay", d_out, d_final, *arrays, **options, tracked=tracked)
+    arrays = d_out, d_final, *self_test.results[2:], *arrays
+    self_test.compare("recurrence_by_reserve", *arrays, **options, tracked=tracked)
 
 
-class _Run:
-    """A forward pass, and all that a backward pass needs of it."""
+class _Layer:
+    """One call's operands, as cuDNN takes them."""
 
-    def __init__(self, library: Library, kind: Kind, purpose: int, *arrays: Array) -> None:
-        x, state, w_ih, w_hh, *rest, valid = map(_widened, arrays)
-        self.library, self.features = library, x.shape[2]
+    def __init__(self, library: Library, kind: Kind, x: Array, state: Array, *rest: Array) -> None:
+        *self.weights, valid = rest
         self.steps = Unpadded(kind.reverse) if valid is None else Padded(kind.reverse, valid)
-        x, w_ih = self.steps.inputs(x, w_ih, kind.mode)
-        (steps, batch, features), dtype = x.shape, x.dtype
-        hidden, width = len(w_hh) // GATES[kind.mode], w_hh.shape[1]
-        layer = descriptors.Layer(kind.mode, dtype, kind.tf32, features, hidden, width)
+        self.library, self.x = library, arranged(self.steps.inputs(x, kind.mode))
+        (steps, batch, features), (rows, width) = self.x.shape, self.weights[1].shape
+        layer = descriptors.Layer(kind.mode, x.dtype, kind.tf32, features, rows // GATES[kind.mode], width)
         self.space = weight_space(library, x.device.id, layer)
-        self.weights = self.space.pack([w_ih, w_hh, *rest])
-
-        self.x, self.y = arranged(x), cupy().empty((steps, batch, width), dtype)
-        self.of_x, self.of_y = (descriptors.sequences(library, dtype, a.shape) for a in (self.x, self.y))
-        self.of_h, self.of_c = (descriptors.tensor(library, dtype, (1, batch, n)) for n in (width, hidden))
+        self.y_shape = steps, batch, width
+        self.of_x, self.of_y = (
+            descriptors.sequences(library, x.dtype, s) for s in (self.x.shape, self.y_shape)
+        )
+        self.of_h, self.of_c = (
+            descriptors.tensor(library, x.dtype, (1, batch, n)) for n in (width, layer.hidden)
+        )
         self.h, self.c = _parted(state, width)
-        self.last_c = _empty_like(self.c)
         self.lengths = cupy().full(batch, steps, np.int32)
-        work, reserve = library.run("getRNNTempSpaceSizes", self.space.descriptor, purpose, self.of_x)
-        self.scratch = work, cupy().empty(work, np.uint8), reserve, cupy().empty(reserve, np.uint8)
-        library.run(
-            "RNNForward", self.space.descriptor, purpose, self.lengths, self.of_x, self.x, self.of_y, self.y,
-            self.of_h, self.h, None, self.of_c, self.c, self.last_c, self.space.nbytes, self.weights,
-            *self.scratch,
-        )  # fmt: skip
+        sizes = library.run("getRNNTempSpaceSizes", self.space.descriptor, api.FWD_MODE_TRAINING, self.of_x)
+        self.work, self.reserve_size = cupy().empty(sizes[0], np.uint8), sizes[1]
 
-    def data_gradients(self, d_out: Array, d_final: Array) -> tuple[Array, Array]:
+    def _scratch(self, reserve: Array) -> tuple[Any, ...]:
+        return self.work.size, self.work, self.reserve_size, reserve
+
+    def forward(self, packed: Array, reserve: Array) -> tuple[Array, Array]:
+        """The outputs, and the last `c`."""
+        y, last_c = cupy().empty(self.y_shape, self.x.dtype), _empty_like(self.c)
+        self.library.run(
+            "RNNForward", self.space.descriptor, api.FWD_MODE_TRAINING, self.lengths, self.of_x, self.x,
+            self.of_y, y, self.of_h, self.h, None, self.of_c, self.c, last_c, self.space.nbytes, packed,
+            *self._scratch(reserve),
+        )  # fmt: skip
+        return y, last_c
+
+    def data_gradients(
+        self, d_out: Array, d_final: Array, y: Array, packed: Array, reserve: Array
+    ) -> tuple[Array, Array]:
         d_last_h, d_last_c = _parted(self.steps.if_started(d_final, 0), self.h.shape[1])
         dy = self.steps.output_gradient(d_out, d_last_h)
         dx, dh, dc = map(_empty_like, (self.x, self.h, self.c))
         self.library.run(
-            "RNNBackwardData_v8", self.space.descriptor, self.lengths, self.of_y, self.y, dy, self.of_x, dx,
-            self.of_h, self.h, None, dh, self.of_c, self.c, d_last_c, dc, self.space.nbytes, self.weights,
-            *self.scratch,
+            "RNNBackwardData_v8", self.space.descriptor, self.lengths, self.of_y, y, dy, self.of_x, dx,
+            self.of_h, self.h, None, dh, self.of_c, self.c, d_last_c, dc, self.space.nbytes, packed,
+            *self._scratch(reserve),
         )  # fmt: skip
-        return self.steps.restored(dx[..., : self.features]), self.steps.if_started(_joined(dh, dc), d_final)
+        return dx, self.steps.if_started(_joined(dh, dc), d_final)
 
-    def weight_gradients(self) -> list[Array]:
+    def weight_gradients(self, y: Array, reserve: Array) -> list[Array]:
         """Only after `data_gradients`, which leaves what this needs in the reserve space."""
         buffer = self.space.zeros()
         self.library.run(
             "RNNBackwardWeights_v8", self.space.descriptor, api.WGRAD_MODE_ADD, self.lengths, self.of_x,
-            self.x, self.of_h, self.h, self.of_y, self.y, self.space.nbytes, buffer, *self.scratch,
+            self.x, self.of_h, self.h, self.of_y, y, self.space.nbytes, buffer, *self._scratch(reserve),
         )  # fmt: skip
         d_ih, *rest = self.space.unpack(buffer)
-        return [arranged(d_ih[:, : self.features]), *rest]
-
-
-def _widened(x: Array) -> Array:
-    return None if x is None else widen(x)
+        return [arranged(d_ih[:, : self.weights[0].shape[1]]), *rest]
 
 
 def _empty_like(x: Array) -> Array:
@@ -127,25 +133,29 @@ def _joined(h: Array, c: Array) -> Array:
 
 
 def recurrence(library: Library, kind: Kind, *arrays: Array, **_: Any) -> tuple[Array, ...]:
-    run = _Run(library, kind, api.FWD_MODE_INFERENCE, *arrays)
-    out = arranged(run.steps.restored(run.y))
-    final = run.steps.if_started(_joined(run.steps.last(run.y), run.last_c), arrays[1])
-    residuals = (cupy().empty(0, out.dtype) for _ in range(3))
-    return cast(out, kind.dtype), cast(final, kind.dtype), *residuals
+    layer = _Layer(library, kind, *arrays)
+    steps, (w_ih, *rest) = layer.steps, layer.weights
+    packed = layer.space.pack([steps.input_weights(w_ih, kind.mode), *rest])
+    reserve = cupy().empty(max(layer.reserve_size, 1), np.uint8)
+    y, last_c = layer.forward(packed, reserve)
+    out = steps.restored(y)
+    final = steps.if_started(_joined(steps.last(y), last_c), arrays[1])
+    # The caller may write to the result, so it shares no memory with the residual.
+    out = out if kind.padded else out.copy("C")
+    return out, final, reserve, y.reshape(-1).view(np.uint8), packed.view(np.uint8)
 
 
-def recurrence_replay(
-    library: Library,
-    kind: Kind,
-    d_out: Array,
-    d_final: Array,
-    *arrays: Array,
-    tracked: frozenset[str],
-    **_: Any,
-) -> tuple[Array, ...]:
-    run = _Run(library, kind, api.FWD_MODE_TRAINING, *arrays)
-    dx, d_state = run.data_gradients(widen(d_out), widen(d_final))
-    found = dict(zip(_WEIGHTS, [] if tracked.isdisjoint(_WEIGHTS) else run.weight_gradients(), strict=False))
-    d_weights = (found[name] if name in tracked else None for name in _WEIGHTS)
-    gradients = arranged(dx) if "x" in tracked else None, d_state, *d_weights
-    return tuple(None if g is None else cast(g, kind.dtype) for g in gradients)
+def recurrence_by_reserve(
+    library: Library, kind: Kind, d_out: Array, d_final: Array, reserve: Array, outputs: Array, packed: Array,
+    *arrays: Array, tracked: frozenset[str], **_: Any,
+) -> tuple[Array, ...]:  # fmt: skip
+    layer = _Layer(library, kind, *arrays)
+    if reserve.size != max(layer.reserve_size, 1) or packed.size < layer.space.nbytes:
+        raise Failure("its settings changed between a recurrent layer's forward and backward passes")
+    # cuDNN overwrites its reserve space, and a retained graph will need it again.
+    reserve, y, packed = reserve.copy(), arranged(outputs), arranged(packed)
+    dx, d_state = layer.data_gradients(cast(d_out, kind.dtype), cast(d_final, kind.dtype), y, packed, reserve)
+    grads = [] if tracked.isdisjoint(_WEIGHTS) else layer.weight_gradients(y, reserve)
+    found = dict(zip(_WEIGHTS, grads, strict=False))
+    dx = arranged(layer.steps.restored(dx[..., : arrays[0].shape[2]])) if "x" in tracked else None
+    return dx, d_state, *(found[name] if name in tracked else None for name in _WEIGHTS)

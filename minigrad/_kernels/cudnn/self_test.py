@@ -8,11 +8,11 @@ from typing import Any
 import numpy as np
 
 from minigrad._base import dispatch
-from minigrad._base.channels_last import is_channels_last
 from minigrad._base.devices import cupy
 from minigrad._base.dtypes import FLOAT32, Array, DType, Shape
 from minigrad._kernels.cudnn import layout
 from minigrad._kernels.cudnn.library import Failure, Library
+from minigrad._kernels.strides import memory_order
 
 # Relative to the largest value in a result. That of float32 is tight enough to notice TF32.
 _TOLERANCE = {"float64": 1e-10, "float32": 5e-5, "tf32": 5e-3, "float16": 5e-3, "bfloat16": 3e-2}
@@ -27,6 +27,7 @@ class SelfTest:
     def __init__(self, library: Library, family: ModuleType, kind: Any) -> None:
         self.library, self.family, self.kind = library, family, kind
         self.random = np.random.default_rng(0)
+        self.results: list[Array] = []  # cuDNN's own, from the last comparison
 
     def sample(self, shape: Shape, dtype: DType, scale: float = 1.0, channels_last: bool = False) -> Array:
         x = layout.empty(np.empty(0, dtype), shape, channels_last)
@@ -38,10 +39,11 @@ class SelfTest:
         with dispatch.settings(kernels=False, log=None), np.errstate(all="ignore"):
             expected = dispatch.references[name](*arrays, **options)
         got = getattr(self.family, name)(self.library, self.kind, *map(_upload, arrays), **options)
-        pairs = zip(got, expected, strict=True) if isinstance(got, tuple) else [(got, expected)]
-        for fast, plain in pairs:
+        got, wanted = (got, expected) if isinstance(got, tuple) else ((got,), (expected,))
+        self.results = [None if x is None else x.get() for x in got]
+        for fast, plain in zip(self.results, wanted, strict=True):
             if not dispatch.is_left_out(fast, plain):
-                self._require_close(name, fast.get(), plain)
+                self._require_close(name, fast, plain)
         return expected
 
     def _require_close(self, name: str, got: Array, expected: Array) -> None:
@@ -57,7 +59,5 @@ class SelfTest:
 def _upload(x: Array) -> Array:
     if x is None:
         return None
-    last = is_channels_last(x)
-    return layout.in_logical_order(
-        cupy().asarray(np.ascontiguousarray(layout.in_memory_order(x, last))), last
-    )
+    order = memory_order(x)
+    return cupy().asarray(np.ascontiguousarray(x.transpose(order))).transpose(np.argsort(order).tolist())

@@ -8,6 +8,7 @@ from collections.abc import Sequence
 
 from minigrad._base.devices import cupy
 from minigrad._base.dtypes import Array, Shape
+from minigrad._kernels.cuda.copies import copy_all
 from minigrad._kernels.cudnn import descriptors
 from minigrad._kernels.cudnn.descriptors import Layer
 from minigrad._kernels.cudnn.library import Failure, Library, Owned
@@ -47,15 +48,22 @@ class WeightSpace:
 
     def pack(self, weights: Sequence[Array]) -> Array:
         """A bias that is None stays zero."""
-        buffer = self.zeros()
+        buffer, targets, sources = self.zeros(), [], []
         for weight, (_, spans) in zip(weights, self._parts, strict=False):
             if weight is not None:
-                for span, values in zip(spans, weight.reshape(len(spans), -1), strict=True):
-                    buffer[span] = values
+                targets += [buffer[span] for span in spans]
+                sources += list(weight.reshape(len(spans), -1))
+        copy_all(targets, sources)
         return buffer
 
     def unpack(self, buffer: Array) -> list[Array]:
-        return [cupy().concatenate([buffer[s] for s in spans]).reshape(shape) for shape, spans in self._parts]
+        """Views of `buffer`, where a parameter's gates follow each other in it."""
+        return [
+            (buffer[spans[0]] if len(spans) == 1 else cupy().concatenate([buffer[s] for s in spans])).reshape(
+                shape
+            )
+            for shape, spans in self._parts
+        ]
 
 
 def _spans(buffer: Array, shape: Shape, addresses: Sequence[int]) -> list[slice]:

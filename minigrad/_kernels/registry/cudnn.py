@@ -10,12 +10,13 @@ from types import ModuleType
 from typing import Any
 
 from minigrad._base import dispatch
-from minigrad._base.dtypes import FLOAT16, FLOAT32, FLOAT64, FLOATS, Array, DType, Shape
+from minigrad._base.dtypes import FLOAT16, FLOAT32, FLOAT64, FLOATS, HALVES, Array, DType, Shape
 from minigrad._kernels.cudnn import api, settings
 
 # cuDNN counts elements in 32 bits.
 _TOO_MANY = 1 << 31
 _TOO_LARGE = "too large for cuDNN"
+_FEWEST_POSITIONS = 64
 
 
 @functools.cache
@@ -106,6 +107,23 @@ def _recurrence(*arrays: Array, **_: Any) -> str | None:
     return _mixed(x, state, w_ih, w_hh, b_ih, b_hh, w_hr)
 
 
+def _attention(*arrays: Array, bias_tracked: bool | None = None, **_: Any) -> str | None:
+    q, k, v, bias, allowed, seed = arrays[-6:]
+    if seed is not None:
+        return "cuDNN's dropout would drop other weights than the seed's"
+    if bias is not None:  # beside a bias such as -1e9, a float32 log-sum has no bits left for the scores
+        return "a float mask could make cuDNN's gradients wrong"
+    if q.ndim > 4 or q.shape[-1] % 8 or v.shape[-1] % 8 or max(q.shape[-1], v.shape[-1]) > 256:
+        return "cuDNN takes up to 4 axes, and widths that are multiples of 8 up to 256"
+    if allowed is not None and allowed.shape[-1:] != k.shape[-2:-1]:
+        return "the mask is the same for every key"
+    if min(q.shape[-2], k.shape[-2]) < _FEWEST_POSITIONS:
+        return "so few positions would not repay building a plan for each length"
+    if bias_tracked is not None and settings.current().deterministic:
+        return "cuDNN's attention adds its gradients with atomics"
+    return _mixed(q, k, v)
+
+
 dispatch.gpu_switches.append(settings.current)
 _register("conv", FLOATS, _conv)
 _register("conv_input_grad", FLOATS, _conv_input_grad)
@@ -119,4 +137,7 @@ _register("local_response", FLOATS, _local_response)
 _register("local_response_backward", FLOATS, _local_response)
 
 _register("recurrence", FLOATS, _recurrence)
-_register("recurrence_replay", FLOATS, _recurrence)
+_register("recurrence_by_reserve", FLOATS, _recurrence)
+
+_register("blocked_attention", HALVES, _attention)
+_register("blocked_attention_backward", HALVES, _attention)

@@ -23,4 +23,14 @@ for _module, _name in (
 ):
     _cpu, _cuda = (f"minigrad._kernels.{package}.{_module}:{_name}" for package in ("cpu.sequences", "cuda"))
     dispatch.register(_name, "cpu", _cpu, dtypes=FLOATS, min_size=SMALLEST_OPERAND, refuses=_empty)
-    dispatch.register(_name, "cuda", _cuda, dtypes=FLOATS)
+    if _name not in ("attention", "attention_backward"):  # a GPU has an op of its own in their place
+        dispatch.register(_name, "cuda", _cuda, dtypes=FLOATS)
+
+
+def _no_pairs(*arrays: Array, **options: object) -> str | None:
+    return _empty(*arrays[-6:])
+
+
+for _name in ("blocked_attention", "blocked_attention_backward"):
+    _cuda = f"minigrad._kernels.cuda.attention:{_name}"
+    dispatch.register(_name, "cuda", _cuda, dtypes=FLOATS, refuses=_no_pairs)

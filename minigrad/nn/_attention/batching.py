@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from minigrad._graph.batching.call import Call, batching, reshaped
+from minigrad.nn._attention.blocked import blocked_attention
 from minigrad.nn._attention.ops import _attention_backward, attention, attention_weights
 
 
@@ -21,6 +22,16 @@ def _leading(call: Call, inputs: tuple[Any, ...], masks: int, options: dict[str,
 @batching(attention, _attention_backward)
 def _(call: Call, *inputs: Any, **options: Any) -> Any:
     return _leading(call, inputs, 3, options)
+
+
+@blocked_attention.batching
+def _(call: Call, *inputs: Any, **options: Any) -> Any:
+    if inputs[-1] is not None:  # a seed numbers the pairs of one example
+        return NotImplemented
+    out, statistics = _leading(call, inputs, 3, options)
+    if not (wanted := call.examples[1].size):
+        return out, statistics[:0]
+    return (out, statistics) if statistics.size == call.size * wanted else NotImplemented
 
 
 @attention_weights.batching

@@ -10,14 +10,17 @@ import numpy as np
 
 from minigrad import _ops
 from minigrad._base.arguments import as_count, as_probability, as_real
+from minigrad._base.devices import CPU
 from minigrad._base.dtypes import FLOATS, Shape
 from minigrad._core.operands import as_tensors
 from minigrad._core.plans import per_signature
 from minigrad._core.tensor import ArrayLike, Tensor, describe
+from minigrad.nn._attention.blocked import blocked_attention, kept_pairs, seed_on_gpu
 from minigrad.nn._attention.ops import attention, attention_weights
 from minigrad.nn._dropout import _kept
 from minigrad.nn._module.module import Module
 from minigrad.nn._sequences import float_operands, valid_steps
+from minigrad.random._draws import draw_seed
 
 
 def attend(
@@ -25,14 +28,28 @@ def attend(
     scale: float | None = None, causal: bool = False, need_weights: bool = False,
 ) -> tuple[Tensor, Any]:  # fmt: skip
     """The result and, if needed, the weights. `q` has every batch axis in full; the rest may broadcast."""
-    kept = _kept(q, (*q.shape[:-1], k.shape[-2]), dropout_p) if dropout_p else None
     gain = 1 / (1 - dropout_p) if dropout_p < 1 else 0.0
     scale = 1 / math.sqrt(max(q.shape[-1], 1)) if scale is None else scale
-    out = attention.apply(q, k, v, bias, allowed, kept, scale=scale, causal=bool(causal), gain=gain)
+    options = {"scale": scale, "causal": bool(causal)}
+    if q.device is CPU:
+        kept = _kept(q, (*q.shape[:-1], k.shape[-2]), dropout_p) if dropout_p else None
+        out = attention.apply(q, k, v, bias, allowed, kept, **options, gain=gain)
+    else:
+        seed = seed_on_gpu.apply(draw_seed.apply(), device=q.device) if dropout_p else None
+        operands = q, *_with_batch_of(q, k, v), bias, allowed, seed
+        out = blocked_attention.apply(*operands, **options, dropout=float(dropout_p), gain=gain)
+        kept = kept_pairs(q, k, seed, dropout_p) if need_weights else None
     if not need_weights:
         return out, None
-    weights = attention_weights.apply(q, k, bias, allowed, scale=scale, causal=bool(causal))
+    weights = attention_weights.apply(q, k, bias, allowed, **options)
     return out, (weights if kept is None else weights * kept * gain).astype(out.dtype)
+
+
+def _with_batch_of(q: Tensor, *pair: Tensor) -> list[Tensor]:
+    """Keys and values with the leading axes of `q`, except that they keep any fewer heads that they share."""
+    heads = max(x.shape[-3:-2] or (1,) for x in pair) if q.ndim > 2 and q.shape[-3] else q.shape[-3:-2]
+    batch = q.shape[:-3] + heads
+    return [x if x.shape[:-2] == batch else _ops.broadcast_to(x, batch + x.shape[-2:]) for x in pair]
 
 
 def as_mask(caller: str, name: str, mask: ArrayLike, like: Tensor) -> Tensor:
@@ -86,7 +103,7 @@ def scaled_dot_product_attention(
         leads = [(*x.shape[:-3], q.shape[-3]) for x in (k, v)]
         if q.shape[-2] == 1 and not is_causal and sizes[0] == sizes[1] > 0:
             group = sizes[0]  # decoding, where a copy of the cache would cost more than the attention
-        else:
+        elif q.device is CPU or not sizes[0] == sizes[1] > 0:  # a GPU takes the groups as they are
             k, v = (
                 x if size == 1 else _ops.repeat(x, size, -3) for x, size in zip((k, v), sizes, strict=True)
             )

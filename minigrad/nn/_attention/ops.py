@@ -90,7 +90,7 @@ def _(
 
 
 @attention.tangent()
-def _(
+def _attention_tangent(
     t: dict[int, Array], q: Array, k: Array, v: Array, bias: Array, allowed: Array, kept: Array,
     scale: float, causal: bool, gain: float,
 ) -> Array:  # fmt: skip

@@ -206,11 +206,12 @@ def _recurrence_backward(
 
 
 @overridable
-def _recurrence_replay(
-    d_out: Array, d_final: Array, x: Array, state: Array, w_ih: Array, w_hh: Array, b_ih: Array, b_hh: Array,
-    w_hr: Array, valid: Array, *, tracked: frozenset[str], **options: Any,
+def _recurrence_by_reserve(
+    d_out: Array, d_final: Array, reserve: Array, outputs: Array, packed: Array, x: Array, state: Array,
+    w_ih: Array, w_hh: Array, b_ih: Array, b_hh: Array, w_hr: Array, valid: Array,
+    *, tracked: frozenset[str], **options: Any,
 ) -> tuple[Array, ...]:  # fmt: skip
-    """The backward pass after a kernel that kept no residuals, and so returned empty ones."""
+    """The backward pass after cuDNN, whose residuals are bytes. Only it can read them, so this runs again."""
     with settings(kernels=False):
         _, _, *residuals = recurrence.forward(x, state, w_ih, w_hh, b_ih, b_hh, w_hr, valid, **options)
     arrays = d_out, d_final, x, w_ih, w_hh, w_hr, valid, *residuals
@@ -228,8 +229,8 @@ def _(
         _, _, sums, hs, cs = recurrence.forward(x, state, w_ih, w_hh, b_ih, b_hh, w_hr, valid, **options)
     d_out = np.zeros_like(x, shape=(*x.shape[:2], w_hh.shape[1])) if g[0] is None else g[0]
     d_final = np.zeros_like(state) if g[1] is None else g[1]
-    if sums.shape == (0,):
-        inputs = x, state, w_ih, w_hh, b_ih, b_hh, w_hr, valid
-        return _recurrence_replay(d_out, d_final, *inputs, **options, tracked=tracked)
+    if sums.dtype == np.uint8:
+        inputs = sums, hs, cs, x, state, w_ih, w_hh, b_ih, b_hh, w_hr, valid
+        return _recurrence_by_reserve(d_out, d_final, *inputs, **options, tracked=tracked)
     arrays = d_out, d_final, x, w_ih, w_hh, w_hr, valid, sums, hs, cs
     return _recurrence_backward(*arrays, **options, tracked=tracked)

@@ -15,6 +15,7 @@ import numpy as np
 from minigrad._base.devices import cupy
 from minigrad._kernels.cudnn import api
 from tests.emulator.cudnn import convolution, norms, recurrent
+from tests.emulator.cudnn.frontend import Frontend
 from tests.emulator.cudnn.memory import DTYPES, EXECUTION_FAILED, Refused, ints
 from tests.emulator.driver import linking
 from tests.emulator.driver.work import Work, submit
@@ -33,6 +34,7 @@ class StandIn:
 
     def __init__(self):
         self.calls, self.misuses, self.tamper, self.objects = [], [], {}, {}
+        self.frontend = Frontend()
         self._addresses = itertools.count(1)
 
     def __getattr__(self, symbol):

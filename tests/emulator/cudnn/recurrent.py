@@ -55,10 +55,14 @@ def _store(parts, joined):
 
 
 def _begin(a):
-    """What earlier calls left in the reserve space. It is kept with the handle."""
+    """What earlier calls left. It is kept with the descriptor, and the reserve space holds its key."""
     assert a.workSpaceSize >= _WORK and a.xDesc.shape[2] == a.rnnDesc.inputSize
     assert set(ints(a.devSeqLengths, a.xDesc.shape[1])) == {a.xDesc.shape[0]}
-    return a.handle.reserves, {"mode": _MODES[a.rnnDesc.cellMode], "reverse": False}
+    return a.rnnDesc.reserves, {"mode": _MODES[a.rnnDesc.cellMode], "reverse": False}
+
+
+def _key(a):
+    return at(a.reserveSpace, np.int64, (1,))
 
 
 def RNNForward(a):
@@ -72,12 +76,16 @@ def RNNForward(a):
     _store(_state(a, a.hy, a.cy), last)
     if a.fwdMode:
         assert a.reserveSpaceSize >= _RESERVE
-        reserves[a.reserveSpace] = {"forward": (x, weights[0], weights[1], weights[4], None, *residuals)}
+        key = _key(a)
+        key[0] = len(reserves)
+        reserves[int(key[0])] = {"forward": (x, weights[0], weights[1], weights[4], None, *residuals)}
 
 
 def RNNBackwardData_v8(a):
     reserves, options = _begin(a)
-    forward = reserves[a.reserveSpace].pop("forward")  # the real one spoils it too
+    key = _key(a)
+    forward = reserves[int(key[0])]["forward"]
+    key[0] = len(reserves)  # the real one spoils what the forward pass left too
     tracked = frozenset(("x", *_WEIGHTS[: 4 + (forward[3] is not None)]))
     with dispatch.settings(kernels=False, log=None):
         dx, d_state, *d_weights = _recurrence_backward(
@@ -85,11 +93,11 @@ def RNNBackwardData_v8(a):
         )
     view(a.xDesc, a.dx)[...] = dx
     _store(_state(a, a.dhx, a.dcx), d_state)
-    reserves[a.reserveSpace]["weights"] = d_weights
+    reserves[int(key[0])] = {"weights": d_weights}
 
 
 def RNNBackwardWeights_v8(a):
     assert a.addGrad == 0
-    for name, gradient in zip(_WEIGHTS, _begin(a)[0][a.reserveSpace]["weights"], strict=True):
+    for name, gradient in zip(_WEIGHTS, _begin(a)[0][int(_key(a)[0])]["weights"], strict=True):
         for position, gate in enumerate(_gates(a, a.dweightSpace, name)):
             gate += gradient[position * len(gate) : (position + 1) * len(gate)]

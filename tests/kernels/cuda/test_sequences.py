@@ -6,15 +6,18 @@ import numpy as np
 import pytest
 
 import minigrad as mg
+import minigrad.nn.functional as F
 from minigrad import nn
 from minigrad._base.dtypes import FLOAT16, FLOAT32, bfloat16
-from minigrad._kernels.cuda import launch
+from minigrad._kernels.cuda import attention, launch
 from tests import emulator
+from tests.kernels import sequences
 from tests.kernels.cuda import running
 from tests.kernels.cuda.checks import DTYPES
-from tests.kernels.sequences import GATES, check, check_attention, check_recurrence
+from tests.kernels.sequences import GATES, check, check_recurrence
 
 pytestmark = [pytest.mark.cuda, pytest.mark.usefixtures("gpu")]
+check_attention = functools.partial(sequences.check_attention, blocked=True)
 HALVES = [FLOAT16, bfloat16()]
 dense, strided, misaligned = (functools.partial(running.run, layout=layout) for layout in running.LAYOUTS)
 
@@ -43,11 +46,43 @@ def test_attention(dtype):
     check_attention(dense, dtype, (2, 3, 2), 2, 3, 2, 2, bias=(3, 1, 2, 3), allowed=(2, 1, 2, 1, 3))
 
 
-@pytest.mark.parametrize("empty", range(5))
+@pytest.mark.parametrize("causal", [False, True])
 @pytest.mark.parametrize("dtype", [FLOAT16, FLOAT32], ids=str)
-def test_attention_with_an_empty_axis(dtype, empty):
-    batch, queries, keys, *widths = (0 if axis == empty else 2 for axis in range(5))
-    check_attention(dense, dtype, (batch,), queries, keys, *widths, allowed=(queries, keys))
+def test_attention_in_several_blocks(monkeypatch, dtype, causal):
+    monkeypatch.setattr(attention, "BLOCK_SCORES", 1)
+    monkeypatch.setattr(attention, "TILE", 4)
+    run = functools.partial(check_attention, dense, dtype, causal=causal, dropout=True)
+    run((2, 4), 10, 7, 3, 2, bias=(4, 10, 7), allowed=(2, 1, 1, 7), shared=(2, 2))
+    run((3,), 9, 13, 2, 3, bias=(3, 1, 13), allowed=(9, 13), shared=(1,))
+    run((), 5, 6, 2, 2, bias=(5, 1))
+    run((), 3, 6, 2, 2)
+
+
+@pytest.mark.parametrize("empty", range(5))
+def test_attention_with_an_empty_axis(empty):
+    batch, queries, keys, width, value_width = (0 if axis == empty else 2 for axis in range(5))
+    shapes = (batch, queries, width), (batch, keys, width), (batch, keys, value_width)
+    q, k, v = (mg.ones(shape, FLOAT16, device="cuda", requires_grad=True) for shape in shapes)
+    (
+        y := F.scaled_dot_product_attention(q, k, v, mg.ones((queries, keys), bool, device="cuda"))
+    ).sum().backward()
+    np.testing.assert_array_equal(
+        y.numpy(), np.full((batch, queries, value_width), keys > 0, FLOAT16), strict=True
+    )
+    assert (q.grad.shape, k.grad.shape, v.grad.shape) == shapes
+
+
+def test_attention_drops_what_the_cpu_drops():
+    results = []
+    for device in "cpu", "cuda":
+        mg.manual_seed(0)
+        layer = nn.MultiheadAttention(4, 2, dropout=0.5).to(device)
+        x = mg.tensor(np.random.default_rng(0).normal(size=(5, 2, 4)), FLOAT32, device=device)
+        y, weights = layer(x, x, x)
+        (y * y).sum().backward()
+        results.append([each.numpy() for each in (y, weights, layer.in_proj_weight.grad)])
+    for expected, got in zip(*results, strict=True):
+        np.testing.assert_allclose(got, expected, rtol=1e-4, atol=1e-5)
 
 
 def test_a_grid_smaller_than_the_work(monkeypatch):

@@ -151,12 +151,53 @@ def test_recurrent_layers(kind, options, lengths):
     function, arrays = _recurrent(kind, options, lengths, mg.float32)
     if lengths:
         arrays[0][np.arange(3)[:, None] >= lengths] = np.nan  # padding may hold anything
-    assert check(function, arrays) == {"recurrence", "recurrence_replay"}
+    assert check(function, arrays) == {"recurrence", "recurrence_by_reserve"}
 
 
 @each_dtype
 def test_recurrent_dtypes(dtype):
-    assert check(*_recurrent("LSTM", {}, [3, 1, 0, 2], dtype)) == {"recurrence", "recurrence_replay"}
+    assert check(*_recurrent("LSTM", {}, [3, 1, 0, 2], dtype)) == {"recurrence", "recurrence_by_reserve"}
+
+
+@each_dtype
+def test_a_step_runs_forward_once_in_its_own_dtype(standin, dtype):
+    layer = nn.LSTM(3, 4, device="cuda", dtype=dtype)
+    x = mg.tensor(normal((5, 2, 3))[0], dtype, device="cuda")
+    layer(x)
+    standin.calls.clear()
+    layer(x)[0].sum().backward()
+    (forward,), (backward,) = standin.named("RNNForward"), standin.named("RNNBackwardData")
+    assert forward.xDesc.dtype == dtype and backward.weightSpace == forward.weightSpace
+
+
+def test_a_retained_graph_and_a_changed_result_leave_the_gradients_alone(cuda):
+    layer, x = nn.GRU(3, 4, device=cuda), mg.tensor(normal((5, 2, 3))[0], device=cuda)
+    (expected,) = mg.autograd.grad(layer(x)[0].sum(), [layer.weight_hh_l0])
+    loss = (y := layer(x)[0]).sum()
+    with mg.no_grad():
+        y *= 3
+    for _ in range(2):
+        (got,) = mg.autograd.grad(loss, [layer.weight_hh_l0], retain_graph=True)
+        np.testing.assert_allclose(got.numpy(), expected.numpy(), rtol=1e-5, atol=1e-6)
+
+
+def test_a_write_through_a_raw_array_reaches_the_next_call(cuda):
+    layer, x = nn.RNN(1, 1, bias=False, device=cuda), mg.ones((2, 1, 1), mg.float32, device=cuda)
+    assert layer(x)[0].any()
+    layer.weight_ih_l0._array.fill(0)
+    assert not layer(x)[0].any()
+
+
+def test_per_sample_gradients_of_a_recurrent_layer():
+    def per_sample(x, *weights):
+        def loss(w_hh, sample):
+            return F.gru(sample[:, None], None, [weights[0], w_hh], False)[0].sum()
+
+        with mg.no_grad():
+            slopes = mg.vmap(mg.grad(loss), (None, 0))(weights[1], x)
+        return slopes.sum() * x, mg.vmap(loss, (None, 0))(weights[1], x)
+
+    assert check(per_sample, normal((3, 4, 2), (6, 2), (6, 2)), 1e-4)
 
 
 def test_a_frozen_layer_gives_its_input_a_gradient_from_the_last_state_alone():
@@ -165,7 +206,7 @@ def test_a_frozen_layer_gives_its_input_a_gradient_from_the_last_state_alone():
     def last(x):
         return F.gru(x, None, [mg.tensor(w, x.dtype, device=x.device) for w in weights], False)[1]
 
-    assert check(last, [x]) == {"recurrence", "recurrence_replay"}
+    assert check(last, [x]) == {"recurrence", "recurrence_by_reserve"}
 
 
 def test_an_empty_sequence_passes_its_states_gradient_straight_back(cuda):

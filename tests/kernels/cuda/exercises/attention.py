@@ -7,5 +7,7 @@ from tests.kernels.sequences import check_attention
 
 
 def exercise():
-    check_attention(run, np.float32, (2,), 3, 6, 2, 2, causal=True, allowed=(3, 6))
-    check_attention(run, np.float32, (), 2, 200, 2, 2, bias=(200,))  # a team of several warps
+    check_attention(
+        run, np.float32, (2,), 3, 6, 2, 2, causal=True, allowed=(3, 6), dropout=True, blocked=True
+    )
+    check_attention(run, np.float32, (), 2, 200, 2, 2, bias=(200,), blocked=True)  # a team of several warps
