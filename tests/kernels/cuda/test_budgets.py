@@ -69,6 +69,6 @@ def test_a_causal_mask_skips_the_blocks_that_it_hides(driver):
     def multiplications(**options):
         with driver.dry(), driver.recording() as done:
             attend(4096, mg.float32, **options)
-        return sum(math.prod(work.details) for work in done if work.kind == "library")
+        return sum(math.prod(work.details[:4]) for work in done if work.kind == "library")
 
     assert multiplications(is_causal=True) <= 0.52 * multiplications()
