@@ -5,6 +5,7 @@ direct      a matrix product over the sliding windows, with no unfolding
 winograd    3x3 filters at stride 1, in fewer multiplications
 depthwise   one channel to a group
 axes        which inputs and taps each output meets
+plans       what a kernel is told of a call, worked out once for each signature
 tiles       the register tiles under all three methods
 copies      padding, packing and transposition
 """

@@ -9,29 +9,33 @@ from typing import Any
 import numpy as np
 
 from minigrad._base.dtypes import Array, DType, Shape
+from minigrad._kernels.cpu.convolution.plans import Plan, planned, shared
+from minigrad._kernels.cpu.convolution.tiles import get, put
 from minigrad._kernels.cpu.llvm.code import INDEX
-from minigrad._kernels.cpu.llvm.kernels import Kernel, Plan, subroutine
-from minigrad._kernels.cpu.llvm.language import (
-    Pointer,
-    Value,
-    Variable,
-    branches,
-    constant,
-    iota,
-    loop,
-    minimum,
-    scratch,
-    vectors,
-    when,
-    where,
-)
 from minigrad._kernels.cpu.runtime import memory
+from minigrad._kernels.cpu.runtime.jit import inline
 from minigrad._kernels.cpu.runtime.layout import channels_first, channels_last
+from minigrad._kernels.cpu.runtime.simd import (
+    LARGEST_SCRATCH,
+    Pointer,
+    Vector,
+    any_lane,
+    elements,
+    full,
+    itemsize,
+    join,
+    length,
+    load,
+    register,
+    scratch,
+    shuffle,
+    store,
+)
 
 # So few channels are read one at a time from any layout.
 FEW_CHANNELS = 4
 BY_COLUMN, BY_DEPTH, SCATTERED = range(3)
-_BAND, _RUN, _ITEM = 16, 112, 64  # the rows and columns that are transposed together, and an item's rows
+_BAND, _ITEM = 16, 64  # the rows that are transposed together, and those of an item
 _CHUNK = 16384
 
 
@@ -57,19 +61,28 @@ def zeros(size: int, dtype: DType) -> Array:
     return _zeros(size.bit_length(), dtype)
 
 
-def _transposed(square: list[Value]) -> list[Value]:
-    """Swap ever larger blocks. Only the last rounds cross between the 16-byte parts of a register."""
-    lanes, part = len(square), 16 // square[0].dtype.itemsize
-    zipped = [i // part * part + i % part // 2 + i % 2 * lanes for i in range(lanes)]
-    for _ in range(part.bit_length() - 1):
-        pairs = [(i // part * part + i % part // 2, i % 2 * part // 2) for i in range(lanes)]
-        square = [square[i].shuffle([j + half for j in zipped], square[i + part // 2]) for i, half in pairs]
+def _shuffles(lanes: int, part: int) -> tuple[Any, ...]:
+    """Rounds that transpose a square. For each new row they give two old ones and the lanes to take.
+
+    Only the last rounds cross between the parts of a register, which is slower.
+    """
+    zipped = [i // part * part + i % part // 2 for i in range(lanes)]
+    within = tuple(
+        (row, row + part // 2, tuple(j + i % 2 * part // 2 + n % 2 * lanes for n, j in enumerate(zipped)))
+        for i, row in enumerate(zipped)
+    )
+    rounds = [within] * (part.bit_length() - 1)
     while part < lanes:
         low = [j + lanes - part if j & part else j for j in range(lanes)]
-        square = [
-            square[i & ~part].shuffle([j + (i & part) for j in low], square[i | part]) for i in range(lanes)
-        ]
+        rounds.append(tuple((i & ~part, i | part, tuple(j + (i & part) for j in low)) for i in range(lanes)))
         part *= 2
+    return tuple(rounds)
+
+
+@inline
+def _transposed(square: tuple[Vector, ...]) -> tuple[Vector, ...]:
+    for moves in _shuffles(len(square), 16 // itemsize(square[0])):
+        square = tuple(shuffle(square[a], square[b], order) for a, b, order in moves)
     return square
 
 
@@ -79,62 +92,76 @@ def order_of(depth: Array, columns: Array) -> int:
     return BY_COLUMN if dense[0] else BY_DEPTH if dense[1] else SCATTERED
 
 
-@subroutine
+@shared
 def pack(
-    out: Pointer, pitch: Value, x: Pointer, steps: Pointer, places: Pointer, order: Value, depth: Value,
-    columns: Value,
-) -> None:  # fmt: skip
-    """`out[k * pitch + j] = x[steps[k] + places[j]]`, in whole vectors."""
-    lanes = out.lanes
-    for plain in branches(order.equals(BY_COLUMN)):
-        if plain:
-            first = x + places[0]
-            for k in loop(0, depth):
-                source, target = first + steps[k], out + k * pitch
-                for j, count in vectors(columns, lanes):
-                    (target + j).store((source + j).load(count))
-            continue
-        squares = where(order.equals(BY_DEPTH), depth & -lanes, 0)
-        for j in loop(0, columns, lanes):
-            starts = [x + places[minimum(j + lane, columns - 1)] for lane in range(lanes)]
-            for k in loop(0, squares, lanes):
-                step = steps[k]
-                for i, line in enumerate(_transposed([(start + step).load() for start in starts])):
-                    (out + j + (k + i) * pitch).store(line)
-            for k in loop(squares, depth):
-                step, line = steps[k], constant(0, x.dtype, lanes)
-                for lane, start in enumerate(starts):
-                    line = line.with_lane(lane, start[step])
-                (out + j + k * pitch).store(line)
+    out: Pointer,
+    pitch: int,
+    x: Pointer,
+    steps: Pointer,
+    places: Pointer,
+    order: int,
+    depth: int,
+    columns: int,
+) -> None:
+    """`out[k * pitch + j] = x[steps[k] + places[j]]`, in whole registers."""
+    lanes = length(register(out))
+    if order == BY_COLUMN:
+        first = x + places[0]
+        for k in range(depth):
+            source, target = first + steps[k], out + k * pitch
+            for j in range(0, columns, lanes):
+                store(target + j, lanes, get(source + j, columns - j))
+        return
+    squares = depth & -lanes if order == BY_DEPTH else 0
+    for j in range(0, columns, lanes):
+        starts = tuple(x + places[min(j + lane, columns - 1)] for lane in range(lanes))
+        for k in range(0, squares, lanes):
+            step = steps[k]
+            for i, line in enumerate(_transposed(tuple(get(start + step) for start in starts))):
+                store(out + j + (k + i) * pitch, lanes, line)
+        for k in range(squares, depth):
+            step = steps[k]
+            store(out + j + k * pitch, lanes, join(tuple(start[step] for start in starts)))
 
 
-@subroutine
-def _copy(out: Pointer, pitch: Value, x: Pointer, step: Value, rows: Value, columns: Value) -> None:
-    for i in loop(0, rows):
+@shared
+def copy_rows(out: Pointer, pitch: int, x: Pointer, step: int, rows: int, columns: int) -> None:
+    lanes = length(register(out))
+    whole = columns & -lanes
+    for i in range(rows):
         source, target = x + i * step, out + i * pitch
-        for j, count in vectors(columns, out.lanes):
-            (target + j).store((source + j).load(count), count)
+        for j in range(0, whole, lanes):
+            store(target + j, lanes, get(source + j))
+        if whole < columns:
+            put(target + whole, columns - whole, get(source + whole, columns - whole))
 
 
-@subroutine
-def transpose_block(out: Pointer, pitch: Value, x: Pointer, step: Value, rows: Value, columns: Value) -> None:
+@shared
+def clear(out: Pointer, size: int) -> None:
+    for j in range(0, size, length(register(out))):
+        put(out + j, size - j, register(out))
+
+
+@shared
+def transpose_block(out: Pointer, pitch: int, x: Pointer, step: int, rows: int, columns: int) -> None:
     """`out[i * pitch + j] = x[j * step + i]`"""
-    room, steps, places = scratch(x.dtype, _BAND * _RUN), scratch(INDEX, _BAND), scratch(INDEX, _RUN)
-    steps.store(iota(_BAND))
-    for j in loop(0, minimum(columns, _RUN)):
-        places[j] = j * step
-    for left in loop(0, columns, _RUN):
-        for top in loop(0, rows, _BAND):
-            height, width = minimum(_BAND, rows - top), minimum(_RUN, columns - left)
-            pack(room, _RUN, x + (left * step + top), steps, places, BY_DEPTH, height, width)
-            _copy(out + (top * pitch + left), pitch, room, _RUN, height, width)
+    run = LARGEST_SCRATCH // _BAND // itemsize(x)
+    room = elements(scratch(register(x), _BAND * run // length(register(x))))
+    steps, places = scratch(0, _BAND), scratch(0, run)
+    for j in range(run):
+        steps[j % _BAND], places[j] = j % _BAND, j * step
+    for left in range(0, columns, run):
+        for top in range(0, rows, _BAND):
+            height, width = min(_BAND, rows - top), min(run, columns - left)
+            pack(room, run, x + (left * step + top), steps, places, BY_DEPTH, height, width)
+            copy_rows(out + (top * pitch + left), pitch, room, run, height, width)
 
 
-@Kernel
-def _transpose(start: Value, stop: Value, _: Pointer, p: Any, out: Pointer, x: Pointer) -> None:
-    for item in loop(start, stop):
+@planned
+def _transpose(start: int, stop: int, _: Pointer, p: Any, out: Pointer, x: Pointer) -> None:
+    for item in range(start, stop):
         matrix, top = item // p.bands * p.rows * p.columns, item % p.bands * _ITEM
-        rows = minimum(_ITEM, p.rows - top)
+        rows = min(_ITEM, p.rows - top)
         transpose_block(out + matrix + top * p.columns, p.columns, x + matrix + top, p.rows, rows, p.columns)
 
 
@@ -153,25 +180,19 @@ def transpose(x: Array) -> Array:
     return out
 
 
-def clear(out: Pointer, size: Value) -> None:
-    for j, count in vectors(size, out.lanes):
-        (out + j).store(constant(0, out.dtype, out.lanes), count)
-
-
-@Kernel
-def _pad(start: Value, stop: Value, _: Pointer, p: Any, out: Pointer, x: Pointer) -> None:
+@planned
+def _pad(start: int, stop: int, _: Pointer, p: Any, out: Pointer, x: Pointer) -> None:
     """An item is a row of pixels."""
-    for item in loop(start, stop):
+    for item in range(start, stop):
         target, inside = out + item * p.length, p.sources[2 * item + 1]
         source, row = x + p.sources[2 * item], target + p.before
         clear(target, p.before)
-        for plain in branches(p.channel_step.equals(1)):
-            if plain:
-                _copy(row, p.pitch, source, p.step, inside * p.runs, p.run)
-            else:
-                for c in loop(0, inside * p.run):
-                    for j in loop(0, p.runs):
-                        (row + c)[j * p.pitch] = (source + c * p.channel_step)[j * p.step]
+        if p.channel_step == 1:
+            copy_rows(row, p.pitch, source, p.step, inside * p.runs, p.run)
+        else:
+            for c in range(inside * p.run):
+                for j in range(p.runs):
+                    row[c + j * p.pitch] = source[c * p.channel_step + j * p.step]
         clear(row + inside * p.filled, p.length - p.before - inside * p.filled)
 
 
@@ -215,19 +236,19 @@ class Padding:
         return out
 
 
-def note_flaws(flaws: Pointer, poison: Value) -> None:
+@inline
+def note_flaws(flaws: Pointer, poison: Vector) -> None:
     """Set the flag if `poison`, a sum of products with zero, shows that some factor was not finite."""
-    total = poison.total()
-    with when(total.differs(total)):
+    if any_lane(poison != poison):
         flaws[0] = 1
 
 
-@Kernel
-def _find_flaws(start: Value, stop: Value, _: Pointer, p: Any, flaws: Pointer, x: Pointer) -> None:
-    poison, first = Variable(constant(0, x.dtype, 4 * x.lanes)), x + start * _CHUNK
-    for i, count in vectors(minimum(stop * _CHUNK, p.size) - start * _CHUNK, 4 * x.lanes):
-        poison.value += (first + i).load(count, 4 * x.lanes) * 0
-    note_flaws(flaws, poison.value)
+@planned
+def _find_flaws(start: int, stop: int, _: Pointer, p: Any, flaws: Pointer, x: Pointer) -> None:
+    poison = zero = full(x, 0)
+    for i in range(start * _CHUNK, min(stop * _CHUNK, p.size), length(zero)):
+        poison += load(x + i, p.size - i, zero) * 0
+    note_flaws(flaws, poison)
 
 
 @functools.lru_cache(maxsize=256)

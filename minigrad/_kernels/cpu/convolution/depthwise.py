@@ -1,38 +1,33 @@
 """Convolution with one channel to a group. A vector holds neighbouring channels of one pixel.
 
 Such a layer is bound by memory, so it is not padded first. An item copies the patch under its outputs
-into the cache, zeros and all. The batch counts as one more axis, with one tap.
+into the cache, zeros and all. The batch is the first of four axes, and has one tap.
 """
 
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
 from minigrad._base.dtypes import Array, Shape
 from minigrad._kernels.cpu.convolution.axes import Axis, Window, column
-from minigrad._kernels.cpu.convolution.copies import clear, dense_steps, offsets, transpose, zeros
+from minigrad._kernels.cpu.convolution.copies import dense_steps, offsets, transpose, zeros
 from minigrad._kernels.cpu.convolution.direct import MOST_SLABS, sum_slabs
-from minigrad._kernels.cpu.convolution.tiles import SPARE, multiply_lanes
-from minigrad._kernels.cpu.llvm.code import INDEX
-from minigrad._kernels.cpu.llvm.kernels import Kernel, Plan
-from minigrad._kernels.cpu.llvm.language import (
-    Pointer,
-    Value,
-    Variable,
-    constant,
-    loop,
-    maximum,
-    minimum,
-    scratch,
-    vectors,
-    where,
-)
+from minigrad._kernels.cpu.convolution.plans import Plan, planned, shared
+from minigrad._kernels.cpu.convolution.tiles import SPARE, get, multiply_lanes
 from minigrad._kernels.cpu.runtime import memory
-from minigrad._kernels.cpu.runtime.jit import ceil_div, even_block
+from minigrad._kernels.cpu.runtime.jit import ceil_div, even_block, inline
+from minigrad._kernels.cpu.runtime.simd import (
+    Pointer,
+    join,
+    length,
+    register,
+    scratch,
+    store,
+)
 from minigrad._kernels.cpu.runtime.target import REGISTERS
 from minigrad._kernels.cpu.runtime.threads import WORKSPACE_BYTES
 
@@ -44,85 +39,90 @@ def fits(window: Window) -> bool:
     return math.prod(axis.span(1) for axis in window) * PIXEL_BYTES <= WORKSPACE_BYTES
 
 
-def _nest(sizes: list[Value], *walks: tuple[Value, list[Value]]) -> Iterator[tuple[list[Value], list[Value]]]:
-    """Loops over `sizes`. Yield their indices, and the offset of each walk: a start, and a step for each."""
-    if not sizes:
-        yield [], [start for start, _ in walks]
-        return
-    for i in loop(0, sizes[0]):
-        for indices, places in _nest(
-            sizes[1:], *[(start + i * steps[0], steps[1:]) for start, steps in walks]
-        ):
-            yield [i, *indices], places
+@inline
+def _dot(indices: Shape, steps: Shape) -> int:
+    return indices[0] * steps[0] + (_dot(indices[1:], steps[1:]) if len(indices) > 1 else 0)
 
 
-def _stage(
-    p: Any, block: Value, patch: Pointer, x: Pointer, channels: Value
-) -> tuple[Pointer, Pointer, Value]:
-    """Copy a block's patch. Return where its windows start there, where its outputs lie, and their number."""
-    corner: list[Value] = []
-    for blocks, size in zip(p.blocks[::-1], p.block[::-1], strict=True):
-        corner, block = [block % blocks * size, *corner], block // blocks
-    sizes = [
-        minimum(size, total - first) for size, total, first in zip(p.block, p.outputs, corner, strict=True)
-    ]
-    firsts = [origin + i * stride for origin, i, stride in zip(p.origin, corner, p.stride, strict=True)]
-    spans = [(n - 1) * stride + span for n, stride, span in zip(sizes, p.stride, p.span, strict=True)]
-    zero = constant(0)
-    start = sum((i * step for i, step in zip(firsts, p.x_steps, strict=True)), zero)
-    before = minimum(maximum(0 - firsts[-1], 0), spans[-1])
-    end = maximum(minimum(p.inputs[-1] - firsts[-1], spans[-1]), before)
-    for indices, (source, target) in _nest(spans[:-1], (start, p.x_steps), (zero, p.patch_steps)):
-        inside, row = zero.equals(0), patch + target
-        for i, first, inputs in zip(indices, firsts, p.inputs, strict=False):
-            inside &= (first + i >= 0) & (first + i < inputs)
-        after = where(inside, end, before)
-        clear(row, before * p.pitch)
-        for j in loop(before, after):
-            pixel, place = x + source + j * p.x_steps[-1], row + j * p.pitch
-            for c, count in vectors(channels, x.lanes):
-                (place + c).store((pixel + c).load(count))
-        clear(row + after * p.pitch, (spans[-1] - after) * p.pitch)
-    windows, outputs, done = scratch(INDEX, MOST_PIXELS + SPARE), scratch(INDEX, MOST_PIXELS), Variable(0)
-    start = sum((i * step for i, step in zip(corner, p.out_steps, strict=True)), p.first_output)
-    for _, places in _nest(sizes, (zero, p.window_steps), (start, p.out_steps)):
-        windows[done.value], outputs[done.value] = places
-        done.value += 1
-    (windows + done.value).store(constant(0, INDEX, SPARE))
-    return windows, outputs, done.value
+@inline
+def _stage(p: Any, block: int, patch: Pointer, x: Pointer, channels: int, tables: tuple[Pointer, ...]) -> int:
+    """Copy a block's patch. List where its windows start there and where its outputs lie, and count them."""
+    corner = tuple(block // p.block_steps[i] % p.blocks[i] * p.block[i] for i in range(4))
+    sizes = tuple(min(p.block[i], p.outputs[i] - corner[i]) for i in range(4))
+    first = tuple(p.origin[i] + corner[i] * p.stride[i] for i in range(4))
+    _, planes, rows, width = tuple((sizes[i] - 1) * p.stride[i] + p.span[i] for i in range(4))
+    before, count, (windows, outputs) = min(max(-first[3], 0), width), 0, tables
+    end, origin = (
+        max(min(p.inputs[3] - first[3], width), before),
+        x + (_dot(first, p.x_steps) + before * p.x_steps[3]),
+    )
+    for n in range(sizes[0]):
+        for z in range(planes):
+            for y in range(rows):
+                inside = 0 <= first[1] + z < p.inputs[1] and 0 <= first[2] + y < p.inputs[2]
+                row, after = patch + _dot((n, z, y), p.patch_steps), end if inside else before
+                source = origin + _dot((n, z, y), p.x_steps)
+                _stage_row(row, p.pitch, source, p.x_steps[3], before, after, width, channels)
+        for z in range(sizes[1]):
+            for y in range(sizes[2]):
+                window = _dot((n, z, y), p.window_steps)
+                output = p.first_output + _dot(corner, p.out_steps) + _dot((n, z, y), p.out_steps)
+                _progress(windows + count, window, p.window_steps[3], sizes[3])
+                _progress(outputs + count, output, p.out_steps[3], sizes[3])
+                count += sizes[3]
+    for i in range(SPARE):
+        windows[count + i] = 0
+    return count
 
 
-@Kernel
+@inline
+def _progress(table: Pointer, first: int, step: int, count: int) -> None:
+    for i in range(0, count, 4):
+        store(table + i, 4, join(tuple(step * j for j in range(4))) + (first + i * step))
+
+
+@shared
+def _stage_row(
+    row: Pointer, pitch: int, x: Pointer, step: int, before: int, after: int, width: int, channels: int
+) -> None:
+    """Pixels `before` to `after` are copied, in whole registers, and the others are zeros."""
+    lanes, target = length(register(x)), row + before * pitch
+    for c in range(0, before * pitch, lanes):
+        store(row + c, lanes, register(x))
+    runs, run = (1, (after - before) * pitch) if step == pitch == channels else (after - before, channels)
+    for j in range(runs):
+        for c in range(0, run, lanes):
+            store(target + j * pitch + c, lanes, get(x + j * step + c, run - c))
+    for c in range(after * pitch, width * pitch, lanes):
+        store(row + c, lanes, register(x))
+
+
+@planned
 def _convolve(
-    start: Value,
-    stop: Value,
-    patch: Pointer,
-    p: Any,
-    out: Pointer,
-    x: Pointer,
-    filters: Pointer,
-    bias: Pointer,
+    start: int, stop: int, patch: Pointer, p: Any, out: Pointer, x: Pointer, filters: Pointer, bias: Pointer
 ) -> None:
     """An item is a block of pixels and of channels."""
-    for item in loop(start, stop):
+    windows, outputs = scratch(0, MOST_PIXELS + SPARE), scratch(0, MOST_PIXELS + SPARE)
+    for item in range(start, stop):
         c = item % p.across * p.pitch
-        channels = minimum(p.pitch, p.channels - c)
-        windows, outputs, pixels = _stage(p, item // p.across, patch, x + c, channels)
+        channels = min(p.pitch, p.channels - c)
+        pixels = _stage(p, item // p.across, patch, x + c, channels, (windows, outputs))
         operands = patch, windows, p.in_patch, filters + c, p.in_filters
         multiply_lanes(out + c, outputs, *operands, bias + c, 0, pixels, channels, p.taps)
 
 
-@Kernel
+@planned
 def _correlate(
-    start: Value, stop: Value, patch: Pointer, p: Any, out: Pointer, x: Pointer, g: Pointer, zeros: Pointer
+    start: int, stop: int, patch: Pointer, p: Any, out: Pointer, x: Pointer, g: Pointer, zeros: Pointer
 ) -> None:
     """An item is a slab of blocks of pixels, and a block of channels."""
-    for item in loop(start, stop):
+    windows, outputs = scratch(0, MOST_PIXELS + SPARE), scratch(0, MOST_PIXELS + SPARE)
+    for item in range(start, stop):
         slab, c = item // p.across, item % p.across * p.pitch
-        channels, first = minimum(p.pitch, p.channels - c), p.all_blocks * slab // p.slabs
+        channels, first = min(p.pitch, p.channels - c), p.all_blocks * slab // p.slabs
         sums = out + (slab * p.taps * p.channels + c)
-        for block in loop(first, p.all_blocks * (slab + 1) // p.slabs):
-            windows, outputs, pixels = _stage(p, block, patch, x + c, channels)
+        for block in range(first, p.all_blocks * (slab + 1) // p.slabs):
+            pixels = _stage(p, block, patch, x + c, channels, (windows, outputs))
             operands = patch, p.in_patch, windows, g + c, outputs
             multiply_lanes(sums, p.in_filters, *operands, zeros, block - first, p.taps, channels, pixels)
 
@@ -154,8 +154,14 @@ def _plan(
     summed: bool,
 ) -> tuple[Plan, int]:
     """The plan of either kernel, and the slabs that it makes if the pixels are `summed`."""
-    (batch, channels), out_steps = shape[:2], dense_steps(out_shape)[:-1]
-    window, tap_steps = (Axis(batch, batch, 1, 0, 1, 1), *window), (0, *tap_steps)
+    (batch, channels), (image, *out_pixel, _), spare = (
+        shape[:2],
+        dense_steps(out_shape),
+        (0,) * (3 - len(window)),
+    )
+    window = (*[Axis(size, size, 1, 0, 1, 1) for size in (batch, *[1] * len(spare))], *window)
+    x_steps, out_steps = (steps[0], *spare, *steps[2:]), (image, *spare, *out_pixel)
+    tap_steps = (0, *spare, *tap_steps)
     pitch = even_block(channels, PIXEL_BYTES // itemsize, REGISTERS.size // itemsize)
     block, taps = _block(window, pitch * itemsize), column(window, "taps")
     blocks = tuple([ceil_div(axis.outputs, size) for axis, size in zip(window, block, strict=True)])
@@ -170,7 +176,7 @@ def _plan(
         slabs * across, cost, channels=channels, pitch=pitch, across=across, block=block, blocks=blocks,
         all_blocks=count, slabs=slabs, taps=math.prod(taps), inputs=column(window, "inputs"),
         outputs=column(window, "outputs"), origin=column(window, "origin"), stride=column(window, "stride"),
-        span=tuple([axis.span(1) for axis in window]), x_steps=(steps[0], *steps[2:]),
+        span=tuple([axis.span(1) for axis in window]), x_steps=x_steps, block_steps=dense_steps(blocks),
         patch_steps=patch_steps, window_steps=column(window, "stride", patch_steps),
         out_steps=column(window, "output_step", out_steps),
         first_output=sum(column(window, "first_output", out_steps)), in_filters=in_filters * channels,

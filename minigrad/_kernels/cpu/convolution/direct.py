@@ -26,6 +26,7 @@ from minigrad._kernels.cpu.convolution.copies import (
     transpose,
     zeros,
 )
+from minigrad._kernels.cpu.convolution.plans import Plan, planned, shared
 from minigrad._kernels.cpu.convolution.tiles import (
     NARROW_ROWS,
     ROWS,
@@ -34,21 +35,15 @@ from minigrad._kernels.cpu.convolution.tiles import (
     multiply_dots,
     strip_width,
 )
-from minigrad._kernels.cpu.llvm.code import INDEX
-from minigrad._kernels.cpu.llvm.kernels import Kernel, Plan, subroutine
-from minigrad._kernels.cpu.llvm.language import (
-    Pointer,
-    Value,
-    constant,
-    iota,
-    loop,
-    minimum,
-    scratch,
-    when,
-    where,
-)
 from minigrad._kernels.cpu.runtime import memory
 from minigrad._kernels.cpu.runtime.jit import ceil_div, even_block
+from minigrad._kernels.cpu.runtime.simd import (
+    Pointer,
+    itemsize,
+    join,
+    scratch,
+    store,
+)
 from minigrad._kernels.cpu.runtime.target import REGISTERS
 
 DEPTH = 256  # terms summed in registers before they join the result
@@ -68,53 +63,67 @@ def _walk(shape: Shape, steps: Shape) -> Array:
     return np.concatenate([(length, step), offsets(*zip(*axes, (1, 0), strict=True))])
 
 
-@subroutine
-def _list_offsets(table: Pointer, walk: Pointer, first: Value, count: Value) -> None:
+@shared
+def _list_offsets(table: Pointer, walk: Pointer, first: int, count: int) -> None:
     """Where `count` entries of a walk lie, from `first` on, and then `SPARE` zeros."""
-    length, step = walk[0], walk[1]
-    ramp = iota(4) * step
-    for run in loop(first // length, (first + count - 1) // length + 1):
-        shift = run * length - first
-        for i in loop(where(shift < 0, 0 - shift, 0), minimum(length, count - shift), 4):
-            (table + shift + i).store(ramp + (walk[2 + run] + i * step))
-    (table + count).store(constant(0, INDEX, SPARE))
+    size, step = walk[0], walk[1]
+    ramp = join(tuple(step * i for i in range(4)))
+    for run in range(first // size, (first + count - 1) // size + 1):
+        shift, base = run * size - first, walk[2 + run]
+        for i in range(max(-shift, 0), min(size, count - shift), 4):
+            store(table + (shift + i), 4, ramp + (base + i * step))
+    for i in range(SPARE):
+        table[count + i] = 0
 
 
-@Kernel
+@planned
 def _product(
-    start: Value, stop: Value, workspace: Pointer, p: Any, out: Pointer, a: Pointer, b: Pointer, bias: Pointer
+    start: int, stop: int, workspace: Pointer, p: Any, out: Pointer, a: Pointer, b: Pointer, bias: Pointer
 ) -> None:
     """An item is one block of one matrix of one slab of `out`."""
-    width = strip_width(out.dtype.itemsize)
-    a_rows, out_rows = (scratch(INDEX, BLOCK_ROWS + SPARE) for _ in range(2))
-    a_steps, b_steps = (scratch(INDEX, DEPTH + SPARE) for _ in range(2))
-    panel, band = workspace, workspace + DEPTH * (PANEL + 16)
-    for item in loop(start, stop):
+    a_rows, out_rows = scratch(0, BLOCK_ROWS + SPARE), scratch(0, BLOCK_ROWS + SPARE)
+    a_steps, b_steps = scratch(0, DEPTH + SPARE), scratch(0, DEPTH + SPARE)
+    panel, band, width = workspace, workspace + DEPTH * (PANEL + 16), strip_width(itemsize(out))
+    for item in range(start, stop):
         corners, block = p.corners + item % p.matrices * 4, item // p.matrices
         left, top = block % p.across * p.block_columns, block // p.across % p.down * p.block_rows
-        slab, rows = block // p.across // p.down, minimum(p.block_rows, p.rows - top)
-        right, first = minimum(left + p.block_columns, p.columns), p.deep * slab // p.slabs
-        _list_offsets(a_rows, p.a_rows, where(p.copies > 0, 0, top), rows)
+        slab, rows = block // p.across // p.down, min(p.block_rows, p.rows - top)
+        right, first = min(left + p.block_columns, p.columns), p.deep * slab // p.slabs
+        target, filters, biases = out + (slab * p.slab_step + corners[0]), b + corners[2], bias + corners[3]
+        _list_offsets(a_rows, p.a_rows, 0 if p.copies else top, rows)
         _list_offsets(out_rows, p.out_rows, top, rows)
-        for part in loop(first, p.deep * (slab + 1) // p.slabs):
-            depth, adds = minimum(p.block_depth, p.depth - part * p.block_depth), part - first
+        for part in range(first, p.deep * (slab + 1) // p.slabs):
+            depth, adds, source = (
+                min(p.block_depth, p.depth - part * p.block_depth),
+                part - first,
+                a + corners[1],
+            )
             _list_offsets(a_steps, p.a_steps, part * p.block_depth, depth)
             _list_offsets(b_steps, p.b_steps, part * p.block_depth, depth)
-            with when(p.copies > 0):
-                pack(band, BAND_ROWS, a + corners[1] + top, a_steps, a_rows, BY_COLUMN, depth, rows)
-                for k in loop(0, depth):
-                    a_steps[k] = k * (BAND_ROWS)
-            source = where(p.copies > 0, band, a + corners[1])
-            with when(p.dots > 0):
-                operands = source, a_rows, a_steps, b + corners[2], b_steps
-                multiply_dots(out + corners[0], out_rows, *operands, bias + corners[3], adds, rows, depth)
-            for edge in loop(left, where(p.dots > 0, 0, right), p.panel):
-                packed = minimum(p.panel, right - edge)
-                pack(panel, p.pitch, b + corners[2], b_steps, p.places + edge, p.order, depth, packed)
-                target, biases = out + (slab * p.slab_step + corners[0] + edge), bias + corners[3] + edge
-                for j in loop(0, packed, width):
-                    operands = source, a_rows, a_steps, panel + j, p.pitch, biases + j
-                    multiply(target + j, out_rows, *operands, adds, rows, minimum(width, packed - j), depth)
+            if p.dots:
+                operands = source, a_rows, a_steps, filters, b_steps
+                multiply_dots(target, out_rows, *operands, biases, adds, rows, depth)
+                continue
+            if p.copies:
+                pack(band, BAND_ROWS, source + top, a_steps, a_rows, BY_COLUMN, depth, rows)
+                _list_offsets(a_steps, p.band_steps, 0, depth)
+                source = band
+            for edge in range(left, right, p.panel):
+                pack(
+                    panel,
+                    p.pitch,
+                    filters,
+                    b_steps,
+                    p.places + edge,
+                    p.order,
+                    depth,
+                    min(p.panel, right - edge),
+                )
+                for j in range(edge, min(edge + p.panel, right), width):
+                    factors = source, a_rows, a_steps, panel + (j - edge), p.pitch
+                    multiply(
+                        target + j, out_rows, *factors, biases + j, adds, rows, min(width, right - j), depth
+                    )
 
 
 class _Axes(NamedTuple):
@@ -169,6 +178,7 @@ def _plan(
         block_columns=block_columns, across=across, depth=terms, block_depth=block_depth,
         deep=ceil_div(terms, block_depth), out_rows=_walk(rows.shape, rows.first), a_rows=a_rows,
         a_steps=_walk(depth.shape, depth.first), b_steps=b_steps, copies=copies, dots=dots,
+        band_steps=_walk((DEPTH,), (BAND_ROWS,)),
         places=places, order=order, panel=panel, pitch=panel | 16 if panel > width else width,
     )  # fmt: skip
 

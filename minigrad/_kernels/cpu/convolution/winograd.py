@@ -12,9 +12,10 @@ neither property. An infinity does turn to NaN, so a result that is not finite i
 
 from __future__ import annotations
 
+import itertools
 import math
-from collections.abc import Callable, Iterator, Sequence
-from typing import Any
+from collections.abc import Callable
+from typing import Any, TypeAlias
 
 import numpy as np
 
@@ -29,30 +30,29 @@ from minigrad._kernels.cpu.convolution.copies import (
     zeros,
 )
 from minigrad._kernels.cpu.convolution.direct import sum_slabs
-from minigrad._kernels.cpu.convolution.tiles import ROWS, SPARE, multiply, strip_width
+from minigrad._kernels.cpu.convolution.plans import Plan, planned, shared
+from minigrad._kernels.cpu.convolution.tiles import ROWS, SPARE, get, multiply, put, strip_width
 from minigrad._kernels.cpu.llvm.code import INDEX
-from minigrad._kernels.cpu.llvm.kernels import Kernel, Plan, subroutine
-from minigrad._kernels.cpu.llvm.language import (
+from minigrad._kernels.cpu.runtime import memory
+from minigrad._kernels.cpu.runtime.jit import ceil_div, even_block, inline
+from minigrad._kernels.cpu.runtime.simd import (
     Pointer,
-    Value,
-    Variable,
-    constant,
+    Vector,
     fma,
-    loop,
-    minimum,
+    register,
     scratch,
-    vectors,
-    when,
+    store,
     where,
 )
-from minigrad._kernels.cpu.runtime import memory
-from minigrad._kernels.cpu.runtime.jit import ceil_div, even_block
+from minigrad._kernels.cpu.runtime.target import REGISTERS
 
 # A block has up to this many tiles, inputs and outputs. The spare line keeps planes in different cache sets.
-BLOCK, WIDTH = 64, strip_width(4)
-PLANE, FILTER_PLANE = BLOCK * BLOCK + 16, BLOCK * WIDTH + 16
+BLOCK, WIDTH, LANES = 64, strip_width(4), REGISTERS.size // 4
+PLANE, FILTER_PLANE, PITCH = BLOCK * BLOCK + 16, BLOCK * WIDTH + 16, BLOCK + 16
 # With fewer channels, the transforms cost more than they save.
 FEWEST_CHANNELS = 16
+
+Square: TypeAlias = tuple[Vector, ...]  # row after row
 
 
 def suits(window: Window, batch: int, inputs: int, outputs: int, fewest_tiles: int) -> bool:
@@ -66,11 +66,39 @@ def _grid(window: Window) -> Shape:
     return tuple([ceil_div(axis.outputs, 2) for axis in window])
 
 
-def _both_ways(transform: Callable[..., Sequence[Value]], square: Sequence[Value]) -> list[Value]:
+@inline
+def _both_ways(transform: Callable[..., Square], square: Square) -> Square:
     side = math.isqrt(len(square))
-    rows = [transform(*square[i : i + side]) for i in range(0, len(square), side)]
-    columns = [transform(*each) for each in zip(*rows, strict=True)]
-    return [value for row in zip(*columns, strict=True) for value in row]
+    rows = tuple(transform(*square[i : i + side]) for i in range(0, len(square), side))
+    columns = tuple(transform(*each) for each in zip(*rows, strict=True))
+    return sum(tuple(zip(*columns, strict=True)), ())
+
+
+@inline
+def _of_patch(a: Vector, b: Vector, c: Vector, d: Vector) -> Square:
+    return a - c, b + c, c - b, d - b
+
+
+@inline
+def _of_filter(a: Vector, b: Vector, c: Vector) -> Square:
+    mean = (a + c) * 0.5
+    return a, fma(b, 0.5, mean), fma(b, -0.5, mean), c
+
+
+@inline
+def _of_gradient(a: Vector, b: Vector) -> Square:
+    return a, a + b, a - b, b
+
+
+@inline
+def _to_outputs(a: Vector, b: Vector, c: Vector, d: Vector) -> Square:
+    return a + b + c, b - c + d
+
+
+@inline
+def _to_taps(a: Vector, b: Vector, c: Vector, d: Vector) -> Square:
+    mean = (b + c) * 0.5
+    return a + mean, (b - c) * 0.5, mean + d
 
 
 def _image(window: Window, steps: Shape, patches: bool) -> Array:
@@ -83,188 +111,212 @@ def _image(window: Window, steps: Shape, patches: bool) -> Array:
     return np.array([*_grid(window), *sizes, *origin, *steps])
 
 
-def _tiles(
-    x: Pointer, image: Pointer, first: Value, tiles: Value, side: int, outside: Pointer
-) -> Iterator[tuple[Value, list[Pointer]]]:
-    """Loop over tiles, and yield each one's pixels. Those beyond the image are at `outside`."""
-    down, across, height, width, top, left, image_step, row_step, step = (image[i] for i in range(9))
-    n, i, j = Variable(first // across // down), Variable(first // across % down), Variable(first % across)
-    for tile in loop(0, tiles):
-        ys, zs = ([2 * at.value + (edge + k) for k in range(side)] for at, edge in ((i, top), (j, left)))
-        rows = [(x + n.value * image_step + y * row_step, (y >= 0) & (y < height)) for y in ys]
-        columns = [(z * step, (z >= 0) & (z < width)) for z in zs]
-        yield tile, [where(a & b, row + offset, outside) for row, a in rows for offset, b in columns]
-        j.value += 1
-        with when(j.value.equals(across)):
-            wraps = (i.value + 1).equals(down)
-            n.value, i.value, j.value = (
-                n.value + wraps.astype(INDEX),
-                where(wraps, 0, i.value + 1),
-                constant(0),
-            )
+@inline
+def _locate(image: Pointer, tile: int) -> Shape:
+    rows, j = divmod(tile, image[1])
+    return *divmod(rows, image[0]), j
 
 
-@subroutine
+@inline
+def _next(image: Pointer, n: int, i: int, j: int) -> Shape:
+    return (n, i, j + 1) if j + 1 < image[1] else (n, i + 1, 0) if i + 1 < image[0] else (n + 1, 0, 0)
+
+
+@inline
+def _pixels(x: Pointer, image: Pointer, place: Shape, side: int, outside: Pointer) -> tuple[Pointer, ...]:
+    """A tile's pixels. Those beyond the image are at `outside`."""
+    (n, i, j), (height, width, top, left, image_step, row_step, step) = (
+        place,
+        tuple(image[k] for k in range(2, 9)),
+    )
+    ys, zs = tuple(2 * i + top + k for k in range(side)), tuple(2 * j + left + k for k in range(side))
+    rows = tuple((x + (n * image_step + y * row_step), (y >= 0) & (y < height)) for y in ys)
+    columns = tuple((z * step, (z >= 0) & (z < width)) for z in zs)
+    return tuple(where(a & b, row + at, outside) for (row, a), (at, b) in itertools.product(rows, columns))
+
+
+@inline
+def _read(pixels: tuple[Pointer, ...], c: int, count: int) -> Square:
+    if count >= LANES:
+        return tuple(get(pixel + c) for pixel in pixels)
+    return tuple(get(pixel + c, min(count, LANES - 1)) for pixel in pixels)
+
+
+@inline
+def _write(planes: Pointer, step: int, square: Square) -> None:
+    for k, values in enumerate(square):
+        store(planes + k * step, LANES, values)
+
+
+@inline
+def _poisoned(poison: Vector, square: Square) -> Vector:
+    total = square[0]
+    for values in square[1:]:
+        total += values
+    return fma(total, 0, poison)
+
+
+@shared
 def _spread_patches(
-    planes: Pointer, x: Pointer, image: Pointer, zeros: Pointer, first: Value, tiles: Value, channels: Value
+    planes: Pointer, x: Pointer, image: Pointer, zeros: Pointer, first: int, tiles: int, channels: int
 ) -> None:
     """Fill 16 planes of (tiles, BLOCK)."""
-    for tile, pixels in _tiles(x, image, first, tiles, 4, zeros):
-        for c, count in vectors(channels, x.lanes):
-            patch, at = [(pixel + c).load(count) for pixel in pixels], planes + (tile * BLOCK + c)
-            for k, value in enumerate(_both_ways(lambda a, b, c, d: (a - c, b + c, c - b, d - b), patch)):
-                (at + k * PLANE).store(value)
+    place = _locate(image, first)
+    for tile in range(tiles):
+        pixels, place = _pixels(x, image, place, 4, zeros), _next(image, *place)
+        for c in range(0, channels, LANES):
+            _write(planes + (tile * BLOCK + c), PLANE, _both_ways(_of_patch, _read(pixels, c, channels - c)))
 
 
-@subroutine
+@shared
+def _spread_gradients(
+    planes: Pointer, g: Pointer, image: Pointer, zeros: Pointer, first: int, tiles: int, channels: int
+) -> None:
+    """Fill 16 planes of (strips, BLOCK tiles, WIDTH)."""
+    place = _locate(image, first)
+    for tile in range(tiles):
+        pixels, place = _pixels(g, image, place, 2, zeros), _next(image, *place)
+        for c in range(0, channels, LANES):
+            at = planes + ((c & -WIDTH) * BLOCK + tile * WIDTH + (c & WIDTH - 1))
+            _write(at, PLANE, _both_ways(_of_gradient, _read(pixels, c, channels - c)))
+
+
+@shared
 def _spread_filters(
-    planes: Pointer, room: Pointer, weight: Pointer, taps: Pointer, places: Pointer, order: Value,
-    inputs: Value, outputs: Value,
+    planes: Pointer, room: Pointer, weight: Pointer, taps: Pointer, places: Pointer, order: int, inputs: int,
+    outputs: int,
 ) -> None:  # fmt: skip
     """Fill 16 planes of (inputs, WIDTH). `taps` and `places` are the tables that `pack` takes."""
-
-    def transform(a: Value, b: Value, c: Value) -> tuple[Value, ...]:
-        mean = (a + c) * 0.5
-        return a, fma(b, 0.5, mean), fma(b, -0.5, mean), c
-
-    for first in loop(0, inputs, 16):  # few enough to stay in the nearest cache
-        some = minimum(16, inputs - first)
+    for first in range(0, inputs, 16):  # few enough to stay in the nearest cache
+        some = min(16, inputs - first)
         pack(room, WIDTH, weight, taps + first * 9, places, order, some * 9, outputs)
-        for c in loop(0, some):
-            for j in loop(0, outputs, room.lanes):
-                first_tap, at = room + (c * 9 * WIDTH + j), planes + ((first + c) * WIDTH + j)
-                for k, value in enumerate(
-                    _both_ways(transform, [(first_tap + t * WIDTH).load() for t in range(9)])
-                ):
-                    (at + k * FILTER_PLANE).store(value)
+        for c in range(some):
+            for j in range(0, outputs, LANES):
+                square = tuple(get(room + (c * 9 * WIDTH + j) + t * WIDTH) for t in range(9))
+                _write(planes + ((first + c) * WIDTH + j), FILTER_PLANE, _both_ways(_of_filter, square))
 
 
-@Kernel
-def _spread_all_filters(
-    start: Value, stop: Value, workspace: Pointer, p: Any, out: Pointer, weight: Pointer
+@shared
+def _collect_outputs(
+    out: Pointer,
+    flaws: Pointer,
+    image: Pointer,
+    sums: Pointer,
+    bias: Pointer,
+    first: int,
+    tiles: int,
+    outputs: int,
 ) -> None:
+    place, poison, unused = _locate(image, first), register(out), scratch(out[0], BLOCK)
+    for tile in range(tiles):
+        pixels, place = _pixels(out, image, place, 2, unused), _next(image, *place)
+        for j in range(0, outputs, LANES):
+            square = _both_ways(
+                _to_outputs, tuple(get(sums + (tile * BLOCK + j) + k * PLANE) for k in range(16))
+            )
+            poison, base = _poisoned(poison, square), get(bias + j, outputs - j)
+            for k in range(4):
+                put(pixels[k] + j, outputs - j, square[k] + base)
+    note_flaws(flaws, poison)
+
+
+@shared
+def _collect_taps(taps: Pointer, flaws: Pointer, sums: Pointer, inputs: int, outputs: int) -> None:
+    """Fill (inputs, 9, PITCH)."""
+    poison = register(taps)
+    for c in range(inputs):
+        for j in range(0, outputs, LANES):
+            square = _both_ways(_to_taps, tuple(get(sums + (c * BLOCK + j) + k * PLANE) for k in range(16)))
+            poison = _poisoned(poison, square)
+            _write(taps + (c * 9 * PITCH + j), PITCH, square)
+    note_flaws(flaws, poison)
+
+
+@inline
+def _whole(columns: int) -> int:
+    """The columns of a strip, rounded up to whole registers."""
+    return min(WIDTH, columns + LANES - 1 & -LANES)
+
+
+@inline
+def _spread_strip(planes: Pointer, room: Pointer, p: Any, weight: Pointer, j: int, c: int) -> None:
+    corner, sizes = (
+        j * p.output_step + c * p.input_step,
+        (min(p.depth, p.inputs - c), min(WIDTH, p.outputs - j)),
+    )
+    _spread_filters(planes, room, weight + corner, p.taps, p.places, p.order, *sizes)
+
+
+@planned
+def _spread_all_filters(start: int, stop: int, room: Pointer, p: Any, out: Pointer, weight: Pointer) -> None:
     """An item is a strip of outputs and a block of inputs."""
-    for item in loop(start, stop):
-        j, c = item // p.deep * WIDTH, item % p.deep * p.depth
-        sizes = minimum(p.depth, p.inputs - c), minimum(WIDTH, p.outputs - j)
-        corner = weight + (j * p.output_step + c * p.input_step)
-        _spread_filters(
-            out + item * (16 * FILTER_PLANE), workspace, corner, p.taps, p.places, p.order, *sizes
+    for item in range(start, stop):
+        _spread_strip(
+            out + item * 16 * FILTER_PLANE, room, p, weight, item // p.deep * WIDTH, item % p.deep * p.depth
         )
 
 
-@Kernel
+@planned
 def _convolve(
-    start: Value, stop: Value, workspace: Pointer, p: Any, out: Pointer, flaws: Pointer, x: Pointer,
+    start: int, stop: int, workspace: Pointer, p: Any, out: Pointer, flaws: Pointer, x: Pointer,
     weight: Pointer, bias: Pointer, zeros: Pointer,
 ) -> None:  # fmt: skip
     """An item is a block of tiles and of outputs. `weight` is spread already, or the plan `spreads` it."""
-    patches, sums, filters = (workspace + i * 16 * PLANE for i in range(3))
-    poison, unused = Variable(constant(0, FLOAT32, out.lanes)), scratch(FLOAT32, BLOCK)
-    for item in loop(start, stop):
+    patches, sums, room = tuple(workspace + i * 16 * PLANE for i in range(3))
+    for item in range(start, stop):
         first, left = item // p.across * p.block, item % p.across * p.width
-        tiles, outputs = minimum(p.block, p.tiles - first), minimum(p.width, p.outputs - left)
-        for part in loop(0, p.deep):
-            c = part * p.depth
-            inputs = minimum(p.depth, p.inputs - c)
-            _spread_patches(patches, x + c, p.x_image, zeros, first, tiles, inputs)
-            for j in loop(0, outputs, WIDTH):
-                columns = minimum(WIDTH, outputs - j)
-                with when(p.spreads > 0):
-                    corner = weight + ((left + j) * p.output_step + c * p.input_step)
-                    _spread_filters(
-                        filters,
-                        filters + 16 * FILTER_PLANE,
-                        corner,
-                        p.taps,
-                        p.places,
-                        p.order,
-                        inputs,
-                        columns,
-                    )
-                spread = weight + ((left + j) // WIDTH * p.deep + part) * (16 * FILTER_PLANE)
-                whole = (columns + (out.lanes - 1)) & -out.lanes
-                for k in loop(0, 16):
-                    strip = where(p.spreads > 0, filters, spread) + k * FILTER_PLANE
-                    target, source = sums + (k * PLANE + j), patches + k * PLANE
+        tiles, outputs = min(p.block, p.tiles - first), min(p.width, p.outputs - left)
+        for part in range(p.deep):
+            inputs = min(p.depth, p.inputs - part * p.depth)
+            _spread_patches(patches, x + part * p.depth, p.x_image, zeros, first, tiles, inputs)
+            for j in range(0, outputs, WIDTH):
+                filters = (
+                    room if p.spreads else weight + ((left + j) // WIDTH * p.deep + part) * 16 * FILTER_PLANE
+                )
+                if p.spreads:
+                    _spread_strip(room, room + 16 * FILTER_PLANE, p, weight, left + j, part * p.depth)
+                for k in range(p.planes):
+                    operands = patches + k * PLANE, p.rows, p.steps, filters + k * FILTER_PLANE, WIDTH
                     multiply(
-                        target,
+                        sums + k * PLANE + j,
                         p.rows,
-                        source,
-                        p.rows,
-                        p.steps,
-                        strip,
-                        WIDTH,
+                        *operands,
                         zeros,
                         part,
                         tiles,
-                        whole,
+                        _whole(outputs - j),
                         inputs,
                     )
-        for tile, pixels in _tiles(out + left, p.out_image, first, tiles, 2, unused):
-            for j, count in vectors(outputs, out.lanes):
-                planes = [(sums + (tile * BLOCK + j) + k * PLANE).load(count) for k in range(16)]
-                values = _both_ways(lambda a, b, c, d: (a + b + c, b - c + d), planes)
-                poison.value = fma(sum(values[1:], values[0]), 0, poison.value)
-                base = (bias + left + j).load(count)
-                for pixel, value in zip(pixels, values, strict=True):
-                    (pixel + j).store(value + base, count)
-    note_flaws(flaws, poison.value)
+        _collect_outputs(out + left, flaws, p.out_image, sums, bias + left, first, tiles, outputs)
 
 
-@Kernel
+@planned
 def _correlate(
-    start: Value, stop: Value, workspace: Pointer, p: Any, out: Pointer, flaws: Pointer, g: Pointer,
-    x: Pointer, zeros: Pointer,
+    start: int, stop: int, workspace: Pointer, p: Any, out: Pointer, flaws: Pointer, g: Pointer, x: Pointer,
+    zeros: Pointer,
 ) -> None:  # fmt: skip
     """`out` is (slabs of tiles, outputs, inputs, 9), and an item is a block of one slab."""
-    patches, sums, gradients = (workspace + i * 16 * PLANE for i in range(3))
-    poison = Variable(constant(0, FLOAT32, out.lanes))
-
-    def to_taps(a: Value, b: Value, c: Value, d: Value) -> tuple[Value, ...]:
-        mean = (b + c) * 0.5
-        return a + mean, (b - c) * 0.5, mean + d
-
-    for item in loop(start, stop):
+    patches, sums, gradients = tuple(workspace + i * 16 * PLANE for i in range(3))
+    for item in range(start, stop):
         slab, top, left = (
             item // p.across // p.down,
             item // p.across % p.down * p.height,
             item % p.across * p.width,
         )
-        inputs, outputs = minimum(p.height, p.inputs - top), minimum(p.width, p.outputs - left)
+        inputs, outputs = min(p.height, p.inputs - top), min(p.width, p.outputs - left)
         begin, end = p.tiles * slab // p.slabs, p.tiles * (slab + 1) // p.slabs
-        for first in loop(begin, end, p.block):
-            tiles = minimum(p.block, end - first)
+        for first in range(begin, end, p.block):
+            tiles = min(p.block, end - first)
             _spread_patches(patches, x + top, p.x_image, zeros, first, tiles, inputs)
-            for tile, pixels in _tiles(g + left, p.out_image, first, tiles, 2, zeros):
-                for j, count in vectors(outputs, out.lanes):
-                    at = gradients + ((j & -WIDTH) * BLOCK + tile * WIDTH + (j & WIDTH - 1))
-                    square = [(pixel + j).load(count) for pixel in pixels]
-                    for k, value in enumerate(_both_ways(lambda a, b: (a, a + b, a - b, b), square)):
-                        (at + k * PLANE).store(value)
-            for k in loop(0, 16):
-                for j in loop(0, outputs, WIDTH):
-                    whole = (minimum(WIDTH, outputs - j) + (out.lanes - 1)) & -out.lanes
-                    operands = (
-                        patches + k * PLANE,
-                        p.steps,
-                        p.rows,
-                        gradients + (k * PLANE + j * BLOCK),
-                        WIDTH,
-                    )
-                    multiply(
-                        sums + (k * PLANE + j), p.rows, *operands, zeros, first - begin, inputs, whole, tiles
-                    )
-        for c in loop(0, inputs):
-            taps = patches + c * (9 * (BLOCK + 16))
-            for j in loop(0, outputs, out.lanes):
-                values = _both_ways(to_taps, [(sums + (c * BLOCK + j) + k * PLANE).load() for k in range(16)])
-                poison.value = fma(sum(values[1:], values[0]), 0, poison.value)
-                for t, value in enumerate(values):
-                    (taps + j + t * (BLOCK + 16)).store(value)
+            _spread_gradients(gradients, g + left, p.out_image, zeros, first, tiles, outputs)
+            for k in range(p.planes):
+                for j in range(0, outputs, WIDTH):
+                    operands = patches + k * PLANE, p.steps, p.rows, gradients + k * PLANE + j * BLOCK, WIDTH
+                    sizes = inputs, _whole(outputs - j), tiles
+                    multiply(sums + k * PLANE + j, p.rows, *operands, zeros, first - begin, *sizes)
+        _collect_taps(patches, flaws, sums, inputs, outputs)
         corner = out + ((slab * p.outputs + left) * p.inputs + top) * 9
-        transpose_block(corner, 9 * p.inputs, patches, BLOCK + 16, outputs, 9 * inputs)
-    note_flaws(flaws, poison.value)
+        transpose_block(corner, 9 * p.inputs, patches, PITCH, outputs, 9 * inputs)
 
 
 def _layout(window: Window, shape: Shape, steps: Shape, outputs: int) -> dict[str, Any]:
@@ -272,6 +324,7 @@ def _layout(window: Window, shape: Shape, steps: Shape, outputs: int) -> dict[st
     height, width = column(window, "outputs")
     return {
         "tiles": shape[0] * math.prod(_grid(window)),
+        "planes": 16,  # as a constant, its loops would be unrolled
         "inputs": shape[1],
         "outputs": outputs,
         "x_image": _image(window, (steps[0], *steps[2:]), True),

@@ -78,6 +78,11 @@ def select(code: Code, condition: Register, a: Any, b: Any) -> Any:
     return combine(choose, [a, b])
 
 
+def _plus(code: Code, a: Any, b: Any) -> Any:
+    """Tuples are joined, and a pointer moves on by so many elements."""
+    return a.advance(code, b) if isinstance(a, Pointer) else a + b if type(a) is tuple else add(code, a, b)
+
+
 def _floating(code: Code, x: Any) -> Any:
     return x if dtype_of(x).kind == "f" else cast(code, x, FLOAT64)
 
@@ -194,7 +199,7 @@ OPERATIONS: dict[Any, Callable[..., Any]] = {
         function: functools.partial(_library, function.__name__)
         for function in (math.exp, math.log, math.sqrt)
     },
-    operator.add: lambda code, a, b: a + b if type(a) is tuple else add(code, a, b),
+    operator.add: _plus,
     operator.sub: subtract,
     operator.mul: lambda code, a, b: a * b if type(a) is tuple else multiply(code, a, b),
     operator.truediv: _divide,

@@ -198,6 +198,11 @@ def copy(code: Blocks, target: Pointer, source: Pointer, count: Any) -> None:
 
 
 @intrinsic
+def join(code: Blocks, scalars: tuple[Register, ...]) -> Vector:
+    return code.join(scalars)
+
+
+@intrinsic
 def shuffle(code: Blocks, a: Register, b: Register, order: Any) -> Vector:
     """The lanes that a constant `order` names, counting through `a` and then `b`."""
     mask = f"<{len(order)} x i32> <{', '.join(f'i32 {lane}' for lane in order)}>"
@@ -219,21 +224,21 @@ def transpose_square(code: Blocks, rows: Pointer) -> None:
 
 
 @intrinsic
-def _halves(code: Blocks, vector: Register) -> tuple[Vector, Vector]:
+def halves(code: Blocks, vector: Register) -> tuple[Vector, Vector]:
     half = vector.lanes // 2
     return code.shuffle(vector, range(half)), code.shuffle(vector, range(half, vector.lanes))
 
 
 @inline
 def sum_lanes(vector: Vector) -> Any:
-    a, b = _halves(vector)
+    a, b = halves(vector)
     return (a + b).astype(vector.dtype) if length(a) == 1 else sum_lanes(a + b)
 
 
 @inline
 def max_lanes(vector: Vector) -> Any:
     """Says nothing dependable about NaN."""
-    a, b = _halves(vector)
+    a, b = halves(vector)
     return where(a > b, a, b) if length(a) == 1 else max_lanes(where(a > b, a, b))
 
 
