@@ -14,6 +14,7 @@ from minigrad._base import dispatch
 from minigrad._compiler import report
 from minigrad._compiler.lazy.cache import Cache
 from minigrad._compiler.lazy.eligible import reacts_to_floating_point
+from minigrad._compiler.lazy.regions import Transforming
 from minigrad._compiler.lazy.session import Session
 from minigrad._compiler.plan import ERRSTATE
 from minigrad._compiler.pure import Pure
@@ -108,7 +109,7 @@ class Compiled(Generic[Parameters, Result]):
             module_call.reset(token)
 
     def _defer(self, outer: tuple[Any, ...], size: int, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        session = Session(self._cache, self._module_call())
+        session = Transforming(self._cache, self._module_call())
         try:
             watchers.set(session.alone if session.alone and not outer else (*outer, session))
             result = self._function(*args, **kwargs)

@@ -78,6 +78,10 @@ class Arguments(Operation):
         self.caller, self.running, self.time = caller, running, tick()
         self.needs_tape = needs_tape  # a backward pass to these nodes may be still to come
 
+    def start(self) -> None:
+        """Its nodes are those from now on. Under `compile`, that may be well after it was made."""
+        self.time = tick()
+
 
 class Read(NamedTuple):
     node: Node

@@ -8,7 +8,8 @@ from __future__ import annotations
 
 import functools
 import weakref
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from contextvars import ContextVar
 from typing import Any, ClassVar, TypeVar, cast
 
 from minigrad._core.storage import Storage
@@ -24,6 +25,42 @@ class Deferring(Watcher):
     """The watcher that puts ops off. It is the innermost, so the others see every op first."""
 
     rank: ClassVar[int] = 10
+
+    def on_transform(self, name: str, driver: Callable[..., Any], function: Any, args: Any) -> Any:
+        """A call of a function marked `transform`."""
+        return driver(function, *args)
+
+    def on_gradient(self, operands: Sequence[Any], allow_unused: bool) -> tuple[Any, ...] | None:
+        """`autograd.grad` of `(output, seed, *inputs)` under `create_graph`, if it can wait."""
+        return None
+
+
+def transform(name: str) -> Callable[[Function], Function]:
+    """Mark `driver(function, *args)`, which calls `function` once, on tensors that it makes with `entering`.
+
+    Apart from the tensors that `function` returns, its results must depend only on `args`. Until it has
+    them, it may look only at the shapes, dtypes and devices of tensors, except inside `entering`.
+    """
+
+    def decorate(driver: Function) -> Function:
+        def call(function: Callable[..., Any], *args: Any) -> Any:
+            for watcher in watchers.get():
+                if isinstance(watcher, Deferring):
+                    return watcher.on_transform(name, driver, function, args)
+            return driver(function, *args)
+
+        return cast(Function, call)
+
+    return decorate
+
+
+# What puts off the start of the transform that is being called. It is taken out when used.
+entry: ContextVar[list[Any] | None] = ContextVar("minigrad.entry", default=None)
+
+
+def entering(work: Callable[[], list[Any]]) -> list[Any]:
+    """`work()`, which makes a transform's arguments; or tensors that wait for it."""
+    return found.pop()(work) if (found := entry.get()) else work()  # type: ignore[no-any-return]
 
 
 def run_readers(storage: Storage) -> None:

@@ -314,6 +314,8 @@ class Tensor:
 
     # What only a tensor can do whose ops are still waiting: see `deferral`
 
+    _waiting: ClassVar[bool] = False
+
     def _take(self, result: Tensor) -> bool:
         """Become `result`, in place of having it written here, and say whether it did."""
         return False

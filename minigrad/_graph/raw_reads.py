@@ -61,6 +61,8 @@ BLIND = frozenset(
     for function in (*_FUNCTIONS, *(vars(Tensor)[name].fget for name in _PROPERTIES))
     for code in with_nested(function.__code__)
 )
+# The code that only fetches the array for its caller.
+FORWARDING = {raw.__code__}
 
 _listeners: tuple[Listener, ...] = ()  # of every thread
 _lock = threading.Lock()

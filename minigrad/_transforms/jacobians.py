@@ -6,6 +6,7 @@ from collections.abc import Callable
 from typing import Any, Literal, TypeAlias
 
 from minigrad._base.dtypes import COMPLEXES
+from minigrad._core.deferral import transform
 from minigrad._core.modes import GradMode
 from minigrad._core.op import Op
 from minigrad._core.tape import Node
@@ -24,12 +25,20 @@ def _transform(
 ) -> Callable[..., Any]:
     @named_after(caller, fun)
     def matrix(*args: Any, **kwargs: Any) -> Any:
-        call = Recording(caller, *with_chosen(caller, fun, argnums, args, kwargs), has_aux)
-        rows = [call.like_arguments(argnums, row) for row in _blocks(call, mode, holomorphic)]
-        call.source.needs_tape = False
-        return call.with_aux(call.structure.unflatten(rows))
+        chosen = with_chosen(caller, fun, argnums, args, kwargs)
+        return _jacobian(*chosen, caller, mode, argnums, has_aux, holomorphic)
 
     return matrix
+
+
+@transform("jacobian")
+def _jacobian(
+    fun: Any, primals: Any, caller: str, mode: Mode, argnums: Argnums, has_aux: bool, holomorphic: bool
+) -> Any:
+    call = Recording(caller, fun, primals, has_aux)
+    rows = [call.like_arguments(argnums, row) for row in _blocks(call, mode, holomorphic)]
+    call.source.needs_tape = False
+    return call.with_aux(call.structure.unflatten(rows))
 
 
 def _blocks(call: Recording, mode: Mode, holomorphic: bool) -> Blocks:

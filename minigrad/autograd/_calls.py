@@ -11,7 +11,7 @@ from minigrad import _ops
 from minigrad._base.dtypes import COMPLEXES, DIFFERENTIABLE
 from minigrad._base.trees import MismatchError, Structure, Tree, flatten, is_data
 from minigrad._core.cuts import Arguments, CutError, collecting_reads
-from minigrad._core.deferral import undeferred
+from minigrad._core.deferral import entering, undeferred
 from minigrad._core.modes import GradMode
 from minigrad._core.operands import SCALARS, as_tensor, as_tensors
 from minigrad._core.tape import Node, history, unchanged
@@ -34,7 +34,14 @@ class Call:
     def __init__(self, source: Arguments, primals: Sequence[Tree]) -> None:
         self.source, self.caller = source, source.caller
         values, self.arguments = variables_of(tuple(primals))
-        self.inputs: list[Tensor] = undeferred(list, map(self._argument, values, range(len(values))))
+        self.inputs: list[Tensor] = entering(lambda: undeferred(self._enter, values))
+
+    def _enter(self, values: list[Any]) -> list[Tensor]:
+        self.source.start()
+        inputs = list(map(self._argument, values, range(len(values))))
+        # The function may write to its arguments, which gives them other nodes.
+        self.targets: list[Node] = [x._node for x in inputs if x._node is not None]
+        return inputs
 
     def _argument(self, value: Any, position: int) -> Tensor:
         x = as_tensor(value, self.caller)

@@ -14,7 +14,7 @@ from minigrad._base.dtypes import COMPLEXES
 from minigrad._base.trees import map_tree
 from minigrad._core.backward import Pass, leaf_tensor
 from minigrad._core.cuts import check_cuts
-from minigrad._core.deferral import stateful
+from minigrad._core.deferral import Deferring, stateful
 from minigrad._core.modes import GradMode
 from minigrad._core.operands import as_tensors
 from minigrad._core.tape import Leaf, Node, Untaped
@@ -198,6 +198,10 @@ def grad(
     Only the part of the tape between them runs. An input that the outputs do not depend on raises, or gives
     None with `allow_unused`.
     """
+    if create_graph and retain_graph in (None, True) and (found := watchers.get()):
+        operands = _one_output(outputs, grad_outputs, inputs) if isinstance(found[0], Deferring) else None
+        if operands and (waiting := found[0].on_gradient(operands, bool(allow_unused))):  # type: ignore[attr-defined]
+            return waiting  # type: ignore[no-any-return]
     targets = [node for _, node in _tracked("grad", "input", inputs)]
     walk = _start("grad", outputs, grad_outputs, targets, retain_graph, create_graph)
     reached = set(walk.order)
@@ -216,6 +220,15 @@ def grad(
             gradients.append(gradient.copy() if gradient is not None and node in given else gradient)
             given.add(node)
     return tuple(gradients)
+
+
+def _one_output(outputs: Any, seeds: Any, inputs: Any) -> list[Any] | None:
+    """The output, its gradient or None, and the inputs, if there is one output and it is waiting."""
+    y, seed, xs = (list(x) if isinstance(x, list | tuple) else [x] for x in (outputs, seeds, inputs))
+    if len(y) != 1 or len(seed) != 1 or not xs or not all(isinstance(x, Tensor) for x in (*y, *xs)):
+        return None
+    fits = seed[0] is None or (isinstance(seed[0], Tensor) and seed[0].shape == y[0].shape)
+    return [*y, *seed, *xs] if fits and y[0]._waiting else None
 
 
 def stream_grads(loss: Tensor, gradient: ArrayLike = None) -> Iterator[tuple[Tensor, Tensor]]:

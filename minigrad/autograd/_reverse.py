@@ -14,6 +14,7 @@ from minigrad._base.dtypes import COMPLEXES, DIFFERENTIABLE
 from minigrad._base.trees import Tree, flatten
 from minigrad._core.backward import Pass
 from minigrad._core.cuts import Arguments
+from minigrad._core.deferral import transform
 from minigrad._core.modes import GradMode, recording
 from minigrad._core.operands import is_tracked, tensors_in
 from minigrad._core.tape import Leaf, Node, history
@@ -34,8 +35,6 @@ class Recording(Call):
     ) -> None:
         """With `once`, only the gradient of its one result is wanted, which may then be in `gradients`."""
         super().__init__(Arguments(caller), primals)
-        # The function may write to its arguments, which gives them other nodes.
-        self.targets: list[Node] = [x._node for x in self.inputs if x._node is not None]
         self.has_aux = has_aux
         self.run(function, has_aux)
         only = self.outputs[0] if once and self.structure.kind == "leaf" else None
@@ -96,25 +95,32 @@ def value_and_grad(
 
     @named_after("grad", fun)
     def both(*args: Any, **kwargs: Any) -> tuple[Any, Tree]:
-        call = Recording("grad", *with_chosen("grad", fun, argnums, args, kwargs), has_aux, once=True)
-        y = call.outputs[0] if call.structure.kind == "leaf" else None
-        if (
-            y is None
-            or y.size != 1
-            or y.dtype in COMPLEXES
-            or (y.dtype not in DIFFERENTIABLE and y is call.result)
-        ):
-            raise TypeError(
-                f"grad: the function must return one real float (a scalar), got {describe(call.result)}. "
-                "Sum it, use mg.jacobian, or pass has_aux=True if it returns (loss, something else)."
-            )
-        if call.gradients is None:
-            gradients = call.pull([y], [_ops.ones_like(y)], retain_graph=False)
-        else:
-            gradients = call.for_inputs(call.gradients)
-        return call.with_aux(call.value()), call.like_arguments(argnums, gradients)
+        return _value_and_grad(*with_chosen("grad", fun, argnums, args, kwargs), argnums, has_aux)
 
     return both
+
+
+@transform("grad")
+def _value_and_grad(
+    fun: Callable[..., Any], primals: list[Tree], argnums: Argnums, has_aux: bool
+) -> tuple[Any, Tree]:
+    call = Recording("grad", fun, primals, has_aux, once=True)
+    y = call.outputs[0] if call.structure.kind == "leaf" else None
+    if (
+        y is None
+        or y.size != 1
+        or y.dtype in COMPLEXES
+        or (y.dtype not in DIFFERENTIABLE and y is call.result)
+    ):
+        raise TypeError(
+            f"grad: the function must return one real float (a scalar), got {describe(call.result)}. "
+            "Sum it, use mg.jacobian, or pass has_aux=True if it returns (loss, something else)."
+        )
+    if call.gradients is None:
+        gradients = call.pull([y], [_ops.ones_like(y)], retain_graph=False)
+    else:
+        gradients = call.for_inputs(call.gradients)
+    return call.with_aux(call.value()), call.like_arguments(argnums, gradients)
 
 
 def grad(fun: Callable[..., Any], argnums: Argnums = 0, has_aux: bool = False) -> Callable[..., Any]:
@@ -149,8 +155,13 @@ def hvp(fun: Callable[..., Any], primals: Tree, tangents: Tree) -> Tree:
 
     The arguments are as for `jvp`. The result is nested like the one primal, or is a tuple for several.
     """
-    count = len(as_arguments(primals))
-    call = Recording("hvp", grad(fun, tuple(range(count))), as_arguments(primals), False)
-    directions = call.matched("tangents", as_arguments(tangents), call.arguments, call.inputs)
+    primals = as_arguments(primals)
+    return _hvp(grad(fun, tuple(range(len(primals)))), primals, as_arguments(tangents))
+
+
+@transform("hvp")
+def _hvp(gradient: Callable[..., Any], primals: tuple[Tree, ...], tangents: tuple[Tree, ...]) -> Tree:
+    call = Recording("hvp", gradient, primals, False)
+    directions = call.matched("tangents", tangents, call.arguments, call.inputs)
     products = call.pull(call.outputs, directions, retain_graph=False)
-    return call.like_arguments(0 if count == 1 else (), products)
+    return call.like_arguments(0 if len(primals) == 1 else (), products)

@@ -139,12 +139,12 @@ def test_a_branch_and_a_while_loop_keep_their_side_effects():
 
 
 def test_ops_that_run_one_at_a_time_are_not_compiled():
-    compiled = mg.compile(mg.vmap(lambda x: np.tanh(x * 2 + 1).sum()))
+    compiled = mg.compile(lambda x: np.tanh(x).tolist())
     with dispatch.settings(any_size=False):
         for _ in range(10):
-            assert_same(compiled(mg.ones((2, 3))), mg.full(2, 3 * np.tanh(3)), 1e-12)
+            assert compiled(mg.ones(2)) == [np.tanh(1)] * 2
     assert "0 traces" in compiled.explain() and "6 calls ran eagerly" in compiled.explain()
-    assert "one at a time, since vmap needs the values" in compiled.explain()
+    assert "one at a time, since tolist() needs the values" in compiled.explain()
 
 
 def test_an_error_inside_a_scan_is_raised_at_the_scan():

@@ -6,6 +6,8 @@ trie       the sequences of ops that have been seen, so that matching an op is o
 shortcuts  the same for a call of a layer's function or a tensor's method
 pending    the ops that are waiting, and running them when something needs a result
 stretch    one sequence of ops as a function: run op by op at first, and as a plan once that pays
+regions    the watcher of a transformed function, whose whole call can wait as one op
+transformed, gradients, stand_ins   that op, the one for `create_graph`, and the forms of their results
 cache      what a function has learned, and when compiling pays
 eligible   which ops can wait
 

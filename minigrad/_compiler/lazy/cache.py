@@ -52,6 +52,8 @@ class Cache:
         self.results: BoundedCache[tuple[Form, ...]] = BoundedCache()
         self.first_numbers: set[Hashable] = set()
         self.records: dict[int, _Record] = {}
+        # For each place that calls a transform, the call of the function from which it may wait.
+        self.transforms: dict[Hashable, int] = {}
         self.forget()
 
     def forget(self) -> None:
@@ -104,13 +106,18 @@ class Cache:
         self, key: Hashable, inputs: Sequence[Any], results: Sequence[Tensor], first_call: bool
     ) -> bool:
         """Note the forms of an op's results, and say whether that will let it wait next time."""
-        if first_call and len(self.first_numbers) < MOST_LINKS:
-            self.first_numbers.update(x for x in inputs if eligible.number_kind(x))
+        if first_call:
+            self.note_numbers(inputs)
         forms = list(map(form_of, results))
         if None in forms or key is None:
             return False
         self.results.add(key, tuple([Form(*form) for form in forms]))  # type: ignore[misc]
         return True
+
+    def note_numbers(self, inputs: Sequence[Any]) -> None:
+        """A plan takes the numbers that an op had at first for constants, until they change."""
+        if len(self.first_numbers) < MOST_LINKS:
+            self.first_numbers.update(x for x in inputs if eligible.number_kind(x))
 
     def stretch(
         self, call: Call, pending: Pending, live: tuple[int, ...], loss: int | None

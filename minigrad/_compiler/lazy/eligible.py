@@ -69,7 +69,13 @@ def _has_known_indices(op: Any, inputs: Sequence[Any]) -> bool:
 def bounds_check(op: Any, source: Tensor, options: dict[str, Any]) -> Callable[..., Any]:
     """What raises for indices that a gathering op would refuse, without the values that it picks from."""
     nothing = blank(source.shape, _BOOL, None)
-    return lambda indices: op.forward(nothing, *[x._array for x in indices], **options)
+    return lambda indices: op.forward(nothing, *map(_every_example, indices), **options)
+
+
+def _every_example(x: Tensor) -> Any:
+    while (level := x._storage.level) is not None:
+        x = level.batch(x)
+    return x._array
 
 
 def private(inputs: Sequence[Any]) -> Sequence[Any]:

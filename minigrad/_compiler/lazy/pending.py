@@ -43,6 +43,11 @@ class Owner(Protocol):
 class Pending:
     """Any thread may run it, so whoever adds to it holds `lock`."""
 
+    # Inside transforms: the lists around this one, innermost first, and the one that is open inside it.
+    outers: tuple[Pending, ...] = ()
+    inner: Any = None
+    reference: Any = None
+
     def __init__(self, session: Owner, root: Link) -> None:
         self.session, self.link, self.lock = session, root, threading.RLock()
         self.inputs: list[Tensor] = []
@@ -58,15 +63,22 @@ class Pending:
     def operand(self, x: Tensor, fresh: list[Tensor]) -> Any:
         """The slot of `x`; or its form, with `x` added to `fresh`; or None if no op can wait on it."""
         if type(x) is Lazy:
-            return x._slot if x._pending is self else None
+            if x._pending is self:
+                return x._slot
+            if x._pending not in self.outers:
+                return None
         if (slot := self.slots.get(id(x))) is not None:
             return slot
         for other in fresh:  # `in` and `index` would compare values
             if other is x:
                 return -1 - len(self.inputs) - list(map(id, fresh)).index(id(x))
         fresh.append(x)
+        if type(x) is Lazy:
+            return x._form
         if (storage := x._storage).exposed:
             return None
+        if storage.level is not None:
+            return (form := form_of(x)) and (form, "batched")
         if x._view is None and type(array := x._array) is np.ndarray:  # `form_of`, at less cost
             return array.shape, array.dtype, array.strides, x._node is not None, storage.scalar, None
         return form_of(x)
@@ -104,14 +116,15 @@ class Pending:
 
     def follow(self, edge: Edge, inputs: Iterable[Tensor], numbers: Iterable[Any]) -> list[Any]:
         """Add the ops that `edge` stands for, and give their results."""
-        if not self.results:
+        if self.reference is None:
             waiting.add(reference := weakref.ref(self, waiting.discard))
             self.reference = reference
         try:
             for x in inputs:
                 self.inputs.append(x)
                 self.slots[id(x)] = -len(self.inputs)
-                self.storages.add(x._storage)
+                if type(x) is not Lazy:
+                    self.storages.add(x._storage)
             self.numbers += numbers
             self.link = edge.link
         except BaseException:  # Ctrl-C, which the function may catch
@@ -130,7 +143,7 @@ class Pending:
 
     def is_alone(self, x: Any) -> bool:
         """Whether nothing else reaches the memory of `x`, and a write to it would keep its history whole."""
-        return x._slot not in self.shared and (recording.get() or not x._form.tracked)
+        return x._slot not in self.shared and self.inner is None and (recording.get() or not x._form.tracked)
 
     def rebind(self, target: Any, result: Any) -> bool:
         """Write to `target` by making it stand for `result`, if nobody could tell. `result` is used up."""
@@ -151,6 +164,7 @@ class Pending:
         """Compute the results that are still alive. Given a `loss`, return the inputs' gradients too."""
         with self.lock:
             if not self.results:
+                self.wake_inner()
                 return []
             if self.link is not CLOSED:
                 self.last, self.link = self.link, CLOSED
@@ -162,14 +176,21 @@ class Pending:
                     tensors, gradients = self.session.run(self, slots, None if loss is None else loss._slot)
                 except Exception as error:  # after Ctrl-C they go on waiting
                     self.error = error
-                    self._release()
+                    self.release()
                     raise
                 self.computed = list(zip(alive, tensors, strict=True))
             adopt(self.computed)
-            self._release()
+            self.release()
+            self.wake_inner()
             return gradients
 
-    def _release(self) -> None:
+    def wake_inner(self) -> None:
+        """A transform's ops cannot wait longer than their inputs, which could then be written to."""
+        if (inner := self.inner) is not None:
+            self.inner = None
+            inner.catch_up()
+
+    def release(self) -> None:
         self.results, self.computed, self.inputs, self.slots, self.storages = [], None, [], {}, set()
         waiting.discard(self.reference)
 
@@ -190,7 +211,7 @@ class Pending:
 
     def backward(self, loss: Any) -> bool:
         """`loss.backward()`, if its whole tape is still waiting. Say whether it was."""
-        if _gradients.averaging_for is not None or (found := self.gradients(loss, _is_plain_leaf)) is None:
+        if _gradients.averaging_for is not None or (found := self.gradients(loss, is_plain_leaf)) is None:
             return False
         check_cuts("backward", [loss._node], ())
         pairs = [(leaf, g) for x, g in found if (leaf := x._node.tensor()) is not None]  # type: ignore[union-attr]
@@ -198,5 +219,5 @@ class Pending:
         return True
 
 
-def _is_plain_leaf(node: Node) -> bool:
+def is_plain_leaf(node: Node) -> bool:
     return type(node) is Leaf and not node.hooks and not node.cuts

@@ -19,7 +19,7 @@ from minigrad._compiler.lazy.cache import Cache
 from minigrad._compiler.lazy.pending import CLOSED, Pending
 from minigrad._compiler.lazy.shortcuts import shortcut
 from minigrad._compiler.lazy.tensor import Lazy
-from minigrad._compiler.lazy.trie import Edge, Link, Number, Slot
+from minigrad._compiler.lazy.trie import Edge, Form, Link, Number, Slot
 from minigrad._compiler.partition import DETACH
 from minigrad._compiler.plan import ERRSTATE, IGNORE
 from minigrad._core.autocast import Autocast
@@ -172,6 +172,9 @@ class Session(Deferring):
             if (found := self._match(pending, op, inputs, options)) is not None:
                 return tuple(found)
         self.effects += 1
+        return self._run_new(proceed, op, given, inputs, options)
+
+    def _run_new(self, proceed: Any, op: Any, given: Any, inputs: Any, options: Any) -> Any:
         self.gain -= _NEW_OP_COST
         key = self.cache.key(op, inputs, options)
         results = undeferred(proceed, op, given, options)
@@ -193,10 +196,13 @@ class Session(Deferring):
         if not _with_options(pending, options, key):
             return None
         if (edge := pending.link.edges.get(tuple(key))) is None:
-            if (forms := self.cache.results.get(self.cache.key(op, inputs, options))) is None:
+            if (forms := self._forms(op, inputs, options)) is None:
                 return None
             edge = pending.link.add(tuple(key), self._extend(pending, op, inputs, options, fresh, forms))
         return pending.follow(edge, fresh, numbers)
+
+    def _forms(self, op: Any, inputs: Sequence[Any], options: dict[str, Any]) -> Sequence[Form] | None:
+        return self.cache.results.get(self.cache.key(op, inputs, options))
 
     def _extend(
         self, pending: Pending, op: Any, inputs: Sequence[Any], options: Any, fresh: list[Any], forms: Any
@@ -210,14 +216,12 @@ class Session(Deferring):
                 numbers += 1
             else:
                 args.append(Slot(pending.operand(x, fresh)) if isinstance(x, Tensor) else x)
-        link = Link(parent, len(fresh), numbers, len(forms))
-        link.op, link.args, link.options, link.recording = (
-            op,
-            tuple(args),
-            map_tree(_private, options),
-            recording.get(),
-        )
-        link.place = report.place()
+        return self._link(parent, op, args, options, len(fresh), forms)
+
+    def _link(self, parent: Link, op: Any, args: list[Any], options: Any, inputs: int, forms: Any) -> Edge:
+        link = Link(parent, inputs, sum(type(x) is Number for x in args), len(forms))
+        link.op, link.args, link.options = op, tuple(args), map_tree(_private, options)
+        link.recording, link.place = recording.get(), report.place()
         self.cache.links += 1
         shared = (args[0].number, parent.slots) if op is DETACH or op.view else ()
         return Edge(link, tuple(enumerate(forms, parent.slots)), shared)
@@ -234,7 +238,7 @@ class Session(Deferring):
             return function(*args, **kwargs)
         if pending.link is CLOSED:
             pending = self._open()
-        key = [function, recording.get(), found[:-1], len(kwargs), *kwargs]
+        key = [function, recording.get(), () if found is self.alone else found[:-1], len(kwargs), *kwargs]
         tensors: list[Tensor] = []
         with pending.lock:
             start = pending.link
@@ -264,19 +268,23 @@ class Session(Deferring):
     def on_call(
         self, proceed: Callable[..., Any], function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]
     ) -> Any:
-        if function is DETACH and type(args[0]) is Lazy and self.is_in_charge():
-            pending = self.pending
-            with pending.lock:
-                if type(x := args[0]) is Lazy and x._pending is pending and pending.link is not CLOSED:
-                    if (edge := pending.link.edges.get(key := (DETACH, x._slot))) is None:
-                        forms = [x._form._replace(tracked=False)]
-                        edge = pending.link.add(key, self._extend(pending, DETACH, args, {}, [], forms))
-                    return pending.follow(edge, (), ())[0]
+        if function is DETACH and (found := self._detached(args[0])) is not None:
+            return found
         self.effects += 1
         self.gain -= _OP_COST
         if function is _OVERWRITE:
             self._learn_in_place(*args)
         return undeferred(proceed, function, args, kwargs)
+
+    def _detached(self, x: Any) -> Any:
+        if type(x) is Lazy and self.is_in_charge():
+            with (pending := self.pending).lock:
+                if type(x) is Lazy and x._pending is pending and pending.link is not CLOSED:
+                    if (edge := pending.link.edges.get(key := (DETACH, x._slot))) is None:
+                        forms = [x._form._replace(tracked=False)]
+                        edge = pending.link.add(key, self._extend(pending, DETACH, [x], {}, [], forms))
+                    return pending.follow(edge, (), ())[0]
+        return None
 
     def _learn_in_place(self, op: Any, target: Tensor, operands: list[Any], options: dict[str, Any]) -> None:
         """Where `y += x` can wait, it does as `y + x`, which would otherwise be new to the next call."""
@@ -303,6 +311,8 @@ class Session(Deferring):
 
     def on_event(self, event: Event, detail: Any) -> None:
         self.effects += 1
+        if event == "untraceable":  # a gradient that is waiting must not meet a later hook
+            self.pending.run()
 
     # Running
 

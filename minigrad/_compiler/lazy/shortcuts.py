@@ -16,7 +16,7 @@ def shortcut(pending: Pending, start: Link, tensors: list[Tensor], result: Any, 
     results = result if type(result) is tuple else (result,)
     if not all(type(x) is Lazy and x._pending is pending and x._slot >= start.slots for x in results):
         return None
-    positions = {id(x): i for i, x in enumerate(tensors) if type(x) is not Lazy}
+    positions = {id(x): i for i, x in enumerate(tensors) if type(x) is not Lazy or x._pending is not pending}
     inputs = pending.inputs[start.inputs :]
     if not all(id(x) in positions for x in (*inputs, *(x for _, operands in checks for x in operands))):
         return None

@@ -10,15 +10,13 @@ import numpy as np
 from minigrad import autograd
 from minigrad._base import dispatch
 from minigrad._base.devices import activate, cupy
-from minigrad._compiler.lazy.trie import Link, Number, Slot
-from minigrad._compiler.partition import DETACH
+from minigrad._compiler.lazy.transformed import apply_links
+from minigrad._compiler.lazy.trie import Link, Number
 from minigrad._compiler.plan import Plan
 from minigrad._compiler.tracing import PlanTracer
-from minigrad._core.modes import recording
 from minigrad._core.tensor import Tensor, wrap
 from minigrad._graph import Step
 from minigrad._graph.control.ops import Control
-from minigrad._ops._shape import _reshape, _reshaped
 
 # In microseconds: to run waiting ops, for each of their inputs, and to match or to replay each of them.
 _RUN_COST, _INPUT_COST, _MATCH_COST, _REPLAY_COST = 20.0, 0.7, 0.6, 4.0
@@ -64,8 +62,8 @@ class Stretch:
         self.operands = [x for link in self.links for x in link.args if type(x) is Number]
         self.version: Version | None = None  # replaced whole, since other threads may be running it
         self.problem: str | None = None
-        # Transforms such as `vmap` ask for each op's result at once, which leaves nothing to fuse.
-        self.is_one_op = len(self.links) == 1 and loss is None and not isinstance(last.op, Control)
+        self.length = sum(getattr(link.op, "ops", 1) for link in self.links)
+        self.is_one_op = self.length == 1 and loss is None and not isinstance(last.op, Control)
         self.graded: list[int] = []  # the inputs that get a gradient
         self.runs = self.calls = self.latest_call = self.builds = 0
 
@@ -85,34 +83,16 @@ class Stretch:
         """Roughly how many microseconds a run saves against eager code, which may be fewer than none."""
         cost = _RUN_COST + _INPUT_COST * inputs
         if version is None:
-            return -cost - _REPLAY_COST * len(self.links)
+            return -cost - _REPLAY_COST * self.length
         each = -_MATCH_COST if self.loss is None else _TAPE_COST
-        return version.plan.saves - cost + each * len(self.links)
+        return (
+            version.plan.saves - cost + each * len(self.links) + _TAPE_COST * (self.length - len(self.links))
+        )
 
-    def replay(self, inputs: list[Tensor], numbers: list[Any], tracer: Any = None) -> list[Tensor]:
+    def replay(self, inputs: list[Tensor], numbers: list[Any]) -> list[Tensor]:
         """Run the ops one by one."""
         values = {-position: x for position, x in enumerate(inputs, 1)}
-        last_uses = {x.number: link for link in self.links for x in link.args if type(x) is Slot}
-        live, slot = set(self.live), 0
-        for link in self.links:
-            args = [
-                values[x.number] if type(x) is Slot else numbers[x.position] if type(x) is Number else x
-                for x in link.args
-            ]
-            recording.set(link.recording)
-            if tracer is not None:
-                tracer.place = link.place
-            if link.op is _reshape:
-                results: Sequence[Tensor] = [_reshaped(args[0], **link.options)]
-            else:
-                results = (
-                    [args[0].detach()] if link.op is DETACH else link.op.apply_many(*args, **link.options)
-                )
-            values.update((i, x) for i, x in enumerate(results, slot) if i in last_uses or i in live)
-            for x in link.args:
-                if type(x) is Slot and last_uses[x.number] is link and x.number not in live:
-                    values.pop(x.number, None)
-            slot = link.slots
+        apply_links(self.links, values, numbers, {*self.live, self.loss})  # type: ignore[arg-type]
         found = [values[slot] for slot in self.live]
         if self.loss is None:
             return found
@@ -129,7 +109,7 @@ class Stretch:
         given = [tensors.get(source, x) for source, x in zip(sources, numbers, strict=True)]
         self.builds += 1
         tracer = _Tracer()
-        tracer.run(lambda *_: self.replay(inputs, given, tracer), (inputs, list(tensors.values())), {})
+        tracer.run(lambda *_: self.replay(inputs, given), (inputs, list(tensors.values())), {})
         if tracer.graph.problem is not None or tracer.graph.captured:
             self.version, self.problem = None, "one of its ops or gradients cannot be traced"
             return None

@@ -6,6 +6,7 @@ waiting ops, which fill them in and make it a plain `Tensor`. So no other code h
 
 from __future__ import annotations
 
+import copy
 import math
 import sys
 from collections.abc import Callable, Sequence
@@ -20,7 +21,7 @@ from minigrad._core import operands, sparse_fallback
 from minigrad._core.autocast import Autocast
 from minigrad._core.deferral import Deferring
 from minigrad._core.tape import Node
-from minigrad._core.tensor import Tensor, raw
+from minigrad._core.tensor import Tensor, metadata, raw
 from minigrad._core.watching import watchers
 from minigrad._graph import raw_reads
 from minigrad._ops import _indexing, _shape
@@ -60,8 +61,9 @@ def _shortened(function: Callable[..., Any]) -> Callable[..., Any]:
     """A method that only applies ops, so that a session may skip its Python."""
 
     def method(*args: Any, **kwargs: Any) -> Any:
-        if (found := watchers.get()) and isinstance(session := found[-1], Deferring):
-            return session.on_function(function, args, kwargs)
+        for watcher in watchers.get():
+            if isinstance(watcher, Deferring):
+                return watcher.on_function(function, args, kwargs)
         return function(*args, **kwargs)
 
     return method
@@ -100,6 +102,7 @@ class Lazy(Tensor):
     _later_view: Any = vars(Tensor)["_view"]
     _later_grad: Any = raw_reads.GRAD
     _class: Any = vars(object)["__class__"]
+    _waiting = True
 
     def __new__(cls, *args: Any, **kwargs: Any) -> Any:
         return Tensor(*args, **kwargs)  # as in `type(x)(values)`
@@ -146,6 +149,14 @@ class Lazy(Tensor):
         compute(self)
         return self.__reduce__()
 
+    def __copy__(self) -> Tensor:
+        compute(self)
+        return copy.copy(self)
+
+    def __deepcopy__(self, memo: Any) -> Tensor:
+        compute(self)
+        return copy.deepcopy(self, memo)
+
     def _take(self, result: Tensor) -> bool:
         return type(self) is Lazy and bool(self._pending.rebind(self, result))
 
@@ -176,6 +187,7 @@ for _name in (
 ):  # fmt: skip
     setattr(Lazy, _name, _shortened(vars(Tensor)[_name]))
 Lazy.__name__, Lazy.__qualname__, Lazy.__module__ = "Tensor", "Tensor", Tensor.__module__
+raw_reads.FORWARDING.add(Lazy._get_array.__code__)
 
 _UNARY = {
     getattr(np, name): ours.plain_call
@@ -204,7 +216,7 @@ def adopt(pairs: Sequence[tuple[Any, Tensor]]) -> None:
                 storage.add_aliases(lazy)
             for link in storage.linked_copies:
                 link.replace(tensor, lazy)
-        array, node = tensor._array, tensor._node
+        array, node = metadata(tensor), tensor._node
         if type(lazy) is Lazy:
             # With no call among these, neither another thread nor Ctrl-C can come between them.
             lazy._pending, lazy._slot, lazy._form, lazy._later_view = array, node, storage, view

@@ -10,7 +10,7 @@ import numpy as np
 
 from minigrad._base.devices import CPU, Device, activate, cupy, gpu, is_gpu_array
 from minigrad._base.dtypes import Array, DType, Shape
-from minigrad._core.tensor import Tensor
+from minigrad._core.tensor import Tensor, metadata
 
 # From one place in a function, only this many different ops are remembered.
 MOST_EDGES = 64
@@ -33,7 +33,7 @@ class Form(NamedTuple):
 
 def form_of(x: Tensor) -> tuple[Any, ...] | None:
     """None for a tensor that no op can wait on: a sparse one, or a view that has yet to follow a write."""
-    array, view = x._array, x._view
+    array, view = metadata(x), x._view
     if view is not None and view.recorded and view.base._node is not view.base_node:
         return None
     if type(array) is np.ndarray:

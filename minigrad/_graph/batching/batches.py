@@ -100,6 +100,15 @@ class Batches(Listening):
             entry.source = source
             self.sharers.setdefault(tensor._storage, []).append(entry)
 
+    def replace(self, old: Tensor, new: Tensor) -> None:
+        """Know `new`, which has taken over the memory and the history of `old`, as `old` was known."""
+        if (entry := self.entry(old)) is not None:
+            vars(twin := self.add(new)).update(vars(entry))
+            if old._storage in self.sharers:
+                self.sharers[old._storage].append(twin)
+        if self.holds(new):
+            mark_batched(new)
+
     def entry(self, tensor: Tensor) -> Entry | None:
         entry = self.entries.get(id(tensor))
         return entry if entry is not None and entry() is tensor else None

@@ -14,8 +14,8 @@ from typing import Any
 
 from minigrad._base.interrupts import contextmanager
 from minigrad._core.storage import Storage, tick
-from minigrad._core.tensor import Tensor, raw
-from minigrad._graph.raw_reads import BLIND, DATA, listener
+from minigrad._core.tensor import Tensor
+from minigrad._graph.raw_reads import BLIND, DATA, FORWARDING, listener
 
 _get, _set_class = DATA.__get__, vars(object)["__class__"].__set__
 
@@ -30,7 +30,8 @@ class Batched(Tensor):
             level.refuse_use()
         if (reader := listener.get()) is not None and not reader.inside:
             frame: Any = sys._getframe(1)
-            frame = frame.f_back if frame.f_code is raw.__code__ else frame
+            while frame.f_code in FORWARDING:
+                frame = frame.f_back
             if frame.f_code not in BLIND:
                 reader.read(self, frame)
         return _get(self)

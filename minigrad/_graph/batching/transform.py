@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import contextlib
 import functools
+import itertools
 import operator
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Callable, Iterator
+from typing import Any, cast
 
 import numpy as np
 
@@ -14,11 +15,12 @@ from minigrad import _ops
 from minigrad._base.devices import CPU, Device, activate, is_array
 from minigrad._base.dtypes import DIFFERENTIABLE
 from minigrad._base.trees import MismatchError, Structure, flatten
+from minigrad._core.deferral import entering, transform
 from minigrad._core.operands import SCALARS, as_tensor
 from minigrad._core.tape import dead_end
 from minigrad._core.tensor import Tensor, describe, metadata, wrap
 from minigrad._graph.batching.call import Call, moved, repeated
-from minigrad._graph.batching.level import EmptyLevel, Level
+from minigrad._graph.batching.level import EmptyLevel, Level, active_level
 
 _PAST_THE_EXAMPLE = (
     "backward: a pass inside vmap cannot go back past a mapped argument. Use mg.grad inside the function, or "
@@ -68,13 +70,26 @@ def _call(
     arguments = [_Argument(i, x, axes) for i, (x, axes) in enumerate(zip(args, in_axes, strict=True))]
     arguments += [_Argument(name, x, 0) for name, x in kwargs.items()]
     size = _common_size(arguments, axis_size)
+    batches = [x if size else _padded(x) for argument in arguments for x in argument.batches.values()]
+    # Under `compile` the other examples are known at once: labels for their checks, and NumPy's memory.
+    waits = [x._waiting or (x.dtype in DIFFERENTIABLE and not x._storage.exposed) for x in batches]
+
+    def on_examples(*found: Tensor) -> Any:
+        level, rest = cast(Level, active_level()), iter(found)
+        examples = (next(rest) if w else example_of(level, x) for x, w in zip(batches, waits, strict=True))
+        given = [argument.filled(examples) for argument in arguments]
+        return fun(*given[: len(args)], **dict(zip(kwargs, given[len(args) :], strict=True)))
+
+    device = batches[0].device if batches else CPU
+    return _mapped(on_examples, list(itertools.compress(batches, waits)), size, out_axes, device)
+
+
+@transform("vmap")
+def _mapped(fun: Callable[..., Any], batches: list[Tensor], size: int, out_axes: Any, device: Device) -> Any:
     level = Level(size) if size else EmptyLevel()
     try:
-        given = [argument.example(level) for argument in arguments]
         with np.errstate(all="ignore") if size == 0 else contextlib.nullcontext():
-            result = level.run(fun, given[: len(args)], dict(zip(kwargs, given[len(args) :], strict=True)))
-        device = next((x.device for argument in arguments for x in argument.batches.values()), CPU)
-        del given
+            result = level.run(fun, entering(lambda: [example_of(level, x) for x in batches]), {})
         return _results(level, result, out_axes, size, device)
     finally:
         level.close()
@@ -109,12 +124,12 @@ class _Argument:
     def path(self, position: int) -> str:
         return self.structure.paths(self.name)[position]
 
-    def example(self, level: Level) -> Any:
+    def filled(self, examples: Iterator[Tensor]) -> Any:
         if not self.batches:
             return self.value
         leaves = list(self.leaves)
-        for i, batch in self.batches.items():
-            leaves[i] = _example_of(level, batch if len(batch) else _padded(batch))
+        for i in self.batches:
+            leaves[i] = next(examples)
         return self.structure.unflatten(leaves)
 
 
@@ -149,8 +164,9 @@ def _padded(batch: Tensor) -> Tensor:
     return _ops.concatenate([batch, _ops.asarray(values[None], batch.dtype, device=batch.device)])
 
 
-def _example_of(level: Level, batch: Tensor) -> Tensor:
-    node = batch._current_node()
+def example_of(level: Level, batch: Tensor) -> Tensor:
+    with level.outside():
+        node = batch._current_node()
     with level.unseen(), activate(batch.device):
         example = wrap(batch._array[0, ...].copy(order="K"))
     example._storage.scalar = example.ndim == 0  # as in a loop, `x += 1` then leaves the batch alone

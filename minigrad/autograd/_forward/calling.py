@@ -9,6 +9,7 @@ from typing import Any
 from minigrad import _ops
 from minigrad._base.trees import Tree
 from minigrad._core.autocast import Autocast
+from minigrad._core.deferral import transform
 from minigrad._core.modes import GradMode, recording
 from minigrad._core.operands import as_tensor
 from minigrad._core.rules import known_all
@@ -33,10 +34,28 @@ def jvp(fun: Callable[..., Any], primals: Tree, tangents: Tree, has_aux: bool = 
     The tangents are computed beside the values, so memory does not grow with the number of ops.
     """
     named_after("jvp", fun)
+    return _jvp(fun, as_arguments(primals), as_arguments(tangents), has_aux)
+
+
+class _Seeded(Call):
+    """A call whose arguments have tangents."""
+
+    def __init__(self, mode: ForwardMode, primals: Tree, tangents: Tree) -> None:
+        self.mode, self.tangents = mode, tangents
+        super().__init__(mode.levels[-1], primals)
+
+    def _enter(self, values: list[Any]) -> list[Tensor]:
+        inputs, level = super()._enter(values), self.mode.levels[-1]
+        directions = self.matched("tangents", self.tangents, self.arguments, inputs)
+        level.seeds = {x._node: _seed(t, x) for x, t in zip(inputs, directions, strict=True) if x._node}
+        with watching(self.mode, without=ForwardMode):
+            self.mode.catch_up(list(level.seeds))
+        return inputs
+
+
+@transform("jvp")
+def _jvp(fun: Callable[..., Any], primals: Tree, tangents: Tree, has_aux: bool) -> Any:
     level = Level()
-    call = Call(level, as_arguments(primals))
-    directions = call.matched("tangents", as_arguments(tangents), call.arguments, call.inputs)
-    level.seeds = {x._node: _seed(t, x) for x, t in zip(call.inputs, directions, strict=True) if x._node}
     outer = next((w for w in watchers.get() if isinstance(w, ForwardMode)), None)
     if (
         outer is not None
@@ -48,8 +67,8 @@ def jvp(fun: Callable[..., Any], primals: Tree, tangents: Tree, has_aux: bool = 
     else:
         mode = ForwardMode((level,), recording.get())
     try:
+        call = _Seeded(mode, primals, tangents)
         with watching(mode, without=ForwardMode):
-            mode.catch_up(list(level.seeds))
             call.run(fun, has_aux)
             nodes = [y._current_node() for y in call.outputs]
             mode.catch_up(filter(None, nodes))

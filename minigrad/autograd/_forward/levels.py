@@ -57,14 +57,18 @@ class Level(Arguments):
 
     def __init__(self) -> None:
         super().__init__("jvp", needs_tape=False)
-        # All that is left of an untaped node's history. It shows conversions what they would cut.
-        self.edges: tuple[Edge] = ((Node(self, (), {}, {}, (), FLOAT64), lambda g, saved: None, "x"),)
         self.seeds: dict[Node, Tangent] = {}
         # Those to clear at the end: a tracer holds their nodes, or their tangents lead back to them.
         self.lasting: weakref.WeakSet[State] = weakref.WeakSet()
         # Holds the tape from a singular point on: see `singularities`.
         self.singular = Arguments("jvp", running=False)
         self.met_tip = False
+
+    def start(self) -> None:
+        super().start()
+        self.singular.start()
+        # All that is left of an untaped node's history. It shows conversions what they would cut.
+        self.edges: tuple[Edge] = ((Node(self, (), {}, {}, (), FLOAT64), lambda g, saved: None, "x"),)
 
 
 class State:
