@@ -326,7 +326,16 @@ class Bundle:
 
     def __init__(self, node: Node) -> None:
         self.parts: list[Array] = [None] * len(node.op.outputs)
+        self.masks: list[Array] = self.parts.copy()
 
     def add(self, part: Part) -> None:
-        before = self.parts[part.position]
-        self.parts[part.position] = part.values if before is None else before + part.values
+        position, values, mask = part
+        if (before := self.parts[position]) is not None:
+            other = self.masks[position]
+            values, mask = before + values, None if mask is None or other is None else mask | other
+        self.parts[position], self.masks[position] = values, mask
+
+    def finish(self) -> tuple[Any, ...]:
+        return tuple(
+            [g if mask is None else Selected(g, mask) for g, mask in zip(self.parts, self.masks, strict=True)]
+        )

@@ -23,6 +23,7 @@ from minigrad._base.sparse_formats import RowSparse
 from minigrad._core.accumulate import Bundle, Outer, Scattered, Selected, Sum, select
 from minigrad._core.deferral import undeferred
 from minigrad._core.hooks import Retainer
+from minigrad._core.magnitudes import is_magnitude, same_slopes, undefined_slope
 from minigrad._core.modes import GradMode, call_in_mode
 from minigrad._core.operands import as_tensor, common_device
 from minigrad._core.overflow import COMPOSITE, guard_overflows, splitting_guards
@@ -142,7 +143,7 @@ class Pass:
                 visit(self, node, total, mask, g.owned)
         elif type(g) is Bundle:
             with activate(device_of(metadata(next(part for part in g.parts if part is not None)))):
-                visit(self, node, tuple(g.parts), None, False)
+                visit(self, node, g.finish(), None, False)
         else:
             with activate(device_of(g)):
                 visit(self, node, g, None, False)
@@ -181,6 +182,8 @@ class Pass:
             if mask is not None:
                 if op.pattern == "product":
                     self._deposit(parent, grad, mask if name == op.inputs[0] else None, incoming)  # type: ignore[attr-defined]
+                elif type(grad) is Part:
+                    self._deposit(parent, grad._replace(mask=mask))
                 else:
                     self._deposit(parent, *carry_mask(op, rule, saved, grad, mask))
                 continue
@@ -387,21 +390,53 @@ def _sources(node: Node, saved: Saved) -> dict[Any, Node]:
     return sources
 
 
-def _curvature(node: Node, tracked: bool, g: Tensor) -> Tensor | None:
-    """The limit of `g / r` at 0, where `g` is the gradient of `node`'s result `r`; None if it is zero.
+def _curvature(node: Node, tracked: bool, g: Tensor, tips: Tensor, direction: Tensor) -> Tensor | None:
+    """What to add to a magnitude's gradient at its `tips`, where `g` and `direction` are 0; None for zero.
+
+    `g` may depend on other magnitudes that are at their own tips. One with the same slopes counts as this
+    one, as in `norm(x) * norm(x)`. With any other there may be no second derivative, so that is NaN.
+    """
+    if (source := g._current_node()) is None:
+        return None
+    found = [x for x in history([source]) if x is not node and is_magnitude(x)]
+    twins = [x for x in found if same_slopes(x, node, is_traced())]
+    limit = _limit({node: None, **{x: _at_tip(x) for x in twins}}, tracked, g)
+    term = None if limit is None else limit.reshape(tips.shape) * direction
+    if others := [x for x in found if x not in twins]:
+        with GradMode(False):
+            seed = tips.reshape(g.shape).astype(g.dtype)
+            slopes = _derivatives(source, seed, others, create_graph=False)
+            kinks = [((abs(slope) > 0) & _at_tip(x)).any() for x, slope in slopes.items()]
+        if kinks and not known_all(~(unknown := functools.reduce(np.logical_or, kinks)), wait=True):
+            lost = undefined_slope.apply(direction, unknown)
+            term = lost if term is None else term + lost
+    return term
+
+
+def _at_tip(node: Node) -> Tensor:
+    saved = lift(node, recover(node), False)
+    with GradMode(False):
+        size = saved.get("out", saved.get("x"))
+        size = node.op(saved["a"], **node.options) if size is None else size  # type: ignore[operator]
+        return size == 0  # type: ignore[no-any-return]
+
+
+def _limit(nodes: dict[Node, Tensor | None], tracked: bool, g: Tensor) -> Tensor | None:
+    """The limit of `g / r` at 0, where `r` is the result of each of `nodes` where its flags say so.
 
     For `g = a * r + b * r**3` that is `g' - g''' * r**2 / 3`. The second term matters from the fourth
     derivative on. Only the first of nested passes adds it, since each would multiply the tape by a hundred.
     """
+    node = next(iter(nodes))
     if not known_all(np.ones_like(g, bool), wait=True):  # a replayed trace would pay for it at every point
-        return _derivative(g, node, create_graph=tracked)
-    if (first := _derivative(g, node)) is None or (source := first._current_node()) is None:
+        return _derivative(g, nodes, create_graph=tracked)
+    if (first := _derivative(g, nodes)) is None or (source := first._current_node()) is None:
         return first
-    corrects = all(x.op is not _AT_TIP for x in history([source], node.time))
+    corrects = all(x.op is not _AT_TIP for x in history([source], min(x.time for x in nodes)))
     try:
-        if (second := _derivative(first, node, corrects)) is None:
+        if (second := _derivative(first, nodes, corrects)) is None:
             return first
-        third = _derivative(second, node)
+        third = _derivative(second, nodes)
     except RuntimeError:  # a `Function` has no derivative of this order
         return first.detach()
     limit, finite = first, np.isfinite(second)
@@ -413,15 +448,23 @@ def _curvature(node: Node, tracked: bool, g: Tensor) -> Tensor | None:
     return np.where(finite, limit, first.detach())  # type: ignore[return-value]
 
 
-def _derivative(y: Tensor, node: Node, create_graph: bool = True) -> Tensor | None:
+def _derivative(y: Tensor, nodes: dict[Node, Tensor | None], create_graph: bool = True) -> Tensor | None:
     if (source := y._current_node()) is None:
         return None
     with GradMode(False):
         ones = np.ones_like(y)
-    walk = Pass([(source, ones)], [node], retain_graph=True, create_graph=create_graph)  # type: ignore[list-item]
+    found = _derivatives(source, ones, nodes, create_graph)  # type: ignore[arg-type]
+    terms = [x if (flags := nodes[node]) is None else select(flags, x).values for node, x in found.items()]
+    return functools.reduce(np.add, terms) if terms else None
+
+
+def _derivatives(
+    source: Node, seed: Tensor, nodes: Collection[Node], create_graph: bool
+) -> dict[Node, Tensor]:
+    walk = Pass([(source, seed)], nodes, retain_graph=True, create_graph=create_graph)
     walk.curvature = None  # or a chain of n magnitudes would take 2**n passes
     walk.run(walk.order)
-    return walk.results.get(node)
+    return {node: walk.results[node] for node in nodes if node in walk.results}
 
 
 def leaf_tensor(node: Node) -> Tensor | None:

@@ -54,6 +54,8 @@ class Operation:
     samples = False
     # Whether it stands for several ops, and has `send_back` in place of rules on its edges.
     composite = False
+    # Whether the gradient of each of its several results comes as `Selected`, where it has a mask.
+    takes_masks = False
     # Whether it has `split_in_place`. A chain of these passes one buffer along, in float32 for 16-bit nodes.
     splits = False
 
@@ -80,7 +82,7 @@ class Operation:
 
     def takes_constants(self, node: Node) -> bool:
         """Whether a float that is not on the tape may have gone into `node`."""
-        return not self.view and self is not OUTPUT
+        return not self.view and type(self) is not Output
 
     def send_back(
         self, walk: Any, node: Node, edges: tuple[Edge, ...], saved: Any, g: Any, mask: Any
@@ -99,6 +101,10 @@ class Operation:
 
 class Untaped(Operation):
     """Replaces the op of a node that has its tangent, and that no backward pass will go through."""
+
+
+class Output(Operation):
+    """Stands for one result of an op that has several."""
 
 
 class Deferred(NamedTuple):
@@ -146,7 +152,8 @@ class Node:
 
 
 _LEAF = Operation("leaf")
-OUTPUT = Operation("output")
+_OUTPUT, _MASKED_OUTPUT = Output("output"), Output("output")
+_MASKED_OUTPUT.pattern = "moves"
 UNKNOWN = Operation("unknown")
 
 
@@ -171,6 +178,7 @@ class Part(NamedTuple):
 
     position: int
     values: Array
+    mask: Array = None
 
 
 def output_node(hub: Node, position: int, array: Array) -> Node:
@@ -179,12 +187,12 @@ def output_node(hub: Node, position: int, array: Array) -> Node:
         hub.forms = [None] * len(hub.op.outputs)
     hub.forms[position] = array.shape, array.dtype
     edge = (hub, lambda g, _: Part(position, g), position)
-    return Node(OUTPUT, (edge,), {}, {}, array.shape, array.dtype)
+    return Node(_MASKED_OUTPUT if hub.op.takes_masks else _OUTPUT, (edge,), {}, {}, array.shape, array.dtype)
 
 
 def maker(node: Node) -> Node:
     """The node of the op behind a result: its hub, if it is one of several."""
-    return node.edges[0][0] if node.op is OUTPUT else node
+    return node.edges[0][0] if type(node.op) is Output else node
 
 
 def unchanged(g: Array, saved: Saved) -> Array:

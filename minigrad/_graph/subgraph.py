@@ -33,7 +33,7 @@ from minigrad._core.tensor import Tensor, metadata, wrap, wrap_result
 from minigrad._core.watching import Watcher, watching
 from minigrad._graph.graph import Graph, Step, Value, needed
 from minigrad._graph.program import Program
-from minigrad._graph.tracer import Tracer
+from minigrad._graph.tracer import RuleTracer
 from minigrad._graph.writes import remove_writes
 
 # For each input whose gradient is wanted: its position, and whether a mask is wanted too.
@@ -66,10 +66,6 @@ def _terms(shares: list[Share], arrays: list[Array]) -> Terms:
         grad, selected = next(found), next(found) if has_mask else None
         terms.append((position, grad if key is None else Scattered(grad, key.filled(found)), selected))
     return terms
-
-
-class _RuleTracer(Tracer):
-    runs_user_code = False
 
 
 class Subgraph(Op):
@@ -300,7 +296,7 @@ class Subgraph(Op):
                 found += [grad if key is None else grad.values, *[selected] * shares[-1].masked, *indices]
             return [*kept, g, mask], [x if isinstance(x, Tensor) else wrap_result(x) for x in found]
 
-        tracer = _RuleTracer()
+        tracer = RuleTracer()
         with watching(without=Watcher), np.errstate(all="ignore"):
             _, found = tracer.run(
                 pull, (inputs, wrap_result(g), None if mask is None else wrap_result(mask)), {}

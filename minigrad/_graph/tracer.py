@@ -328,6 +328,12 @@ class Tracer(raw_reads.Listening):
         return any(id(tensor) not in expected for tensor in alive)
 
 
+class RuleTracer(Tracer):
+    """For our own code, such as gradient rules and forward passes."""
+
+    runs_user_code = False
+
+
 def _has_tensor_bound(item: slice) -> bool:
     return any(isinstance(bound, Tensor) for bound in (item.start, item.stop, item.step))
 

@@ -127,15 +127,15 @@ def ratio(numerator: Array, denominator: Array) -> Array:
 def cone(gradient: Array, g: Array, direction: Array, size: Array, curvature: Any) -> Array:
     """A magnitude's `gradient`, `g * direction / size`, made right for second derivatives at the tip.
 
-    A loss such as `size**2` is smooth there, and `g / size` tends to the derivative of `g` by `size`. That is
-    `curvature(g)`, which the engine provides under `create_graph`. The term that it adds is zero in value.
+    A loss such as `size**2` is smooth there, and `g / size` tends to the derivative of `g` by `size`. Under
+    `create_graph` the engine provides `curvature`, which gives that times `direction`: zero, in value.
     """
     if curvature is None or known_all(
         away := (size != 0) | (constant(g).reshape(size.shape) != 0), wait=True
     ):
         return gradient
-    limit = curvature(g)
-    return gradient if limit is None else gradient + np.where(away, 0, limit.reshape(size.shape) * direction)
+    term = curvature(g, ~away, direction)
+    return gradient if term is None else gradient + np.where(away, 0, term)
 
 
 hypot = Ufunc(np.hypot, "`sqrt(x1**2 + x2**2)`, without overflow. Its gradient at the origin is 0.")

@@ -7,6 +7,7 @@ import math
 import numpy as np
 
 from minigrad._base.casting import cast, widen
+from minigrad._base.devices import is_array
 from minigrad._base.dispatch import overridable
 from minigrad._base.dtypes import Array
 from minigrad._core.op import op
@@ -76,7 +77,10 @@ def _(g: Array, x: Array) -> Array:
 @overridable
 @np.errstate(over="ignore")
 def sigmoid(x: Array) -> Array:
-    return cast(1 / (1 + np.exp(-widen(x))), x.dtype)
+    if is_array(wide := widen(x)):  # this takes fewer passes, and flushes subnormal results to 0
+        return cast(1 / (1 + np.exp(-wide)), x.dtype)
+    small = np.exp(-abs(wide))  # generated code gives what the kernel does
+    return cast(np.where(wide < 0, small, 1) / (1 + small), x.dtype)
 
 
 @sigmoid.gradient("x")

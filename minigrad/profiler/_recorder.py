@@ -13,7 +13,7 @@ from typing import Any
 from minigrad._base import dispatch
 from minigrad._base.devices import CPU, Device, activate, cupy, device_of
 from minigrad._core.operands import tensors_in
-from minigrad._core.tape import OUTPUT, maker
+from minigrad._core.tape import Output, maker
 from minigrad._core.tensor import Tensor, describe, metadata
 from minigrad._core.watching import Watcher
 from minigrad.nn._module.names import Names, Scope
@@ -126,7 +126,7 @@ class Recorder(Watcher):
         return results
 
     def on_rule(self, proceed: Callable[..., Any], walk: Any, node: Any, g: Any, *state: Any) -> None:
-        if self._idle() or not node.edges or node.op is OUTPUT:
+        if self._idle() or not node.edges or type(node.op) is Output:
             proceed(walk, node, g, *state)
             return
         parts = [part for part in (g if isinstance(g, tuple) else (g,)) if part is not None]

@@ -286,3 +286,13 @@ def test_create_graph_through_a_tensor_from_outside():
         x = leaf([0.5, 1.0])
         h = x * x if linked else leaf([0.25, 1.0])
         assert_same(compiled(x, h), function(x, h), 1e-12)
+
+
+def test_the_fourth_derivative_at_the_tip_of_a_cone():
+    def make(state):
+        function = lambda x: np.cos(abs(x))  # noqa: E731
+        for _ in range(4):
+            function = mg.grad(function)
+        return lambda x: function(x[0] * 0)
+
+    assert "fourth derivative" in compare(make).explain()

@@ -207,3 +207,40 @@ def test_ravel_pytree_restores_mixed_dtypes_and_stays_on_the_tape():
     vector.real.sum().backward()
     assert w.grad.tolist() == [1] * 6
     assert mg.ravel_pytree({})[1](np.zeros(0)) == {}
+
+
+norm = np.linalg.norm
+CENTER = mg.tensor([1.0, 2.0])
+SQUARES = {
+    "norm": (lambda x: norm(x) * norm(x), 0, 2 * np.eye(2)),
+    "shifted": (lambda x: norm(3 * (x - CENTER)) * norm(3 * (x - CENTER)), CENTER, 18 * np.eye(2)),
+    "abs": (lambda x: (abs(x) * abs(x)).sum(), mg.tensor([0.0, 1.0]), 2 * np.eye(2)),
+    "hypot": (lambda x: np.hypot(x[0], x[1]) * np.hypot(x[0], x[1]), 0, 2 * np.eye(2)),
+    "std": (lambda x: x.std() * x.std(), 0, [[0.5, -0.5], [-0.5, 0.5]]),
+    "nested": (lambda x: norm(abs(x) + 0) ** 2 * 0 + np.hypot(norm(x), 0) ** 2, 0, 2 * np.eye(2)),
+    "beside a kink": (lambda x: norm(x) ** 2 * (1 + abs(x[0] - 1)), 0, 4 * np.eye(2)),
+}
+SECOND_ORDERS = {
+    "eager": mg.hessian,
+    "forward": lambda f: mg.jacfwd(mg.jacfwd(f)),
+    "traced": lambda f: mg.compile(mg.hessian(f), pure=True),
+}
+
+
+@pytest.mark.parametrize("name", SQUARES)
+@pytest.mark.parametrize("way", SECOND_ORDERS)
+def test_a_product_of_equal_magnitudes_has_its_hessian_at_the_tip(name, way):
+    function, at, expected = SQUARES[name]
+    np.testing.assert_allclose(SECOND_ORDERS[way](function)(mg.zeros(2) + at), expected, atol=1e-12)
+
+
+@pytest.mark.parametrize("way", SECOND_ORDERS)
+def test_a_product_of_other_magnitudes_has_no_finite_hessian_at_the_tip(way):
+    def function(x):
+        return norm(x) * norm(x * CENTER)
+
+    hessian, x = SECOND_ORDERS[way](function), mg.tensor([3.0, 0.0])
+    np.testing.assert_allclose(hessian(x), [[2, 0], [0, 5]], atol=1e-12)
+    assert np.isnan(hessian(x * 0)).any()
+    value, gradient = mg.jvp(mg.grad(function), x * 0, x)[0], mg.grad(function)(x * 0)
+    assert not value.any() and not gradient.any()

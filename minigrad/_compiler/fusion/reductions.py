@@ -2,21 +2,19 @@
 
 from __future__ import annotations
 
-import copy
 import math
-from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from minigrad import _ops
 from minigrad._base.dtypes import FLOAT32, FLOAT64, FLOATS, DType, Shape
+from minigrad._compiler import parts
 from minigrad._compiler.fusion.moves import function_of
-from minigrad._graph.graph import Step, Value
-from minigrad._ops._conversion import _astype
+from minigrad._graph.graph import Step
 from minigrad._ops._extrema import _max, _min
+from minigrad._ops._logsumexp import _logsumexp
 from minigrad._ops._moments import _mean, _spread
-from minigrad._ops._reductions import _sum, _truth, kept_shape
+from minigrad._ops._reductions import _sum, _truth
 from minigrad.nn._linear.linear import channel_sum
 
 
@@ -52,29 +50,18 @@ def reduction_of(step: Step) -> Reduction | None:
     )
 
 
-def expanded(step: Step, large: int) -> Iterator[Step]:
-    """`step`, or for a float32 variance its two passes. In float64 they cannot overflow or cancel."""
-    x: Any = step.args[0] if step.function is _spread else None
-    if x is None or x.dtype != FLOAT32 or x.device.type != "cpu" or math.prod(x.shape) < large:
-        yield step
-        return
-    result, axis = step.results[0], step.options["axis"]
-    steps: list[Step] = []
+def _two_passes(x: Any, *, axis: Shape, keepdims: bool, divisor: float, root: bool) -> Any:
+    """A float32 variance. In float64 its passes cannot overflow or cancel."""
+    center = x.astype(FLOAT64).sum(axis, keepdims=True) / math.prod(x.shape[i] for i in axis)
+    variance = np.square(x - center).sum(axis, keepdims=keepdims) / divisor
+    return (np.sqrt(variance) if root else variance).astype(FLOAT32)
 
-    def add(like: Value, op: Any, *args: Any, **options: Any) -> Value:
-        value = copy.copy(like)
-        value.dtype, value.strides = FLOAT64, tuple([2 * stride for stride in like.strides])
-        value.base, value.shares = None, False
-        steps.append(Step(op, args, options, False, frozenset(), (value,), place=step.place))
-        return value
 
-    kept = copy.copy(x)
-    kept.shape, kept.strides = kept_shape(x.shape, axis), ()
-    total = add(kept, _sum, add(x, _astype, x, dtype=FLOAT64), axis=axis, dtype=None, keepdims=True)
-    center = add(kept, _ops.divide, total, math.prod(x.shape[i] for i in axis))
-    squares = add(x, _ops.square, add(x, _ops.subtract, x, center))
-    total = add(result, _sum, squares, axis=axis, dtype=None, keepdims=step.options["keepdims"])
-    spread = add(result, _ops.divide, total, step.options["divisor"])
-    spread = add(result, _ops.sqrt, spread) if step.options["root"] else spread
-    yield from steps
-    yield Step(_astype, (spread,), {"dtype": FLOAT32}, False, frozenset(), (result,), place=step.place)
+def expanded(step: Step, large: int) -> list[Step]:
+    """`step`, or for a large reduction of several passes, those."""
+    x: Any = step.args[0] if step.function in (_spread, _logsumexp) else None
+    if x is None or x.dtype not in (FLOAT32, FLOAT64) or x.device.type != "cpu" or math.prod(x.shape) < large:
+        return [step]
+    if step.function is _logsumexp:
+        return parts.inlined(step)
+    return parts.inlined(step, _two_passes) if x.dtype == FLOAT32 else [step]

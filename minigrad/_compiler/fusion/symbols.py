@@ -74,12 +74,18 @@ class Builder:
 
     def __init__(self) -> None:
         self.positions: dict[Term, int] = {}
+        self.negated: dict[int, int] = {}
 
     def term(self, kind: str, dtype: DType, *args: Symbol, value: Any = None) -> Symbol:
         if not (dtype in FLOATS or (dtype.kind in "biu" and dtype.isnative)):
             raise Unfusable
-        term = Term(kind, dtype, tuple([x.position for x in args]), value)
-        return Symbol(self, self.positions.setdefault(term, len(self.positions)), dtype)
+        places = [x.position for x in args]
+        if kind == "absolute":  # so that `sigmoid(x)` and `sigmoid(-x)` share their exponential
+            places = [self.negated.get(places[0], places[0])]
+        position = self.positions.setdefault(Term(kind, dtype, tuple(places), value), len(self.positions))
+        if kind == "negative":
+            self.negated[position] = places[0]
+        return Symbol(self, position, dtype)
 
     def input(self, key: Any, dtype: DType) -> Symbol:
         return self.term("input", dtype, value=key)

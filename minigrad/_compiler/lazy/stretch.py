@@ -10,7 +10,7 @@ import numpy as np
 from minigrad import autograd
 from minigrad._base import dispatch
 from minigrad._base.devices import activate, cupy
-from minigrad._compiler.lazy.transformed import apply_links
+from minigrad._compiler.lazy.transformed import apply_links, magnitude_order
 from minigrad._compiler.lazy.trie import Link, Number
 from minigrad._compiler.plan import Plan
 from minigrad._compiler.tracing import PlanTracer
@@ -62,6 +62,8 @@ class Stretch:
         self.operands = [x for link in self.links for x in link.args if type(x) is Number]
         self.version: Version | None = None  # replaced whole, since other threads may be running it
         self.problem: str | None = None
+        if magnitude_order(self.links) + (loss is not None) > 3:  # see `_core.backward._limit`
+            self.problem = "it takes a fourth derivative of a magnitude, which only eager code has at 0"
         self.length = sum(getattr(link.op, "ops", 1) for link in self.links)
         self.is_one_op = self.length == 1 and loss is None and not isinstance(last.op, Control)
         self.graded: list[int] = []  # the inputs that get a gradient

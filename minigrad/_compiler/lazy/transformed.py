@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import Any
 
@@ -55,6 +56,22 @@ def apply_links(
                     values.pop(x.number, None)
 
 
+def magnitude_order(links: Sequence[Link]) -> float:
+    """How many derivatives `links` take of a magnitude, such as a norm; or -inf if there is none."""
+    orders: dict[int, float] = {}
+    for link in links:
+        op = link.op
+        order = max(
+            [orders.get(x.number, -math.inf) for x in link.args if type(x) is Slot], default=-math.inf
+        )
+        magnitude = any("curvature" in reads for reads in getattr(op, "reads", {}).values())
+        order = max(
+            order + getattr(op, "derivatives", 0), 0 if magnitude else getattr(op, "order", -math.inf)
+        )
+        orders.update(dict.fromkeys(range(link.parent.slots, link.slots), order))  # type: ignore[union-attr]
+    return max(orders.values(), default=-math.inf)
+
+
 def active_levels() -> list[Level]:
     levels, level = [], active_level()
     while isinstance(level, Level):
@@ -91,6 +108,7 @@ class Transformed:
         self.inputs, self.live = links[-1].inputs, {x.number for x in returned if type(x) is Slot}
         self.numbers = [x for link in self.links for x in link.args if type(x) is Number]
         self.ops: int = 1 + sum(getattr(link.op, "ops", 1) for link in self.links)
+        self.order = magnitude_order(self.links) + (name != "vmap")
         # What `stand_ins.result_of` gave for the forms of its inputs, and the part that is the same for all.
         self.results: dict[Any, Any] = {}
         self.result: Any = None

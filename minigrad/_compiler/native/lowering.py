@@ -2,29 +2,26 @@
 
 from __future__ import annotations
 
-import contextvars
 import inspect
 import math
 from collections.abc import Callable, Hashable, Sequence
-from typing import Any, ClassVar
+from typing import Any
 
 import numpy as np
 
 from minigrad._base import dispatch
 from minigrad._base.devices import CPU
 from minigrad._base.large_arrays import LARGE
-from minigrad._base.trees import leaves
+from minigrad._compiler import parts
 from minigrad._compiler.native.arrays import Staged, kind_of
 from minigrad._compiler.native.nodes import Builder, Unsupported
 from minigrad._compiler.native.pairs import Pair, constant, is_pair, staged_form
 from minigrad._core.op import Function, Op
 from minigrad._core.rules import Opaque
-from minigrad._core.tensor import Tensor, wrap
 from minigrad._graph.control.body import Body
 from minigrad._graph.control.ops import Control
 from minigrad._graph.graph import Graph, Step, Value, frozen
-from minigrad._graph.tracer import Tracer
-from minigrad._graph.writes import assigned, remove_writes
+from minigrad._graph.writes import assigned
 from minigrad._kernels.cpu.llvm.code import ELEMENTS
 from minigrad._ops._conversion import _astype, _copy
 from minigrad._ops._indexing import Gathering
@@ -50,10 +47,6 @@ def lowers(*ops: Any) -> Callable[[Function], Function]:
     return register
 
 
-class _Tracer(Tracer):
-    runs_user_code: ClassVar[bool] = False
-
-
 def _signature(step: Step) -> Any:
     op: Any = step.function
     forms = [(x.shape, x.dtype, x.weak) if type(x) is Value else x for x in (*step.args, *step.results)]
@@ -70,7 +63,7 @@ class Lowering:
 
     def __init__(self) -> None:
         self._taken: dict[Hashable, bool] = {}
-        self._graphs: dict[Hashable, Graph] = {}
+        self._graphs: dict[Hashable, Graph | None] = {}
         self._open: list[Hashable] = []
 
     def takes(self, step: Step) -> bool:
@@ -161,9 +154,9 @@ class Lowering:
         if has_kernel and max([x.size for x in operands], default=0) > LARGEST_LAYER:
             raise Unsupported
         if key not in self._graphs:
-            # A new context has none of the caller's modes and watchers.
-            self._graphs[key] = contextvars.Context().run(_trace_forward, step)
-        graph = self._graphs[key]
+            self._graphs[key] = parts.traced(step)
+        if (graph := self._graphs[key]) is None or len(graph.steps) > MOST_PARTS:
+            raise Unsupported
         arrays = dict(zip(graph.inputs, operands, strict=True))
         arrays |= {x: constant(builder, c._array) for x, c in graph.constants.items()}
         self._open.append(key)
@@ -197,32 +190,3 @@ def _ufunc(op: Ufunc, step: Step, args: Sequence[Any], like: Staged) -> Staged:
     casting = step.options.get("casting", "same_kind")
     dtypes = op.forward.resolve_dtypes((*map(kind_of, args), None), casting=casting, **wanted)
     return like.apply(op.name, dtypes, args)
-
-
-def _trace_forward(step: Step) -> Graph:
-    """The step's forward pass, run on tensors. Code that looks at values or at memory is refused."""
-    op: Any = step.function
-
-    def forward(*tensors: Tensor) -> list[Tensor]:
-        given = iter(tensors)
-        args = [next(given) if type(x) is Value else x for x in step.args]
-        found = op.nested(args, step.options) if type(op) is Opaque else op.forward(*args, **step.options)
-        return [x if isinstance(x, Tensor) else wrap(np.array(x)) for x in leaves(found) if x is not None]
-
-    tracer, examples = (
-        _Tracer(),
-        [wrap(np.full(x.shape, x.dtype.kind in "fc", x.dtype)) for x in step.operands],
-    )
-    try:
-        with dispatch.settings(kernels=False), np.errstate(all="ignore"):
-            tracer.run(forward, examples, {})
-    except Exception as error:  # it needs real arrays
-        raise Unsupported from error
-    graph = tracer.graph
-    if graph.problem is not None or graph.captured or len(graph.outputs) != len(step.results):
-        raise Unsupported
-    remove_writes(graph, everywhere=True)
-    graph.steps = graph.live_steps()
-    if len(graph.steps) > MOST_PARTS or not all(x.pure for x in graph.steps):
-        raise Unsupported
-    return graph

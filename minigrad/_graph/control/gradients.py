@@ -9,9 +9,10 @@ from typing import Any, TypeAlias
 
 from minigrad import _ops
 from minigrad._base.dtypes import accumulator
-from minigrad._core.accumulate import Selected
-from minigrad._core.backward import Pass, conjugate
-from minigrad._core.tensor import Tensor
+from minigrad._core.accumulate import Selected, Sum
+from minigrad._core.backward import Pass
+from minigrad._core.modes import GradMode
+from minigrad._core.tensor import Tensor, raw, wrap_result
 from minigrad._graph.control.body import cut, is_differentiable, row_of, union
 from minigrad._graph.control.calls import EagerCall
 from minigrad._graph.control.ops import Cond, Control, Scan, While
@@ -31,24 +32,40 @@ def pull_back(op: Control, inputs: list[Tensor], outputs: list[Any], g: Sparse, 
     raise NotImplementedError
 
 
-def _pull(
+def _pull_masked(
     function: Callable[..., Sequence[Tensor]],
     inputs: Sequence[Tensor],
     g: Sparse,
     wanted: Sequence[int],
     again: bool = True,
-) -> list[Tensor]:
-    """One backward pass. In a trace it is recorded, so that its steps can be differentiated `again`."""
+) -> list[tuple[Tensor, Tensor | None]]:
+    """One backward pass, with each gradient's mask. It is recorded, to be differentiated `again`."""
     own = [x.copy() if i in wanted else x for i, x in enumerate(inputs)]  # for nodes that nothing else uses
     outputs = function(*own)
-    seeds = [(node, conjugate(v)) for i, v in g.items() if (node := outputs[i]._current_node())]
+    seeds = [(node, _parts(v)) for i, v in g.items() if (node := outputs[i]._current_node())]
     targets: list[Any] = [own[i]._node for i in wanted]
-    walk = Pass(seeds, list(filter(None, targets)), retain_graph=True, create_graph=again)
-    walk.run(walk.order)
-    found = map(walk.results.get, targets)
-    return [
-        _ops.zeros_like(own[i]) if x is None else conjugate(x) for i, x in zip(wanted, found, strict=True)
-    ]
+    ends = set(filter(None, targets))
+    walk = Pass([(node, None) for node, _ in seeds], ends, retain_graph=True, create_graph=again)
+    with GradMode(again):
+        for node, (values, mask) in seeds:
+            walk._deposit(node, values if walk.on_tensors else raw(values), mask)
+        walk.run([node for node in walk.order if node not in ends])
+        found = []
+        for i, total in zip(wanted, map(walk.pending.get, targets), strict=True):
+            if total is None:
+                found.append((_ops.zeros_like(own[i]), _ops.zeros_like(own[i], bool)))
+            else:
+                values, mask = total.finish() if type(total) is Sum else (total, None)
+                found.append((values if walk.on_tensors else wrap_result(values), mask))
+    return found
+
+
+def _pull(*args: Any) -> list[Tensor]:
+    return [values.copy() for values, _ in _pull_masked(*args)]
+
+
+def _parts(g: Any) -> tuple[Tensor, Tensor | None]:
+    return tuple(g) if type(g) is Selected else (g, None)
 
 
 def _reached(op: Control, g: Sparse) -> list[int]:
@@ -81,22 +98,56 @@ def _(op: Scan, inputs: list[Tensor], outputs: list[Any], g: Sparse, tracked: in
     fixed, _, xs, count = op.split(inputs)
     recorded, places = op.with_history
     stacks = outputs if recorded is op else op.recorded(*inputs)
+    masks = {i: x.mask for i, x in g.items() if type(x) is Selected}
+    g = {i: _parts(x)[0] for i, x in g.items()}
     constants, carries, state = _loop_state(op, inputs, g, tracked)
     rows = [i for i in _reached(op, g) if i >= op.constants + op.carries and tracked >> i & 1]
     ys, wanted = [i for i in g if i >= op.carries], constants + carries + rows
     if not wanted:
         return {}
-    scanned = [*(stacks[i] for i in places), *xs, *(g[i] for i in ys)]
+    places_out = [i - op.constants for i in carries]
+    masked_ys = [i for i in ys if i in masks]
+    scanned = [*(stacks[i] for i in places), *xs, *(g[i] for i in ys), *(masks[i] for i in masked_ys)]
+    # The carries whose masks go round with them, so that a step that nothing uses adds exactly zero.
+    masked = [i for i in places_out if i in masks or i not in g]
+    masked_rows = rows if masks else []
+    more: list[int] = []
 
     def backward(*args: Tensor) -> list[Tensor]:
-        given, carried, row, row_g = cut(args, len(fixed), len(state), op.carries + len(xs))
-        seeds = dict(
-            zip([i - op.constants for i in carries] + ys, carried[len(constants) :] + row_g, strict=True)
-        )
-        return _advanced(carried, _pull(op.body, given + row, seeds, wanted), len(constants))
+        sizes = len(fixed), len(masked), len(state), op.carries + len(xs), len(ys)
+        given, flags, carried, row, row_g, row_flags = cut(args, *sizes)
+        seeds: dict[int, Any] = dict(zip(places_out + ys, carried[len(constants) :] + row_g, strict=True))
+        seeds |= {
+            i: Selected(seeds[i], x) for i, x in zip(masked + masked_ys, flags + row_flags, strict=True)
+        }
+        found = dict(zip(wanted, _pull_masked(op.body, given + row, seeds, wanted), strict=True))
+        more[:] = [i for i in places_out if i not in masked and found[i + op.constants][1] is not None]
+        return [
+            *(_flags(*found[i + op.constants]) for i in masked),
+            *_advanced(carried, [values for values, _ in found.values()], len(constants)),
+            *(_flags(*found[i]) for i in masked_rows),
+        ]
 
-    step = trace(backward, [*state, *map(row_of, scanned)], fixed)
-    return dict(zip(wanted, stage_scan(step, state, scanned, op.length, not op.reverse, count), strict=True))
+    while True:
+        like = [inputs[i + op.constants] for i in masked]
+        first = [
+            masks[i] if i in masks else _ops.full_like(x, i in g, bool)
+            for i, x in zip(masked, like, strict=True)
+        ]
+        step = trace(backward, [*first, *state, *map(row_of, scanned)], fixed)
+        if not more:
+            break
+        masked += more
+    results = stage_scan(step, first + state, scanned, op.length, not op.reverse, count)
+    flags, gradients, row_flags = cut(results, len(masked), len(wanted))
+    selected = dict(zip([i + op.constants for i in masked] + masked_rows, flags + row_flags, strict=True))
+    return {
+        i: Selected(x, selected[i]) if i in selected else x for i, x in zip(wanted, gradients, strict=True)
+    }  # type: ignore[misc]
+
+
+def _flags(values: Tensor, mask: Tensor | None) -> Tensor:
+    return _ops.ones_like(values, bool) if mask is None else mask
 
 
 @pull_back.register

@@ -125,6 +125,8 @@ class Scan(Control):
     rows, in either direction, and leaves the other rows of `ys` zero.
     """
 
+    takes_masks = True
+
     def __init__(
         self, body: Body, constants: int, carries: int, length: int, reverse: bool, counted: bool = False
     ) -> None:
@@ -168,6 +170,7 @@ class Scan(Control):
         """The scan that also stacks the carry that each iteration got, and where those are in its results."""
         body, carry = self.body, self.split(self.body.inputs + [None] * self.counted)[1]
         outputs = body.outputs + [x for x in carry if x not in body.outputs[self.carries :]]
+        outputs *= 2 if len(outputs) == 1 else 1  # only an op with several results is sent their masks
         layout = self.constants, self.carries, self.length, self.reverse, self.counted
         op = (
             self

@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 from minigrad._base.dtypes import Shape
-from minigrad._base.trees import map_tree
+from minigrad._base.trees import leaves, map_tree
 from minigrad._core.modes import GradMode, recording
 from minigrad._core.tape import Saved, pick
 from minigrad._core.tensor import Tensor, raw, wrap_result
@@ -61,9 +61,9 @@ def _gradients(op: Control, g: Any, saved: Saved) -> list[Any]:
 
     def rule(lift: Callable[[Any], Any]) -> Sparse:
         inputs, outputs = ([lift(saved.get(name)) for name in names] for names in (op.inputs, op.outputs))
-        return pull_back(op, inputs, outputs, {i: lift(x) for i, x in given.items()}, tracked)
+        return pull_back(op, inputs, outputs, map_tree(lift, given), tracked)
 
-    return _on_tensors(op, rule, len(op.inputs), next(iter(given.values())))
+    return _on_tensors(op, rule, len(op.inputs), leaves(given)[0])
 
 
 def _tangents(op: Control, t: dict[int, Any], lead: Shape, *inputs: Any) -> Any:

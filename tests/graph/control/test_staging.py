@@ -295,3 +295,45 @@ def test_a_write_in_the_test_does_not_reach_the_body():
 
     assert function(0.0).tolist() == [2]
     assert mg.vmap(function)(mg.tensor([0.0, 1.0])).tolist() == [[2], [1]]
+
+
+def squaring(x, reverse=False):
+    """Its rows overflow from the fourth step on."""
+    return mg.scan(lambda c, t: (np.exp(c * c) + t, c * t), x, np.exp(mg.ones((6, 2)) * x), reverse=reverse)
+
+
+def keeping(x):
+    def step(state, i):
+        c, kept = state
+        return (np.exp(c * c), np.where(i == 1, c, kept)), None
+
+    return mg.scan(step, (x, x * 0), mg.arange(6))[0][1].sum()
+
+
+UNUSED_STEPS = {
+    "first rows": lambda x: squaring(x)[1][:2].sum(),
+    "in reverse": lambda x: squaring(x, True)[1][-2:].sum(),
+    "ragged": lambda x: np.where(mg.arange(6)[:, None] < mg.tensor([2, 3]), squaring(x)[1], 0).sum(),
+    "last carry": lambda x: mg.scan(lambda c, _: (np.exp(c * c), c), x * 2.5, length=3)[1].sum(),
+    "kept by where": keeping,
+    "no carry": lambda x: mg.scan(lambda c, t: (c, np.exp(t * t)), None, x * mg.tensor([1, 99]))[1][0],
+    "infinite rows": lambda x: mg.scan(lambda c, t: (c * t, c), x[0], np.exp(x * mg.tensor([1, 9999])))[1][1],
+}
+
+
+@pytest.mark.parametrize("name", UNUSED_STEPS)
+@pytest.mark.parametrize("transform", [mg.grad, mg.hessian])
+def test_a_step_that_nothing_uses_adds_zero_though_it_overflows(name, transform):
+    function, x = transform(UNUSED_STEPS[name]), mg.tensor([0.7, 0.6])
+    with np.errstate(all="ignore"):
+        expected = function(x)
+        assert np.isfinite(expected).all()
+        assert_close(trace(function, x)[0], expected)
+        assert_close(mg.vmap(function)(x[None])[0], expected)
+
+
+def test_a_zero_gradient_that_meets_a_pole_in_a_scan_stays_nan():
+    def function(x):
+        return mg.scan(lambda c, p: (c**p, None), x, mg.tensor([0.5, 2.0]))[0]
+
+    assert np.isnan(trace(mg.grad(function), mg.zeros(()))[0])
