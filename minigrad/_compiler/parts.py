@@ -58,5 +58,5 @@ def inlined(step: Step, forward: Callable[..., Any] | None = None) -> list[Step]
     names = dict(zip(graph.inputs, step.operands, strict=True))
     for part in graph.steps:
         part.rename(lambda x: names.get(x, x) if type(x) is Value else x)
-        part.place = step.place
+        part.place, part.caller = step.place, step.caller
     return [*graph.steps[:-1], dataclasses.replace(graph.steps[-1], results=step.results)]

@@ -180,7 +180,7 @@ class Plan:
         views = [detach_as_view(step) for step in graph.steps]
         originals = dict(zip(views, graph.steps, strict=True))
         steps = needed(views, self.outputs)
-        self.names = [originals[step].name for step in steps]
+        self.steps = [originals[step] for step in steps]
         self.repeatable = all(step.pure or not (step.writes or step.draws) for step in steps)
         taped = taped_steps(steps, tracer.tracked, [renamed[x] for x in tracer.on_tape])
         groups = partition(steps, self.outputs, taped)

@@ -11,12 +11,12 @@ from typing import Any
 
 from minigrad._base.interrupts import contextmanager, setting
 from minigrad._base.trees import map_tree
-from minigrad._compiler import report
+from minigrad._compiler import names, report
 from minigrad._compiler.tracing import PlanTracer
 from minigrad._core.operands import tensors_in
 from minigrad._core.tensor import Tensor
 from minigrad._core.watching import Event
-from minigrad._graph import Step, raw_reads
+from minigrad._graph import raw_reads
 from minigrad.autograd._gradients import accumulate
 from minigrad.nn import Module
 
@@ -110,10 +110,8 @@ class PureTracer(PlanTracer):
         if self.in_stateful:  # such as an optimizer's state, which outlives the call
             self.new.pop(id(tensor), None)
 
-    def _begin(self, function: Any, args: Sequence[Any], options: dict[str, Any]) -> Step:
-        step = super()._begin(function, args, options)
-        step.place = report.place()
-        return step
+    def origin(self, function: Any) -> tuple[str, str]:
+        return report.place(), names.caller(function)
 
     def _kept(self, result: Any) -> bool:
         return False  # not while this holds the tape, whose nodes may hold tangents: see `_finish`

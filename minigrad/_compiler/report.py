@@ -12,6 +12,7 @@ from typing import Any
 
 from minigrad import _ops, linalg
 from minigrad._base.callers import module_of, users_line
+from minigrad._compiler.names import name_of, names_of
 from minigrad._compiler.plan import Plan, Single, Taped
 from minigrad._core.modes import recording
 from minigrad._core.tensor import Tensor, describe
@@ -44,13 +45,6 @@ _TRANSFORMS = {
     "minigrad._graph.batching": "vmap",
 }
 _ENTRIES = ("Compiled._defer", "Pure._trace.<locals>.call")
-# What users wrote, for the steps that have other names. Those with none are a part of the next.
-_PUBLIC_NAMES = {
-    "accumulate": "backward's update of .grad", "get_grad": ".grad", "set_grad": ".grad =", "begin_write": "",
-    "overwrite": "an in-place operator", "assign": "an assignment", "begin_backward": "the scaler's scale",
-    "clip_norm": "clip_grad_norm_", "clip_values": "clip_grad_value_", "draw_seed": "a random draw",
-    "count_batch": "", "usually_all": "",
-}  # fmt: skip
 _REMEDIES = {
     "branches": "Use mg.where or mg.cond, and mg.while_loop for a loop",
     "item|tolist|Python number|NumPy array|prints|reads the": "Return the tensor, and read it outside",
@@ -137,13 +131,13 @@ def _lines_of(places: Iterable[str]) -> str:
 
 
 def _describe_plan(plan: Plan) -> list[str]:
-    lines = [f"{_count(plan.traced, 'step')} traced, {plan.traced - len(plan.names)} dropped"]
-    if len(plan.names) <= _MOST_NAMED:
-        lines[0] += f": {', '.join(filter(None, (_PUBLIC_NAMES.get(x, x) for x in plan.names)))}"
+    lines = [f"{_count(plan.traced, 'step')} traced, {plan.traced - len(plan.steps)} dropped"]
+    if len(set(map(name_of, plan.steps))) <= _MOST_NAMED:
+        lines[0] += names_of(plan.steps)
     found: Counter[str] = Counter()
     for part in plan.parts:
         if isinstance(part, Single):
-            name = _PUBLIC_NAMES.get(part.step.name, part.step.name)
+            name = name_of(part.step)
             found[f"run on its own: {name}" + f" at {part.step.place}" * bool(part.step.place)] += bool(name)
             continue
         found.update(part.executable.describe())
@@ -181,8 +175,8 @@ def explain_stretches(name: str, stretches: Sequence[Any], calls: int, eager: Ma
             if stretch.is_one_op:
                 alone[f"Ops ran one at a time, since {stretch.ending}"] = None
             continue
-        where = _lines_of(link.place for link in stretch.links)
-        ops = _count(len(stretch.links), "op") + " with the gradients" * (stretch.loss is not None)
+        where = _lines_of(link.place for link in stretch.every_link)
+        ops = _count(len(stretch.every_link), "op") + " with the gradients" * (stretch.loss is not None)
         sections.append((f"{where}: {ops}, until {stretch.ending}; {_count(stretch.runs, 'run')}", details))
     title = f"mg.compile({name}): {_count(len(sections), 'trace')}"
     if calls == 1:

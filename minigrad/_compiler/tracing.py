@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 from minigrad._core.operands import tensors_in
@@ -28,6 +29,27 @@ class PlanTracer(Tracer):
         # Guards against overflow depend on the whole tape, of which a subgraph sees only a part.
         self.guarded: set[Step] = set()
         self.closed: set[Step] = set()
+        self.forward: Step | None = None  # whose rules are running
+
+    def origin(self, function: Any) -> tuple[str, str]:
+        """The user's line that a step comes from, and what that called."""
+        return "", ""
+
+    def _begin(self, function: Any, args: Sequence[Any], options: dict[str, Any]) -> Step:
+        step = super()._begin(function, args, options)
+        if (forward := self.forward) is None:
+            step.place, step.caller = self.origin(function)
+        else:
+            name = forward.caller.removeprefix("gradient of ")
+            step.place, step.caller = forward.place, name and f"gradient of {name}"
+        return step
+
+    def on_rule(self, proceed: Callable[..., Any], walk: Any, node: Any, g: Any, *state: Any) -> None:
+        outer, self.forward = self.forward, self.nodes.get(node)
+        try:
+            super().on_rule(proceed, walk, node, g, *state)
+        finally:
+            self.forward = outer
 
     def _add(self, tensor: Tensor, step: Step | None = None, base: Value | None = None) -> Value:
         value = super()._add(tensor, step, base)

@@ -23,16 +23,12 @@ class Watcher:
 
     # Lower ranks run further out, so that a tracer sees what autocast made of an op.
     rank: ClassVar[int] = 0
-    # Whether tensors stand for whole batches, as under `vmap`.
-    batches: ClassVar[bool] = False
     # Whether it only takes note of ops and passes them on, so that `compile` can still put them off.
     passive: ClassVar[bool] = False
-    # Whether nodes lose their edges and saved values as soon as no backward pass can need them.
-    drops_tape: ClassVar[bool] = False
+    # Whether `checkpoint` can run ops again. Not if there is no tape, or they are batched or rerun anyway.
+    allows_checkpoints: ClassVar[bool] = True
     # Whether staged control flow must do just what it does eagerly, down to the numbers that it draws.
     exact = False
-    # Whether the backward pass will run the ops again anyway, as that of a traced loop does.
-    recomputes: ClassVar[bool] = False
 
     @property
     def traces_rules(self) -> bool:
@@ -154,6 +150,11 @@ def watched(event: str, work: Callable[..., Any]) -> Callable[..., Any]:
 def is_traced() -> bool:
     """Whether a backward pass would be traced here."""
     return any(watcher.traces_rules for watcher in watchers.get())
+
+
+def is_exact() -> bool:
+    """Whether control flow that is staged here must do just what it does eagerly."""
+    return any(watcher.exact for watcher in watchers.get())
 
 
 def announce(event: Event, detail: Any = None) -> None:

@@ -75,6 +75,8 @@ class Step:
     autocast: Autocast | None = None
     # Where it ran, for the tracers that name steps in their errors.
     place: str = ""
+    # What the user's line called, by its public name.
+    caller: str = ""
 
     @property
     def name(self) -> str:

@@ -44,7 +44,7 @@ def checkpoint(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> An
 def _run(function: Callable[..., Any], args: Any, kwargs: Any) -> Any:
     # Forward mode would have to drop the same nodes in both runs, and keeps no more than it must anyway.
     # Batched tensors do not last until a second run.
-    if not recording.get() or any(w.drops_tape or w.batches or w.recomputes for w in watchers.get()):
+    if not recording.get() or not all(w.allows_checkpoints for w in watchers.get()):
         return function(*args, **kwargs)
     run_waiting()  # both runs have to leave the same nodes on the tape
     return undeferred(_run_first, function, args, kwargs)

@@ -1,11 +1,14 @@
 """Every op in the catalogue, traced on one set of values and replayed on another."""
 
+import re
 import zlib
+from pathlib import Path
 
 import numpy as np
 import pytest
 from hypothesis import Phase, given, settings
 from hypothesis import strategies as st
+from scipy import special
 
 import minigrad as mg
 from minigrad._base import dispatch
@@ -47,6 +50,16 @@ def _copied(x):
     return x.copy("K") if isinstance(x, mg.Tensor) and x.stype == "dense" else x
 
 
+PUBLIC = set(re.findall(r"\w+", (Path(__file__).parents[1] / "public_api.txt").read_text()))
+PHRASES = {"indexing", "an assignment", "an in-place operator"}
+
+
+def assert_public_names(report):
+    for names in re.findall(r"(?:dropped|on its own|one kernel .*): (.*)", report):
+        for name in re.sub(r" at \S+| \(\d+ times\)|gradient of ", "", names).split(", "):
+            assert name in PUBLIC or name in PHRASES or hasattr(special, name), report
+
+
 def check(row, draw, device, mode="default"):
     from tests.graph.test_catalogue import may_refuse  # which imports this file
 
@@ -65,6 +78,7 @@ def check(row, draw, device, mode="default"):
             np.testing.assert_equal(got, expected)
     report = compiled.explain()
     assert "failed" not in report, report
+    assert_public_names(report)
     return report
 
 
@@ -81,3 +95,15 @@ def test_a_replay_acts_as_the_op_does(row, mode):
 
     with quiet(), dispatch.settings(kernels=False, any_size=True):
         holds()
+
+
+def test_explain_names_a_gradient_after_the_users_call(jit):
+    def loss(x, labels):
+        return mg.nn.functional.cross_entropy(np.tanh(x), labels, label_smoothing=0.1)
+
+    compiled = jit(mg.grad(loss))
+    with dispatch.settings(kernels=False, any_size=True):
+        for _ in range(3):
+            compiled(mg.ones((2, 3)), mg.tensor([0, 2]))
+    assert_public_names(report := compiled.explain())
+    assert "gradient of tanh" in report and "gradient of cross_entropy" in report

@@ -10,6 +10,7 @@ import numpy as np
 from minigrad._base import dispatch
 from minigrad._base.dtypes import Array
 from minigrad._compiler.fusion.stages import size_of
+from minigrad._compiler.names import names_of
 from minigrad._core.op import Op
 from minigrad._graph.graph import Step, Value
 from minigrad._graph.program import Program
@@ -59,8 +60,7 @@ class FusedOp(Op):
     def describe(self) -> str:
         largest = max((x for step in self.steps for x in (*step.results, *step.operands)), key=size_of)
         places = ", ".join(dict.fromkeys(step.place for step in self.steps if step.place))
-        names = ", ".join(dict.fromkeys(self.names))
-        return f"one kernel on {largest}{f' for {places}' if places else ''}: {names}"
+        return f"one kernel on {largest}{f' for {places}' if places else ''}{names_of(self._working)}"
 
     @property
     def names(self) -> list[str]:

@@ -19,7 +19,7 @@ from minigrad._core.watching import watchers
 class Gradient:
     """From one output, its gradient or None, and the inputs, it gives the gradients that exist."""
 
-    name, view, derivatives = "grad", False, 1
+    caller, view, derivatives = "grad", False, 1
 
     def __init__(self, allow_unused: bool, ops: int) -> None:
         self.allow_unused, self.ops = allow_unused, ops

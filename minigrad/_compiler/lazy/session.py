@@ -13,7 +13,7 @@ import numpy as np
 
 from minigrad._base import dispatch
 from minigrad._base.trees import map_tree
-from minigrad._compiler import report
+from minigrad._compiler import names, report
 from minigrad._compiler.lazy import eligible
 from minigrad._compiler.lazy.cache import Cache
 from minigrad._compiler.lazy.pending import CLOSED, Pending
@@ -222,6 +222,7 @@ class Session(Deferring):
         link = Link(parent, inputs, sum(type(x) is Number for x in args), len(forms))
         link.op, link.args, link.options = op, tuple(args), map_tree(_private, options)
         link.recording, link.place = recording.get(), report.place()
+        link.caller = getattr(op, "caller", None) or names.caller(op)
         self.cache.links += 1
         shared = (args[0].number, parent.slots) if op is DETACH or op.view else ()
         return Edge(link, tuple(enumerate(forms, parent.slots)), shared)

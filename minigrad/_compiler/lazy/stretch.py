@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -15,7 +15,6 @@ from minigrad._compiler.lazy.trie import Link, Number
 from minigrad._compiler.plan import Plan
 from minigrad._compiler.tracing import PlanTracer
 from minigrad._core.tensor import Tensor, wrap
-from minigrad._graph import Step
 from minigrad._graph.control.ops import Control
 
 # In microseconds: to run waiting ops, for each of their inputs, and to match or to replay each of them.
@@ -27,12 +26,10 @@ _MOST_BUILDS = 4
 
 class _Tracer(PlanTracer):
     runs_user_code = False
-    place = ""
+    link: Link | None = None  # that is being applied
 
-    def _begin(self, function: Any, args: Sequence[Any], options: dict[str, Any]) -> Step:
-        step = super()._begin(function, args, options)
-        step.place = self.place
-        return step
+    def origin(self, function: Any) -> tuple[str, str]:
+        return ("", "") if self.link is None else (self.link.place, self.link.caller)
 
 
 def _as_tensor(number: Any, like: Number) -> Tensor:
@@ -68,6 +65,14 @@ class Stretch:
         self.is_one_op = self.length == 1 and loss is None and not isinstance(last.op, Control)
         self.graded: list[int] = []  # the inputs that get a gradient
         self.runs = self.calls = self.latest_call = self.builds = 0
+
+    @property
+    def every_link(self) -> list[Link]:
+        """With those inside transforms."""
+        found = list(self.links)
+        for link in found:
+            found += getattr(link.op, "links", ())
+        return found
 
     def __call__(self, version: Version | None, inputs: list[Tensor], numbers: list[Any]) -> list[Tensor]:
         if version is None:

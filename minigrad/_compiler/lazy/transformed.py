@@ -39,6 +39,7 @@ def apply_links(
     last_uses = {x.number: link for link in links for x in link.args if type(x) is Slot}
     tracer: Any = active_tracer()
     tracer = tracer.tracer if isinstance(tracer, Level) else tracer
+    outer = getattr(tracer, "link", None)
     with GradMode(recording.get()):
         for link in links:
             args = [
@@ -47,13 +48,15 @@ def apply_links(
             ]
             recording.set(link.recording)
             if tracer is not None:
-                tracer.place = link.place
+                tracer.link = link
             results: Any = enumerate(apply_link(link.op, args, link.options), link.parent.slots)  # type: ignore[union-attr]
             results = hand_over(results, heirs) if heirs else results
             values.update((i, x) for i, x in results if i in last_uses or i in live)
             for x in link.args:
                 if type(x) is Slot and last_uses[x.number] is link and x.number not in live:
                     values.pop(x.number, None)
+    if tracer is not None:
+        tracer.link = outer
 
 
 def magnitude_order(links: Sequence[Link]) -> float:
@@ -103,7 +106,7 @@ class Transformed:
     def __init__(
         self, name: str, links: list[Link], mapped: list[int], structure: Structure, returned: list[Any]
     ) -> None:
-        self.name, self.mapped, self.structure, self.returned = name, mapped, structure, returned
+        self.caller, self.mapped, self.structure, self.returned = name, mapped, structure, returned
         self.first, *self.links = links
         self.inputs, self.live = links[-1].inputs, {x.number for x in returned if type(x) is Slot}
         self.numbers = [x for link in self.links for x in link.args if type(x) is Number]

@@ -69,14 +69,15 @@ class Link:
     """One op, at the end of the sequence that its parents make. A root has none."""
 
     __slots__ = (
-        "args", "edges", "inputs", "length", "numbers", "op", "options", "parent", "place", "recording",
-        "slots", "stretches",
+        "args", "caller", "edges", "inputs", "length", "numbers", "op", "options", "parent", "place",
+        "recording", "slots", "stretches",
     )  # fmt: skip
     op: Any
     args: tuple[Any, ...]
     options: dict[str, Any]
     recording: bool
     place: str
+    caller: str
 
     def __init__(self, parent: Link | None = None, inputs: int = 0, numbers: int = 0, slots: int = 0) -> None:
         self.parent = parent

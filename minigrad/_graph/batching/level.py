@@ -50,7 +50,7 @@ _OPERANDS = (Tensor, *PLAIN_OPERANDS)
 class Level(Batches):
     # A watcher that the function starts, such as that of `jvp`, comes first, and its ops are batched too.
     rank: ClassVar[int] = 50
-    batches: ClassVar[bool] = True
+    allows_checkpoints: ClassVar[bool] = False
     inside = False
 
     def __init__(self, size: int) -> None:

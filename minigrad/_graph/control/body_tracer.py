@@ -18,7 +18,7 @@ from minigrad._graph import raw_reads
 from minigrad._graph.control.calls import EagerCall, HiddenInput, call_eagerly
 from minigrad._graph.graph import Value
 from minigrad._graph.speculation import Speculation
-from minigrad._graph.tracer import Tracer
+from minigrad._graph.tracer import RuleTracer
 from minigrad._graph.writes import assigned
 from minigrad._ops._assignment import _as_value, assign
 from minigrad._ops._conversion import asarray
@@ -38,10 +38,8 @@ class Untraceable(BaseException):
         self.kept = kept
 
 
-class BodyTracer(Tracer):
-    runs_user_code: ClassVar[bool] = False
-
-    recomputes: ClassVar[bool] = True
+class BodyTracer(RuleTracer):
+    allows_checkpoints: ClassVar[bool] = False
 
     def __init__(self, exact: bool) -> None:
         super().__init__()

@@ -9,7 +9,7 @@ from typing import Any
 from minigrad._base.devices import Device
 from minigrad._base.trees import Tree
 from minigrad._core.tensor import ArrayLike, Tensor
-from minigrad._core.watching import watchers
+from minigrad._core.watching import is_exact
 from minigrad._graph.control.arguments import (
     Leaves,
     common_results,
@@ -44,7 +44,7 @@ def cond(pred: ArrayLike, true_fn: Function, false_fn: Function, *operands: Tree
         with following_numbers(given):
             if_true, true = _traced_branch(true_fn, given, device)
             if_false, false = _traced_branch(false_fn, given, device)
-        if any(watcher.exact for watcher in watchers.get()) and not _alike(true, false):
+        if is_exact() and not _alike(true, false):
             raise Untraceable("its branches differ in form")  # eagerly, the one that is taken decides
         order, forms = common_results(true, false)
         branches = _fitted(if_true, range(len(forms)), forms), _fitted(if_false, order, forms)

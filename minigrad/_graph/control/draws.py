@@ -17,7 +17,7 @@ from minigrad._base.dtypes import Array
 from minigrad._base.interrupts import setting
 from minigrad._core.op import Op
 from minigrad._core.tensor import Tensor, wrap
-from minigrad._core.watching import watchers
+from minigrad._core.watching import is_exact, watchers
 from minigrad._graph.control.body_tracer import Untraceable
 from minigrad._graph.control.ops import Control
 from minigrad._graph.control.tracing import Traced
@@ -49,7 +49,7 @@ def hoisted(traced: Traced, length: int) -> tuple[Traced, Traced] | None:
 
 def seeded(*parts: Traced) -> tuple[Tensor, list[Traced]]:
     """A fresh seed, and each of `parts` as a pure function of a seed and of its own inputs."""
-    if any(watcher.exact for watcher in watchers.get()):
+    if is_exact():
         raise Untraceable("the data decide which random numbers it draws")
     first = next(step for part in parts for step in draws_in(part))
     while isinstance(first.function, Control):

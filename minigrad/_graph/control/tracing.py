@@ -22,7 +22,7 @@ from minigrad._core.op import Op, op
 from minigrad._core.storage import Storage, exposed_storage
 from minigrad._core.tape import Node, Operation
 from minigrad._core.tensor import Tensor, metadata, wrap
-from minigrad._core.watching import watchers
+from minigrad._core.watching import is_exact, watchers
 from minigrad._graph import raw_reads, reasons
 from minigrad._graph.control.body import Body, is_differentiable
 from minigrad._graph.control.body_tracer import BodyTracer, Untraceable
@@ -84,8 +84,7 @@ def trace(
     if from_user and _depth.get() >= _MOST_NESTED:
         raise Untraceable(f"it nests control flow more than {_MOST_NESTED} deep, as a recursion does")
     # Where the Python is to mean what it does eagerly, a `Function` may do anything, and ends the trace.
-    exact = any(watcher.exact for watcher in watchers.get())
-    tracer, journal = BodyTracer(exact), Journal()
+    tracer, journal = BodyTracer(is_exact()), Journal()
     policies = [watcher for watcher in watchers.get() if from_user and isinstance(watcher, Autocast | Weak)]
     foreign = ForeignRandom(source) if from_user else None
     with (

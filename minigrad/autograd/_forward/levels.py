@@ -85,7 +85,7 @@ class ForwardMode(Watcher):
     """Serves `levels`, outermost first. Their own work is seen only by the levels outside them."""
 
     rank: ClassVar[int] = -5  # inside autocast, and outside tracers, to which tangents are then steps
-    drops_tape: ClassVar[bool] = True
+    allows_checkpoints: ClassVar[bool] = False
 
     def __init__(self, levels: tuple[Level, ...], attached: bool) -> None:
         # Levels that cannot see one another, as from two sides of a `vmap`, keep their states apart by this.
