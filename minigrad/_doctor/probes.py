@@ -15,6 +15,7 @@ from minigrad._base.dtypes import DType
 from minigrad._base.large_arrays import LARGE
 from minigrad._core.tensor import Tensor
 from minigrad.nn import functional as F
+from minigrad.nn._linear.linear import linear_gelu
 
 
 class Inputs:
@@ -54,6 +55,15 @@ def _sequences(kind: Callable[..., nn.Module]) -> Probe:
     return lambda new: new.layer(kind(6, 5))(new(4, 3, 6))[0]
 
 
+def _linear_and_gelu(new: Inputs) -> None:
+    linear_gelu(*(x._array for x in (new(9, 32), new(16, 32), new(16))))
+
+
+def _random_numbers(new: Inputs) -> None:
+    mg.random.random(67, device=new.device)
+    mg.random.standard_normal(67, device=new.device)
+
+
 def _channels_last(new: Inputs) -> Tensor:
     return F.conv2d(new(2, 7, 6, 4).transpose(0, 3, 1, 2), new(5, 4, 3, 3), new(5))
 
@@ -72,6 +82,12 @@ def _large(new: Inputs) -> Tensor:
     """Only arrays of this size reach the kernels for arithmetic and selection."""
     x = new(LARGE)
     return mg.where(x > 0, x, 0) * x  # type: ignore[no-any-return]
+
+
+def _autocast(new: Inputs) -> Tensor:
+    layer = nn.Conv2d(4, 5, 3, device=new.device)
+    with mg.amp.autocast(new.device, mg.float16):
+        return layer(new(3, 4, 9, 8).astype(mg.float32))  # type: ignore[no-any-return]
 
 
 def _update(kind: Callable[..., optim.Optimizer], new: Inputs, **options: Any) -> None:
@@ -107,13 +123,18 @@ PROBES: dict[str, Probe] = {
     "embedding": lambda new: F.embedding(new.labels(300, 128), new(300, 128)),
     "large arrays": _large,
     "casts": lambda new: new(LARGE_CAST).astype(mg.float32).astype(mg.float16).astype(new.dtype),
+    "autocast": _autocast,
+    "sums": lambda new: new(40, 3, 44).sum((0, 2)),
     "transposition": lambda new: new(33, 31).T.reshape(-1),
     "linear": lambda new: F.linear(new(9, 33), new(31, 33), new(31)),
+    "linear and GELU": _linear_and_gelu,
+    "random numbers": _random_numbers,
     "matmul": lambda new: new(3, 9, 33) @ new(3, 33, 7),
     "conv2d": _images(lambda: nn.Conv2d(4, 5, 3, padding=1)),
     "conv2d, channels last": _channels_last,
     "conv2d, per-sample gradients": _per_sample,
     "max_pool2d": _images(lambda: nn.MaxPool2d(3, 2, 1)),
+    "max_pool2d, channels last": lambda new: F.max_pool2d(new(2, 7, 6, 4).transpose(0, 3, 1, 2), 2),
     "avg_pool2d": _images(lambda: nn.AvgPool2d(3, 2, 1)),
     "batch_norm": _images(lambda: nn.BatchNorm2d(4)),
     "batch_norm, inference": _images(lambda: nn.BatchNorm2d(4).eval()),
