@@ -11,6 +11,7 @@ from typing import Any
 
 from minigrad import _ops, fft, linalg, random
 from minigrad._base.callers import module_of
+from minigrad._core.op import Op
 from minigrad._core.tensor import Tensor
 from minigrad._graph.control.ops import Control
 from minigrad._graph.graph import Step
@@ -47,7 +48,8 @@ def caller(op: Any) -> str:
 
 
 def _own_name(op: Any) -> str:
-    return op.name if isinstance(op, Ufunc | Control) else ""
+    name = op.name if isinstance(op, Op) else ""
+    return name if isinstance(op, Ufunc | Control) or name in _public().values() else ""
 
 
 def name_of(step: Step) -> str:

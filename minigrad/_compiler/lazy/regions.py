@@ -66,7 +66,8 @@ class _Inner(Pending):
         return []
 
     def catch_up(self) -> None:
-        region, links, self.link = cast(Region, self.session), self.link.sequence()[1:], CLOSED
+        last, self.link = self.link, CLOSED
+        region, links = cast(Region, self.session), last.sequence()[1:]
         region.alone, region.thread = None, -1
         heirs, start, context = self.alive(), region.start, region.context
         levels = context.run(active_levels)

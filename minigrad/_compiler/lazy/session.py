@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextvars
 import functools
 import inspect
+import weakref
 from collections.abc import Callable, Hashable, Sequence
 from threading import get_ident
 from typing import Any
@@ -38,6 +39,9 @@ from minigrad._ops._ufunc import Ufunc
 LONGEST = 4096
 # Microseconds lost against eager code: by a call, by an op that runs at once, and by a new one.
 _CALL_COST, _OP_COST, _NEW_OP_COST = 8.0, 5.0, 20.0
+# Looked up once, for `on_ufunc`.
+_watchers, _errstate, _settings, _recording = watchers.get, ERRSTATE.get, dispatch.current, recording.get
+_new, _reference = object.__new__, weakref.ref
 _OVERWRITE = inspect.unwrap(Ufunc._overwrite)
 
 
@@ -97,30 +101,51 @@ class Session(Deferring):
     # Ops
 
     def on_ufunc(self, op: Any, a: Any, b: Any, otherwise: Callable[[Any, Any], Any]) -> Any:
-        """`on_op` for the most common ops, once they are in the trie."""
-        if (
-            watchers.get() is self.alone
-            and ERRSTATE.get() is self.errstate
-            and dispatch.current() is self.settings
+        """`on_op` for the most common ops, once they are in the trie. It spells out `Pending.follow`."""
+        if not (
+            _watchers() is self.alone
+            and _errstate() is self.errstate
+            and _settings() is self.settings
             and get_ident() == self.thread
         ):
-            pending = self.pending
-            fresh: list[Tensor] = []
-            numbers: list[Any] = []
-            with pending.lock:
-                if type(a) is Lazy and a._pending is pending:
-                    first = a._slot
-                else:
-                    first = pending.operand(a, fresh) if isinstance(a, Tensor) else _number(a, numbers)
-                if op.nin == 1:
-                    key: Hashable = op, recording.get(), first
-                elif type(b) is Lazy and b._pending is pending:
-                    key = op, recording.get(), first, b._slot
-                else:
-                    second = pending.operand(b, fresh) if isinstance(b, Tensor) else _number(b, numbers)
-                    key = op, recording.get(), first, second
-                if (edge := pending.link.edges.get(key)) is not None:
-                    return pending.follow(edge, fresh, numbers)[0]
+            return otherwise(a, b)
+        pending, number = self.pending, None
+        if type(a) is Lazy and a._pending is pending:
+            first = a._slot
+        elif (first := pending.slots.get(id(a))) is None:
+            first, number = eligible.number_kind(a), a
+        if op.nin == 1:
+            second = 0
+        elif type(b) is Lazy and b._pending is pending:
+            second = b._slot
+        elif (second := pending.slots.get(id(b))) is None and number is None:
+            second, number = eligible.number_kind(b), b
+        link = pending.link
+        if (edge := link.quick.get((op, _recording(), first, second))) is None:
+            return self._on_new_operand(op, a, b, otherwise, (op, _recording(), first, second))
+        lazy = _new(Lazy)
+        following, lazy._slot, lazy._form = edge
+        lazy._pending, lazy._later_grad = pending, None
+        references = (_reference(lazy),)
+        # With no call from here on, neither another thread nor Ctrl-C can come between, so it needs no lock.
+        if pending.link is not link:
+            return otherwise(a, b)
+        pending.link = following
+        pending.results += references
+        if number is not None:
+            pending.numbers += (number,)
+        return lazy
+
+    def _on_new_operand(self, op: Any, a: Any, b: Any, otherwise: Any, quick: tuple[Any, ...]) -> Any:
+        pending, fresh, numbers = self.pending, [], []  # type: ignore[var-annotated]
+        with pending.lock:
+            key = op, quick[1], pending.operand(a, fresh) if isinstance(a, Tensor) else _number(a, numbers)
+            if op.nin == 2:
+                key += (pending.operand(b, fresh) if isinstance(b, Tensor) else _number(b, numbers),)  # type: ignore[assignment]
+            if (edge := pending.link.edges.get(key)) is not None:
+                if not fresh and None not in quick and pending.results:
+                    pending.link.quick[quick] = edge.link, *edge.results[0]
+                return pending.follow(edge, fresh, numbers)[0]
         return otherwise(a, b)
 
     def on_op(
@@ -128,7 +153,7 @@ class Session(Deferring):
     ) -> Any:
         if self.is_in_charge():
             if not op.checks:  # an op that is in the trie has been found fit to wait
-                pending, key, fresh = self.pending, [op, recording.get()], list[Tensor]()
+                pending, key, fresh = self.pending, [op, recording.get()], []  # type: ignore[var-annotated]
                 with pending.lock:
                     if pending.describe(inputs, key, fresh, []) and _with_options(pending, options, key):
                         edge = pending.link.edges.get(tuple(key))

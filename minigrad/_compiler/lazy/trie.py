@@ -70,7 +70,7 @@ class Link:
 
     __slots__ = (
         "args", "caller", "edges", "inputs", "length", "numbers", "op", "options", "parent", "place",
-        "recording", "slots", "stretches",
+        "quick", "recording", "slots", "stretches",
     )  # fmt: skip
     op: Any
     args: tuple[Any, ...]
@@ -82,6 +82,8 @@ class Link:
     def __init__(self, parent: Link | None = None, inputs: int = 0, numbers: int = 0, slots: int = 0) -> None:
         self.parent = parent
         self.edges: dict[Hashable, Edge] = {}
+        # The edges for ufuncs that take no new input, as the next link with its result's slot and form.
+        self.quick: dict[Hashable, tuple[Link, int, Form]] = {}
         self.stretches: dict[Hashable, Any] = {}
         # How many of each the whole sequence has.
         self.length: int = 0 if parent is None else parent.length + 1
@@ -98,7 +100,7 @@ class Link:
 
     def add(self, key: Hashable, edge: Edge) -> Edge:
         if len(self.edges) >= MOST_EDGES:
-            self.edges = dict(list(self.edges.items())[: MOST_EDGES // 2])
+            self.edges, self.quick = dict(list(self.edges.items())[: MOST_EDGES // 2]), {}
         self.edges[key] = edge
         return edge
 
