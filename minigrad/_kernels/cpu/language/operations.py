@@ -172,7 +172,7 @@ def setitem(code: Code, x: Pointer | Strided, index: Any, value: Any) -> None:
 
 def attribute(code: Code, x: Any, name: str) -> Any:
     if isinstance(x, Strided) and name == "size":
-        return functools.reduce(functools.partial(multiply, code), x.shape, 1)
+        return functools.reduce(functools.partial(multiply, code), x.shape or (1,))
     if isinstance(x, Register) and name == "view":
         return intrinsic(lambda code, dtype: convert(code, "bitcast", x, np.dtype(dtype)))
     if isinstance(x, Register) and name == "astype":
@@ -186,7 +186,14 @@ _UFUNCS = {
     operator.rshift: "right_shift", operator.lt: "less", operator.le: "less_equal", operator.eq: "equal",
     operator.ne: "not_equal", math.copysign: "copysign",
 }  # fmt: skip
-_TYPES = (bool, int, float, np.float32, np.float64, *(np.dtype(code).type for code in "bhilqBHILQ"))
+_TYPES: tuple[Any, ...] = (
+    bool,
+    int,
+    float,
+    np.float32,
+    np.float64,
+    *(np.dtype(code).type for code in "bhilqBHILQ"),
+)
 OPERATIONS: dict[Any, Callable[..., Any]] = {
     **{function: functools.partial(apply, kind) for function, kind in _UFUNCS.items()},
     **{kind: functools.partial(_convert, np.dtype(kind)) for kind in _TYPES},

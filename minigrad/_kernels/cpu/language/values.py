@@ -80,7 +80,7 @@ def is_constant(x: Any) -> bool:
 def dtype_of(x: Any) -> DType:
     """Python's numbers are 64 bits wide."""
     if isinstance(x, (Register, np.generic)):
-        return x.dtype  # type: ignore[no-any-return]
+        return x.dtype
     if not isinstance(x, NUMBERS):
         raise Mismatch(f"needs a number, got {type(x).__name__}")
     return BOOL if isinstance(x, bool) else INDEX if isinstance(x, int) else FLOAT64

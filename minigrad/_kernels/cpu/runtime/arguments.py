@@ -73,7 +73,7 @@ def launch(items: int) -> None:
 
 @inline
 def poll(table: int, room: int, me: int, task_count: int) -> None:
-    work_stealing.poll(*_buffers(table, room), me, task_count)  # type: ignore[call-arg]
+    work_stealing.poll(*_buffers(table, room), me, task_count)
 
 
 @inline

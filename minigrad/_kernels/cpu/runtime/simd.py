@@ -64,7 +64,7 @@ def register(like: Any) -> Vector:
     return zeros(like.dtype, REGISTERS.size // itemsize(like))
 
 
-def _lane_numbers(count: int) -> Register:
+def _lane_numbers(count: int) -> Vector:
     return Register(f"<{', '.join(f'i32 {lane}' for lane in range(count))}>", _I32, count)
 
 
