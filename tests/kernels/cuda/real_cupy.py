@@ -23,6 +23,7 @@ TEMPLATE_ARGUMENTS = {
     "Flag": ["bool"],
     "Real": ["float", "double"],
     "T": ["__half", "__nv_bfloat16", "float", "double"],
+    "U": ["__half", "__nv_bfloat16", "float", "double"],
     "Winner": ["unsigned char", "int"],
 }
 
