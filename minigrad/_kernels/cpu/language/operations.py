@@ -78,6 +78,11 @@ def select(code: Code, condition: Register, a: Any, b: Any) -> Any:
     return combine(choose, [a, b])
 
 
+def _plus(code: Code, a: Any, b: Any) -> Any:
+    """Tuples are joined, and a pointer moves on by so many elements."""
+    return a.advance(code, b) if isinstance(a, Pointer) else a + b if type(a) is tuple else add(code, a, b)
+
+
 def _floating(code: Code, x: Any) -> Any:
     return x if dtype_of(x).kind == "f" else cast(code, x, FLOAT64)
 
@@ -172,7 +177,7 @@ def setitem(code: Code, x: Pointer | Strided, index: Any, value: Any) -> None:
 
 def attribute(code: Code, x: Any, name: str) -> Any:
     if isinstance(x, Strided) and name == "size":
-        return functools.reduce(functools.partial(multiply, code), x.shape, 1)
+        return functools.reduce(functools.partial(multiply, code), x.shape or (1,))
     if isinstance(x, Register) and name == "view":
         return intrinsic(lambda code, dtype: convert(code, "bitcast", x, np.dtype(dtype)))
     if isinstance(x, Register) and name == "astype":
@@ -186,7 +191,14 @@ _UFUNCS = {
     operator.rshift: "right_shift", operator.lt: "less", operator.le: "less_equal", operator.eq: "equal",
     operator.ne: "not_equal", math.copysign: "copysign",
 }  # fmt: skip
-_TYPES = (bool, int, float, np.float32, np.float64, *(np.dtype(code).type for code in "bhilqBHILQ"))
+_TYPES: tuple[Any, ...] = (
+    bool,
+    int,
+    float,
+    np.float32,
+    np.float64,
+    *(np.dtype(code).type for code in "bhilqBHILQ"),
+)
 OPERATIONS: dict[Any, Callable[..., Any]] = {
     **{function: functools.partial(apply, kind) for function, kind in _UFUNCS.items()},
     **{kind: functools.partial(_convert, np.dtype(kind)) for kind in _TYPES},
@@ -194,7 +206,7 @@ OPERATIONS: dict[Any, Callable[..., Any]] = {
         function: functools.partial(_library, function.__name__)
         for function in (math.exp, math.log, math.sqrt)
     },
-    operator.add: lambda code, a, b: a + b if type(a) is tuple else add(code, a, b),
+    operator.add: _plus,
     operator.sub: subtract,
     operator.mul: lambda code, a, b: a * b if type(a) is tuple else multiply(code, a, b),
     operator.truediv: _divide,
