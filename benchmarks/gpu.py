@@ -1,8 +1,8 @@
 """Everything that needs a real GPU, in one run of under 8 minutes, into one JSON file.
 
 The stages are the doctor, the cuda tests, each kernel against copy bandwidth and PyTorch, and training steps
-against PyTorch. Each runs in processes of its own, which are stopped when its time is up. What a stage has
-found by then is kept, and the next one starts.
+against PyTorch, eager and compiled. Each runs in processes of its own, which are stopped when its time is up.
+What a stage has found by then is kept, and the next one starts.
 """
 
 from __future__ import annotations
@@ -22,13 +22,16 @@ ROOT = Path(__file__).resolve().parent.parent
 WORKER = [sys.executable, str(ROOT / "benchmarks/gpu_stages.py")]
 # Each stage's share of the time. What one leaves over is shared among those after it.
 SHARES = {
-    "doctor": 60,
-    "tests": 160,
+    "doctor": 50,
+    "tests": 90,
     "kernels:minigrad": 70,
-    "kernels:torch": 40,
-    "models:minigrad": 80,
-    "models:torch": 50,
+    "kernels:torch": 30,
+    "models:minigrad": 60,
+    "models:torch": 35,
+    "compiled:minigrad": 35,
+    "compiled:torch": 90,
 }
+KINDS = ("kernels", "models", "compiled")  # of timings
 SECONDS = 460
 SHARE_OF_COPY, RESNET_SPEED = 0.8, 1.0  # the targets
 NO_GPU = 3  # a worker's exit status
@@ -88,17 +91,22 @@ def compare(stages: dict[str, Record], kind: str) -> list[Record]:
         [record for record in stages.get(f"{kind}:{side}", {}).get("records", []) if "seconds" in record]
         for side in ("minigrad", "torch")
     )
+    eager_steps = [r for r in stages.get("models:torch", {}).get("records", []) if "seconds" in r]
     copy = max((r["bytes"] / r["seconds"] for r in ours if r["case"] == "copy"), default=None)
     rows = []
     for record in ours:
         row = {"case": record["case"], "seconds": record["seconds"]}
         if peers := [peer["seconds"] for peer in theirs if peer["case"] == record["case"]]:
             row |= {"torch_seconds": min(peers), "speed_ratio": min(peers) / record["seconds"]}
+        if "mode" in record:
+            row["case"] += f", compiled ({record['mode']})"
+            if eager := [peer["seconds"] for peer in eager_steps if peer["case"] == record["case"]]:
+                row["eager_speed_ratio"] = min(eager) / record["seconds"]
         if record.get("bytes") and copy:
             row["share_of_copy"] = share = record["bytes"] / record["seconds"] / copy
             if record["case"] != "copy":
                 row |= {"target": f"{SHARE_OF_COPY:.0%} of copy bandwidth", "met": share >= SHARE_OF_COPY}
-        if record["case"].startswith("resnet"):
+        if kind == "models" and record["case"].startswith("resnet"):
             met = row["speed_ratio"] >= RESNET_SPEED if peers else None
             row |= {"target": "PyTorch eager's speed", "met": met}
         rows.append(row)
@@ -119,7 +127,7 @@ def write(path: Path, stages: dict[str, Record], emulated: bool) -> Record:
     if emulated:
         report["note"] = "EMULATED on a CPU, to check that the script runs. It holds no timing of any GPU."
     else:
-        report |= {kind: compare(stages, kind) for kind in ("kernels", "models")}
+        report |= {kind: compare(stages, kind) for kind in KINDS}
     tests = stages.get("tests", {}).get("records", [])
     outcomes = Counter({"not run": sum(record.get("selected", 0) for record in tests)})
     outcomes.update(record["outcome"] for record in tests if "outcome" in record)
@@ -137,9 +145,11 @@ def write(path: Path, stages: dict[str, Record], emulated: bool) -> Record:
 
 def summary(report: Record) -> str:
     lines = [report.get("note", ""), f"tests: {report['tests']}"]
-    for row in report.get("kernels", []) + report.get("models", []):
-        cells = [f"{row['case']:52}{row['seconds'] * 1e3:9.3f} ms"]
-        cells += [f"{row['speed_ratio']:5.2f}x PyTorch"] if "speed_ratio" in row else []
+    for row in [row for kind in KINDS for row in report.get(kind, [])]:
+        cells = [f"{row['case']:56}{row['seconds'] * 1e3:9.3f} ms"]
+        peer = "torch.compile" if "compiled" in row["case"] else "PyTorch"
+        cells += [f"{row['speed_ratio']:5.2f}x {peer}"] if "speed_ratio" in row else []
+        cells += [f"{row['eager_speed_ratio']:5.2f}x PyTorch eager"] if "eager_speed_ratio" in row else []
         cells += [f"{row['share_of_copy']:4.0%} of copy"] if "share_of_copy" in row else []
         cells += ["target met" if row["met"] else "target MISSED"] if row.get("met") is not None else []
         lines.append("  ".join(cells))

@@ -33,11 +33,11 @@ class Arrays:
 
     def __call__(self, *shape: int, tracked: bool = True) -> Any:
         shape = tuple(map(self.size, shape))
-        return self.of_shape(shape).requires_grad_(tracked)
-
-    def of_shape(self, shape: tuple[int, ...]) -> Any:
-        values = np.resize(_noise(1024 if self.f.tiny else 2**22), shape)
-        return self.f.lib.tensor(values, device=self.f.device).to(dtype=self.dtype)
+        # Repeating the noise on the device saves making and uploading hundreds of megabytes for each case.
+        size, lib = math.prod(shape), self.f.lib
+        noise = lib.tensor(_noise(1024 if self.f.tiny else 2**22)[:size], device=self.f.device)
+        values = lib.tile(noise.to(dtype=self.dtype), (-(-size // len(noise)),))[:size].reshape(shape)
+        return (values * 1).requires_grad_(tracked)
 
     def labels(self, classes: int, count: int) -> Any:
         return self.f.integers(self.size(classes), self.size(count))
@@ -48,7 +48,7 @@ def _both_ways(
 ) -> Phases:
     """`passes` says how many arrays like the input the forward and the backward pass must read or write."""
     y = call()
-    g = new.of_shape(tuple(y.shape)).to(dtype=y.dtype)
+    g = y.detach() * 0.5  # in the result's layout
     forward, backward = (n * inputs[0].nbytes + y.nbytes for n in passes) if passes else (None, None)
     yield ", forward", call, forward
     yield ", backward", lambda: new.f.lib.autograd.grad(y, inputs, g, retain_graph=True), backward
@@ -87,9 +87,63 @@ def _embedding(new: Arrays) -> Phases:
     return _both_ways(new, lambda: new.f.F.embedding(ids, table), [table], (1, 1))
 
 
-def _attention(new: Arrays) -> Phases:
-    qkv = [new(16, 12, 512, 64) for _ in range(3)]
-    return _both_ways(new, lambda: new.f.F.scaled_dot_product_attention(*qkv, is_causal=True), qkv, None)
+def _attention(samples: int, heads: int, length: int, shared: int = 0, **options: Any) -> Any:
+    def phases(new: Arrays) -> Phases:
+        qkv = [new(samples, n, length, 64) for n in (heads, shared or heads, shared or heads)]
+        named = options | {"enable_gqa": bool(shared)}
+        if not options.get("is_causal"):  # the last keys are padding
+            keys = new.f.lib.arange(new.size(length), device=new.f.device)
+            named["attn_mask"] = (keys < 0.9 * len(keys)).reshape(1, 1, 1, -1)
+        return _both_ways(new, lambda: new.f.F.scaled_dot_product_attention(*qkv, **named), qkv, None)
+
+    return phases
+
+
+def _sum(shape: tuple[int, ...], axes: tuple[int, ...]) -> Any:
+    def phases(new: Arrays) -> Phases:
+        x = new(*shape, tracked=False)
+        yield "", lambda: x.sum(axes), x.nbytes
+
+    return phases
+
+
+def _channels_last(call: Callable[[Framework, Any], Any], passes: tuple[int, int] | None = (1, 2)) -> Any:
+    def phases(new: Arrays) -> Phases:
+        x = new.f.permute(new(IMAGES[0], *IMAGES[2:], IMAGES[1], tracked=False), 0, 3, 1, 2).requires_grad_()
+        return _both_ways(new, lambda: call(new.f, x), [x], passes)
+
+    return phases
+
+
+def _linear(tf32: bool = False, library: str = "cublaslt") -> Any:
+    """PyTorch keeps its own choice of library."""
+
+    def phases(new: Arrays) -> Phases:
+        x, weight, bias = new(8192, 1024), new(4096, 1024), new(4096)
+        if tf32 and x.itemsize != 4:
+            return
+        cuda = new.f.lib.backends.cuda
+        choose = (lambda _: None) if new.f.is_torch else cuda.preferred_blas_library
+        cuda.matmul.allow_tf32 = tf32
+        choose(library)
+        try:
+            yield from _both_ways(new, lambda: new.f.F.linear(x, weight, bias), [x, weight, bias], None)
+        finally:
+            cuda.matmul.allow_tf32 = False
+            choose("cublaslt")
+
+    return phases
+
+
+def _linear_gelu(new: Arrays) -> Phases:
+    """Compiled, ours is one product with an epilogue. PyTorch's is eager, to save time."""
+    x, weight, bias = (new(*shape, tracked=False) for shape in ((8192, 1024), (4096, 1024), (4096,)))
+
+    def layer(x: Any) -> Any:
+        return new.f.F.gelu(new.f.F.linear(x, weight, bias), approximate="tanh")
+
+    call = layer if new.f.is_torch else new.f.lib.compile(layer)
+    yield "", lambda: call(x), None
 
 
 def _matmul(new: Arrays) -> Phases:
@@ -135,6 +189,13 @@ def cases() -> dict[str, Callable[[Arrays], Phases]]:
         "batch_norm": _layer("BatchNorm2d", IMAGES, IMAGES[1]),
         "max_pool2d": _function("max_pool2d", IMAGES, 3, 2, 1, passes=(1, 1)),
         "avg_pool2d": _function("avg_pool2d", IMAGES, 2, passes=(1, 1)),
+        "sum of columns": _sum(ROWS, (0,)),
+        "sum for each channel": _sum(IMAGES, (0, 2, 3)),
+        "sum of all": _sum(ROWS, (0, 1)),
+        "channels-last arithmetic": _channels_last(lambda f, x: x * 2, (1, 1)),
+        "channels-last batch_norm": _channels_last(lambda f, x: f.F.batch_norm(x, None, None, training=True)),
+        "channels-last max_pool2d": _channels_last(lambda f, x: f.F.max_pool2d(x, 3, 2, 1), (1, 1)),
+        "channels-last upsampling": _channels_last(lambda f, x: f.F.interpolate(x, scale_factor=2), (1, 1)),
         "unfold": _function("unfold", (16, *IMAGES[1:]), 3, 1, 1, passes=(1, 1)),
         "SGD": _optimizer("SGD", 1, momentum=0.9),
         "Adam": _optimizer("Adam", 2),
@@ -145,6 +206,13 @@ def cases() -> dict[str, Callable[[Arrays], Phases]]:
         "conv2d": _layer("Conv2d", (64, 128, 28, 28), 128, 128, bound=False, kernel_size=3, padding=1),
         "lstm": _layer("LSTM", (100, 64, 512), 512, 512, bound=False),
         "gru": _layer("GRU", (100, 64, 512), 512, 512, bound=False),
-        "attention": _attention,
+        "attention": _attention(16, 12, 512, is_causal=True),
+        "attention, long and grouped": _attention(1, 16, 4096, 4, is_causal=True),
+        "attention, padded": _attention(16, 12, 512),
+        "attention, dropout": _attention(16, 12, 512, is_causal=True, dropout_p=0.1),
+        "linear": _linear(),
+        "linear, TF32": _linear(tf32=True),
+        "linear, without cuBLASLt": _linear(library="cublas"),
+        "linear and gelu": _linear_gelu,
         "batched matmul": _matmul,
     }

@@ -24,10 +24,13 @@ from minigrad.__main__ import main as minigrad_main
 from minigrad._base import dispatch
 from minigrad.opperf._timing import Passes, sample
 
-# TF32 is for cuDNN only, on both sides. Matrix products keep float32, as both do by default.
+# TF32 is for convolutions, recurrent layers and matrix products, on both sides.
 PRECISIONS = ("float32", "tf32", "bfloat16")
 # ResNet, which has a target, goes first: at the CPU benchmark's batch, and at one that fills a GPU.
 MODELS = (("resnet", 1), ("resnet", 8), ("gpt", 4), ("lstm", 1), ("cnn", 1), ("mlp", 1))
+# Compiled steps, the quickest to compile first, since PyTorch's compiler may use up its time.
+COMPILED = (("mlp", 1, "float32"), ("gpt", 4, "bfloat16"), ("resnet", 1, "bfloat16"))
+WARM_CALLS = 10  # by when either side has captured its CUDA graph
 QUEUED = 10  # calls between waits, so that the host runs ahead of the GPU as it does in training
 
 
@@ -45,10 +48,12 @@ class Stage:
         except Exception:
             self.emit({"case": case, "error": traceback.format_exc(limit=-4)})
 
-    def time(self, f: Framework, record: Record, call: Callable[[], object], seconds: float) -> None:
+    def time(
+        self, f: Framework, record: Record, call: Callable[[], object], seconds: float, logged: bool = True
+    ) -> None:
         """Record the median time of a call. An emulated call is made once, and no clock is read."""
         log: list[dispatch.Call] = []
-        with dispatch.settings(log=log):
+        with dispatch.settings(log=log if logged else None):
             call()
         record = record | {"kernels": list(dict.fromkeys(entry.explain() for entry in log))}
         if not self.emulated:
@@ -66,8 +71,8 @@ class Stage:
         device = "cpu" if self.emulated and name != "minigrad" else "cuda"
         f = Framework(name, tiny=self.emulated, batch_scale=batch_scale, device=device)
         f.lib.backends.cudnn.allow_tf32, f.lib.backends.cudnn.benchmark = tf32, True
+        f.lib.backends.cuda.matmul.allow_tf32 = tf32
         if name != "minigrad":
-            f.lib.backends.cuda.matmul.allow_tf32 = False
             f.lib.backends.mkldnn.enabled = False  # for emulated runs: its bfloat16 LSTM needs AVX-512
         return f
 
@@ -109,10 +114,37 @@ class Stage:
                     self.attempt(case, functools.partial(self._model, f, case, name, precision))
 
     def _model(self, f: Framework, case: str, name: str, precision: str) -> None:
-        step = NETWORKS[name](f)
-        if precision == "bfloat16":
-            step.loss = f.lib.amp.autocast(f.device, f.lib.bfloat16)(step.loss)
-        self.time(f, {"case": case, "channels_last": f.channels_last}, step, 0.5)
+        self.time(f, {"case": case, "channels_last": f.channels_last}, _step(f, name, precision), 0.3)
+
+    def compiled(self, side: str) -> None:
+        """Training steps under each side's compiler."""
+        for name, scale, precision in COMPILED[:1] if self.emulated else COMPILED:
+            for mode in ("default", "pure", "no graphs") if side == "minigrad" else ("reduce-overhead",):
+                layout = f"{side}-channels-last" if side == "torch" and name in CONVOLUTIONAL else side
+                f, case = self.framework(layout, batch_scale=scale), f"{name}, batch x{scale}, {precision}"
+                self.attempt(case, functools.partial(self._compiled, f, case, name, precision, mode))
+
+    def _compiled(self, f: Framework, case: str, name: str, precision: str, mode: str) -> None:
+        step = _step(f, name, precision)
+        if f.is_torch:  # its compiler takes the forward pass, and derives the backward one
+            options = {"backend": "aot_eager"} if self.emulated else {"mode": mode}
+            step.loss, call = f.lib.compile(step.loss, **options), step
+        else:
+            call = mg.compile(step.__call__, pure=mode == "pure")
+        mg.backends.cuda.graphs.enabled = mode != "no graphs"
+        try:
+            for _ in range(WARM_CALLS):
+                call()
+            self.time(f, {"case": case, "mode": mode}, call, 0.3, logged=False)
+        finally:
+            mg.backends.cuda.graphs.enabled = True
+
+
+def _step(f: Framework, name: str, precision: str) -> Any:
+    step = NETWORKS[name](f)
+    if precision == "bfloat16":
+        step.loss = f.lib.amp.autocast(f.device, f.lib.bfloat16)(step.loss)
+    return step
 
 
 class _Tests:

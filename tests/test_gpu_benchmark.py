@@ -43,11 +43,13 @@ def test_our_stages(stage):
     stage.doctor()
     stage.kernels("minigrad")
     stage.models("minigrad")
+    stage.compiled("minigrad")
     found = records(stage)
     assert not any("seconds" in record for record in found.values())
     assert found["gelu, float32, backward"]["kernels"] == ["gelu_backward: cuda.activations"]
     assert found["gelu, float32, backward"]["bytes"] == 3 * 16 * 4
-    assert "resnet, batch x1, bfloat16" in found
+    assert found["sum of all, float32"]["bytes"] == 16 * 4
+    assert found["mlp, batch x1, float32"]["mode"] == "no graphs" and "resnet, batch x1, bfloat16" in found
 
 
 @pytest.mark.slow
@@ -56,6 +58,7 @@ def test_pytorchs_stages(stage, torch, monkeypatch):
         monkeypatch.setattr(torch.backends.cudnn, switch, getattr(torch.backends.cudnn, switch))
     stage.kernels("torch")
     stage.models("torch")
+    stage.compiled("torch")
     assert records(stage).keys() >= {"copy", "gelu, float32, backward", "resnet, batch x1, bfloat16"}
     assert not torch.backends.cudnn.allow_tf32
 
@@ -110,4 +113,10 @@ def test_targets(gpu):
     assert [(row.get("speed_ratio"), row["met"]) for row in models] == [(0.5, False), (2, True), (None, None)]
     text = gpu.summary({"tests": {}, "kernels": kernels, "models": models, "problems": []})
     assert (text.count("target met"), text.count("target MISSED")) == (2, 2)
+    for side, seconds in ("minigrad", 0.5), ("torch", 0.25):
+        stages[f"compiled:{side}"] = {
+            "records": [{"case": "resnet b", "seconds": seconds, "mode": "default"}]
+        }
+    text = gpu.summary({"tests": {}, "compiled": gpu.compare(stages, "compiled"), "problems": []})
+    assert text.endswith("0.50x torch.compile   8.00x PyTorch eager")
     assert sum(gpu.SHARES.values()) == gpu.SECONDS < 480

@@ -22,6 +22,7 @@ from minigrad._base.large_arrays import LARGE, call_large, selected
 from minigrad._base.sparse_formats import RowSparse, dense_zeros
 from minigrad._base.summation import SINGLES, add_up_as, crowded, double
 from minigrad._core.op import op
+from minigrad._core.slices import Slices
 from minigrad._core.tape import Node, Part
 from minigrad._core.tensor import Step, Tensor, metadata, replay
 
@@ -109,6 +110,8 @@ def zero_unless(mask: Array, values: Array) -> Array:
     """`np.where(mask, values, 0)`. That branches on each element, which multiplying the bits does not."""
     if type(values) is type(mask) is np.ndarray and values.dtype is FLOAT32:
         return (values.view(np.int32) * mask).view(FLOAT32)
+    if values.dtype in HALVES and is_gpu_array(values):  # CuPy's `where` would widen bfloat16
+        return np.where(mask, values.view(np.uint16), np.uint16(0)).view(values.dtype)
     return np.where(mask, values, values.dtype.type(0))
 
 
@@ -213,7 +216,19 @@ def _convert(grad: Array, dtype: DType) -> Array:
 class Sum:
     """The gradient of one node so far, kept in float32 for 16-bit nodes."""
 
-    __slots__ = ("device", "dtype", "mask", "masked", "node", "owned", "pieces", "rows", "second", "total")
+    __slots__ = (
+        "device",
+        "dtype",
+        "mask",
+        "masked",
+        "node",
+        "owned",
+        "pieces",
+        "rows",
+        "second",
+        "slices",
+        "total",
+    )
 
     def __init__(self, node: Node) -> None:
         self.node = node
@@ -223,6 +238,7 @@ class Sum:
         self.second: Array = None  # on a GPU, a 16-bit gradient that is yet to join a 16-bit total
         self.owned = False  # nothing else holds `total`, so it can be added to in place
         self.pieces: list[tuple[Scattered, Array]] = []  # Tensors and their masks, for one op at the end
+        self.slices: Slices | None = None  # on a GPU, those that may yet turn out to cover the node
         self.rows: RowSparse | None = None  # row-sparse gradients, which stay so if nothing else arrives
         self.masked = node.op.pattern is not None  # until a gradient arrives that selects everything
         self.mask: Array = None
@@ -298,6 +314,22 @@ class Sum:
         if isinstance(values, Tensor):
             self.pieces.append((piece, mask))
             return
+        if mask is None and type(values) is not np.ndarray and is_gpu_array(values):
+            self.slices = self.slices or Slices()
+            if self.slices.take(piece, view):
+                return
+        self._scatter_now(values, key, mask, view)
+
+    def _add_slices(self) -> None:
+        slices, self.slices = self.slices, None
+        if slices is None or not slices.pieces:
+            return
+        if (joined := slices.joined(self.node.shape)) is not None:
+            return self.add(joined, fresh=True)
+        for values, key in slices.pieces:
+            self._scatter_now(values, key, None, slices.view)
+
+    def _scatter_now(self, values: Array, key: Key, mask: Array, view: Step | None) -> None:
         xp = namespace(values)
         self._add_second()
         if self.masked:
@@ -324,6 +356,8 @@ class Sum:
 
     def finish(self) -> tuple[Array, Array]:
         """The gradient, and the mask of its selected elements or None for all."""
+        if self.slices is not None:
+            self._add_slices()
         if self.rows is not None:
             if self.total is None:
                 return cast(self.rows, self.node.dtype), None
@@ -349,6 +383,7 @@ class Sum:
 
     def parts(self) -> list[tuple[Any, Array]]:
         """Instead of `finish`: the gradients and masks to add to another pass's `Sum`, still in float32."""
+        self._add_slices()
         self._add_second()
         sizes = [piece.values.size for piece, _ in self.pieces if not piece.key.repeats]
         # Slices that cover the node cost no more as one array, and a kernel can add them up as it goes.

@@ -36,7 +36,9 @@ def needs_copy(node: Node, total: Any) -> bool:
     """Whether this is a leaf's gradient that lacks the leaf's dtype or layout, or memory of its own."""
     if type(node) is not Leaf or node.dtype not in FLOATS:
         return False
-    if type(total) is not Sum or total.second is not None or not is_gpu_array(g := total.total):
+    if type(total) is not Sum or not is_gpu_array(g := total.total):
+        return False
+    if total.second is not None or total.slices is not None:  # these are about to make a new total
         return False
     if not total.owned or g.dtype != node.dtype:
         return True

@@ -266,3 +266,14 @@ def test_a_checkpoint_recomputes_under_the_same_autocast(device):
         found.append(mg.autograd.grad(loss, list(model.parameters())))
     for plain, recomputed in zip(*found, strict=True):
         np.testing.assert_array_equal(recomputed.numpy(), plain.numpy())
+
+
+def test_cross_entropy_of_16_bit_logits_is_that_of_their_float32_copy(device):
+    labels, results = mg.tensor([0, 3, 1], device=device), []
+    for dtype in F16, F32, F16, F16:  # a third call follows a plan
+        x = (normal(3, 4, device=device) * 300).astype(F16).detach().requires_grad_()
+        with amp.autocast(device, F16):
+            loss = F.cross_entropy(x.astype(dtype), labels)
+        loss.backward()
+        results.append((loss.dtype, loss.item(), x.grad.tolist()))
+    assert results == [(F32, *results[1][1:])] * 4

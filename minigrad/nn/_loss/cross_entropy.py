@@ -13,10 +13,10 @@ from minigrad._base.arguments import as_integer, as_real
 from minigrad._base.casting import cast, widen
 from minigrad._base.devices import BAD_LABEL, CPU, activate, flag_fault, is_gpu_array, namespace
 from minigrad._base.dispatch import overridable
-from minigrad._base.dtypes import FLOATS, Array, DType, Shape, accumulator
+from minigrad._base.dtypes import FLOAT32, FLOATS, Array, DType, Shape, accumulator
 from minigrad._base.summation import spread
 from minigrad._core.accumulate import Key, Scattered, Selected, select
-from minigrad._core.autocast import amp_class
+from minigrad._core.autocast import amp_class, will_cast
 from minigrad._core.checks import Check
 from minigrad._core.op import op
 from minigrad._core.operands import as_tensors, is_tracked
@@ -166,9 +166,11 @@ class _Problem(NamedTuple):
     reduction: str
     shape: Shape  # of the losses before they are reduced
 
-    def reduce(self, losses: Tensor, counts: ArrayLike) -> Tensor:
+    def reduce(self, losses: Tensor, counts: ArrayLike, dtype: DType | None = None) -> Tensor:
         losses = losses.reshape(self.shape) if self.reduction == "none" else losses
-        return reduce(self.caller, losses, self.reduction, self.scores.dtype, counts)
+        return reduce(
+            self.caller, losses, self.reduction, self.scores.dtype if dtype is None else dtype, counts
+        )
 
 
 def _check_smoothing(caller: str, smoothing: float) -> None:
@@ -240,7 +242,6 @@ def _problem(
 
 
 @per_signature
-@amp_class("full")
 def cross_entropy(
     input: ArrayLike,
     target: ArrayLike,
@@ -255,10 +256,26 @@ def cross_entropy(
     `target` holds class labels, or probabilities in the shape of `input`. "mean" divides by the total weight
     of the labels that are not `ignore_index`, and is 0 if there are none.
     """
-    problem = _problem("cross_entropy", input, target, weight, ignore_index, reduction, label_smoothing)
-    options = {"ignore_index": int(ignore_index), "smoothing": float(label_smoothing)}
+    arguments = input, target, weight, ignore_index, reduction, label_smoothing
+    labelled = isinstance(input, Tensor) and isinstance(target, Tensor) and target.dtype.kind in "iu"
+    if labelled and will_cast(input) and input.device is not CPU:
+        # The kernel widens each logit as it reads it, which spares a float32 copy of them all.
+        return _cross_entropy_uncast(*arguments, FLOAT32)
+    return _cross_entropy_in_full(*arguments)
+
+
+def _cross_entropy(
+    input: ArrayLike, target: ArrayLike, weight: ArrayLike, ignore_index: int, reduction: str,
+    smoothing: float, result: DType | None = None,
+) -> Tensor:  # fmt: skip
+    problem = _problem("cross_entropy", input, target, weight, ignore_index, reduction, smoothing)
+    options = {"ignore_index": int(ignore_index), "smoothing": float(smoothing)}
     losses, _, counts = _softmax_cross_entropy.apply_many(*problem[:3], **options)
-    return problem.reduce(losses, counts)
+    return problem.reduce(losses, counts, result)
+
+
+_cross_entropy_in_full = amp_class("full")(_cross_entropy)
+_cross_entropy_uncast = amp_class("unchanged")(_cross_entropy)
 
 
 def _labelled(problem: _Problem, ignore_index: int) -> tuple[Tensor, Tensor]:

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from minigrad.nn import _sequences
+from minigrad.nn._attention import blocked
 from minigrad.nn._attention import ops as attention_ops
 from minigrad.nn._recurrent import ops as recurrent_ops
 from minigrad.onnx._builder import INT64, Builder, Symbol
@@ -110,3 +111,13 @@ def _attention(
     **options: Any,
 ) -> Symbol:
     return _attention_weights(g, q, k, bias, allowed, **options) @ v
+
+
+@rule(blocked.blocked_attention)
+def _blocked_attention(
+    g: Builder, q: Symbol, k: Symbol, v: Symbol, *masks: Any, dropout: float, **options: Any
+) -> Symbol:
+    if q.ndim > 2 and k.shape[-3] not in (1, q.shape[-3]):
+        heads = g.constant(np.arange(q.shape[-3]) // (q.shape[-3] // k.shape[-3]), INT64)
+        k, v = (g.node("Gather", x, heads, axis=q.ndim - 3) for x in (k, v))
+    return _attention(g, q, k, v, *masks, **options)

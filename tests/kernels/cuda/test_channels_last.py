@@ -39,6 +39,7 @@ LAYERS = {
     "bilinear": lambda x: F.interpolate(x, scale_factor=2, mode="bilinear"),
     "concatenate": lambda x: mg.concatenate([x, x * 2], 1),
     "concatenate rows": lambda x: mg.concatenate([x, x * 2], 2),
+    "split": lambda x: mg.multiply(*mg.split(x * 2, 2, 1)),
     "pad": lambda x: F.pad(x, (1, 1, 2, 0)),
     "batch norm": lambda x: F.batch_norm(x, None, None, training=True),
     "group norm": lambda x: F.group_norm(x, 2),

@@ -193,9 +193,7 @@ def test_per_sample_gradients_of_a_recurrent_layer():
         def loss(w_hh, sample):
             return F.gru(sample[:, None], None, [weights[0], w_hh], False)[0].sum()
 
-        with mg.no_grad():
-            slopes = mg.vmap(mg.grad(loss), (None, 0))(weights[1], x)
-        return slopes.sum() * x, mg.vmap(loss, (None, 0))(weights[1], x)
+        return tuple(mg.vmap(each, (None, 0))(weights[1], x) for each in (loss, mg.grad(loss)))
 
     assert check(per_sample, normal((3, 4, 2), (6, 2), (6, 2)), 1e-4)
 
