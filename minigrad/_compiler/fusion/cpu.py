@@ -17,9 +17,8 @@ from minigrad._compiler.fusion.nests import Nest, Output
 from minigrad._compiler.fusion.stages import size_of
 from minigrad._compiler.fusion.symbols import Builder, Formula, Symbol
 from minigrad._graph.graph import Value
-from minigrad._kernels.cpu.products.product import contract
+from minigrad._kernels.cpu.products.product import multiply
 from minigrad._kernels.cpu.runtime import jit, memory, threads, work_stealing
-from minigrad._kernels.cpu.runtime.layout import aligned
 from minigrad._kernels.cpu.runtime.simd import VECTOR_BYTES, Pointer
 
 TILE = 4096  # elements
@@ -188,5 +187,6 @@ class CompiledEpilogue(Compiled):
             for x, allocate in zip(self.kernel.results, self.allocators, strict=True)
         ]
         job = (self.function.numbers, *arrays, *made)
-        contract(out, aligned(a), aligned(b), bias, epilogue=(self.function.address, id(job)))
+        rows = (x.reshape(-1, x.shape[-1]) for x in (out, a))
+        multiply(*rows, b, bias, epilogue=(self.function.address, id(job)))
         return made

@@ -30,7 +30,7 @@ def _unsuited(name: str, *arrays: Any, **_: Any) -> str | None:
     of_an_op = dispatch.references[name].__module__.startswith(("minigrad._ops.", "minigrad.nn."))
     if not of_an_op or isinstance(arrays[0], list):
         return "only an op's own arithmetic is widened"
-    return "the operands' dtypes differ" if name == "product" and arrays[0].dtype != arrays[1].dtype else None
+    return None
 
 
 def register_float32_kernels() -> None:

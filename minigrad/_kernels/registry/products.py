@@ -7,12 +7,12 @@ from typing import Any
 import numpy as np
 
 from minigrad._base import dispatch
-from minigrad._base.dtypes import Array
+from minigrad._base.dtypes import FLOAT64, FLOATS, HALVES, Array
 from minigrad._base.summation import SMALLEST_MATRIX
 from minigrad._kernels.cpu.runtime.refusals import WIDE, empty, empty_window
 from minigrad._kernels.strides import as_transposed_matrices, memory_order
 
-SMALLEST_STREAMED = 1 << 18  # for a layer with one sample
+SMALLEST_STREAMED = 1 << 16  # for a matrix that multiplies a vector
 
 
 def _operands(first: Array, *others: Array | None) -> str | None:
@@ -21,23 +21,32 @@ def _operands(first: Array, *others: Array | None) -> str | None:
     return empty(first, *others)
 
 
-def _vector(*sizes: int) -> str | None:
-    return "BLAS multiplies by a vector without copying the matrix" if 1 in sizes else None
+def _vector(matrix: Array) -> str | None:
+    small = matrix.ndim < 3 and matrix.size < SMALLEST_STREAMED and matrix.dtype not in HALVES
+    return "BLAS is done sooner with a vector and a small matrix" if small else None
 
 
 def _product(x1: Array, x2: Array) -> str | None:
-    if x1.ndim < 2 or x2.ndim < 2:
-        return _vector(1)
+    if x1.ndim * x2.ndim < 2:
+        return "neither is more than a vector"
     stacks = zip(x1.shape[-3::-1], x2.shape[-3::-1], strict=False)
-    if x1.shape[-1] != x2.shape[-2] or any(m != n and m != 1 != n for m, n in stacks):
+    if x1.shape[-1] != x2.shape[-min(x2.ndim, 2)] or any(m != n and m != 1 != n for m, n in stacks):
         return "the shapes do not match"
-    return _operands(x1, x2) or _vector(x1.shape[-2], x2.shape[-1])
+    rows, columns = x1.shape[-2] if x1.ndim > 1 else 1, x2.shape[-1] if x2.ndim > 1 else 1
+    if rows == columns == 1 and max(x1.ndim, x2.ndim) < 3:
+        return "neither is more than a vector"
+    return _operands(x1, x2) or (_vector(x2) if rows == 1 else _vector(x1) if columns == 1 else None)
 
 
 def _linear(x: Array, weight: Array, bias: Array | None = None) -> str | None:
-    # A small matrix is done sooner by BLAS, on one thread.
-    streamed = weight.size >= SMALLEST_STREAMED and weight.shape[1] >= 64 and weight.flags.c_contiguous
-    return _operands(x, weight, bias) or (None if streamed else _vector(len(x)))
+    return _operands(x, weight, bias) or (_vector(weight) if len(x) == 1 else None)
+
+
+def _narrow(x: Array, weight: Array, *others: Array | None) -> str | None:
+    if weight.dtype != np.int8 and weight.dtype not in HALVES:
+        return "the weight is neither int8 nor 16-bit"
+    wide = any(each is not None and each.dtype == FLOAT64 for each in (x, *others))
+    return "it is in float64" if wide else empty(x, weight)
 
 
 def _outer(g: Array, x: Array) -> str | None:
@@ -70,11 +79,18 @@ def _contiguous(x: Array) -> str | None:
     return "not a transposition" if as_transposed_matrices(x) is None else None
 
 
+for _name, _module, _dtypes, _min_size, _refuses in (
+    ("product", "product", FLOATS, SMALLEST_MATRIX, _product),
+    ("linear", "linear", FLOATS, SMALLEST_MATRIX, _linear),
+    ("linear_input_grad", "linear", FLOATS, SMALLEST_MATRIX, _linear),
+    ("linear_weight_grad", "linear", FLOATS, 0, _outer),
+    ("narrow_linear", "linear", FLOATS, SMALLEST_MATRIX, _narrow),
+    ("narrow_linear_input_grad", "linear", FLOATS, SMALLEST_MATRIX, _narrow),
+):
+    _target = f"minigrad._kernels.cpu.products.{_module}:{_name}"
+    dispatch.register(_name, "cpu", _target, dtypes=_dtypes, min_size=_min_size, refuses=_refuses)
+
 for _name, _target, _min_size, _refuses in (
-    ("product", "products.product:matmul", SMALLEST_MATRIX, _product),
-    ("linear", "products.linear:linear", SMALLEST_MATRIX, _linear),
-    ("linear_input_grad", "products.linear:linear_input_grad", SMALLEST_MATRIX, _linear),
-    ("linear_weight_grad", "products.linear:linear_weight_grad", 0, _outer),
     ("conv", "products.conv:conv", 4096, _windows),
     ("conv_input_grad", "products.conv:conv_input_grad", 4096, _conv_input_grad),
     ("conv_weight_grad", "products.conv:conv_weight_grad", 4096, _windows),

@@ -3,6 +3,8 @@ import pytest
 
 import minigrad as mg
 from minigrad._base import dispatch
+from minigrad._kernels.cpu.runtime import target
+from minigrad._kernels.registry.products import SMALLEST_STREAMED
 from tests.kernels.cpu.harness import WIDE, assert_close, normal, refusal, run, sprinkle
 
 
@@ -29,15 +31,48 @@ def test_only_a_models_products_leave_blas():
         with mg.no_grad():
             mg.matmul(x, x)
         (mg.tensor(x, requires_grad=True) @ x).backward(mg.tensor(x))
-    assert [call.kernel for call in log] == ["minigrad._kernels.cpu.products.product:matmul"] * 3
+    assert [call.kernel for call in log] == ["minigrad._kernels.cpu.products.product:product"] * 3
 
 
 def test_refusals():
     x = np.ones((3, 4, 4), np.float32)
-    assert "vector" in refusal("product", x, x[0, 0])
-    assert "vector" in refusal("product", x[:, :1], x)
+    assert "vector" in refusal("product", x[0], x[0, 0])
+    assert "vector" in refusal("product", x[0, :1], x[0])
     assert "dtypes" in refusal("product", x, x.astype(np.int8))
     assert "empty" in refusal("product", x[:0], x[0])
     for other in x[:2], x[:, :3]:
         with pytest.raises(ValueError):
             run("product", x, other)
+
+
+@pytest.mark.parametrize("dtype", WIDE)
+def test_drawn_skinny_products(dtype):
+    for seed in range(80):
+        rng = np.random.default_rng(seed)
+        rows, columns = rng.permutation([rng.choice([1, 1, 2, 3, 6, 7, 13]), rng.choice([3, 40, 300, 2100])])
+        depth = -(-SMALLEST_STREAMED // max(rows, columns)) if 1 in (rows, columns) else rng.integers(1, 600)
+        batch = (2, 1, 3)[: rng.integers(4)] if depth < 600 else ()
+        a, b = normal(rng, (*batch, rows, depth), dtype), normal(rng, (*batch, columns, depth), dtype).mT
+        if not batch and seed % 2:
+            a, b = a[0] if rows == 1 else a, b[:, 0] if columns == 1 else b
+        assert_close(run("product", a, b), a.astype(float) @ b.astype(float), dtype)
+
+
+def test_a_write_to_the_weights_is_seen_at_once():
+    weight = np.ones((300, 300), np.float32)
+    for rows in 1, 40:
+        for value in 2, 3:
+            weight[7, 9] = value
+            assert run("product", np.ones((rows, 300), np.float32), weight.T)[0, 7] == 299 + value
+
+
+def test_cache_sizes_come_from_the_system(tmp_path):
+    assert target.caches(str(tmp_path)) == target.Caches()
+    caches = [("Data", 1, "48K", "0,101"), ("Instruction", 1, "32K", "101"), ("Unified", 2, "2048K", "1,00000001")]
+    for index, values in enumerate(caches):
+        (folder := tmp_path / "cache" / f"index{index}").mkdir(parents=True)
+        for name, value in zip(("type", "level", "size", "shared_cpu_map"), values, strict=True):
+            (folder / name).write_text(f"{value}\n")
+    assert target.caches(str(tmp_path)) == (48 << 10, 1 << 20)
+    (folder / "size").write_text("0K\n")
+    assert target.caches(str(tmp_path)) == (48 << 10, target.Caches().second)

@@ -12,7 +12,7 @@ from numpy.lib.stride_tricks import as_strided
 
 from minigrad._base.dtypes import FLOAT32, Array, Shape
 from minigrad._kernels.cpu.products import winograd
-from minigrad._kernels.cpu.products.product import contract, matmul
+from minigrad._kernels.cpu.products.contract import contract, matmul
 from minigrad._kernels.cpu.runtime import memory
 from minigrad._kernels.cpu.runtime.layout import channels_first, channels_last, dense, pad
 

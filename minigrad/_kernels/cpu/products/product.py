@@ -1,197 +1,92 @@
-"""The threaded matrix product, under `matmul`, linear layers and every pass of convolution.
+"""The threaded matrix product: which kernel takes it, and how its work is cut up.
 
-Its batch, its rows and its summed dimension (the depth) each run over any number of axes of a strided view.
-So it multiplies the sliding windows of an image where they lie, with no im2col copy.
+Nothing is kept between calls. A layer's weights are read where they lie, so they cannot be stale.
 """
 
 from __future__ import annotations
 
 import functools
 import math
-from typing import Literal, NamedTuple, TypeAlias
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
-from minigrad._base.dtypes import Array, Shape
-from minigrad._kernels.cpu.products.gemm import BAND_ROWS, DEPTH, PANEL, TILE_ROWS, multiply, pack
-from minigrad._kernels.cpu.runtime import memory, threads
-from minigrad._kernels.cpu.runtime.jit import ceil_div, even_block, inline, kernel, subroutine
-from minigrad._kernels.cpu.runtime.layout import aligned
-from minigrad._kernels.cpu.runtime.simd import (
-    VECTOR_BYTES,
-    Pointer,
-    address,
-    advance,
-    carve,
-    fma,
-    full,
-    lanes,
-    load,
-    scratch,
-    store,
-    sum_lanes,
+from minigrad._base.casting import cast, widen
+from minigrad._base.dtypes import FLOAT32, FLOAT64, Array, accumulator
+from minigrad._kernels.cpu.products import instructions
+from minigrad._kernels.cpu.products.blocked import (
+    BAND_ROWS,
+    DEPTH_BYTES,
+    PANEL_BYTES,
+    RESULT_BYTES,
+    TILE_ROWS,
+    blocked,
 )
+from minigrad._kernels.cpu.products.dots import GROUP, TALLEST, dots, integer_dots
+from minigrad._kernels.cpu.products.instructions import Instruction
+from minigrad._kernels.cpu.products.mixes import mixes
+from minigrad._kernels.cpu.runtime import memory, target, threads
+from minigrad._kernels.cpu.runtime.jit import ceil_div, even_block, kernel
+from minigrad._kernels.cpu.runtime.layout import aligned, dense
+from minigrad._kernels.cpu.runtime.simd import VECTOR_BYTES, scratch
 from minigrad._kernels.cpu.runtime.work_stealing import call
 
-BLOCK_ROWS = 32 * BAND_ROWS  # the most rows of the result that one item covers
+FEW_ROWS = 12
+# `dots` and `mixes` keep running totals, which would drift over more terms than this.
+DEEPEST_IN_PLACE = 1 << 16
+BLOCK_ROWS = 32 * BAND_ROWS  # the most rows of `a` that one item covers
 # A deep product with a small result is cut into slabs of depth, to give every thread an item. The cut
 # follows from the shapes alone, so the rounding does not depend on the number of threads.
-ENOUGH_TILES, MOST_SLABS, SHALLOWEST_SLAB = 1024, 32, 4 * DEPTH
-LANEWISE_ROWS, LANEWISE_BLOCK = 3, 192
+ENOUGH_TILES, MOST_SLABS, SHALLOWEST_SLAB = 1024, 32, 1024
+# Intel's processors with AMX take longer over `vdpbf16ps` than over the two multiply-adds that it replaces.
+PAIRS_PAY = not target.has("amx-bf16")
 
-Form: TypeAlias = Literal["matrices", "lanes", "dots"]
 # The address of `function(job, first row, end row, [first column, columns])`, and its job. It is called on
 # each finished block of the result, while that is still in the cache.
 Epilogue: TypeAlias = tuple[int, int]
-
-# A plan is a table of integers. Its first row holds the sizes, and each other row is a walk through an array.
-_SIZES, _OUT_BATCH, _A_BATCH, _B_BATCH, _OUT_ROWS, _A_ROWS, _A_DEPTH, _B_DEPTH = range(8)
+_ABSENT = {dtype: np.empty(0, dtype) for dtype in (FLOAT32, FLOAT64)}
 
 
-def _walk(shape: Shape, strides: Shape, itemsize: int) -> list[int]:
-    """Several axes read as one: their number, then the size and step of each, from the innermost out."""
-    axes: list[int] = []
-    for size, stride in zip(shape[::-1], strides[::-1], strict=True):
-        if axes and stride == axes[-2] * axes[-1] * itemsize:
-            axes[-2] *= size
-        elif size > 1:
-            axes += [size, stride // itemsize]
-    return [len(axes) // 2, *axes] if axes else [1, 1, 0]
+def _is_dense(x: Array, axis: int) -> bool:
+    return bool(x.strides[axis] == x.itemsize or x.shape[axis] == 1)
 
 
-@inline
-def _offset(walk: Pointer, index: int) -> int:
-    offset = 0
-    for axis in range(walk[0]):
-        size = walk[2 * axis + 1]
-        offset, index = offset + index % size * walk[2 * axis + 2], index // size
-    return offset
+def _dense_rows(x: Array) -> Array:
+    return x if _is_dense(x, -1) else dense(x)
 
 
-@subroutine
-def _list_offsets(offsets: Pointer, walk: Pointer, first: int, count: int) -> None:
-    """Where `count` entries of a walk lie, from `first` on."""
-    size, step, done = walk[1], walk[2], 0
-    run = size - first % size
-    while done < count:
-        offset = _offset(walk, first + done)
-        for entry in range(min(run, count - done)):
-            offsets[done + entry] = offset + entry * step
-        done, run = done + run, size
+def _by_dots(out: Array, x: Array, weight: Array, scale: Array, bias: Array, using: Instruction | None) -> None:
+    rows, depth = x.shape[-2:]
+    if using is None:
+        loop, x = dots(rows if rows <= TALLEST else even_block(rows, TALLEST)), widen(x)
+    else:
+        loop = integer_dots(using) if using.operands == "int8" else dots(even_block(rows, TALLEST), using)
+    groups = out.size // (rows * out.shape[-1]) * -(-out.shape[-1] // GROUP)
+    loop.run(out, _dense_rows(x), weight, scale, bias, count=groups, cost=groups * (depth + 32) * (rows + 1) // 2)
 
 
-@kernel(outputs=1, workspace=True)
-def _product(
-    start: int,
-    stop: int,
-    out: Array,
-    a: Array,
-    b: Array,
-    bias: Array,
-    plan: Array,
-    epilogue: int,
-    job: int,
-    workspace: Pointer,
-) -> None:
-    """An item is one block of one matrix of one slab of `out`."""
-    n = address(plan, (_SIZES,))
-    slabs, batch, all_rows, all_columns, all_depth = n[0], n[1], n[2], n[3], n[4]
-    block_rows, block_columns, block_depth, column_step, slab_step = n[5], n[6], n[7], n[8], n[9]
-    down, across = ceil_div(all_rows, block_rows), ceil_div(all_columns, block_columns)
-    deep = ceil_div(all_depth, block_depth)
-    a_rows, out_rows = scratch(0, BLOCK_ROWS), scratch(0, BLOCK_ROWS)
-    a_steps, b_steps = scratch(0, DEPTH), scratch(0, DEPTH)
-    panel, band = carve(workspace, a, 0), carve(workspace, a, PANEL)
-
-    for item in range(start, stop):
-        slab, matrix = item // (across * down * batch), item // (across * down) % batch
-        top, left = item // across % down * block_rows, item % across * block_columns
-        rows, columns = min(block_rows, all_rows - top), min(block_columns, all_columns - left)
-        _list_offsets(a_rows, address(plan, (_A_ROWS,)), top, rows)
-        _list_offsets(out_rows, address(plan, (_OUT_ROWS,)), top, rows)
-        corner = slab * slab_step + _offset(address(plan, (_OUT_BATCH,)), matrix) + left
-        out_start, biases = advance(address(out, (0,)), corner), address(bias, (matrix * all_columns + left,))
-        a_start = advance(address(a, (0,)), _offset(address(plan, (_A_BATCH,)), matrix))
-        b_start = advance(address(b, (0,)), _offset(address(plan, (_B_BATCH,)), matrix) + left * column_step)
-        first = deep * slab // slabs
-        for block in range(first, deep * (slab + 1) // slabs):
-            depth = min(block_depth, all_depth - block * block_depth)
-            _list_offsets(a_steps, address(plan, (_A_DEPTH,)), block * block_depth, depth)
-            _list_offsets(b_steps, address(plan, (_B_DEPTH,)), block * block_depth, depth)
-            pack(panel, b_start, b_steps, column_step, depth, columns)
-            sizes = (rows, columns, depth, block == 0 and bias.size > 0, block > first)
-            multiply(band, out_start, out_rows, a_start, a_rows, a_steps, panel, biases, *sizes)
-        if epilogue:
-            b_steps[0], b_steps[1] = left, columns
-            call(epilogue, job, top, top + rows, b_steps)
+def _trial(x: Array, weight: Array, using: Instruction | None) -> Array:
+    out = np.empty((len(x), len(weight)), FLOAT32)
+    _by_dots(out, x, weight, _ABSENT[FLOAT32], _ABSENT[FLOAT32], using)
+    return out
 
 
-@kernel(outputs=0)
-def _finish(start: int, stop: int, epilogue: int, job: int, columns: int) -> None:
-    span = scratch(0, 2)
-    span[0], span[1] = 0, columns
-    call(epilogue, job, start, stop, span)
+def _instruction(x: Array, weight: Array) -> Instruction | None:
+    if weight.itemsize == 1:
+        return instructions.choose(weight.dtype, _trial) if x.ndim == 2 else None
+    return instructions.choose(weight.dtype, _trial) if weight.itemsize == 2 and x.dtype == weight.dtype else None
 
 
-@kernel(outputs=1)
-def _lanewise(start: int, stop: int, out: Array, a: Array, b: Array, bias: Array, plan: Array) -> None:
-    """As `_product`, but each column has its own `a`, one element on from the last column's."""
-    n = address(plan, (_SIZES,))
-    slabs, batch, all_rows, columns, all_depth = n[0], n[1], n[2], n[3], n[4]
-    block_rows, block_depth, slab_step, summed = n[5], n[7], n[9], n[10] > 0
-    down, deep, zero = ceil_div(all_rows, block_rows), ceil_div(all_depth, block_depth), full(a, 0)
-    a_rows, out_rows = scratch(0, BLOCK_ROWS), scratch(0, BLOCK_ROWS)
-    a_steps, b_steps = scratch(0, DEPTH), scratch(0, DEPTH)
-    sums, starts = scratch(zero, LANEWISE_ROWS), scratch(address(a, (0,)), LANEWISE_ROWS)
-
-    for item in range(start, stop):
-        slab, top, matrix = item // (batch * down), item // batch % down * block_rows, item % batch
-        rows, first = min(block_rows, all_rows - top), deep * slab // slabs
-        _list_offsets(a_rows, address(plan, (_A_ROWS,)), top, rows)
-        _list_offsets(out_rows, address(plan, (_OUT_ROWS,)), top, rows)
-        out_start = advance(
-            address(out, (0,)), slab * slab_step + _offset(address(plan, (_OUT_BATCH,)), matrix)
-        )
-        a_start = advance(address(a, (0,)), _offset(address(plan, (_A_BATCH,)), matrix))
-        b_start = advance(address(b, (0,)), _offset(address(plan, (_B_BATCH,)), matrix))
-        for block in range(first, deep * (slab + 1) // slabs):
-            depth, biased = min(block_depth, all_depth - block * block_depth), block == 0 and bias.size > 0
-            _list_offsets(a_steps, address(plan, (_A_DEPTH,)), block * block_depth, depth)
-            _list_offsets(b_steps, address(plan, (_B_DEPTH,)), block * block_depth, depth)
-            for row in range(0, rows, LANEWISE_ROWS):
-                for j in range(0, columns, lanes(a)):
-                    for i in range(LANEWISE_ROWS):
-                        sums[i], starts[i] = zero, advance(a_start, a_rows[min(row + i, rows - 1)] + j)
-                    for k in range(depth):
-                        factors = load(advance(b_start, b_steps[k] + j), columns - j, zero)
-                        for i in range(LANEWISE_ROWS):
-                            sums[i] = fma(
-                                load(advance(starts[i], a_steps[k]), columns - j, zero), factors, sums[i]
-                            )
-                    for i in range(LANEWISE_ROWS):
-                        if row + i < rows and summed:
-                            at = advance(out_start, out_rows[row + i])
-                            if block == first and j == 0:
-                                at[0] = bias[matrix] if biased else 0
-                            at[0] += sum_lanes(sums[i])
-                        elif row + i < rows:
-                            at = advance(out_start, out_rows[row + i] + j)
-                            base = address(bias, (matrix * columns + j,)) if biased else at
-                            before = load(base, columns - j, zero) if biased or block > first else zero
-                            store(at, columns - j, sums[i] + before)
-
-
-def _blocks(matrices: int, rows: int, columns: int, width: int, most: int, workers: int) -> tuple[int, int]:
-    """The rows and columns of an item. Smaller ones share out better, but copy `b` or read `a` more often."""
-
-    def time(block: tuple[int, int]) -> float:
-        items = matrices * ceil_div(rows, block[0]) * ceil_div(columns, block[1])
-        rounds = ceil_div(items, workers) + (workers > 1) / 8  # some thread always starts late
-        return rounds * (block[0] + 12) * (block[1] + width // 2)
-
-    heights = {even_block(rows, BLOCK_ROWS >> shift, BAND_ROWS) for shift in range(6)}
-    widths = {even_block(columns, max(most >> shift, 1) * width, width) for shift in range(4)}
-    return min(((height, wide) for height in sorted(heights) for wide in sorted(widths)), key=time)
+def _by_mixes(out: Array, a: Array, b: Array) -> None:
+    (rows, depth), columns = a.shape[-2:], b.shape[-1]
+    matrices, unit = out.size // (rows * columns), 2 * VECTOR_BYTES // out.itemsize
+    # Each thread gets long runs of each row, and a few rows at a time, as prefetching needs.
+    width = ceil_div(columns, ceil_div(threads.get_num_threads(), matrices) * unit) * unit
+    width = even_block(min(width, columns), max(target.CACHES.first // (2 * rows * out.itemsize), unit), unit)
+    block_depth = 256 if columns <= unit or depth * columns * b.itemsize <= target.CACHES.first else 16
+    height = 1 if rows == 1 else TILE_ROWS // 2 if rows <= TILE_ROWS // 2 else TILE_ROWS
+    cost = matrices * (100 + depth * (columns + 8) * (rows + 3) // 16)
+    mixes(height).run(out, widen(a), b, width, block_depth, count=matrices * ceil_div(columns, width), cost=cost)
 
 
 class _Plan(NamedTuple):
@@ -202,86 +97,132 @@ class _Plan(NamedTuple):
 
 
 @functools.lru_cache(maxsize=1024)
-def _plan(
-    shapes: tuple[Shape, Shape], strides: tuple[Shape, ...], size: int, axes: int, form: Form, workers: int
-) -> _Plan:
-    """`shapes` are those of `out` and `b`, and `size` is that of an element."""
-    outer, inner, columns, width = shapes[0][:-1], shapes[1][axes:-1], shapes[1][-1], VECTOR_BYTES // size
-    batch, rows, depth = math.prod(outer[:axes]), math.prod(outer[axes:]), math.prod(inner)
-    tiles = batch * ceil_div(rows, TILE_ROWS) * ceil_div(columns, width)
-    slabs = max(1, min(ENOUGH_TILES // tiles, MOST_SLABS, depth // SHALLOWEST_SLAB))
+def _plan(matrices: int, rows: int, depth: int, columns: int, size: int, transposed: bool, workers: int) -> _Plan:
+    """`size` is that of an element of the result."""
+    width = VECTOR_BYTES // size
+    tiles = matrices * ceil_div(rows, TILE_ROWS) * ceil_div(columns, width)
+    slabs = max(1, min(ENOUGH_TILES // tiles, MOST_SLABS, depth // SHALLOWEST_SLAB)) if not transposed else 1
     slabs = 1 << slabs.bit_length() - 1  # this shares out evenly on most machines
-    block_depth = even_block(depth, DEPTH, 1 if slabs > 1 or depth <= DEPTH else 16)
-    if form == "matrices":
-        block = _blocks(slabs * batch, rows, columns, width, PANEL // block_depth, workers)
-    else:
-        block = even_block(rows, LANEWISE_BLOCK), columns
-    out, a, b = strides
-    if slabs > 1:  # the kernel writes to a dense stack of partial results
-        out = tuple(size * math.prod(shapes[0][axis + 1 :]) for axis in range(len(out)))
-    walks = [(outer[:axes], each[:axes]) for each in (out, a, b)]
-    walks += [(outer[axes:], each[axes : len(outer)]) for each in (out, a)]
-    walks += [(inner, a[len(outer) :][: len(inner)]), (inner, b[axes:-1])]
-    sizes = [slabs, batch, rows, columns, depth, *block, block_depth, b[-1] // size, math.prod(shapes[0])]
-    lines = [[*sizes, form == "dots"], *(_walk(*walk, size) for walk in walks)]
-    longest = max(map(len, lines))
-    table = np.array([line + [0] * (longest - len(line)) for line in lines], np.intp)
-    items = slabs * batch * ceil_div(rows, block[0]) * ceil_div(columns, block[1])
+    # The deeper a block, the less often the result is read and written, but the fewer columns fit the panel.
+    fitting = PANEL_BYTES // (ceil_div(columns, width) * VECTOR_BYTES) // 16 * 16
+    block_depth = even_block(depth, min(max(fitting, 256), DEPTH_BYTES // size // 16 * 16), 16)
+    strips = PANEL_BYTES // (block_depth * VECTOR_BYTES)
+
+    def time(block: tuple[int, int]) -> float:
+        """Smaller items share out better, but pack `b` or read `a` more often."""
+        items = slabs * matrices * ceil_div(rows, block[0]) * ceil_div(columns, block[1])
+        rounds = ceil_div(items, workers) + (workers > 1) / 8  # some thread always starts late
+        return rounds * (block[0] + 12) * (block[1] + width // 2)
+
+    widths = {even_block(columns, max(strips >> shift, 1) * width, width) for shift in range(4)}
+    blocks = [
+        (even_block(rows, BLOCK_ROWS >> shift, BAND_ROWS), wide) for shift in range(6) for wide in sorted(widths)
+    ]
+    block = min((x for x in blocks if not transposed or math.prod(x) * size <= RESULT_BYTES), key=time)
+    items = slabs * matrices * ceil_div(rows, block[0]) * ceil_div(columns, block[1])
+    table = np.array([*block, block_depth, transposed], np.int64)
     return _Plan(table, slabs, items, TILE_ROWS * tiles * (depth + 10))
 
 
-def _start(x: Array) -> Array:
-    """A vector that starts where `x` does, so that one compilation serves any number of axes."""
-    return x[(0,) * (x.ndim - 1)]
+def _in_pairs(a: Array, b: Array) -> tuple[Array, Array, Instruction] | None:
+    """Two bfloat16 matrices with each pair along the depth as one float32, if an instruction can use that."""
+    if not (PAIRS_PAY and b.itemsize == 2 and a.shape[-1] % 2 == 0 and _is_dense(a, -1) and _is_dense(b, -2)):
+        return None
+    if (using := _instruction(a, b)) is None:
+        return None
+    return aligned(a.view(FLOAT32)), aligned(b.mT.view(FLOAT32)).mT, using
 
 
-def contract(
-    out: Array,
-    a: Array,
-    b: Array,
-    bias: Array | None = None,
-    *,
-    batch_axes: int = 0,
-    form: Form = "matrices",
-    epilogue: Epilogue = (0, 0),
+def _by_blocks(out: Array, a: Array, b: Array, scale: Array, bias: Array, epilogue: Epilogue) -> None:
+    a, b, using = _in_pairs(a, b) or (widen(a), b, None)
+    (rows, depth), columns = a.shape[-2:], b.shape[-1]
+    if b.dtype != out.dtype:  # it is converted as its dense axis is read
+        transposed = not _is_dense(b, -1)
+        b = b if not transposed else _dense_rows(b.mT).mT
+    else:  # packing `b` would transpose all of it, where this transposes only `a` and the result
+        transposed = _is_dense(b, -2) and not _is_dense(b, -1) and rows * (depth + columns) < depth * columns
+    if transposed:
+        a, b, rows, columns = b.mT, a.mT, columns, rows
+    matrices = out.size // (rows * columns)
+    plan = _plan(matrices, rows, depth, columns, out.itemsize, transposed, threads.get_num_threads())
+    lead, work = (None,) * (4 - out.ndim), {"count": plan.items, "cost": plan.cost}
+    if plan.slabs == 1:
+        blocked(using).run(out[lead][None], a[lead], b[lead], scale, bias, plan.table, *epilogue, **work)
+        return
+    parts = memory.empty((plan.slabs, *out[lead].shape), out.dtype)
+    blocked(using).run(parts, a[lead], b[lead], scale[:0], bias[:0], plan.table, 0, 0, **work)
+    with np.errstate(all="ignore"):
+        parts.sum(axis=0, out=out[lead])
+    _finish(out, scale, bias, epilogue)
+
+
+@kernel(outputs=0)
+def _call_epilogue(start: int, stop: int, epilogue: int, job: int, columns: int) -> None:
+    span = scratch(0, 2)
+    span[0], span[1] = 0, columns
+    call(epilogue, job, start, stop, span)
+
+
+def _finish(out: Array, scale: Array, bias: Array, epilogue: Epilogue) -> None:
+    for ufunc, operand in (np.multiply, scale), (np.add, bias):
+        if operand.size:
+            with np.errstate(all="ignore"):
+                ufunc(out, operand, out=out)
+    if epilogue[0]:
+        _call_epilogue.run(*epilogue, out.shape[-1], count=len(out), cost=out.size)
+
+
+def multiply(
+    out: Array, a: Array, b: Array, bias: Array = None, scale: Array = None, epilogue: Epilogue = (0, 0)
 ) -> None:
-    """Fill `out` with `bias` plus a sum over `k`. `batch`, `row` and `k` each stand for any number of axes.
+    """Fill `out`, whose rows are dense, with `a @ b * scale + bias`. The last two have an entry per column.
 
-    matrices   out[batch, row, n] = bias[batch, n] + sum(a[batch, row, k] * b[batch, k, n])
-    lanes      out[batch, row, n] = bias[batch, n] + sum(a[batch, row, k, n] * b[batch, k, n])
-    dots       out[batch, row, 0] = bias[batch] + sum(a[batch, row, k, n] * b[batch, k, n]), over n as well
-
-    The arrays are aligned and not empty. Any strides will do, but n is dense except in the `b` of matrices.
-    An `epilogue` is for one product of matrices.
+    All three are matrices, or have the same one or two axes of batch. None is empty. For a float32 result,
+    `a` may have 16 bits, and `b` 16 or 8. An `epilogue` is for one matrix.
     """
-    shapes, strides = (out.shape, b.shape), (out.strides, a.strides, b.strides)
-    plan = _plan(shapes, strides, out.itemsize, batch_axes, form, threads.get_num_threads())
-    parts = out if plan.slabs == 1 else memory.empty((plan.slabs, *out.shape), out.dtype)
-    biases = _start(a)[:0] if bias is None else aligned(bias).ravel()
-    arrays = (_start(parts), _start(a), _start(b), biases, plan.table)
-    if form == "matrices":
-        _product.run(*arrays, *(epilogue if plan.slabs == 1 else (0, 0)), count=plan.items, cost=plan.cost)
-    else:
-        _lanewise.run(*arrays, count=plan.items, cost=plan.cost)
-    if plan.slabs > 1:
-        with np.errstate(all="ignore"):
-            parts.sum(axis=0, out=out)
+    a, b, absent = aligned(a), aligned(b), _ABSENT[out.dtype]
+    bias = absent if bias is None else dense(widen(bias))
+    scale = absent if scale is None else dense(widen(scale))
+    (rows, depth), columns = a.shape[-2:], b.shape[-1]
+    in_place = depth <= DEEPEST_IN_PLACE
+    if in_place and rows <= FEW_ROWS and b.strides[-2] == b.itemsize and depth >= 16:
+        using = None if b.itemsize > 2 else _instruction(a, b)
+        _by_dots(out, widen(a) if b.itemsize == 1 else a, b.mT, scale, bias, using)
         if epilogue[0]:
-            _finish.run(*epilogue, out.shape[-1], count=out.size // out.shape[-1], cost=out.size)
+            _finish(out, absent, absent, epilogue)
+    elif columns == 1 < rows and _is_dense(out, -2) and b.itemsize > 1:
+        multiply(out.mT, b.mT, a.mT)
+        _finish(out, scale, bias, epilogue)
+    elif in_place and _is_dense(b, -1) and (rows <= TILE_ROWS or _is_small(a, b)):
+        _by_mixes(out, a, b)
+        _finish(out, scale, bias, epilogue)
+    else:
+        _by_blocks(out, a, b, scale, bias, epilogue)
 
 
-def matmul(a: Array, b: Array, bias: Array | None = None) -> Array:
-    """`a @ b + bias` for matrices, or stacks of them that broadcast, of one dtype and not empty."""
-    a, b = aligned(a), aligned(b)
-    if b.ndim == 2:  # the whole stack is rows of one product
-        out = memory.empty((*a.shape[:-1], b.shape[1]), a.dtype)
-        contract(out, a, b, bias)
-        return out
-    batch = a.shape[:-2]
-    if batch != b.shape[:-2]:
-        batch = np.broadcast_shapes(batch, b.shape[:-2])
-        a, b = (np.broadcast_to(x, batch + x.shape[-2:]) for x in (a, b))
-    out = memory.empty((*batch, a.shape[-2], b.shape[-1]), a.dtype)
-    biases = None if bias is None else np.broadcast_to(bias, (*batch, b.shape[-1]))
-    contract(out, a, b, biases, batch_axes=len(batch))
+def _is_small(a: Array, b: Array) -> bool:
+    """Whether there is a stack of matrices, of which each stays in the first cache."""
+    return bool(a.ndim > 2 and a.shape[-2] <= 64 and 2 * b.shape[-2] * abs(b.strides[-2]) <= target.CACHES.first)
+
+
+def matmul(a: Array, b: Array, bias: Array = None, scale: Array = None) -> Array:
+    """As `multiply`, for stacks that broadcast. The result of 16-bit floats is float32."""
+    shape, dtype = (*a.shape[:-1], b.shape[-1]), accumulator(a.dtype)
+    if b.ndim == 2 < a.ndim:  # the whole stack is rows of one product
+        a = a.reshape(-1, a.shape[-1])
+    elif b.ndim > 2:
+        if (batch := a.shape[:-2]) != b.shape[:-2]:
+            batch = np.broadcast_shapes(batch, b.shape[:-2])
+            a, b = (np.broadcast_to(x, batch + x.shape[-2:]) for x in (a, b))
+        shape = (*batch, *shape[-2:])
+        a, b = (x.reshape(-1, batch[-1], *x.shape[-2:]) for x in (a, b))
+    out = memory.empty(shape, dtype)
+    multiply(out if out.ndim == 2 else out.reshape(*a.shape[:-1], -1), a, b, bias, scale)
     return out
+
+
+def product(x1: Array, x2: Array) -> Array:
+    """`x1 @ x2`, of which one may be a vector."""
+    a, b = x1 if x1.ndim > 1 else x1[None], x2 if x2.ndim > 1 else x2[:, None]
+    out = matmul(a, b)
+    return cast(out[..., 0] if x2.ndim == 1 else out[..., 0, :] if x1.ndim == 1 else out, x1.dtype)

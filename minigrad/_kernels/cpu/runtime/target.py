@@ -1,9 +1,13 @@
-"""The vector registers of the CPU that kernels are compiled for, and the sizes that follow from them."""
+"""The CPU that kernels are compiled for: its instructions, its vector registers and its caches."""
 
 from __future__ import annotations
 
+import contextlib
+import ctypes
 import os
 import platform
+import sys
+from pathlib import Path
 from typing import NamedTuple
 
 from llvmlite import binding as llvm
@@ -18,6 +22,11 @@ def _host() -> tuple[str, str]:
 
 # LLVM's name and features. A variable such as "haswell,+avx,+avx2,+fma" overrides the host's.
 CPU = tuple(os.environ["MINIGRAD_CPU"].partition(",")[::2]) if os.environ.get("MINIGRAD_CPU") else _host()
+
+
+def has(feature: str) -> bool:
+    """Whether the CPU has one of LLVM's features."""
+    return f"+{feature}" in CPU[1].split(",")
 
 
 class Registers(NamedTuple):
@@ -49,4 +58,38 @@ def detect(features: str, machine: str) -> Registers:
     return Registers(16, 32 if machine.lower() in ("aarch64", "arm64") else 16)
 
 
-REGISTERS = detect(CPU[1], platform.machine())
+class Caches(NamedTuple):
+    """The bytes of data that one thread can count on at each level. The defaults suit most processors."""
+
+    first: int = 32 << 10
+    second: int = 512 << 10
+
+
+def _linux_caches(cpu: Path) -> dict[int, int]:
+    sizes = {}
+    for index in cpu.glob("cache/index*"):
+        kind, level, size, users = ((index / x).read_text() for x in ("type", "level", "size", "shared_cpu_map"))
+        if kind.strip() != "Instruction":
+            # The threads of one core use its first cache in turns, but they divide the second.
+            sharing = int(users.replace(",", ""), 16).bit_count() if int(level) > 1 else 1
+            sizes[int(level)] = (int(size.strip().removesuffix("K")) << 10) // max(sharing, 1)
+    return sizes
+
+
+def _sysctl(name: bytes) -> int:
+    value, size = ctypes.c_int64(0), ctypes.c_size_t(8)
+    ctypes.CDLL(None).sysctlbyname(name, ctypes.byref(value), ctypes.byref(size), None, ctypes.c_size_t(0))
+    return value.value
+
+
+def caches(cpu: str = "/sys/devices/system/cpu/cpu0") -> Caches:
+    """What the system reports, where it reports something credible."""
+    sizes: dict[int, int] = {}
+    with contextlib.suppress(OSError, ValueError):
+        mac = sys.platform == "darwin" and not os.path.exists(cpu)
+        sizes = {1: _sysctl(b"hw.l1dcachesize"), 2: _sysctl(b"hw.l2cachesize")} if mac else _linux_caches(Path(cpu))
+    pairs = ((sizes.get(level, 0), usual) for level, usual in enumerate(Caches(), 1))
+    return Caches(*(size if size >= usual // 4 else usual for size, usual in pairs))
+
+
+REGISTERS, CACHES = detect(CPU[1], platform.machine()), caches()

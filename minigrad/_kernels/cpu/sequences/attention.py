@@ -11,7 +11,7 @@ import math
 import numpy as np
 
 from minigrad._base.casting import cast, widen
-from minigrad._base.dtypes import Array, Shape
+from minigrad._base.dtypes import FLOAT32, FLOAT64, Array, Shape
 from minigrad._kernels.cpu.products.gemm import BAND_ROWS
 from minigrad._kernels.cpu.products.strips import fill_strips, times_strips, whole_vectors
 from minigrad._kernels.cpu.runtime import memory, threads
@@ -19,6 +19,7 @@ from minigrad._kernels.cpu.runtime.jit import Kernel, ceil_div, inline, kernel
 from minigrad._kernels.cpu.runtime.layout import dense
 from minigrad._kernels.cpu.runtime.simd import address, advance, copy, itemsize, lanes, take_number
 from minigrad._kernels.cpu.sequences.attention_rows import softmax, through_softmax
+from minigrad._kernels.cpu.sequences.decoding import FEW_QUERIES, decode
 from minigrad._kernels.strides import memory_order
 
 # With fewer heads than this, each is cut into spans. The cut follows from the shapes alone, so the rounding
@@ -26,6 +27,8 @@ from minigrad._kernels.strides import memory_order
 ENOUGH_ITEMS = 16
 # The gradients of keys and values are summed over a block of queries, with about this many scores.
 BLOCK_SCORES, MOST_BANDS = 2**16, 4
+_ABSENT = {np.dtype(kind): np.empty((0,) * 4, kind) for kind in (np.uint8, FLOAT32, FLOAT64)}
+_NO_FLAGS = _ABSENT[np.dtype(np.uint8)]
 
 
 @inline
@@ -127,17 +130,23 @@ def _by_head(x: Array, shape: Shape) -> Array:
     if not x.flags.aligned or (x.strides[-1] != x.itemsize and shape[-1] > 1):
         distinct = tuple(slice(None if stride else 1) for stride in x.strides[:-1])
         x = np.broadcast_to(dense(x[distinct]), shape)
-    return x.reshape(math.prod(shape[:-3]), *(1, *shape)[-3:])
+    return x if len(shape) == 4 else x.reshape(math.prod(shape[:-3]), *(1, *shape)[-3:])
 
 
 def _operands(q: Array, k: Array, v: Array, bias: Array, allowed: Array, kept: Array) -> list[Array]:
-    """As the kernels take them, in float32 if they had 16 bits. What is absent is empty."""
-    batch, pairs = q.shape[:-2], (*q.shape[:-1], k.shape[-2])
-    q, k, v = (_by_head(widen(x), batch + x.shape[-2:]) for x in (q, k, v))
-    with np.errstate(over="ignore"):
-        bias = q[:0] if bias is None else _by_head(cast(bias, q.dtype), pairs)
-    flags = (np.empty((0,) * 4, bool) if x is None else _by_head(x, pairs) for x in (allowed, kept))
-    return [q, k, v, bias, *(x.view(np.uint8) for x in flags)]
+    """As the kernels take them. What is absent is empty."""
+    batch, pairs, q = q.shape[:-2], (*q.shape[:-1], k.shape[-2]), _by_head(widen(q), q.shape)
+    if bias is not None:
+        with np.errstate(over="ignore"):
+            bias = _by_head(cast(bias, q.dtype), pairs)
+    return [
+        q,
+        _by_head(k, batch + k.shape[-2:]),
+        _by_head(v, batch + v.shape[-2:]),
+        _ABSENT[q.dtype] if bias is None else bias,
+        _NO_FLAGS if allowed is None else _by_head(allowed, pairs).view(np.uint8),
+        _NO_FLAGS if kept is None else _by_head(kept, pairs).view(np.uint8),
+    ]
 
 
 def _laid_out_like(x: Array, width: int, *lead: int) -> Array:
@@ -182,7 +191,7 @@ def _attend(out: Array, operands: list[Array], scale: float, causal: bool, gain:
 def attention_weights(
     q: Array, k: Array, bias: Array, allowed: Array, *, scale: float, causal: bool
 ) -> Array:
-    operands = _operands(q, k, k[..., :0], bias, allowed, None)
+    operands = _operands(q, k := widen(k), k[..., :0], bias, allowed, None)
     weights = memory.empty((*operands[0].shape[:3], k.shape[-2]), operands[0].dtype)
     if causal:
         weights.fill(0)
@@ -193,8 +202,13 @@ def attention(
     q: Array, k: Array, v: Array, bias: Array, allowed: Array, kept: Array,
     *, scale: float, causal: bool, gain: float,
 ) -> Array:  # fmt: skip
-    operands = _operands(q, k, v, bias, allowed, kept)
-    out = _attend(_laid_out_like(operands[0], v.shape[-1]), operands, scale, causal, gain)
+    if q.shape[-2] <= FEW_QUERIES:
+        operands = _operands(q, k, v, bias, allowed, kept)
+        out = memory.empty((*operands[0].shape[:3], v.shape[-1]), operands[0].dtype)
+        decode(out, operands, scale, causal, gain)
+    else:
+        operands = _operands(q, widen(k), widen(v), bias, allowed, kept)
+        out = _attend(_laid_out_like(operands[0], v.shape[-1]), operands, scale, causal, gain)
     return cast(out.reshape(*q.shape[:-1], -1), q.dtype)
 
 
@@ -202,7 +216,7 @@ def attention_backward(
     g: Array, q: Array, k: Array, v: Array, bias: Array, allowed: Array, kept: Array,
     *, scale: float, causal: bool, gain: float, bias_tracked: bool,
 ) -> tuple[Array, ...]:  # fmt: skip
-    batch, dtype, operands = q.shape[:-2], q.dtype, _operands(q, k, v, bias, allowed, kept)
+    batch, dtype, operands = q.shape[:-2], q.dtype, _operands(q, widen(k), widen(v), bias, allowed, kept)
     g, (q, k, v, *_) = _by_head(cast(g, operands[0].dtype), g.shape), operands
     (keys, width), value_width, pitch = k.shape[2:], v.shape[3], _pitch(k)
     block = BAND_ROWS * min(max(BLOCK_SCORES // (BAND_ROWS * keys), 2), MOST_BANDS)

@@ -11,7 +11,7 @@ import numpy as np
 from minigrad._base.casting import cast, widen
 from minigrad._base.dtypes import Array
 from minigrad._kernels.cpu.products.gemm import TILE_ROWS
-from minigrad._kernels.cpu.products.product import contract, matmul
+from minigrad._kernels.cpu.products.product import matmul, multiply
 from minigrad._kernels.cpu.products.strips import as_strips, times_strips
 from minigrad._kernels.cpu.runtime import memory, threads
 from minigrad._kernels.cpu.runtime.jit import Kernel, ceil_div, inline, kernel
@@ -129,7 +129,7 @@ def _input_shares(x: Array, w_ih: Array, b_ih: Array, b_hh: Array, mode: str) ->
     if b_hh is not None:
         bias[-rows:] += b_hh
     sums = memory.empty((*x.shape[:2], len(bias)), x.dtype)
-    contract(sums[..., :rows], x, _new_first(w_ih, mode).T, bias[:rows])
+    multiply(sums.reshape(-1, len(bias))[:, :rows], x.reshape(-1, x.shape[2]), _new_first(w_ih, mode).T, bias[:rows])
     sums[..., rows:] = bias[rows:]
     return sums
 
@@ -155,9 +155,7 @@ def recurrence(
 
 def _outer_sum(g: Array, x: Array) -> Array:
     """The gradient of a weight, from those of its products with (T, N, features)."""
-    out = memory.empty((g.shape[2], x.shape[2]), x.dtype)
-    contract(out, g.transpose(2, 0, 1), x)
-    return out
+    return matmul(g.reshape(-1, g.shape[2]).T, x.reshape(-1, x.shape[2]))
 
 
 def _unprojected(sums: Array, cs: Array) -> Array:

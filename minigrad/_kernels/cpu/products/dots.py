@@ -1,0 +1,198 @@
+"""A few rows times a transposed matrix, as in a linear layer that decodes: each result is one dot product.
+
+The weights are read once, where they lie and in the format that they have, so memory sets the pace.
+"""
+
+from __future__ import annotations
+
+import functools
+import math
+
+import numpy as np
+
+from minigrad._base.dtypes import Array
+from minigrad._kernels.cpu.products.formats import locate, read, step, unravel
+from minigrad._kernels.cpu.products.instructions import Instruction, dot
+from minigrad._kernels.cpu.runtime.jit import Kernel, ceil_div, inline, kernel
+from minigrad._kernels.cpu.runtime.memory import CACHE_LINE
+from minigrad._kernels.cpu.runtime.simd import (
+    Pointer,
+    Vector,
+    address,
+    advance,
+    any_lane,
+    floor,
+    fma,
+    full,
+    itemsize,
+    length,
+    load,
+    max_lanes,
+    prefetch,
+    register,
+    reinterpret,
+    shuffle,
+    store,
+    sum_lanes,
+    where,
+    zeros,
+)
+from minigrad._kernels.cpu.runtime.target import REGISTERS
+
+GROUP = 4  # rows of weights that are read together
+TALLEST = (REGISTERS.number - 1) // (GROUP + 1)  # rows of input whose sums fit in the registers
+AHEAD = 4096  # bytes. The processor's own prefetching is slow to follow several short rows.
+DIGITS = 3
+
+Pointers = tuple[Pointer, ...]
+
+
+@inline
+def _totals(vectors: tuple[Vector, ...]) -> Vector:
+    """The sum of each of `GROUP` vectors, as the lanes of one."""
+    size = length(vectors[0])
+    if size > GROUP:
+        low, high = range(size // 2), range(size // 2, size)
+        return _totals(tuple(shuffle(x, x, low) + shuffle(x, x, high) for x in vectors))
+    if len(vectors) * size == GROUP:
+        return vectors[0] if len(vectors) == 1 else shuffle(*vectors, range(GROUP))
+    evens, odds = range(0, 2 * size, 2), range(1, 2 * size, 2)
+    pairs = zip(vectors[::2], vectors[1::2], strict=True)
+    return _totals(tuple(shuffle(a, b, evens) + shuffle(a, b, odds) for a, b in pairs))
+
+
+@inline
+def _words(pointer: Pointer, count: int, lanes: int) -> Vector:
+    return load(pointer, count, zeros(pointer.dtype, 4 * lanes // itemsize(pointer))).view(np.int32)
+
+
+@inline
+def _accumulate(
+    sums: tuple[Vector, ...], xs: Pointers, ws: Pointers, k: int, count: int, instruction: Instruction | None
+) -> tuple[Vector, ...]:
+    zero, height = full(sums[0], 0), len(xs)
+    if instruction is None:
+        x = tuple(read(advance(row, k), count, zero) for row in xs)
+        w = tuple(read(advance(row, k), count, zero) for row in ws)
+        return tuple(fma(w[n // height], x[n % height], sums[n]) for n in range(len(sums)))
+    x = tuple(_words(advance(row, k), count, length(zero)) for row in xs)
+    w = tuple(_words(advance(row, k), count, length(zero)) for row in ws)
+    if instruction.unsigned:  # add 128 to each byte
+        w = tuple(each ^ -0x7F7F7F80 for each in w)
+    return tuple(dot(instruction, sums[n], w[n // height], x[n % height]) for n in range(len(sums)))
+
+
+@inline
+def dot_tile(
+    zero: Vector, xs: Pointers, ws: Pointers, depth: int, ahead: int, instruction: Instruction | None = None
+) -> tuple[Vector, ...]:
+    """For each row of `xs`, a vector of its products with the `GROUP` rows of `ws`."""
+    width = length(zero) * (1 if instruction is None else 4 // itemsize(ws[0]))
+    line = CACHE_LINE // itemsize(ws[0])
+    sums, stretch = (zero,) * (len(xs) * GROUP), max(line, width)
+    whole = depth - depth % stretch
+    for k in range(0, whole, stretch):
+        for n in range(GROUP * stretch // line):
+            prefetch(advance(ws[n % GROUP], k + ahead + n // GROUP * line))
+        for part in range(0, stretch, width):
+            sums = _accumulate(sums, xs, ws, k + part, width, instruction)
+    for k in range(whole, depth, width):
+        sums = _accumulate(sums, xs, ws, k, depth - k, instruction)
+    return tuple(_totals(sums[i :: len(xs)]) for i in range(len(xs)))
+
+
+@inline
+def rows_from(matrix: Array, first: int, count: int) -> Pointers:
+    """Spare rows repeat the last, and their results are not stored."""
+    return tuple(locate(matrix, (min(first + i, len(matrix) - 1),)) for i in range(count))
+
+
+@inline
+def distance_ahead(matrix: Array) -> int:
+    """How many elements on to prefetch, which is a whole number of groups."""
+    return ceil_div(AHEAD, GROUP * matrix.shape[-1] * itemsize(matrix)) * GROUP * step(matrix, -2)
+
+
+@inline
+def finish(out: Array, row: int, column: int, sums: Vector, scale: Array, bias: Array) -> None:
+    """Store `sums * scale + bias`, of which the last two may be empty."""
+    count = out.shape[1] - column
+    if scale.size:
+        sums *= load(address(scale, (column,)), count, sums)
+    if bias.size:
+        sums += load(address(bias, (column,)), count, sums)
+    store(address(out, (row, column)), count, sums)
+
+
+@functools.cache
+def dots(height: int, instruction: Instruction | None = None) -> Kernel:
+    """The kernel that takes `height` rows of `x` at a time. An item is a group of one matrix of weights."""
+
+    @kernel(outputs=1)
+    def _dots(start: int, stop: int, out: Array, x: Array, weight: Array, scale: Array, bias: Array) -> None:
+        (rows, depth), ahead = x.shape[-2:], distance_ahead(weight)
+        zero = (full(out, 0) if height == 1 else register(out)) if instruction is None else instruction.zero
+        for item in range(start, stop):
+            place = unravel(item, (*out.shape[:-2], ceil_div(out.shape[-1], GROUP)))
+            at, column = place[:-1], place[-1] * GROUP
+            ws = rows_from(weight[at], column, GROUP)
+            for top in range(0, rows, height):
+                sums = dot_tile(zero, rows_from(x[at], top, height), ws, depth, ahead, instruction)
+                for i in range(height):
+                    if top + i < rows:
+                        finish(out[at], top + i, column, sums[i], scale, bias)
+
+    return _dots
+
+
+@inline
+def _to_digits(digits: Pointer, x: Pointer, depth: int) -> tuple[float, tuple[int, ...]]:
+    """Write `x` as a unit times whole numbers of three signed bytes, a row for each byte.
+
+    Returns the unit, which is 0 if no float32 will do, and the sum of each row.
+    """
+    zero = register(x)
+    peaks, finite = zero, True
+    for k in range(0, depth, length(zero)):
+        sizes = abs(load(advance(x, k), depth - k, zero))
+        peaks, finite = where(sizes > peaks, sizes, peaks), finite & ~any_lane(~(sizes < math.inf))
+    peak, sums = max_lanes(peaks), (zeros(np.int32, length(zero)),) * DIGITS
+    if not (finite and 2.0**-100 < peak < 2.0**100):
+        return 0.0, (0,) * DIGITS
+    factor = np.float32((127 << 16) / peak)
+    for k in range(0, depth, length(zero)):
+        whole = floor(fma(load(advance(x, k), depth - k, zero), factor, 0.5)).astype(np.int32)
+        parts = whole << 24 >> 24, whole + 0x80 << 16 >> 24, whole + 0x8080 >> 16
+        for i in range(DIGITS):
+            store(advance(digits, i * depth + k), depth - k, parts[i])
+        sums = tuple(total + part for total, part in zip(sums, parts, strict=True))
+    return 1.0 / float(factor), tuple(sum_lanes(total) for total in sums)
+
+
+@functools.cache
+def integer_dots(instruction: Instruction) -> Kernel:
+    """`dots` of one row with int8 weights, in integers. The row keeps 23 bits of its largest element.
+
+    A single byte would be quicker, but the activations of language models have outliers that swamp the rest.
+    """
+
+    @kernel(outputs=1, workspace=True)
+    def _integer_dots(
+        start: int, stop: int, out: Array, x: Array, weight: Array, scale: Array, bias: Array, room: Pointer
+    ) -> None:
+        depth, ahead, digits = x.shape[1], distance_ahead(weight), reinterpret(room, np.int8)
+        xs = tuple(advance(digits, i * depth) for i in range(DIGITS))
+        for row in range(len(x)):
+            unit, totals = _to_digits(digits, address(x, (row,)), depth)
+            excess = tuple(total * 128 * instruction.unsigned for total in totals)
+            for column in range(start * GROUP, stop * GROUP, GROUP):
+                ws = rows_from(weight, column, GROUP)
+                if unit:
+                    parts = dot_tile(instruction.zero, xs, ws, depth, ahead, instruction)
+                    low, middle, high = tuple((parts[i] - excess[i]).astype(np.float32) for i in range(DIGITS))
+                    sums = fma(fma(high, 256.0, middle), 256.0, low) * unit
+                else:
+                    sums = dot_tile(register(x), rows_from(x, row, 1), ws, depth, ahead)[0]
+                finish(out, row, column, sums, scale, bias)
+
+    return _integer_dots
