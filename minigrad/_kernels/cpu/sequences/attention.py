@@ -12,7 +12,7 @@ import numpy as np
 
 from minigrad._base.casting import cast, widen
 from minigrad._base.dtypes import FLOAT32, FLOAT64, Array, Shape
-from minigrad._kernels.cpu.products.gemm import BAND_ROWS
+from minigrad._kernels.cpu.products.blocked import BAND_ROWS
 from minigrad._kernels.cpu.products.strips import fill_strips, times_strips, whole_vectors
 from minigrad._kernels.cpu.runtime import memory, threads
 from minigrad._kernels.cpu.runtime.jit import Kernel, ceil_div, inline, kernel

@@ -10,7 +10,7 @@ import numpy as np
 
 from minigrad._base.casting import cast, widen
 from minigrad._base.dtypes import Array
-from minigrad._kernels.cpu.products.gemm import TILE_ROWS
+from minigrad._kernels.cpu.products.blocked import TILE_ROWS
 from minigrad._kernels.cpu.products.product import matmul, multiply
 from minigrad._kernels.cpu.products.strips import as_strips, times_strips
 from minigrad._kernels.cpu.runtime import memory, threads
