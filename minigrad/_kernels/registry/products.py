@@ -41,7 +41,7 @@ def _linear(x: Array, weight: Array, bias: Array | None = None) -> str | None:
 
 
 def _narrow(x: Array, weight: Array, *others: Array | None) -> str | None:
-    if weight.dtype != np.int8 and weight.dtype not in HALVES:
+    if weight.dtype != "int8" and weight.dtype not in HALVES:
         return "the weight is neither int8 nor 16-bit"
     wide = any(each is not None and each.dtype == FLOAT64 for each in (x, *others))
     return "it is in float64" if wide else empty(x, weight)

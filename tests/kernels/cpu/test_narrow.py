@@ -102,7 +102,10 @@ def test_drawn_layers_with_each_instruction(instruction, only):
 def test_integer_products_keep_the_small_inputs_beside_an_outlier(size, only):
     only(emulated(INSTRUCTIONS[0]))
     rng = np.random.default_rng(0)
-    x, weight = (rng.uniform(-1e-3, 1e-3, (2, 200)) * size).astype(np.float32), rng.integers(-128, 128, (9, 200), np.int8)
+    x, weight = (
+        (rng.uniform(-1e-3, 1e-3, (2, 200)) * size).astype(np.float32),
+        rng.integers(-128, 128, (9, 200), np.int8),
+    )
     x[:, 7] = size, -size
     got, expected = run("narrow_linear", x, weight, None, None), x.astype(float) @ weight.T
     np.testing.assert_allclose(got, expected, rtol=0, atol=3e-6 * np.abs(expected).max())

@@ -45,6 +45,7 @@ def test_refusals():
             run("product", x, other)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("dtype", WIDE)
 def test_drawn_skinny_products(dtype):
     for seed in range(80):
@@ -68,7 +69,11 @@ def test_a_write_to_the_weights_is_seen_at_once():
 
 def test_cache_sizes_come_from_the_system(tmp_path):
     assert target.caches(str(tmp_path)) == target.Caches()
-    caches = [("Data", 1, "48K", "0,101"), ("Instruction", 1, "32K", "101"), ("Unified", 2, "2048K", "1,00000001")]
+    caches = [
+        ("Data", 1, "48K", "0,101"),
+        ("Instruction", 1, "32K", "101"),
+        ("Unified", 2, "2048K", "1,00000001"),
+    ]
     for index, values in enumerate(caches):
         (folder := tmp_path / "cache" / f"index{index}").mkdir(parents=True)
         for name, value in zip(("type", "level", "size", "shared_cpu_map"), values, strict=True):

@@ -42,8 +42,9 @@ from minigrad._kernels.cpu.runtime.work_stealing import call
 
 TILE_ROWS = REGISTERS.tile_rows  # a tile is this many rows of one vector each
 BAND_ROWS = 4 * TILE_ROWS  # rows of `a` that are copied together, where they have to be
-# A tile's rows take up to 3/8 of the first cache. Longer running sums would lose accuracy.
-DEPTH_BYTES = min(2048, 3 * CACHES.first // (8 * TILE_ROWS) // CACHE_LINE * CACHE_LINE)
+DEPTH = 256  # the most terms that are summed in registers. Longer running totals would lose accuracy.
+# A tile's rows take up to 3/8 of the first cache.
+DEPTH_BYTES = min(8 * DEPTH, 3 * CACHES.first // (8 * TILE_ROWS) // CACHE_LINE * CACHE_LINE)
 # The workspace holds the panel, the band, and the block of a transposed result.
 PANEL_BYTES = min(CACHES.second // 2, WORKSPACE_BYTES // 2)
 _BAND_BYTES = BAND_ROWS * (DEPTH_BYTES + CACHE_LINE)
@@ -89,11 +90,17 @@ def _pack(panel: Pointer, b: Pointer, row_step: int, column_step: int, depth: in
 
 @inline
 def _add_terms(
-    sums: tuple[Vector, ...], rows: tuple[Pointer, ...], strip: Pointer, k: int, instruction: Instruction | None
+    sums: tuple[Vector, ...],
+    rows: tuple[Pointer, ...],
+    strip: Pointer,
+    k: int,
+    instruction: Instruction | None,
 ) -> tuple[Vector, ...]:
     """`sums` has a register for each row and each part of the strip."""
     zero, parts = full(sums[0], 0), len(sums) // TILE_ROWS
-    b = tuple(load(advance(strip, k * lanes(strip) + j * length(zero)), length(zero), zero) for j in range(parts))
+    b = tuple(
+        load(advance(strip, k * lanes(strip) + j * length(zero)), length(zero), zero) for j in range(parts)
+    )
     a = tuple(full(zero, row[k]) for row in rows)
     if instruction is None:
         return tuple(fma(a[n // parts], b[n % parts], sums[n]) for n in range(len(sums)))
@@ -151,7 +158,9 @@ def _multiply(
 
 
 @inline
-def _scale_and_shift(out: Array, top: int, left: int, rows: int, columns: int, scale: Array, bias: Array) -> None:
+def _scale_and_shift(
+    out: Array, top: int, left: int, rows: int, columns: int, scale: Array, bias: Array
+) -> None:
     zero = register(out)
     for i in range(rows if scale.size + bias.size else 0):
         for j in range(left, left + columns, length(zero)):
@@ -193,7 +202,9 @@ def blocked(instruction: Instruction | None = None) -> Kernel:
                 _pack(panel, locate(b, (outer, inner, k, left)), step(b, 2), step(b, 3), depth, columns)
                 sizes = columns, depth, k > first, instruction
                 if itemsize(a) == itemsize(out) and step(a, 3) == 1:
-                    _multiply(sums, sums_step, locate(a, (outer, inner, top, k)), step(a, 2), panel, rows, *sizes)
+                    _multiply(
+                        sums, sums_step, locate(a, (outer, inner, top, k)), step(a, 2), panel, rows, *sizes
+                    )
                     continue
                 for i in range(0, rows, BAND_ROWS):
                     height, corner = min(BAND_ROWS, rows - i), locate(a, (outer, inner, top + i, k))

@@ -11,6 +11,8 @@ import math
 import numpy as np
 
 from minigrad._base.dtypes import Array
+from minigrad._kernels.cpu.language.blocks import Blocks
+from minigrad._kernels.cpu.language.source import intrinsic
 from minigrad._kernels.cpu.products.formats import locate, read, step, unravel
 from minigrad._kernels.cpu.products.instructions import Instruction, dot
 from minigrad._kernels.cpu.runtime.jit import Kernel, ceil_div, inline, kernel
@@ -61,9 +63,14 @@ def _totals(vectors: tuple[Vector, ...]) -> Vector:
     return _totals(tuple(shuffle(a, b, evens) + shuffle(a, b, odds) for a, b in pairs))
 
 
+@intrinsic
+def _as_words(code: Blocks, vector: Vector, lanes: int) -> Vector:
+    return code.read(f"bitcast {vector} to <{lanes} x i32>", np.dtype(np.int32), lanes)
+
+
 @inline
 def _words(pointer: Pointer, count: int, lanes: int) -> Vector:
-    return load(pointer, count, zeros(pointer.dtype, 4 * lanes // itemsize(pointer))).view(np.int32)
+    return _as_words(load(pointer, count, zeros(pointer.dtype, 4 * lanes // itemsize(pointer))), lanes)
 
 
 @inline
@@ -189,7 +196,9 @@ def integer_dots(instruction: Instruction) -> Kernel:
                 ws = rows_from(weight, column, GROUP)
                 if unit:
                     parts = dot_tile(instruction.zero, xs, ws, depth, ahead, instruction)
-                    low, middle, high = tuple((parts[i] - excess[i]).astype(np.float32) for i in range(DIGITS))
+                    low, middle, high = tuple(
+                        (parts[i] - excess[i]).astype(np.float32) for i in range(DIGITS)
+                    )
                     sums = fma(fma(high, 256.0, middle), 256.0, low) * unit
                 else:
                     sums = dot_tile(register(x), rows_from(x, row, 1), ws, depth, ahead)[0]

@@ -46,7 +46,9 @@ INSTRUCTIONS = (
 def _call(code: Blocks, instruction: Instruction, sums: Vector, *operands: Vector) -> Vector:
     kind = f"<{sums.lanes * {'i32': 1, 'bfloat': 2, 'i8': 4}[instruction.element]} x {instruction.element}>"
     a, b = (f"{kind} {code.read(f'bitcast {x} to {kind}', None).name}" for x in operands)
-    return code.read(f"call {sums.type} @llvm.{instruction.intrinsic}({sums}, {a}, {b})", sums.dtype, sums.lanes)
+    return code.read(
+        f"call {sums.type} @llvm.{instruction.intrinsic}({sums}, {a}, {b})", sums.dtype, sums.lanes
+    )
 
 
 @inline
@@ -63,7 +65,9 @@ def dot(instruction: Instruction, sums: Vector, a: Vector, b: Vector) -> Vector:
 
 
 @functools.cache
-def choose(dtype: np.dtype, multiply: Callable[[Array, Array, Instruction | None], Array]) -> Instruction | None:
+def choose(
+    dtype: np.dtype, multiply: Callable[[Array, Array, Instruction | None], Array]
+) -> Instruction | None:
     """The instruction for weights of `dtype`, if `multiply(x, weight, instruction)` gets `x @ weight.T` with it."""
     found = next((x for x in INSTRUCTIONS if x.operands == dtype.name and target.has(x.feature)), None)
     if found is None:

@@ -16,6 +16,7 @@ from minigrad._base.dtypes import FLOAT32, FLOAT64, Array, accumulator
 from minigrad._kernels.cpu.products import instructions
 from minigrad._kernels.cpu.products.blocked import (
     BAND_ROWS,
+    DEPTH,
     DEPTH_BYTES,
     PANEL_BYTES,
     RESULT_BYTES,
@@ -55,14 +56,18 @@ def _dense_rows(x: Array) -> Array:
     return x if _is_dense(x, -1) else dense(x)
 
 
-def _by_dots(out: Array, x: Array, weight: Array, scale: Array, bias: Array, using: Instruction | None) -> None:
+def _by_dots(
+    out: Array, x: Array, weight: Array, scale: Array, bias: Array, using: Instruction | None
+) -> None:
     rows, depth = x.shape[-2:]
     if using is None:
         loop, x = dots(rows if rows <= TALLEST else even_block(rows, TALLEST)), widen(x)
     else:
         loop = integer_dots(using) if using.operands == "int8" else dots(even_block(rows, TALLEST), using)
     groups = out.size // (rows * out.shape[-1]) * -(-out.shape[-1] // GROUP)
-    loop.run(out, _dense_rows(x), weight, scale, bias, count=groups, cost=groups * (depth + 32) * (rows + 1) // 2)
+    loop.run(
+        out, _dense_rows(x), weight, scale, bias, count=groups, cost=groups * (depth + 32) * (rows + 1) // 2
+    )
 
 
 def _trial(x: Array, weight: Array, using: Instruction | None) -> Array:
@@ -74,7 +79,11 @@ def _trial(x: Array, weight: Array, using: Instruction | None) -> Array:
 def _instruction(x: Array, weight: Array) -> Instruction | None:
     if weight.itemsize == 1:
         return instructions.choose(weight.dtype, _trial) if x.ndim == 2 else None
-    return instructions.choose(weight.dtype, _trial) if weight.itemsize == 2 and x.dtype == weight.dtype else None
+    return (
+        instructions.choose(weight.dtype, _trial)
+        if weight.itemsize == 2 and x.dtype == weight.dtype
+        else None
+    )
 
 
 def _by_mixes(out: Array, a: Array, b: Array) -> None:
@@ -83,10 +92,12 @@ def _by_mixes(out: Array, a: Array, b: Array) -> None:
     # Each thread gets long runs of each row, and a few rows at a time, as prefetching needs.
     width = ceil_div(columns, ceil_div(threads.get_num_threads(), matrices) * unit) * unit
     width = even_block(min(width, columns), max(target.CACHES.first // (2 * rows * out.itemsize), unit), unit)
-    block_depth = 256 if columns <= unit or depth * columns * b.itemsize <= target.CACHES.first else 16
+    block_depth = DEPTH if columns <= unit or depth * columns * b.itemsize <= target.CACHES.first else 16
     height = 1 if rows == 1 else TILE_ROWS // 2 if rows <= TILE_ROWS // 2 else TILE_ROWS
     cost = matrices * (100 + depth * (columns + 8) * (rows + 3) // 16)
-    mixes(height).run(out, widen(a), b, width, block_depth, count=matrices * ceil_div(columns, width), cost=cost)
+    mixes(height).run(
+        out, widen(a), b, width, block_depth, count=matrices * ceil_div(columns, width), cost=cost
+    )
 
 
 class _Plan(NamedTuple):
@@ -97,15 +108,15 @@ class _Plan(NamedTuple):
 
 
 @functools.lru_cache(maxsize=1024)
-def _plan(matrices: int, rows: int, depth: int, columns: int, size: int, transposed: bool, workers: int) -> _Plan:
+def _plan(
+    matrices: int, rows: int, depth: int, columns: int, size: int, transposed: bool, workers: int
+) -> _Plan:
     """`size` is that of an element of the result."""
     width = VECTOR_BYTES // size
     tiles = matrices * ceil_div(rows, TILE_ROWS) * ceil_div(columns, width)
     slabs = max(1, min(ENOUGH_TILES // tiles, MOST_SLABS, depth // SHALLOWEST_SLAB)) if not transposed else 1
     slabs = 1 << slabs.bit_length() - 1  # this shares out evenly on most machines
-    # The deeper a block, the less often the result is read and written, but the fewer columns fit the panel.
-    fitting = PANEL_BYTES // (ceil_div(columns, width) * VECTOR_BYTES) // 16 * 16
-    block_depth = even_block(depth, min(max(fitting, 256), DEPTH_BYTES // size // 16 * 16), 16)
+    block_depth = even_block(depth, min(DEPTH, DEPTH_BYTES // size // 16 * 16), 16)
     strips = PANEL_BYTES // (block_depth * VECTOR_BYTES)
 
     def time(block: tuple[int, int]) -> float:
@@ -116,7 +127,9 @@ def _plan(matrices: int, rows: int, depth: int, columns: int, size: int, transpo
 
     widths = {even_block(columns, max(strips >> shift, 1) * width, width) for shift in range(4)}
     blocks = [
-        (even_block(rows, BLOCK_ROWS >> shift, BAND_ROWS), wide) for shift in range(6) for wide in sorted(widths)
+        (even_block(rows, BLOCK_ROWS >> shift, BAND_ROWS), wide)
+        for shift in range(6)
+        for wide in sorted(widths)
     ]
     block = min((x for x in blocks if not transposed or math.prod(x) * size <= RESULT_BYTES), key=time)
     items = slabs * matrices * ceil_div(rows, block[0]) * ceil_div(columns, block[1])
@@ -202,7 +215,9 @@ def multiply(
 
 def _is_small(a: Array, b: Array) -> bool:
     """Whether there is a stack of matrices, of which each stays in the first cache."""
-    return bool(a.ndim > 2 and a.shape[-2] <= 64 and 2 * b.shape[-2] * abs(b.strides[-2]) <= target.CACHES.first)
+    return bool(
+        a.ndim > 2 and a.shape[-2] <= 64 and 2 * b.shape[-2] * abs(b.strides[-2]) <= target.CACHES.first
+    )
 
 
 def matmul(a: Array, b: Array, bias: Array = None, scale: Array = None) -> Array:

@@ -11,7 +11,7 @@ from collections.abc import Callable
 import numpy as np
 
 from minigrad._base.dtypes import Array
-from minigrad._kernels.cpu.products.blocked import TILE_ROWS
+from minigrad._kernels.cpu.products.blocked import DEPTH, TILE_ROWS
 from minigrad._kernels.cpu.runtime.jit import inline, subroutine
 from minigrad._kernels.cpu.runtime.layout import contiguous, transpose_block
 from minigrad._kernels.cpu.runtime.simd import (
@@ -32,7 +32,6 @@ from minigrad._kernels.cpu.runtime.simd import (
 
 # So few rows are faster one at a time than in a tile that is mostly idle.
 FEW_ROWS, STRIPS_AT_ONCE = 3, 4
-DEPTH = 256  # terms summed in registers before they join the result
 
 
 def whole_vectors(count: int, like: Array) -> int:

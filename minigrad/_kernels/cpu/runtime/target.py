@@ -68,7 +68,9 @@ class Caches(NamedTuple):
 def _linux_caches(cpu: Path) -> dict[int, int]:
     sizes = {}
     for index in cpu.glob("cache/index*"):
-        kind, level, size, users = ((index / x).read_text() for x in ("type", "level", "size", "shared_cpu_map"))
+        kind, level, size, users = (
+            (index / x).read_text() for x in ("type", "level", "size", "shared_cpu_map")
+        )
         if kind.strip() != "Instruction":
             # The threads of one core use its first cache in turns, but they divide the second.
             sharing = int(users.replace(",", ""), 16).bit_count() if int(level) > 1 else 1
@@ -87,7 +89,11 @@ def caches(cpu: str = "/sys/devices/system/cpu/cpu0") -> Caches:
     sizes: dict[int, int] = {}
     with contextlib.suppress(OSError, ValueError):
         mac = sys.platform == "darwin" and not os.path.exists(cpu)
-        sizes = {1: _sysctl(b"hw.l1dcachesize"), 2: _sysctl(b"hw.l2cachesize")} if mac else _linux_caches(Path(cpu))
+        sizes = (
+            {1: _sysctl(b"hw.l1dcachesize"), 2: _sysctl(b"hw.l2cachesize")}
+            if mac
+            else _linux_caches(Path(cpu))
+        )
     pairs = ((sizes.get(level, 0), usual) for level, usual in enumerate(Caches(), 1))
     return Caches(*(size if size >= usual // 4 else usual for size, usual in pairs))
 

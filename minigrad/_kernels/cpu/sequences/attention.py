@@ -151,6 +151,8 @@ def _operands(q: Array, k: Array, v: Array, bias: Array, allowed: Array, kept: A
 
 def _laid_out_like(x: Array, width: int, *lead: int) -> Array:
     """Rows of `width`, in the order of `x`'s. Heads that were cut from one array then join without a copy."""
+    if x.flags.c_contiguous:
+        return memory.empty((*lead, *x.shape[:3], width), x.dtype)
     order = memory_order(x[..., 0])
     empty = memory.empty((*lead, *(x.shape[axis] for axis in order), width), x.dtype)
     return empty.transpose(*range(len(lead)), *(len(lead) + order.index(axis) for axis in range(3)), -1)
@@ -204,8 +206,7 @@ def attention(
 ) -> Array:  # fmt: skip
     if q.shape[-2] <= FEW_QUERIES:
         operands = _operands(q, k, v, bias, allowed, kept)
-        out = memory.empty((*operands[0].shape[:3], v.shape[-1]), operands[0].dtype)
-        decode(out, operands, scale, causal, gain)
+        decode(out := _laid_out_like(operands[0], v.shape[-1]), operands, scale, causal, gain)
     else:
         operands = _operands(q, widen(k), widen(v), bias, allowed, kept)
         out = _attend(_laid_out_like(operands[0], v.shape[-1]), operands, scale, causal, gain)

@@ -53,4 +53,6 @@ def decode(out: Array, operands: list[Array], scale: float, causal: bool, gain: 
     items, pitch = samples * heads * -(-queries // height), keys + -keys % (VECTOR_BYTES // out.itemsize)
     scores = memory.empty((items, height, pitch), out.dtype)
     cost = items * (500 + keys * (width + out.shape[3]) * (height + 1) // 8)
-    _kernel(height).run(out, scores, *operands, float(scale), bool(causal), float(gain), count=items, cost=cost)
+    _kernel(height).run(
+        out, scores, *operands, float(scale), bool(causal), float(gain), count=items, cost=cost
+    )

@@ -129,7 +129,12 @@ def _input_shares(x: Array, w_ih: Array, b_ih: Array, b_hh: Array, mode: str) ->
     if b_hh is not None:
         bias[-rows:] += b_hh
     sums = memory.empty((*x.shape[:2], len(bias)), x.dtype)
-    multiply(sums.reshape(-1, len(bias))[:, :rows], x.reshape(-1, x.shape[2]), _new_first(w_ih, mode).T, bias[:rows])
+    multiply(
+        sums.reshape(-1, len(bias))[:, :rows],
+        x.reshape(-1, x.shape[2]),
+        _new_first(w_ih, mode).T,
+        bias[:rows],
+    )
     sums[..., rows:] = bias[rows:]
     return sums
 
