@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextvars
 import functools
 import inspect
+import weakref
 from collections.abc import Callable, Hashable, Sequence
 from threading import get_ident
 from typing import Any
@@ -13,13 +14,13 @@ import numpy as np
 
 from minigrad._base import dispatch
 from minigrad._base.trees import map_tree
-from minigrad._compiler import report
+from minigrad._compiler import names, report
 from minigrad._compiler.lazy import eligible
 from minigrad._compiler.lazy.cache import Cache
 from minigrad._compiler.lazy.pending import CLOSED, Pending
 from minigrad._compiler.lazy.shortcuts import shortcut
 from minigrad._compiler.lazy.tensor import Lazy
-from minigrad._compiler.lazy.trie import Edge, Link, Number, Slot
+from minigrad._compiler.lazy.trie import Edge, Form, Link, Number, Slot
 from minigrad._compiler.partition import DETACH
 from minigrad._compiler.plan import ERRSTATE, IGNORE
 from minigrad._core.autocast import Autocast
@@ -38,6 +39,9 @@ from minigrad._ops._ufunc import Ufunc
 LONGEST = 4096
 # Microseconds lost against eager code: by a call, by an op that runs at once, and by a new one.
 _CALL_COST, _OP_COST, _NEW_OP_COST = 8.0, 5.0, 20.0
+# Looked up once, for `on_ufunc`.
+_watchers, _errstate, _settings, _recording = watchers.get, ERRSTATE.get, dispatch.current, recording.get
+_new, _reference = object.__new__, weakref.ref
 _OVERWRITE = inspect.unwrap(Ufunc._overwrite)
 
 
@@ -97,30 +101,51 @@ class Session(Deferring):
     # Ops
 
     def on_ufunc(self, op: Any, a: Any, b: Any, otherwise: Callable[[Any, Any], Any]) -> Any:
-        """`on_op` for the most common ops, once they are in the trie."""
-        if (
-            watchers.get() is self.alone
-            and ERRSTATE.get() is self.errstate
-            and dispatch.current() is self.settings
+        """`on_op` for the most common ops, once they are in the trie. It spells out `Pending.follow`."""
+        if not (
+            _watchers() is self.alone
+            and _errstate() is self.errstate
+            and _settings() is self.settings
             and get_ident() == self.thread
         ):
-            pending = self.pending
-            fresh: list[Tensor] = []
-            numbers: list[Any] = []
-            with pending.lock:
-                if type(a) is Lazy and a._pending is pending:
-                    first = a._slot
-                else:
-                    first = pending.operand(a, fresh) if isinstance(a, Tensor) else _number(a, numbers)
-                if op.nin == 1:
-                    key: Hashable = op, recording.get(), first
-                elif type(b) is Lazy and b._pending is pending:
-                    key = op, recording.get(), first, b._slot
-                else:
-                    second = pending.operand(b, fresh) if isinstance(b, Tensor) else _number(b, numbers)
-                    key = op, recording.get(), first, second
-                if (edge := pending.link.edges.get(key)) is not None:
-                    return pending.follow(edge, fresh, numbers)[0]
+            return otherwise(a, b)
+        pending, number = self.pending, None
+        if type(a) is Lazy and a._pending is pending:
+            first = a._slot
+        elif (first := pending.slots.get(id(a))) is None:
+            first, number = eligible.number_kind(a), a
+        if op.nin == 1:
+            second = 0
+        elif type(b) is Lazy and b._pending is pending:
+            second = b._slot
+        elif (second := pending.slots.get(id(b))) is None and number is None:
+            second, number = eligible.number_kind(b), b
+        link = pending.link
+        if (edge := link.quick.get((op, _recording(), first, second))) is None:
+            return self._on_new_operand(op, a, b, otherwise, (op, _recording(), first, second))
+        lazy = _new(Lazy)
+        following, lazy._slot, lazy._form = edge
+        lazy._pending, lazy._later_grad = pending, None
+        references = (_reference(lazy),)
+        # With no call from here on, neither another thread nor Ctrl-C can come between, so it needs no lock.
+        if pending.link is not link:
+            return otherwise(a, b)
+        pending.link = following
+        pending.results += references
+        if number is not None:
+            pending.numbers += (number,)
+        return lazy
+
+    def _on_new_operand(self, op: Any, a: Any, b: Any, otherwise: Any, quick: tuple[Any, ...]) -> Any:
+        pending, fresh, numbers = self.pending, [], []  # type: ignore[var-annotated]
+        with pending.lock:
+            key = op, quick[1], pending.operand(a, fresh) if isinstance(a, Tensor) else _number(a, numbers)
+            if op.nin == 2:
+                key += (pending.operand(b, fresh) if isinstance(b, Tensor) else _number(b, numbers),)  # type: ignore[assignment]
+            if (edge := pending.link.edges.get(key)) is not None:
+                if not fresh and None not in quick and pending.results:
+                    pending.link.quick[quick] = edge.link, *edge.results[0]
+                return pending.follow(edge, fresh, numbers)[0]
         return otherwise(a, b)
 
     def on_op(
@@ -128,7 +153,7 @@ class Session(Deferring):
     ) -> Any:
         if self.is_in_charge():
             if not op.checks:  # an op that is in the trie has been found fit to wait
-                pending, key, fresh = self.pending, [op, recording.get()], list[Tensor]()
+                pending, key, fresh = self.pending, [op, recording.get()], []  # type: ignore[var-annotated]
                 with pending.lock:
                     if pending.describe(inputs, key, fresh, []) and _with_options(pending, options, key):
                         edge = pending.link.edges.get(tuple(key))
@@ -172,6 +197,9 @@ class Session(Deferring):
             if (found := self._match(pending, op, inputs, options)) is not None:
                 return tuple(found)
         self.effects += 1
+        return self._run_new(proceed, op, given, inputs, options)
+
+    def _run_new(self, proceed: Any, op: Any, given: Any, inputs: Any, options: Any) -> Any:
         self.gain -= _NEW_OP_COST
         key = self.cache.key(op, inputs, options)
         results = undeferred(proceed, op, given, options)
@@ -193,10 +221,13 @@ class Session(Deferring):
         if not _with_options(pending, options, key):
             return None
         if (edge := pending.link.edges.get(tuple(key))) is None:
-            if (forms := self.cache.results.get(self.cache.key(op, inputs, options))) is None:
+            if (forms := self._forms(op, inputs, options)) is None:
                 return None
             edge = pending.link.add(tuple(key), self._extend(pending, op, inputs, options, fresh, forms))
         return pending.follow(edge, fresh, numbers)
+
+    def _forms(self, op: Any, inputs: Sequence[Any], options: dict[str, Any]) -> Sequence[Form] | None:
+        return self.cache.results.get(self.cache.key(op, inputs, options))
 
     def _extend(
         self, pending: Pending, op: Any, inputs: Sequence[Any], options: Any, fresh: list[Any], forms: Any
@@ -210,14 +241,13 @@ class Session(Deferring):
                 numbers += 1
             else:
                 args.append(Slot(pending.operand(x, fresh)) if isinstance(x, Tensor) else x)
-        link = Link(parent, len(fresh), numbers, len(forms))
-        link.op, link.args, link.options, link.recording = (
-            op,
-            tuple(args),
-            map_tree(_private, options),
-            recording.get(),
-        )
-        link.place = report.place()
+        return self._link(parent, op, args, options, len(fresh), forms)
+
+    def _link(self, parent: Link, op: Any, args: list[Any], options: Any, inputs: int, forms: Any) -> Edge:
+        link = Link(parent, inputs, sum(type(x) is Number for x in args), len(forms))
+        link.op, link.args, link.options = op, tuple(args), map_tree(_private, options)
+        link.recording, link.place = recording.get(), report.place()
+        link.caller = getattr(op, "caller", None) or names.caller(op)
         self.cache.links += 1
         shared = (args[0].number, parent.slots) if op is DETACH or op.view else ()
         return Edge(link, tuple(enumerate(forms, parent.slots)), shared)
@@ -234,7 +264,7 @@ class Session(Deferring):
             return function(*args, **kwargs)
         if pending.link is CLOSED:
             pending = self._open()
-        key = [function, recording.get(), found[:-1], len(kwargs), *kwargs]
+        key = [function, recording.get(), () if found is self.alone else found[:-1], len(kwargs), *kwargs]
         tensors: list[Tensor] = []
         with pending.lock:
             start = pending.link
@@ -264,19 +294,23 @@ class Session(Deferring):
     def on_call(
         self, proceed: Callable[..., Any], function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]
     ) -> Any:
-        if function is DETACH and type(args[0]) is Lazy and self.is_in_charge():
-            pending = self.pending
-            with pending.lock:
-                if type(x := args[0]) is Lazy and x._pending is pending and pending.link is not CLOSED:
-                    if (edge := pending.link.edges.get(key := (DETACH, x._slot))) is None:
-                        forms = [x._form._replace(tracked=False)]
-                        edge = pending.link.add(key, self._extend(pending, DETACH, args, {}, [], forms))
-                    return pending.follow(edge, (), ())[0]
+        if function is DETACH and (found := self._detached(args[0])) is not None:
+            return found
         self.effects += 1
         self.gain -= _OP_COST
         if function is _OVERWRITE:
             self._learn_in_place(*args)
         return undeferred(proceed, function, args, kwargs)
+
+    def _detached(self, x: Any) -> Any:
+        if type(x) is Lazy and self.is_in_charge():
+            with (pending := self.pending).lock:
+                if type(x) is Lazy and x._pending is pending and pending.link is not CLOSED:
+                    if (edge := pending.link.edges.get(key := (DETACH, x._slot))) is None:
+                        forms = [x._form._replace(tracked=False)]
+                        edge = pending.link.add(key, self._extend(pending, DETACH, [x], {}, [], forms))
+                    return pending.follow(edge, (), ())[0]
+        return None
 
     def _learn_in_place(self, op: Any, target: Tensor, operands: list[Any], options: dict[str, Any]) -> None:
         """Where `y += x` can wait, it does as `y + x`, which would otherwise be new to the next call."""
@@ -303,6 +337,8 @@ class Session(Deferring):
 
     def on_event(self, event: Event, detail: Any) -> None:
         self.effects += 1
+        if event == "untraceable":  # a gradient that is waiting must not meet a later hook
+            self.pending.run()
 
     # Running
 
