@@ -46,7 +46,7 @@ def rotation(config: Config, start: int, end: int, like: Tensor) -> tuple[Tensor
 
 
 class Attention(nn.Module):
-    """One layer gives the queries, keys and values. Several heads of queries share each head of the others."""
+    """One layer gives the queries, keys and values. Heads of queries share those of the others, in groups."""
 
     def __init__(self, config: Config) -> None:
         super().__init__()

@@ -130,10 +130,14 @@ llvm.initialize_all_targets(), llvm.initialize_all_asmprinters()
 machine = llvm.Target.from_triple(sys.argv[1]).create_target_machine(*target.CPU)
 f32, bf16, int8, int64 = np.dtype("float32"), bfloat16(), np.dtype("int8"), np.dtype("int64")
 for x in (x for x in instructions.INSTRUCTIONS if target.has(x.feature)):
-    sources = [dots.integer_dots(x).source(((f32, 2), (f32, 2), (int8, 2), (f32, 1), (f32, 1)))] if x.operands == "int8" else [
-        dots.dots(1, x).source(((f32, 2), (bf16, 2), (bf16, 2), (f32, 1), (f32, 1))),
-        blocked.blocked(x).source(((f32, 5), (f32, 4), (f32, 4), (f32, 1), (f32, 1), (int64, 1), int, int)),
-    ]
+    vectors = (f32, 1), (f32, 1)
+    if x.operands == "int8":
+        sources = [dots.integer_dots(x).source(((f32, 2), (f32, 2), (int8, 2), *vectors))]
+    else:
+        sources = [
+            dots.dots(1, x).source(((f32, 2), (bf16, 2), (bf16, 2), *vectors)),
+            blocked.blocked(x).source(((f32, 5), (f32, 4), (f32, 4), *vectors, (int64, 1), int, int)),
+        ]
     for source in sources:
         module = llvm.parse_assembly(jit._completed(source))
         module.triple = machine.triple

@@ -175,14 +175,14 @@ def _scale_and_shift(
 
 @functools.cache
 def blocked(instruction: Instruction | None = None) -> Kernel:
-    """The kernel. For an `instruction`, each float32 of the operands is a pair of bfloat16 along the depth."""
+    """The kernel. For an `instruction`, each float32 of the operands is two bfloat16 along the depth."""
 
     @kernel(outputs=1, workspace=True)
     def _blocked(
         start: int, stop: int, out: Array, a: Array, b: Array, scale: Array, bias: Array, plan: Array,
         epilogue: int, job: int, workspace: Pointer,
     ) -> None:  # fmt: skip
-        """An item is a block of one matrix of one slab. `out` has the slabs' axis, and then two for the batch."""
+        """An item is a block of one matrix of one slab. `out` has an axis of slabs, then two of batch."""
         block_rows, block_columns, block_depth, transposed = plan[0], plan[1], plan[2], plan[3]
         (all_rows, all_depth), all_columns, slabs = a.shape[2:], b.shape[3], len(out)
         blocks = ceil_div(all_rows, block_rows), ceil_div(all_columns, block_columns)

@@ -68,7 +68,7 @@ def dot(instruction: Instruction, sums: Vector, a: Vector, b: Vector) -> Vector:
 def choose(
     dtype: np.dtype, multiply: Callable[[Array, Array, Instruction | None], Array]
 ) -> Instruction | None:
-    """The instruction for weights of `dtype`, if `multiply(x, weight, instruction)` gets `x @ weight.T` with it."""
+    """The instruction for weights of `dtype`, if it gives the right `multiply(x, weight, instruction)`."""
     found = next((x for x in INSTRUCTIONS if x.operands == dtype.name and target.has(x.feature)), None)
     if found is None:
         return None

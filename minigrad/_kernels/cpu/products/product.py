@@ -34,7 +34,7 @@ from minigrad._kernels.cpu.runtime.work_stealing import call
 
 FEW_ROWS = 12
 # `dots` and `mixes` keep running totals, which would drift over more terms than this.
-DEEPEST_IN_PLACE = 1 << 16
+DEEPEST_IN_PLACE = 1 << 14
 BLOCK_ROWS = 32 * BAND_ROWS  # the most rows of `a` that one item covers
 # A deep product with a small result is cut into slabs of depth, to give every thread an item. The cut
 # follows from the shapes alone, so the rounding does not depend on the number of threads.

@@ -1,4 +1,4 @@
-"""Attention for a few queries, as in decoding. Keys and values are read once, in place, and in 16 bits too."""
+"""Attention for a few queries, as in decoding. Keys and values are read once, in place, in any format."""
 
 from __future__ import annotations
 
