@@ -6,6 +6,7 @@ import numpy as np
 
 from minigrad._base.dispatch import overridable
 from minigrad._base.dtypes import FLOAT32, HALVES, Array, DType
+from minigrad._base.large_arrays import copy
 
 LARGE_CAST = 16384  # elements
 
@@ -19,7 +20,7 @@ def convert(x: Array, dtype: DType) -> Array:
     """`x.astype(dtype)`. NumPy converts 16-bit floats one by one, so many of them go to a kernel."""
     if type(x) is np.ndarray and x.size >= LARGE_CAST and (x.dtype in HALVES or dtype in HALVES):
         return _astype(x, dtype=dtype)
-    return x.astype(dtype)
+    return x.astype(dtype) if type(x) is not np.ndarray or x.size < LARGE_CAST else copy(x, "K", dtype)
 
 
 def widen(x: Array) -> Array:

@@ -81,8 +81,9 @@ table: dict[str, list[Override]] = {}
 references: dict[str, Callable[..., Any]] = {}
 # Each gives the state of further switches that a GPU kernel's `refuses` reads.
 gpu_switches: list[Callable[[], Hashable]] = []
-# The target that each signature got, or "" for the reference. Clear it when a kernel is withdrawn.
-choices: BoundedCache[str] = BoundedCache()
+# The target that each signature got, or "" for the reference, or the function that was `specialized` for it.
+# Clear it when a kernel is withdrawn.
+choices: BoundedCache[Any] = BoundedCache()
 # The least `min_size` of each name's CPU kernels. Smaller calls need no signature.
 _smallest: dict[str, float] = {}
 
@@ -184,6 +185,51 @@ def multi_tensor(reference: Reference) -> Reference:
         return result
 
     return cast(Reference, dispatch)
+
+
+def specialized(reference: Reference) -> Reference:
+    """`overridable` for NumPy arrays and numbers, with a kernel that plans once for each signature.
+
+    That kernel takes the call's arguments, and returns a function of the positional ones, or None to decline.
+    Numbers are part of the signature. A reference that returns None writes to its first argument.
+    """
+    name = reference.__name__.lstrip("_")
+    references[name] = reference
+
+    def plan(operands: tuple[Any, ...], options: dict[str, Any], current: Settings) -> Callable[..., Any]:
+        arrays, plain = [x for x in operands if type(x) is ndarray], functools.partial(reference, **options)
+        largest = max(arrays, key=np.size)
+        target = _choose(name, operands, largest, largest.size, options, current)
+        if not target or not all(x.flags.aligned for x in arrays) or (kernel := _load(target)) is None:
+            return plain
+        run = kernel(*operands, **options) or plain
+        return functools.partial(_checked, Call(name, target, ()), run, plain) if current.check else run
+
+    @functools.wraps(reference)
+    def dispatch(*operands: Any, **options: Any) -> Any:
+        signature = [name, current := _settings.get(), *options.values()]
+        if current.log is not None:
+            return plan(operands, options, current)(*operands)
+        for x in operands:
+            if type(x) is ndarray:
+                signature += x.dtype, x.shape, x.strides, x.flags.aligned
+            else:
+                signature += type(x), x or repr(x)  # -0.0 equals 0.0
+        if (run := choices.get(key := tuple(signature))) is None:
+            run = choices.add(key, plan(operands, options, current))
+        return run(*operands)
+
+    return cast(Reference, dispatch)
+
+
+def _checked(call: Call, run: Callable[..., Any], plain: Callable[..., Any], *operands: Any) -> Any:
+    first = operands[0]
+    spare = first.copy(order="K") if type(first) is ndarray else first
+    if (expected := _plainly(plain, (spare, *operands[1:]), {})) is None:
+        run(*operands)
+        return compare(call, first, spare)
+    compare(call, result := run(*operands), expected)
+    return result
 
 
 def _plainly(reference: Callable[..., Any], arrays: tuple[Any, ...], options: dict[str, Any]) -> Any:

@@ -16,6 +16,7 @@ from numpy.lib.array_utils import normalize_axis_tuple
 
 from minigrad._base.devices import is_gpu_array
 from minigrad._base.dtypes import FLOAT64, Array, DType, DTypeLike, Shape, accumulator
+from minigrad._base.large_arrays import LARGE_MOVE, reduce
 
 # Running totals of up to this many terms are left as NumPy has them. Longer ones are cut into blocks.
 LONGEST, BLOCK = 1024, 256
@@ -25,6 +26,7 @@ STRETCH = 4096
 SMALLEST_MATRIX = 16384
 _ON_HOST = (np.ndarray, np.generic)
 _add_up: Any = np.add.reduce
+_normalized = functools.lru_cache(maxsize=256)(normalize_axis_tuple)
 SINGLES = frozenset(map(np.dtype, (np.float32, np.complex64)))
 
 
@@ -32,16 +34,17 @@ def double(dtype: DType) -> DType:
     return np.promote_types(dtype, FLOAT64)
 
 
-def _split_axes(x: Array, axes: Shape) -> tuple[list[int], list[int]]:
+@functools.lru_cache(maxsize=256)
+def _split_axes(shape: Shape, strides: Shape, axes: Shape) -> tuple[Shape, Shape]:
     """Those of `axes` that NumPy adds pairwise, and those that it steps along, innermost first."""
-    order = sorted((i for i in range(x.ndim) if x.shape[i] > 1), key=lambda i: abs(x.strides[i]))
+    order = sorted((i for i in range(len(shape)) if shape[i] > 1), key=lambda i: abs(strides[i]))
     run: list[int] = []
     # NumPy is free to place a broadcast axis anywhere.
-    for i in order if len(order) == 1 or all(x.strides[i] for i in order) else ():
-        if i not in axes or (run and x.strides[i] != x.strides[run[-1]] * x.shape[run[-1]]):
+    for i in order if len(order) == 1 or all(strides[i] for i in order) else ():
+        if i not in axes or (run and strides[i] != strides[run[-1]] * shape[run[-1]]):
             break
         run.append(i)
-    return run, [i for i in order if i in axes and i not in run]
+    return tuple(run), tuple([i for i in order if i in axes and i not in run])
 
 
 def is_long(x: Array, axes: Shape) -> bool:
@@ -55,20 +58,31 @@ def is_long(x: Array, axes: Shape) -> bool:
 
 def drifts(x: Array, axes: Shape) -> bool:
     """Whether NumPy's own sum of the raw array `x` would keep a long running total in single precision."""
-    return is_long(x, axes) and math.prod([x.shape[i] for i in _split_axes(x, axes)[1]]) > LONGEST
+    return (
+        is_long(x, axes)
+        and math.prod([x.shape[i] for i in _split_axes(x.shape, x.strides, axes)[1]]) > LONGEST
+    )
 
 
 def add_up(x: Array, axis: int | Shape | None, keepdims: bool = False, dtype: DTypeLike = None) -> Array:
     """`x.sum`, for raw arrays and Tensors."""
-    if type(x) is ndarray and (x.size <= LONGEST or (type(axis) is int and x.shape[axis] <= LONGEST)):
+    if type(x) is ndarray and (
+        x.size <= LONGEST or (type(axis) is int and x.shape[axis] <= LONGEST and x.size < LARGE_MOVE)
+    ):
         return _add_up(x, axis, dtype, None, keepdims)
     if x.size <= LONGEST or not (type(x) is ndarray or is_gpu_array(x)):
         return x.sum(axis=axis, dtype=dtype, keepdims=keepdims)
-    axes = tuple(range(x.ndim)) if axis is None else normalize_axis_tuple(axis, x.ndim)
+    axes = tuple(range(x.ndim)) if axis is None else _normalized(axis, x.ndim)
     if (own := x.dtype if dtype is None else dtype) not in SINGLES or not drifts(x, axes):
-        return x.sum(axis=axis, dtype=dtype, keepdims=keepdims)
+        return _plain_sum(x, axes, dtype, keepdims)
     total = _in_blocks(x, axes, own).astype(own)
     return total if keepdims else total.squeeze(axes)
+
+
+def _plain_sum(x: Array, axes: Shape, dtype: DTypeLike, keepdims: bool) -> Array:
+    if dtype is None or (dtype == x.dtype and x.dtype.kind == "f"):
+        return reduce(np.add, x, axes, keepdims)
+    return x.sum(axis=axes, dtype=dtype, keepdims=keepdims)
 
 
 @functools.lru_cache(maxsize=256)
@@ -90,18 +104,18 @@ def spread(x: Array, shape: Shape) -> Array:
 
 def _in_blocks(x: Array, axes: Shape, dtype: DType) -> Array:
     """Short sums in `dtype`, which are as fast as NumPy's, added up in double precision."""
-    inner, outer = _split_axes(x, axes)
+    inner, outer = _split_axes(x.shape, x.strides, axes)
     size = BLOCK
     for cut in outer:
         if x.shape[cut] > size:
             break
-        inner.append(cut)
+        inner += (cut,)
         size //= x.shape[cut]
     blocks, before = x.shape[cut] // size, (slice(None),) * cut
     head, tail = x[(*before, slice(blocks * size))], x[(*before, slice(blocks * size, None))]
     head = head.reshape((*x.shape[:cut], blocks, size, *x.shape[cut + 1 :]))
     within = (cut + 1, *(i + (i > cut) for i in inner))
-    parts = [head.sum(axis=within, dtype=dtype, keepdims=True).squeeze(cut + 1)]
+    parts = [_plain_sum(head, within, dtype, True).squeeze(cut + 1)]
     if tail.size:
         parts.append(tail.sum(axis=(cut, *inner), dtype=dtype, keepdims=True))
     first, *rest = (part.sum(axis=axes, dtype=double(dtype), keepdims=True) for part in parts)

@@ -13,17 +13,25 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from minigrad._base import large_arrays
 from minigrad._base.casting import cast, widen
 from minigrad._base.devices import CPU, is_gpu_array, namespace
 from minigrad._base.dtypes import COMPLEXES, FLOAT32, HALVES, Array, DType, Shape, accumulator
-from minigrad._base.large_arrays import LARGE, call_large, selected
+from minigrad._base.large_arrays import (
+    LARGE,
+    LARGE_MOVE,
+    call_large,
+    compute_into,
+    copy,
+    gather,
+    is_basic,
+    zeros,
+)
 from minigrad._base.sparse_formats import RowSparse, dense_zeros
 from minigrad._base.summation import SINGLES, add_up, crowded, double
 from minigrad._core.op import op
 from minigrad._core.tape import Node, Part
 from minigrad._core.tensor import Step, Tensor, metadata, replay
-
-_BASIC = frozenset({int, slice, type(None), type(...)})
 
 
 class Key(NamedTuple):
@@ -52,7 +60,7 @@ class Key(NamedTuple):
     @property
     def is_basic(self) -> bool:
         """Whether it has no arrays, which would move their axes in front of any others."""
-        return _BASIC.issuperset(map(type, self.items))
+        return is_basic(self.items)
 
     @property
     def gaps(self) -> int:
@@ -98,8 +106,8 @@ class Outer(NamedTuple):
 
 @op(amp="unchanged", pattern="elementwise", uncast=("mask",))
 def _mask(values: Array, mask: Array) -> Array:
-    if type(values) is type(mask) is np.ndarray and values.size >= LARGE:
-        return selected(values, mask)
+    if type(values) is type(mask) is np.ndarray and (values.size >= LARGE or mask.size >= LARGE):
+        return call_large(np.where, mask, values, values.dtype.type(0))
     return zero_unless(mask, values)
 
 
@@ -122,7 +130,10 @@ _mask.gradient("values")(lambda g, mask: select(mask, g))
 def add_at(total: Array, key: Key, values: Array) -> None:
     """`total[key] += values`, counting every repeat."""
     if not key.repeats:
-        total[key.items] += values
+        if values.size >= LARGE_MOVE and key.is_basic:
+            compute_into(part := total[key.items], np.add, part, values)
+        else:
+            total[key.items] += values
     elif total.dtype in SINGLES and crowded(key.items):
         sums = np.zeros_like(total, double(total.dtype))
         add_at(sums, key, values.astype(sums.dtype))
@@ -133,14 +144,14 @@ def add_at(total: Array, key: Key, values: Array) -> None:
             namespace(total).add.at(sums, key.items, part)
             total += unit * sums
     else:
-        namespace(total).add.at(total, key.items, values)
+        large_arrays.add_at(total, key.items, values)
 
 
 @op(amp="widest")
 def _scatter_add(*operands: Array, keys: tuple[Key, ...], shape: Shape) -> Array:
     """The operands are a piece for each key, and then the keys' indices."""
     first, indices = operands[0], iter(operands[len(keys) :])
-    total = namespace(first).zeros(shape, accumulator(first.dtype))
+    total = zeros(first, shape, accumulator(first.dtype))
     for key, piece in zip(keys, operands, strict=False):
         add_at(total, key.filled(indices), widen(piece))
     return cast(total, first.dtype)
@@ -149,7 +160,7 @@ def _scatter_add(*operands: Array, keys: tuple[Key, ...], shape: Shape) -> Array
 @_scatter_add.gradient("operands")
 def _(g: Array, position: int, indices: list[Array], keys: tuple[Key, ...]) -> Array:
     start = sum(key.gaps for key in keys[:position]) if keys[position].gaps else 0
-    return g[keys[position].filled(iter(indices[start:])).items]
+    return gather(g, keys[position].filled(iter(indices[start:])).items)
 
 
 @_scatter_add.tangent()
@@ -236,7 +247,10 @@ class Sum:
         if self.total is None:
             self.total, self.owned = grad, fresh
         elif self.owned and self.total.dtype not in HALVES and not isinstance(grad, Tensor):
-            self.total += grad
+            if grad.size < LARGE:
+                self.total += grad
+            else:
+                compute_into(self.total, np.add, self.total, grad)
         elif grad.size >= LARGE:
             self.total, self.owned = call_large(np.add, self.total, grad), True
         else:
@@ -273,9 +287,9 @@ class Sum:
                 self.mask = xp.ascontiguousarray(self.mask)
             _select_at(replay(view, self.mask), key, mask)
         if self.total is None:
-            self.total = xp.zeros(self.node.shape, self.dtype if key.repeats else self.node.dtype)
+            self.total = zeros(values, self.node.shape, self.dtype if key.repeats else self.node.dtype)
         elif not self.owned or self.total.dtype in HALVES or isinstance(self.total, np.generic):
-            self.total = xp.array(self.total, self.dtype)
+            self.total = copy(xp.asarray(self.total), "K", self.dtype)
         self.owned = True
         if view is not None:
             self.total = xp.ascontiguousarray(self.total)
@@ -296,6 +310,8 @@ class Sum:
         if self.pieces:
             self._add_pieces()
         mask = self.mask if self.masked else None
+        if type(mask) is np.ndarray and mask.size >= LARGE_MOVE and not self.node.op.splits and mask.all():
+            mask = None  # as after slices that cover the node. Carrying it would cost more than this look.
         return self.total if self.node.op.splits else cast(self.total, self.node.dtype), mask
 
     def _add_pieces(self) -> None:

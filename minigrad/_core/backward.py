@@ -18,7 +18,7 @@ from minigrad._base.devices import activate, device_of, is_gpu_array
 from minigrad._base.dispatch import one_step
 from minigrad._base.dtypes import COMPLEXES, DIFFERENTIABLE, Array, accumulator
 from minigrad._base.interrupts import setting
-from minigrad._base.large_arrays import LARGE
+from minigrad._base.large_arrays import LARGE, copy
 from minigrad._base.sparse_formats import RowSparse
 from minigrad._core.accumulate import Bundle, Outer, Scattered, Selected, Sum, select
 from minigrad._core.deferral import undeferred
@@ -270,7 +270,7 @@ class Pass:
     def _export(self, g: Array, owned: bool) -> Tensor:
         """`g` as users see it, in a buffer of its own."""
         if type(g) is ndarray and g.dtype.kind != "c":
-            return wrap(g if owned else g.copy())
+            return wrap(g if owned else g.copy() if g.size < _SMALL else copy(g))
         g = conjugate(g)
         if isinstance(g, np.generic):
             return wrap(np.asarray(g))

@@ -105,13 +105,23 @@ class Op(Operation):
             for name in names:
                 if name not in self.inputs:
                     raise ValueError(f"{self.name} has no input {name!r}, only {self.inputs}")
-                bound = _bind(rule, reads)
+                bound = self.bind(rule, reads)
                 self.reads[name] = reads
                 self.rules[name] = _with_indices(bound) if self.variadic and "indices" in reads else bound
                 self._sources[name] = tuple(map(self._source, reads))
             return rule
 
         return register
+
+    def bind(self, rule: Callable[..., Any], reads: tuple[str, ...]) -> Rule:
+        """`rule`, as a function of `g` and what was saved."""
+        if not reads:
+            return lambda g, saved: rule(g)
+        if len(reads) == 1:
+            (name,) = reads
+            return lambda g, saved: rule(g, saved[name])
+        fetch = operator.itemgetter(*reads)
+        return lambda g, saved: rule(g, *fetch(saved))
 
     def batching(self, rule: Function) -> Function:
         """Register how `vmap` applies the op to a whole batch: see `_graph.batching.call.Call`."""
@@ -321,16 +331,6 @@ def _special(name: str, options: dict[str, Any], edges: tuple[Edge, ...]) -> Any
 
 def _is_scalar(x: Any) -> bool:
     return isinstance(x, Tensor) and x._storage.scalar
-
-
-def _bind(rule: Callable[..., Any], reads: tuple[str, ...]) -> Rule:
-    if not reads:
-        return lambda g, saved: rule(g)
-    if len(reads) == 1:
-        (name,) = reads
-        return lambda g, saved: rule(g, saved[name])
-    fetch = operator.itemgetter(*reads)
-    return lambda g, saved: rule(g, *fetch(saved))
 
 
 def _with_indices(rule: Rule) -> Rule:

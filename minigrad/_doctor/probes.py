@@ -69,9 +69,12 @@ def _weights(new: Inputs) -> Tensor:
 
 
 def _large(new: Inputs) -> Tensor:
-    """Only arrays of this size reach the kernels for arithmetic and selection."""
-    x = new(LARGE)
-    return mg.where(x > 0, x, 0) * x  # type: ignore[no-any-return]
+    """Only arrays of this size reach the kernels for plain array ops."""
+    x = new(512, LARGE // 512)
+    y = mg.concatenate([mg.where(x > 0, x, 0) * x, x.T.copy().T, x[new.labels(512, 512)]])
+    y[:512] = x
+    y += x.max(0)
+    return y - y.mean(1, keepdims=True)  # type: ignore[no-any-return]
 
 
 def _update(kind: Callable[..., optim.Optimizer], new: Inputs, **options: Any) -> None:
@@ -107,7 +110,6 @@ PROBES: dict[str, Probe] = {
     "embedding": lambda new: F.embedding(new.labels(300, 128), new(300, 128)),
     "large arrays": _large,
     "casts": lambda new: new(LARGE_CAST).astype(mg.float32).astype(mg.float16).astype(new.dtype),
-    "transposition": lambda new: new(33, 31).T.reshape(-1),
     "linear": lambda new: F.linear(new(9, 33), new(31, 33), new(31)),
     "matmul": lambda new: new(3, 9, 33) @ new(3, 33, 7),
     "conv2d": _images(lambda: nn.Conv2d(4, 5, 3, padding=1)),

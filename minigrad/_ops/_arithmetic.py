@@ -7,7 +7,6 @@ from typing import Any
 import numpy as np
 
 from minigrad._base.dtypes import Array
-from minigrad._base.large_arrays import LARGE, call_large
 from minigrad._core.operands import SCALARS
 from minigrad._core.rules import constant, known_all
 from minigrad._ops._ufunc import Ufunc
@@ -41,12 +40,12 @@ multiply = Ufunc(np.multiply, "`x1 * x2`.")
 
 @multiply.gradient("x1")
 def _(g: Array, x2: Array) -> Array:
-    return g * x2 if g.size < LARGE else call_large(np.multiply, g, x2)
+    return g * x2
 
 
 @multiply.gradient("x2")
 def _(g: Array, x1: Array) -> Array:
-    return g * x1 if g.size < LARGE else call_large(np.multiply, g, x1)
+    return g * x1
 
 
 divide = true_divide = Ufunc(np.divide, "`x1 / x2`. Integers give float64.")

@@ -14,6 +14,7 @@ import numpy as np
 
 from minigrad._base.devices import activate, is_array, is_gpu_array, namespace
 from minigrad._base.dtypes import Array, Shape
+from minigrad._base.large_arrays import put
 from minigrad._core.accumulate import Key, Selected, select
 from minigrad._core.copy_on_write import protect, same_values
 from minigrad._core.mutation import begin_write, check_write, end_write, spare_saved
@@ -164,7 +165,7 @@ def assign(target: Tensor, index: Any, value: ArrayLike) -> list[Tensor]:
                 elif is_gpu_array(values) and owner(values) is owner(array):
                     values = values.copy()
             spare_saved(target, key.items)
-            array[key.items] = values
+            put(array, key.items, values)
         except (ValueError, TypeError, IndexError) as error:
             raise explain(error, "assignment", (target, value)) from None
     if not recorded:

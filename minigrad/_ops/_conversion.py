@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from minigrad._base import large_arrays
 from minigrad._base.casting import convert
 from minigrad._base.devices import Device, DeviceLike, as_device, device_of, move
 from minigrad._base.dtypes import (
@@ -47,7 +48,7 @@ def _astype(x: Array, *, dtype: DType) -> Array:
 
 @op(amp="unchanged", pattern="moves", sparse=True)
 def _copy(x: Array, *, order: str) -> Array:
-    return x.copy(order=order)
+    return large_arrays.copy(x, order)
 
 
 @_astype.gradient("x")

@@ -8,6 +8,8 @@ from typing import Any
 import numpy as np
 
 from minigrad._base.dtypes import Array, Shape, accumulator
+from minigrad._base.large_arrays import LARGE, call_large, reduce
+from minigrad._base.summation import add_up
 from minigrad._core.accumulate import Selected, select
 from minigrad._core.op import Op, op
 from minigrad._core.operands import as_tensor
@@ -41,39 +43,57 @@ fmin = _chooser(np.fmin, "The smaller element. NaN loses.", lambda a, b: (a < b)
 
 @op(amp="unchanged", pattern="rows")
 def _max(a: Array, *, axis: Shape, keepdims: bool) -> Array:
-    return a.max(axis=axis, keepdims=keepdims)
+    return reduce(np.maximum, a, axis, keepdims)
 
 
 @op(amp="unchanged", pattern="rows")
 def _min(a: Array, *, axis: Shape, keepdims: bool) -> Array:
-    return a.min(axis=axis, keepdims=keepdims)
+    return reduce(np.minimum, a, axis, keepdims)
+
+
+def _tied(a: Array, extreme: Array) -> Array:
+    return (a == extreme) | (a != a)
+
+
+def _tied_and_ones(a: Array, extreme: Array, like: Array) -> tuple[Array, Array]:
+    return (tied := _tied(a, extreme)), tied.astype(like.dtype)
 
 
 @_max.gradient("a")
 @_min.gradient("a")
 def _(g: Array, a: Array, out: Array, axis: Shape) -> Selected:
-    tied = (a == restore_axes(out, a.shape, axis)) | (a != a)
-    count = tied.sum(axis=axis, keepdims=True).astype(accumulator(g.real.dtype))
+    out, dtype = restore_axes(out, a.shape, axis), accumulator(g.real.dtype)
+    if type(a) is type(g) is np.ndarray and a.size >= LARGE:
+        tied, ones = call_large(_tied_and_ones, a, out, dtype.type(0))
+        return select(tied, restore_axes(g, a.shape, axis) / add_up(ones, axis, keepdims=True))
+    tied = _tied(a, out)
+    count = tied.sum(axis=axis, keepdims=True).astype(dtype)
     return select(tied, restore_axes(g, a.shape, axis) / count)
 
 
 def _extreme(
-    reduce: Op, choose: Ufunc, a: ArrayLike, axis: Axes | None, keepdims: bool, initial: Any, where: ArrayLike
+    extreme: Op,
+    choose: Ufunc,
+    a: ArrayLike,
+    axis: Axes | None,
+    keepdims: bool,
+    initial: Any,
+    where: ArrayLike,
 ) -> Tensor:
-    x = as_tensor(a, reduce.name)
-    axes = as_axes(reduce.name, axis, x.ndim)
+    x = as_tensor(a, extreme.name)
+    axes = as_axes(extreme.name, axis, x.ndim)
     if initial is None:
         if where is not True:
-            raise ValueError(f"{reduce.name}: `where` could leave nothing to compare, so it needs `initial`")
+            raise ValueError(f"{extreme.name}: `where` could leave nothing to compare, so it needs `initial`")
         if any(x.shape[i] == 0 for i in axes):
             raise ValueError(
-                f"{reduce.name}: an axis of size 0 has no {reduce.name} (got {x.shape}); pass `initial`"
+                f"{extreme.name}: an axis of size 0 has no {extreme.name} (got {x.shape}); pass `initial`"
             )
-        return reduce.apply(x, axis=axes, keepdims=keepdims)
-    start = as_tensor(initial, reduce.name, x.device).astype(x.dtype)
+        return extreme.apply(x, axis=axes, keepdims=keepdims)
+    start = as_tensor(initial, extreme.name, x.device).astype(x.dtype)
     if any(x.shape[i] == 0 for i in axes):
         return x.sum(axes, x.dtype, keepdims=keepdims) + start
-    return choose(reduce.apply(mask_out(reduce.name, x, where, start), axis=axes, keepdims=keepdims), start)
+    return choose(extreme.apply(mask_out(extreme.name, x, where, start), axis=axes, keepdims=keepdims), start)
 
 
 def max(

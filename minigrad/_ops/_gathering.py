@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from minigrad._base import large_arrays
 from minigrad._base.casting import cast
 from minigrad._base.devices import is_gpu_array, namespace
 from minigrad._base.dtypes import Array, Shape
@@ -40,7 +41,7 @@ __all__ = ["choose", "compress", "extract", "piecewise", "select", "take", "take
 def _take(a: Array, indices: Array, *, axis: int, mode: str) -> Array:
     if is_gpu_array(a) or is_gpu_array(indices):  # CuPy has no modes
         return a.take(checked(a, at(axis, confine(indices, a.shape[axis], mode)))[axis], axis)
-    return a.take(indices, axis, mode=mode)
+    return large_arrays.take(a, indices, axis) if mode == "raise" else a.take(indices, axis, mode=mode)
 
 
 @_take.gradient("a")
@@ -64,7 +65,7 @@ def take(
 
 @Gathering
 def _take_along_axis(a: Array, indices: Array, *, axis: int) -> Array:
-    return a[checked(a, lanes(a.shape, indices, axis))]
+    return large_arrays.gather(a, checked(a, lanes(a.shape, indices, axis)))
 
 
 @_take_along_axis.gradient("a")

@@ -20,6 +20,7 @@ from minigrad._base.devices import (
     to_host,
 )
 from minigrad._base.dtypes import Array, Shape
+from minigrad._base.large_arrays import elementwise, gather
 from minigrad._core.accumulate import Key, Scattered, Selected, select
 from minigrad._core.op import Op, op
 from minigrad._core.operands import as_tensor, common_device, tensors_in
@@ -118,7 +119,7 @@ def _check_bounds(x: Array, items: tuple[Any, ...], wait: bool) -> None:
 
 @op(amp="unchanged", name="index", pattern="moves", view=True)
 def _getitem(x: Array, *, key: Key) -> Array:
-    result = x[key.items]
+    result = gather(x, key.items) if key.repeats else x[key.items]
     # One element is a copy in NumPy and a view in CuPy.
     if result.ndim == 0 and is_gpu_array(result) and not any(item is Ellipsis for item in key.items):
         return result.copy()
@@ -168,7 +169,7 @@ def gathered(g: Array, items: tuple[Any, ...], repeats: bool = True) -> Scattere
 
 @Gathering
 def _gather(x: Array, *indices: Array, key: Key) -> Array:
-    result = x[checked(x, key.filled(iter(indices)).items)]
+    result = gather(x, checked(x, key.filled(iter(indices)).items))
     return result.copy() if is_gpu_array(x) and owner(result) is owner(x) else result
 
 
@@ -193,7 +194,7 @@ def getitem(x: Tensor, index: Any) -> Tensor:
 @op(amp="widest", pattern="moves")
 def _where(condition: Array, x: Array, y: Array) -> Array:
     dtype = np.result_type(*(getattr(value, "dtype", value) for value in (x, y)))
-    chosen: Array = np.where(condition, x, y)
+    chosen: Array = elementwise(np.where, condition, x, y)
     return chosen.astype(dtype, copy=False)
 
 

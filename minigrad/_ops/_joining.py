@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 
+from minigrad._base import large_arrays
 from minigrad._base.dtypes import Array, DTypeLike, Shape
 from minigrad._core.op import op
 from minigrad._core.operands import as_tensors
@@ -22,7 +23,7 @@ __all__ = ["concat", "concatenate", "stack"]
 
 @op(amp="widest", pattern="moves")
 def _concatenate(*arrays: Array, axis: int, starts: Shape) -> Array:
-    return np.concatenate(arrays, axis=axis)
+    return large_arrays.concatenate(arrays, axis)
 
 
 @_concatenate.gradient("arrays")
@@ -44,6 +45,8 @@ def _with_zeros(tangents: dict[int, Array], shapes: list[Shape]) -> list[Array]:
 
 @op(amp="widest", pattern="moves")
 def _stack(*arrays: Array, axis: int) -> Array:
+    if arrays[0].size >= large_arrays.LARGE_MOVE and all(x.shape == arrays[0].shape for x in arrays):
+        return large_arrays.concatenate([x[(slice(None),) * axis + (None,)] for x in arrays], axis)
     return np.stack(arrays, axis=axis)
 
 

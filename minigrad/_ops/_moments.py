@@ -10,6 +10,7 @@ import numpy as np
 from minigrad._base.casting import cast, widen
 from minigrad._base.devices import activate
 from minigrad._base.dtypes import COMPLEXES, DIFFERENTIABLE, FLOAT64, Array, DTypeLike, Shape, as_dtype
+from minigrad._base.large_arrays import LARGE
 from minigrad._base.summation import add_up, drifts, spread
 from minigrad._base.warn_once import warn
 from minigrad._core.autocast import amp_class
@@ -33,7 +34,7 @@ def _count(shape: Shape, axis: Shape) -> int:
 
 
 def _plain_mean(x: Array, axis: Shape, keepdims: bool) -> Array:
-    if drifts(x, axis):
+    if drifts(x, axis) or (type(x) is np.ndarray and x.size >= LARGE and x.dtype.kind == "f"):
         return add_up(x, axis, keepdims) / _count(x.shape, axis)
     return x.mean(axis=axis, keepdims=keepdims)
 

@@ -10,7 +10,7 @@ from typing import Any, TypeAlias
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
-from minigrad._base.dispatch import overridable
+from minigrad._base import large_arrays
 from minigrad._base.dtypes import Array, Shape
 from minigrad._core.linked_copies import link_if_layout_forced
 from minigrad._core.op import op
@@ -52,18 +52,13 @@ def size(a: ArrayLike, axis: Axes | None = None) -> int:
     )
 
 
-@overridable
-def _contiguous(x: Array) -> Array:
-    return x.copy(order="C")
-
-
 @op(amp="unchanged", pattern="moves", view=True)
 def _reshape(a: Array, *, shape: Shape) -> Array:
     if type(a) is np.ndarray and not a.flags.c_contiguous:
         try:
             return a.reshape(shape, copy=False)
         except ValueError:
-            a = _contiguous(a)
+            a = large_arrays.copy(a)
     return a.reshape(shape)
 
 

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import math
+import operator
 from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
@@ -11,13 +13,13 @@ from numpy import ndarray
 
 from minigrad._base.devices import activate
 from minigrad._base.dtypes import FLOAT32, FLOAT64, Array, DTypeLike
-from minigrad._base.large_arrays import LARGE, call_large
+from minigrad._base.large_arrays import LARGE, broadcasts_to_large, call_large, compute_into
 from minigrad._core.modes import recording
 from minigrad._core.mutation import begin_write, end_write
 from minigrad._core.op import AmpClass, Op, explain
 from minigrad._core.operands import as_operands, as_tensor, common_device
 from minigrad._core.sparse_fallback import is_sparse, try_kernel
-from minigrad._core.tape import Edge, Node, Saved
+from minigrad._core.tape import Edge, Node, Rule, Saved
 from minigrad._core.tensor import ArrayLike, Tensor, raw, wrap, wrap_result
 from minigrad._core.watching import trace_as_one_step, watchers
 from minigrad._ops._assignment import as_destination, deliver
@@ -30,12 +32,12 @@ _NUMBERS = frozenset({bool, int, float, complex})
 _TINY = 256
 _NOTHING: dict[str, Any] = {}
 _ABSENT: Any = object()
-# These keep a float dtype, and give the same bits however an array is cut up, so threads can share them.
-_SHARED = (np.add, np.subtract, np.multiply, np.divide, np.tanh)
+# Arrays with fewer elements cannot broadcast to a large one.
+_NARROW = math.isqrt(LARGE)
 
 
-def _any_tracked(inputs: Sequence[Any]) -> bool:
-    return any(isinstance(x, Tensor) and x.requires_grad for x in inputs)
+def _stays_small(x: Any, y: Array) -> bool:
+    return y.size < LARGE and not (type(x) is ndarray and broadcasts_to_large(x, y))
 
 
 class Ufunc(UfuncMethods):
@@ -48,7 +50,7 @@ class Ufunc(UfuncMethods):
         super().__init__(ufunc, amp=amp, inputs=inputs, pattern="elementwise")
         self.float_options = False
         self.__name__, self.__doc__, self.__module__ = self.name, doc, "minigrad._ops"
-        self._large = partial(call_large, ufunc) if ufunc in _SHARED else ufunc
+        self._large = partial(call_large, ufunc)
         self.plain_call = self.as_function(self.apply if self.nin == 2 else lambda a, _: self.apply(a))
 
     def __repr__(self) -> str:
@@ -65,6 +67,26 @@ class Ufunc(UfuncMethods):
             raise TypeError(f"{self.name}: takes {self.nin} operand(s) and an optional out, got {len(args)}")
         return self._general(args[: self.nin], *args[self.nin :], **keywords)
 
+    def bind(self, rule: Callable[..., Any], reads: tuple[str, ...]) -> Rule:
+        """On large arrays a rule runs as one formula. That of tanh has a kernel of its own."""
+        if self.forward is np.tanh:
+            return super().bind(rule, reads)
+        if len(reads) == 1:
+            (name,) = reads
+            return lambda g, saved: (
+                call_large(rule, g, saved[name])
+                if type(g) is ndarray and g.size >= LARGE
+                else rule(g, saved[name])
+            )
+        if not reads:
+            return lambda g, saved: call_large(rule, g) if type(g) is ndarray and g.size >= LARGE else rule(g)
+        fetch = operator.itemgetter(*reads)
+        return lambda g, saved: (
+            call_large(rule, g, *fetch(saved))
+            if type(g) is ndarray and g.size >= LARGE
+            else rule(g, *fetch(saved))
+        )
+
     def apply(self, *inputs: Any, **options: Any) -> Tensor:
         if not options and any(map(is_sparse, inputs)):
             result = try_kernel("elementwise", Op.apply, (self, *inputs), {})
@@ -75,9 +97,9 @@ class Ufunc(UfuncMethods):
     def execute(
         self, inputs: Sequence[Any], arrays: list[Array], options: dict[str, Any], forward: Callable[..., Any]
     ) -> tuple[Tensor, ...]:
-        for x in arrays if forward is self.forward and not options else ():
-            # With no tape to hold the results of an operator, malloc recycles them well enough.
-            if type(x) is ndarray and x.size >= LARGE and (self.nin == 1 or _any_tracked(inputs)):
+        if forward is self.forward and not options:
+            x, y = arrays[0], arrays[-1]
+            if not (_stays_small(x, y) if type(y) is ndarray else type(x) is not ndarray or x.size < LARGE):
                 forward = self._large
         return super().execute(inputs, arrays, options, forward)
 
@@ -99,7 +121,11 @@ class Ufunc(UfuncMethods):
                     edges, names = ((node, rules[first], first),), reads[first]
             elif type(a) not in _NUMBERS:
                 return otherwise(a, b)
-            if isinstance(b, Tensor) and type(y := b._array) is ndarray and y.size < LARGE:
+            if (
+                isinstance(b, Tensor)
+                and type(y := b._array) is ndarray
+                and (y.size < _NARROW or _stays_small(x, y))
+            ):
                 if "x2" in rules and (node := b._node if b._view is None else b._current_node()):
                     edges += ((node, rules["x2"], "x2"),)
                     names += reads["x2"]
@@ -184,7 +210,10 @@ class Ufunc(UfuncMethods):
         """An unrecorded write, straight into the destination."""
         try:
             with activate(target.device):
-                self.forward(*map(raw, operands), out=target._array, **options)
+                if options:
+                    self.forward(*map(raw, operands), out=target._array, **options)
+                else:
+                    compute_into(target._array, self.forward, *map(raw, operands))
         except (TypeError, ValueError) as error:
             raise explain(error, self.name, operands) from None
         except (FloatingPointError, RuntimeWarning):  # these are raised after the values are written

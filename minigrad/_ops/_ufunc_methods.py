@@ -14,7 +14,8 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
 from minigrad._base.devices import CPU, to_host
-from minigrad._base.dtypes import DIFFERENTIABLE, HALVES, Array, DTypeLike, accumulator
+from minigrad._base.dtypes import DIFFERENTIABLE, HALVES, Array, DTypeLike, Shape, accumulator
+from minigrad._base.large_arrays import LARGE_MOVE, add_at, is_basic
 from minigrad._base.summation import SINGLES, crowded
 from minigrad._core.accumulate import Key, scatter_add
 from minigrad._core.checks import raise_if_any
@@ -209,8 +210,15 @@ class UfuncMethods(Op):
                 and _plain(target)
                 and not (adds and target.dtype in SINGLES and crowded(indices))
             ):
-                self.forward.at(target._array, indices, *map(raw, others))
+                if self.forward is np.add and target.size and getattr(others[0], "size", 0) >= LARGE_MOVE:
+                    _indexed_shape(target.shape, indices)  # raises before anything is written
+                    add_at(target._array, indices, raw(others[0]))
+                else:
+                    self.forward.at(target._array, indices, *map(raw, others))
                 end_write(target)
+                return
+            if adds and target.dtype.kind not in "biu" and target.device is CPU:
+                self._add_at(target, indices, as_tensor(others[0], caller, CPU))
                 return
         elif _only_masks(indices) and all(math.prod(getattr(x, "shape", ())) == 1 for x in others):
             chosen = full(target.shape, False, device=target.device)
@@ -248,6 +256,15 @@ class UfuncMethods(Op):
                 flat, entrants, concatenate([arange(flat.size, device=flat.device), places])
             )
         target[...] = flat.reshape(target.shape)
+
+    def _add_at(self, target: Tensor, indices: tuple[Any, ...], values: Tensor) -> None:
+        """`at` for sums, straight from the index: no element needs a position of its own."""
+        dtype = np.add.resolve_dtypes((target.dtype, values.dtype, None))[-1]
+        if values.shape != (shape := _indexed_shape(target.shape, indices)):
+            values = broadcast_to(values, shape)
+        keys = (Key(indices, repeats=not is_basic(indices)),)
+        sums = scatter_add(values.astype(dtype, copy=False), keys=keys, shape=target.shape)
+        target[...] = self.apply(target, sums)
 
     def _combine_at(self, flat: Tensor, places: Tensor, values: Tensor) -> None:
         """`at`, by a scan within each run of equal places. The last of a run holds its total, and wins."""
@@ -294,6 +311,11 @@ def _stretch_sums(rows: Tensor, starts: Tensor) -> Tensor:
         total = total + choose(wanted, rows[starts * (taken > 0)], rows.dtype.type(0))
         starts, rows = starts + taken, rows[:-width] + rows[width:]
     return total
+
+
+def _indexed_shape(shape: Shape, indices: tuple[Any, ...]) -> Shape:
+    """The shape that an index picks, or its error. Elements with no fields cost nothing to copy."""
+    return np.empty(shape, dtype=[])[indices].shape  # type: ignore[no-any-return]
 
 
 def _only_masks(indices: Any) -> bool:

@@ -62,7 +62,7 @@ def shift_axes(call: Call, *inputs: Any, **options: Any) -> Any:
 batching(
     _conversion._astype, _conversion._copy, _conversion._transfer, _lower, _fast_astype, _closeness._isclose,
     _gathering._choose, _exponential._sigmoid_backward, _trigonometry._tanh_backward,
-    _positions._unravel_index, _positions._ravel_multi_index, _shape._contiguous,
+    _positions._unravel_index, _positions._ravel_multi_index,
 )(elementwise)  # fmt: skip
 batching(
     _reductions._sum, _reductions._prod, _reductions._truth, _extrema._max, _extrema._min, _moments._mean,

@@ -4,6 +4,7 @@ The first entry that applies wins, so cuDNN comes before our own kernels.
 """
 
 from minigrad._kernels.registry import (
+    arrays,
     cudnn,
     halves,
     layers,
@@ -20,6 +21,7 @@ from minigrad._kernels.registry import (
 )
 
 __all__ = [
+    "arrays",
     "cudnn",
     "halves",
     "layers",

@@ -9,12 +9,10 @@ from minigrad._base import dispatch
 from minigrad._base.casting import LARGE_CAST
 from minigrad._base.dtypes import FLOAT16, FLOAT32, FLOATS, HALVES, Array, DType
 
-# These read a small part of a large argument, so widening it would cost more than they do.
-_LOOKUPS = {"embedding"}
 # Their callers have widened already, or they are not an op's own arithmetic.
 _NEVER_WIDENED = {
     "cosine", "cosine_backward", "euclidean", "euclidean_backward", "penalty", "penalty_backward",
-    "total_penalty", "prelu_slope_terms", "large_ufunc", "selected", "bilinear", "bilinear_backward",
+    "total_penalty", "prelu_slope_terms", "reduced", "scatter_add", "bilinear", "bilinear_backward",
     "unit_vectors", "unit_vectors_backward",
 }  # fmt: skip
 
@@ -38,7 +36,7 @@ def register_float32_kernels() -> None:
     for name, overrides in dispatch.table.items():
         on_cpu = [override for override in overrides if override.device == "cpu"]
         sizes = [o.min_size for o in on_cpu if FLOAT32 in o.dtypes and FLOAT16 not in o.dtypes]
-        if sizes and name not in _LOOKUPS | _NEVER_WIDENED:
+        if sizes and name not in _NEVER_WIDENED:
             target, refuses = (
                 f"minigrad._kernels.cpu.runtime.widened:{name}",
                 functools.partial(_unsuited, name),

@@ -5,18 +5,12 @@ from __future__ import annotations
 import math
 from typing import Any
 
-import numpy as np
-
 from minigrad._base import dispatch
-from minigrad._base.dtypes import FLOAT32, Array, DType, Shape
+from minigrad._base.dtypes import FLOAT32, Array, Shape
 from minigrad._kernels.cpu.runtime.refusals import WIDE, empty, one_dtype
 
 _SMALLEST, _LARGE = 16384, 131072
 _MOST_SLICES = 256  # of a border, each of which is a call to NumPy
-
-
-def _few_zeros(like: Array, *, shape: Shape, dtype: DType) -> str | None:
-    return f"the result has fewer than {_LARGE} elements" if math.prod(shape) < _LARGE else None
 
 
 def _wide_border(x: Array, *, widths: tuple[Shape, ...], **_: Any) -> str | None:
@@ -45,6 +39,3 @@ for _module, _name, _min_size, _refuses in (
 for _name in ("local_response", "local_response_backward"):
     _target = f"minigrad._kernels.cpu.layers.local_response:{_name}"
     dispatch.register(_name, "cpu", _target, dtypes=WIDE, min_size=_SMALLEST, refuses=_extreme_response)
-
-_TARGET = "minigrad._kernels.cpu.pointwise.pieces:zeros"
-dispatch.register("zeros", "cpu", _TARGET, dtypes=[np.dtype(np.int64)], refuses=_few_zeros)

@@ -1,4 +1,4 @@
-"""Kernels for activations, dropout, embedding, unfolding and large arithmetic."""
+"""Kernels for activations, dropout, embedding and unfolding."""
 
 from __future__ import annotations
 
@@ -9,7 +9,6 @@ import numpy as np
 from minigrad._base import dispatch
 from minigrad._base.dtypes import FLOATS, Array, Shape
 from minigrad._kernels.cpu.runtime.refusals import WIDE, empty, one_dtype
-from minigrad._kernels.strides import memory_order
 
 # Below this NumPy is about as quick, and Numba need not load.
 _SMALLEST = 16384
@@ -59,34 +58,8 @@ def _ids(values: Array, ids: Array, *, rows: int = 1, **_: Any) -> str | None:
     return empty(values, ids) if rows else "the table is empty"
 
 
-def _table(weight: Array, ids: Array, **_: Any) -> str | None:
-    if ids.size * weight.shape[1] < _SMALLEST:
-        return f"the result has fewer than {_SMALLEST} elements"
-    dense = weight.flags.c_contiguous and weight.flags.aligned
-    return _ids(weight, ids) if dense else "the table is not C-contiguous"
-
-
 def _axes(x: Array, *, out_size: Shape, **_: Any) -> str | None:
     return "more than 3 spatial axes" if len(out_size) > 3 else None
-
-
-def _unlike_numpy(like: Array, *, ufunc: Any, operands: tuple[Any, ...]) -> str | None:
-    """Take only calls for which NumPy's result has the dtype, shape and layout of `like`."""
-    if not like.transpose(memory_order(like)).flags.c_contiguous:
-        return "the largest operand is not dense"
-    for x in operands:
-        if not isinstance(x, np.ndarray):
-            if not abs(x) < 1e38:  # converting it may warn or raise
-                return "a number is out of range"
-        elif x.dtype != like.dtype or not _spreads(x, like):
-            return "the operands differ in dtype, or broadcast to a larger shape"
-        elif not (
-            (x.shape, x.strides) == (like.shape, like.strides)
-            or (x.flags.c_contiguous and like.flags.c_contiguous)
-            or x.size in (1, *x.shape)
-        ):
-            return "the operands differ in layout"
-    return None
 
 
 def _register(device: str, module: str, names: list[str], refuses: Any, min_size: int = _SMALLEST) -> None:
@@ -103,10 +76,7 @@ _register("cpu", "piecewise", _with_gradients("prelu"), _slopes)
 _register("cpu", "smooth", _SMOOTH, _mixed)
 _register("cpu", "smooth", _EXPONENTIAL_UNITS, _growing)
 _register("cpu", "glu", _with_gradients("glu"), one_dtype)
-_register("cpu", "dropout", ["masked_scale", "masked_affine", "selected"], _mask)
-_register("cpu", "embedding", ["embedding_backward"], _ids, 4 * _SMALLEST)
-_register("cpu", "pieces", ["embedding"], _table, 0)
-_register("cpu", "pieces", ["large_ufunc"], _unlike_numpy, 0)
+_register("cpu", "dropout", ["masked_scale", "masked_affine"], _mask)
 dispatch.register(
     "draw_kept", "cpu", "minigrad._kernels.cpu.pointwise.dropout:draw_kept", dtypes=FLOATS, min_size=_SMALLEST
 )

@@ -10,7 +10,7 @@ from minigrad._base import dispatch
 from minigrad._base.dtypes import Array
 from minigrad._base.summation import SMALLEST_MATRIX
 from minigrad._kernels.cpu.runtime.refusals import WIDE, empty, empty_window
-from minigrad._kernels.strides import as_transposed_matrices, memory_order
+from minigrad._kernels.strides import memory_order
 
 SMALLEST_STREAMED = 1 << 18  # for a layer with one sample
 
@@ -66,10 +66,6 @@ def _channel_sum(g: Array) -> str | None:
     return empty(g) or (None if innermost == [1] else "the channels are not innermost in memory")
 
 
-def _contiguous(x: Array) -> str | None:
-    return "not a transposition" if as_transposed_matrices(x) is None else None
-
-
 for _name, _target, _min_size, _refuses in (
     ("product", "products.product:matmul", SMALLEST_MATRIX, _product),
     ("linear", "products.linear:linear", SMALLEST_MATRIX, _linear),
@@ -80,7 +76,6 @@ for _name, _target, _min_size, _refuses in (
     ("conv_weight_grad", "products.conv:conv_weight_grad", 4096, _windows),
     ("conv_weight_grads", "products.conv:conv_weight_grads", 4096, _stacked_windows),
     ("channel_sum", "products.conv:channel_sum", 32768, _channel_sum),
-    ("contiguous", "runtime.layout:contiguous", 65536, _contiguous),
 ):
     _target = f"minigrad._kernels.cpu.{_target}"
     dispatch.register(

@@ -14,7 +14,7 @@ from minigrad._base.devices import BAD_INDEX, DeviceLike, activate, flag_fault, 
 from minigrad._base.dispatch import overridable
 from minigrad._base.dtypes import FLOAT64, Array, DTypeLike, Shape
 from minigrad._base.interrupts import uninterrupted
-from minigrad._base.large_arrays import zeros
+from minigrad._base.large_arrays import LARGE_MOVE, take, zeros
 from minigrad._base.sparse_formats import RowSparse
 from minigrad._base.summation import crowded
 from minigrad._core.accumulate import Key, Selected, add_at
@@ -32,19 +32,19 @@ from minigrad.nn._module.parameter import Parameter, new_parameter
 @op(amp="unchanged")
 @overridable
 def _embedding(weight: Array, ids: Array, *, padding: int | None, by_frequency: bool) -> Array:
-    return weight.take(ids.reshape(-1), axis=0).reshape(*ids.shape, weight.shape[1])
+    return take(weight, ids.reshape(-1), 0).reshape(*ids.shape, weight.shape[1])
 
 
 @overridable
 def _embedding_backward(values: Array, ids: Array, *, rows: int, padding: int | None) -> Array:
     """For each row of the table but the padding's, the sum of the `values` that have its id."""
     wide, count = widen(values), len(ids)
-    if values.size <= 1024 or is_gpu_array(values):
-        total = namespace(values).zeros((rows, values.shape[1]), wide.dtype)
+    if not 1024 < values.size < LARGE_MOVE or is_gpu_array(values):
+        total = zeros(values, (rows, values.shape[1]), wide.dtype)
         add_at(total, Key((ids,), repeats=True), wide)
     else:
         with uninterrupted():
-            from scipy.sparse import csc_array  # on more values, many times faster than np.add.at
+            from scipy.sparse import csc_array  # much faster than np.add.at, short of its kernel's sizes
 
         total = csc_array((np.ones(count, wide.dtype), ids, np.arange(count + 1)), (rows, count)) @ wide
     if padding is not None:
@@ -172,7 +172,7 @@ def embedding(
 
 @op(amp="unchanged")
 def _one_hot(ids: Array, *, classes: int) -> Array:
-    rows = zeros(ids, shape=(ids.size, classes), dtype=ids.dtype)
+    rows = zeros(ids, (ids.size, classes), ids.dtype)
     rows[namespace(ids).arange(ids.size), ids.reshape(-1)] = 1
     return rows.reshape(*ids.shape, classes)
 

@@ -82,7 +82,3 @@ def test_alpha_dropout():
     rng = np.random.default_rng(0)
     x = sprinkle(rng, normal(rng, (5, 37), np.float32))
     check("masked_affine", x, rng.random(x.shape) < 0.5, scale=0.9, centre=-0.2, floor=-1.7)
-
-
-def test_zeros():
-    assert not run("zeros", np.ones(1, np.int64), shape=(512, 257), dtype=np.dtype(np.int64)).any()

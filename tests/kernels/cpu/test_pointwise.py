@@ -1,12 +1,8 @@
-import math
-import warnings
-
 import numpy as np
 import pytest
 
 import minigrad as mg
 from minigrad._base import dispatch
-from minigrad._base.large_arrays import LARGE
 from minigrad.nn import functional as F
 from tests.kernels import activations
 from tests.kernels.cpu.harness import (
@@ -53,7 +49,6 @@ def test_operands_in_any_layout_and_broadcast_along_any_axes():
             ("prelu", x, slope),
             ("prelu_backward", g, x, slope),
             ("prelu_slope_terms", g, x),
-            ("selected", x, np.asarray(slope > 0)),
         ):
             np.testing.assert_array_equal(run(name, *arrays), reference(name, *arrays), strict=True)
 
@@ -113,58 +108,3 @@ def test_a_seed_drops_the_same_on_both_devices(cuda):
         mg.manual_seed(1)
         results.append([F.dropout(mg.ones(99, device=device)).tolist() for _ in range(2)])
     assert results[0] == results[1] and results[0][0] != results[0][1]
-
-
-@pytest.mark.parametrize(("rows", "width", "count"), [(1, 1, 1), (5, 33, 31), (300, 70, 257), (2, 1025, 40)])
-def test_embedding(rows, width, count):
-    rng = np.random.default_rng(0)
-    table, ids = (
-        rng.standard_normal((rows, width), np.float32),
-        lay_out(rng.integers(rows, size=count), "gaps"),
-    )
-    many = np.resize(ids, (2, math.ceil(8192 / width)))
-    got = run("embedding", table, many, padding=None, by_frequency=False)
-    np.testing.assert_array_equal(got, table[many], strict=True)
-    for padding in None, rows - 1:
-        g, want = normal(rng, (count, width), np.float32), np.zeros_like(table)
-        np.add.at(want, ids[ids != padding], g[ids != padding])
-        got = run("embedding_backward", g, ids, rows=rows, padding=padding)
-        np.testing.assert_array_equal(got, want, strict=True)
-
-
-def outcome(function, *operands):
-    with warnings.catch_warnings(record=True) as caught:
-        warnings.simplefilter("always")
-        result = np.asarray(function(*operands))
-    return result.dtype, result.strides, result.tobytes(), [str(warning.message) for warning in caught]
-
-
-@pytest.mark.parametrize("name", ["add", "subtract", "multiply", "divide", "tanh"])
-def test_large_arithmetic_is_numpys_to_the_bit_and_the_warning(name):
-    rng, shape, log = np.random.default_rng(0), (5, 33, LARGE // 160), []
-    base = rng.standard_normal(shape, np.float32)
-    for layout, values in zip(LAYOUTS[:4], (base, base, sprinkle(rng, base), base), strict=True):
-        x = lay_out(values, layout)
-        others = [x, base, base[0], base[0, 0], base[0, :, :1], base[0, 0].astype(float), 3e37, 1e300, 0]
-        pairs = [pair for other in others for pair in ((x, other), (other, x))]
-        for operands in [(x,)] if name == "tanh" else pairs:
-            tensors = [
-                mg.asarray(a, requires_grad=True) if isinstance(a, np.ndarray) else a for a in operands
-            ]
-            with dispatch.settings(kernels=True, check=False, log=log):
-                assert outcome(getattr(mg, name), *tensors) == outcome(getattr(np, name), *operands)
-    assert sum(call.kernel is not None for call in log) >= (3 if name == "tanh" else 30)
-
-
-def test_large_arithmetic_follows_errstate():
-    x = mg.full(8 * LARGE, 1e-30, mg.float32)
-    assert not (x * x).any()
-    with np.errstate(under="raise"), pytest.raises(FloatingPointError, match="underflow"):
-        x * x
-
-
-def test_large_gradients_add_up():
-    x = mg.asarray(np.arange(LARGE, dtype=np.float32), requires_grad=True)
-    y = x * 1
-    (y * y + y + mg.where(y > 4, y * y, 0)).sum().backward()
-    np.testing.assert_array_equal(x.grad.numpy(), np.where(x.numpy() > 4, 4, 2) * x.numpy() + 1)

@@ -109,7 +109,7 @@ def test_an_encoder_layer_copies_nothing_to_split_or_join_its_heads(batch_first)
         y, _ = layer(x, x, x, need_weights=False)
         (y * y).sum().backward()
     assert y.numpy().flags.c_contiguous
-    assert "contiguous" not in [call.name for call in log]
+    assert "copied" not in [call.name for call in log]
 
 
 def test_attention_takes_no_memory_for_all_the_pairs():

@@ -81,7 +81,3 @@ def masked_scale(x: Array, kept: Array, *, scale: float) -> Array:
 
 def masked_affine(x: Array, kept: Array, **options: float) -> Array:
     return _masked_affine(x, kept.view(np.uint8), **options)
-
-
-def selected(values: Array, mask: Array) -> Array:
-    return masked_scale(values, mask, scale=1.0)

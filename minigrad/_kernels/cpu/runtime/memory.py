@@ -88,8 +88,12 @@ _pool = _BufferPool()
 def empty(shape: Shape, dtype: DType) -> Array:
     """An uninitialised C-ordered array that starts on a cache line and shares memory with no other."""
     size = math.prod(shape) * dtype.itemsize
-    raw = _pool.acquire(size) if size >= SMALLEST_RECYCLED else allocate(size)
-    return raw.view(dtype).reshape(shape)
+    return np.ndarray(shape, dtype, _pool.acquire(size) if size >= SMALLEST_RECYCLED else allocate(size))
+
+
+def recycled(size: int) -> Array:
+    """`empty` for at least `SMALLEST_RECYCLED` bytes."""
+    return _pool.acquire(size)
 
 
 def release() -> None:

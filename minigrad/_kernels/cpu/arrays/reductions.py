@@ -1,0 +1,78 @@
+"""Sums, maxima and minima along any axes. Terms are grouped as NumPy groups them, to give the same bits."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from minigrad._base.dtypes import Array, Shape
+from minigrad._kernels.cpu.arrays import loops, numpy_loops
+from minigrad._kernels.cpu.arrays.elementwise import LONE_TILE
+from minigrad._kernels.cpu.arrays.moves import filler
+from minigrad._kernels.cpu.arrays.program import (
+    Axis,
+    Call,
+    Program,
+    Tiling,
+    corner,
+    dense_strides,
+    merged_axes,
+    outermost_first,
+)
+from minigrad._kernels.cpu.llvm.scalars import identity
+from minigrad._kernels.strides import memory_order
+
+# The totals of a band of columns stay in the nearest cache. Narrow bands read memory less well.
+NARROWEST_BAND, WIDEST_BAND = 128, 2048
+ROWS_AT_ONCE = 8
+_SUBTREES = np.arange(1 << loops.SPLIT_DEPTH, dtype=np.int64)
+_LONG_ROW = 16384
+
+
+def reduced(x: Array, *, ufunc: Any, axis: Shape, keepdims: bool) -> Callable[[Array], Array] | None:
+    shape, dtype, name = (
+        tuple([1 if i in axis else n for i, n in enumerate(x.shape)]),
+        x.dtype,
+        ufunc.__name__,
+    )
+    with np.errstate(all="ignore"):
+        order = outermost_first(ufunc.reduce(corner(x), axis, keepdims=True).strides)
+    strides = dense_strides(shape, order, x.itemsize)
+    steps = tuple([0 if i in axis else stride for i, stride in enumerate(strides)])
+    axes = merged_axes(x.shape, [x.strides, steps], memory_order(x), axis)
+    *_, rows, columns = axes
+    if columns.steps[0] != x.itemsize or rows.size * columns.size < NARROWEST_BAND:
+        return None
+    totals, count, split = math.prod(shape), len(_SUBTREES), False
+    if not keepdims:
+        shape, strides = (
+            tuple([n for i, n in enumerate(each) if i not in axis]) for each in (shape, strides)
+        )
+    if columns.independent:
+        width = columns.size if totals >= count * columns.size else -(-columns.size // count // 16) * 16
+        width = min(columns.size, WIDEST_BAND, max(width, NARROWEST_BAND))
+        tiling = Tiling(axes, max(1, LONE_TILE // width) if rows.independent else rows.size, width)
+        call = Call(
+            loops.reduce_columns(name, dtype, 1 if rows.independent else ROWS_AT_ONCE), tiling.arguments(0, 1)
+        )
+    else:
+        if split := totals < count and columns.size >= _LONG_ROW and all(a.independent for a in axes[:-1]):
+            axes = [a._replace(steps=(a.steps[0], a.steps[1] * count, 0)) for a in axes]
+            axes.insert(-1, Axis(count, (0, x.itemsize, _SUBTREES.itemsize)))
+            shape, strides = (*shape, count), (*[stride * count for stride in strides], x.itemsize)
+        tiling = Tiling(axes, max(1, LONE_TILE // columns.size), columns.size)
+        call = Call(loops.reduce_rows(name, dtype, split), tiling.arguments(*range(2 + split)))
+    program, start = Program(tiling, [call], flattens=False), np.array(identity(name, dtype), dtype)
+    fill = filler(start, shape, dtype, strides)
+
+    def run(x: Array) -> Array:
+        if (errors := program.run(x, out := fill(start), _SUBTREES)) and ufunc is np.add:
+            numpy_loops.report_errors(b"reduce", errors)
+        if split:  # NumPy adds eight terms as a balanced tree
+            return ufunc.reduce(out, -1)
+        return out if shape else out[()]
+
+    return run
