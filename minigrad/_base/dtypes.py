@@ -36,7 +36,7 @@ def as_dtype(dtype: DTypeLike) -> DType:
     return bfloat16() if isinstance(dtype, str) and dtype == "bfloat16" else np.dtype(dtype)
 
 
-def _and_bfloat16(*dtypes: DTypeLike) -> Collection[DType]:
+def and_bfloat16(*dtypes: DTypeLike) -> Collection[DType]:
     """Some dtypes, and bfloat16. Every op asks what is in these, so the answers are cached."""
     others = frozenset(map(np.dtype, dtypes))
 
@@ -57,9 +57,9 @@ def _and_bfloat16(*dtypes: DTypeLike) -> Collection[DType]:
 
 FLOAT16, FLOAT32, FLOAT64 = map(np.dtype, (np.float16, np.float32, np.float64))
 COMPLEXES = frozenset(map(np.dtype, (np.complex64, np.complex128, np.clongdouble)))
-HALVES = _and_bfloat16(FLOAT16)
-FLOATS = _and_bfloat16(FLOAT16, FLOAT32, FLOAT64)
-DIFFERENTIABLE = _and_bfloat16(FLOAT16, FLOAT32, FLOAT64, np.longdouble, *COMPLEXES)
+HALVES = and_bfloat16(FLOAT16)
+FLOATS = and_bfloat16(FLOAT16, FLOAT32, FLOAT64)
+DIFFERENTIABLE = and_bfloat16(FLOAT16, FLOAT32, FLOAT64, np.longdouble, *COMPLEXES)
 
 
 def finfo(dtype: DType) -> Any:

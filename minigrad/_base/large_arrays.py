@@ -195,13 +195,13 @@ def take(x: Array, indices: Array, axis: int) -> Array:
 
 
 @specialized
-def _scatter_add(total: Array, values: Array, *indices: Array, axes: Shape) -> None:
+def _added_at(total: Array, values: Array, *indices: Array, axes: Shape) -> None:
     np.add.at(total, key_for(total, indices, axes), values)
 
 
 def add_at(total: Array, key: tuple[Any, ...], values: Array) -> None:
     """`np.add.at(total, key, values)`, for indices that are known to be in bounds."""
     if type(values) is ndarray and values.dtype == total.dtype and (found := _split_key(total, key)):
-        _scatter_add(found[0], values, *found[1], axes=found[2])
+        _added_at(found[0], values, *found[1], axes=found[2])
     else:
         namespace(total).add.at(total, key, values)

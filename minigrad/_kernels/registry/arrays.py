@@ -5,11 +5,11 @@ from __future__ import annotations
 import numpy as np
 
 from minigrad._base import dispatch
-from minigrad._base.dtypes import FLOATS
+from minigrad._base.dtypes import and_bfloat16
 from minigrad._kernels.cpu.runtime.refusals import WIDE
 
 _INTEGERS = [np.dtype(f"{kind}{size}") for kind in "iu" for size in (1, 2, 4, 8)]
-_ANY = frozenset({*FLOATS, *_INTEGERS, np.dtype(bool), np.dtype(np.complex64)})
+_ANY = and_bfloat16(*WIDE, *_INTEGERS, np.float16, np.complex64, bool)
 
 for _name, _target, _dtypes in (
     ("evaluate", "formulas:evaluate", _ANY),
@@ -20,6 +20,6 @@ for _name, _target, _dtypes in (
     ("joined", "moves:joined", _ANY),
     ("reduced", "reductions:reduced", WIDE),
     ("gathered", "indexing:gather", _ANY),
-    ("scatter_add", "indexing:scatter_add", WIDE),
+    ("added_at", "indexing:scatter_add", WIDE),
 ):
     dispatch.register(_name, "cpu", f"minigrad._kernels.cpu.arrays.{_target}", dtypes=_dtypes)

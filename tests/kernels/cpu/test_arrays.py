@@ -186,7 +186,7 @@ def test_scatter_adds():
         expected, key = got.copy(), large_arrays.key_for(got, indices, axes)
         values = draw(rng, got[key].shape, broadcast=rng.random() < 0.3)
         np.add.at(expected, key, values)
-        run("scatter_add", got, values, *indices, axes=axes)
+        run("added_at", got, values, *indices, axes=axes)
         np.testing.assert_array_equal(got, expected)
 
 
