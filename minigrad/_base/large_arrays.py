@@ -44,7 +44,7 @@ def _are_plain(operands: tuple[Any, ...]) -> bool:
     return ndarray in kinds and kinds <= _PLAIN
 
 
-def elementwise(function: Callable[..., Any], *operands: Any) -> Any:
+def call_if_large(function: Callable[..., Any], *operands: Any) -> Any:
     """`call_large`, if any of the operands is large."""
     for x in operands:
         if type(x) is ndarray and x.size >= LARGE:

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from minigrad._base.channels_last import elementwise
 from minigrad._base.devices import (
     BAD_INDEX,
     CPU,
@@ -20,7 +21,7 @@ from minigrad._base.devices import (
     to_host,
 )
 from minigrad._base.dtypes import Array, Shape
-from minigrad._base.large_arrays import elementwise, gather
+from minigrad._base.large_arrays import call_if_large, gather
 from minigrad._core.accumulate import Key, Scattered, Selected, select
 from minigrad._core.op import Op, op
 from minigrad._core.operands import as_tensor, common_device, tensors_in
@@ -194,7 +195,8 @@ def getitem(x: Tensor, index: Any) -> Tensor:
 @op(amp="widest", pattern="moves")
 def _where(condition: Array, x: Array, y: Array) -> Array:
     dtype = np.result_type(*(getattr(value, "dtype", value) for value in (x, y)))
-    chosen: Array = elementwise(np.where, condition, x, y)
+    on_gpu = type(condition) is not np.ndarray and is_gpu_array(condition)
+    chosen: Array = (elementwise if on_gpu else call_if_large)(np.where, condition, x, y)
     return chosen.astype(dtype, copy=False)
 
 
@@ -205,7 +207,7 @@ def _(g: Array, condition: Array) -> Selected:
 
 @_where.gradient("y")
 def _(g: Array, condition: Array) -> Selected:
-    return select(~condition, g)
+    return select(elementwise(np.invert, condition) if is_gpu_array(condition) else ~condition, g)
 
 
 @_where.tangent()

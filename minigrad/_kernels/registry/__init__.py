@@ -1,11 +1,13 @@
-"""Which calls each kernel takes, a file per family. Nothing here loads Numba, CuPy or cuDNN.
+"""Which calls each kernel takes, a file per family. Nothing here loads LLVM, CuPy or cuDNN.
 
 The first entry that applies wins, so cuDNN comes before our own kernels.
 """
 
 from minigrad._kernels.registry import (
     arrays,
+    cublaslt,
     cudnn,
+    gpu_arrays,
     halves,
     layers,
     losses,
@@ -22,7 +24,9 @@ from minigrad._kernels.registry import (
 
 __all__ = [
     "arrays",
+    "cublaslt",
     "cudnn",
+    "gpu_arrays",
     "halves",
     "layers",
     "losses",

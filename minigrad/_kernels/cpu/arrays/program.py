@@ -253,6 +253,6 @@ class _Interpreter(Integers):
 
 @functools.cache
 def _interpreter() -> tuple[int, jit.Library]:
-    header = "i64 @run(ptr %job, i64 %start, i64 %stop, i64 %workspace) nounwind"
-    library = jit.load(_Interpreter().define(header, literal(0)))
+    header = "void @run(ptr %job, i64 %start, i64 %stop, i64 %workspace) nounwind"
+    library = jit.load(_Interpreter().define(header))
     return library.address("run"), library
