@@ -18,8 +18,8 @@ from minigrad._base.caches import BoundedCache
 from minigrad._base.dtypes import Array, DType
 from minigrad._kernels.cpu.arrays import numpy_loops
 from minigrad._kernels.cpu.arrays.elementwise import MOST_STEPS, Step, plan
+from minigrad._kernels.cpu.arrays.interpreter import MOST_ARRAYS
 from minigrad._kernels.cpu.arrays.program import (
-    MOST_ARRAYS,
     Program,
     allocator,
     can_write,

@@ -11,8 +11,8 @@ from minigrad._base.dtypes import Array, Shape
 from minigrad._base.large_arrays import key_for
 from minigrad._kernels.cpu.arrays import loops, numpy_loops
 from minigrad._kernels.cpu.arrays.elementwise import LONE_TILE
+from minigrad._kernels.cpu.arrays.interpreter import FAILED
 from minigrad._kernels.cpu.arrays.program import (
-    FAILED,
     Axis,
     Call,
     Program,

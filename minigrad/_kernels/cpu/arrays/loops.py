@@ -7,26 +7,44 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable, Sequence
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 import numpy as np
 
 from minigrad._base.dtypes import DType
-from minigrad._kernels.cpu.arrays.integers import Integers
+from minigrad._kernels.cpu.arrays.interpreter import MOST_ARGUMENTS
 from minigrad._kernels.cpu.arrays.numpy_loops import Loop
-from minigrad._kernels.cpu.arrays.program import MOST_ARGUMENTS, Argument
+from minigrad._kernels.cpu.arrays.program import Argument
+from minigrad._kernels.cpu.language import values
+from minigrad._kernels.cpu.language.blocks import Blocks
+from minigrad._kernels.cpu.language.source import inline, intrinsic
+from minigrad._kernels.cpu.language.translator import Module
 from minigrad._kernels.cpu.llvm import jit
-from minigrad._kernels.cpu.llvm.code import BOOL, INDEX, Register, literal, type_of
+from minigrad._kernels.cpu.llvm.code import INDEX, Register, literal
 from minigrad._kernels.cpu.llvm.scalars import compute, identity
+from minigrad._kernels.cpu.runtime import threads
+from minigrad._kernels.cpu.runtime.simd import (
+    VECTOR_BYTES,
+    Pointer,
+    Vector,
+    advance,
+    load,
+    pointer_to,
+    scratch,
+    shuffle,
+    store,
+    zeros,
+)
 
 # An argument's dtype, and its step in elements if that is 0 or 1.
 Kind: TypeAlias = tuple[DType, int | None]
-_INT32 = np.dtype(np.int32)
-_VECTOR_BYTES = 64
+# In a loop, an argument is its address, its steps along a row and between rows, and its kind.
+Tile: TypeAlias = tuple[int, int, int, Kind]
 # NumPy's pairwise sum keeps this many totals, over blocks of up to this many terms.
 _TOTALS, _BLOCK = 8, 128
 # A long row is shared out as the subtrees at this depth of that sum.
 SPLIT_DEPTH = 3
+_ROWS_AT_ONCE = 8
 
 
 def kinds_of(arguments: Sequence[Argument], dtypes: Sequence[DType]) -> tuple[Kind, ...]:
@@ -39,170 +57,228 @@ def as_bits(dtype: DType) -> DType:
     return np.dtype(f"i{dtype.itemsize}")
 
 
-class _Writer(Integers):
-    def __init__(self, kinds: Sequence[Kind]) -> None:
-        super().__init__()
-        self.kinds = kinds
-        self.columns, self.rows = (self.get(Register("%sizes"), i) for i in range(2))
-        self.starts, self.steps, self.row_steps = (
-            [self.get(Register(name), first + i) for i in range(len(kinds))]
-            for name, first in (("%pointers", 0), ("%steps", 0), ("%steps", MOST_ARGUMENTS))
-        )
+@inline
+def _start(
+    body: Any, kinds: Any, options: Any, pointers: Pointer, sizes: Pointer, steps: Pointer, data: Pointer
+) -> Any:
+    tiles = tuple((pointers[i], steps[i], steps[MOST_ARGUMENTS + i], kinds[i]) for i in range(len(kinds)))
+    return body(sizes[1], sizes[0], tiles, data, *options)
 
-    def address(self, i: int, row: Register, column: Register | int = 0) -> Register:
-        dtype, step = self.kinds[i]
-        start = self.ahead(self.starts[i], row, self.row_steps[i])
-        return start if step == 0 else self.ahead(start, column, dtype.itemsize if step else self.steps[i])
 
-    def fetch(self, i: int, address: Register, lanes: int = 1) -> Register:
-        dtype, step = self.kinds[i]
-        return self.load(self.pointer(address), dtype, 1 if step == 0 else lanes, changes=step != 0)
+def _compile(body: Callable[..., Any], kinds: Sequence[Kind], *options: Any) -> Loop:
+    """`body(rows, columns, tiles, data, *options)`, which returns true if it fails."""
+    code = Module()
+    names = [Register(f"%{name}") for name in ("context", "pointers", "sizes", "steps", "data")]
+    given = [values.Pointer(name, INDEX) for name in names[1:]]
+    failed = threads.on_large_stack(lambda: code.call(_start, body, tuple(kinds), options, *given))
+    header = f"i32 @loop({', '.join(map(str, names))}) nounwind"
+    library = jit.load(code.text(header, values.cast(code, failed or 0, np.dtype(np.int32))))
+    return Loop(library.address("loop"), 0, 0, library, takes_rows=True)
 
-    def along_row(self, body: Callable[[Register, int], object], vectors: bool = True) -> None:
-        """`body(column, lanes)`, with whole vectors first and then narrower ones."""
-        widest, start = _VECTOR_BYTES // max(dtype.itemsize for dtype, _ in self.kinds[-2:]), literal(0)
-        vectors = vectors and self.kinds[-1][1] == 1 and all(step is not None for _, step in self.kinds)
-        for lanes in (widest, widest // 4, 1) if vectors else (1,):
-            stop = self.do("bitwise_and", self.columns, -lanes)
-            self.span(start, stop, lanes, lambda column, lanes=lanes: body(column, lanes))  # type: ignore[misc]
-            start = stop
 
-    def each_row(self, body: Callable[[Register], object]) -> None:
-        self.span(0, self.rows, 1, body)
+def _widths(kinds: Sequence[Kind]) -> tuple[int, ...]:
+    """The lanes of the passes along a row. Masked vectors would cost more than narrow ones do."""
+    if kinds[-1][1] != 1 or any(step is None for _, step in kinds):
+        return (1,)
+    widest = VECTOR_BYTES // max(dtype.itemsize for dtype, _ in kinds)
+    return (widest, widest // 4, 1) if widest > 4 else (widest, 1)
 
-    def finish(self, outcome: Register | None = None, more: str = "") -> Loop:
-        result = literal(0, _INT32) if outcome is None else self.load(outcome, _INT32, changes=True)
-        header = "i32 @loop(ptr %context, ptr %pointers, ptr %sizes, ptr %steps, ptr %data) nounwind"
-        library = jit.load(f"{self.define(header, result)}\n{more}")
-        return Loop(library.address("loop"), 0, 0, library, takes_rows=True)
+
+@intrinsic
+def _apply(code: Blocks, ufunc: str, dtype: DType, lanes: int, *operands: Register) -> Register:
+    return code.splat(compute(code, ufunc, dtype, *operands), lanes)
+
+
+@inline
+def _at(tile: Tile, row: int, column: int) -> Pointer:
+    start, step, row_step, (dtype, known) = tile
+    return pointer_to(
+        zeros(dtype, 1), start + row * row_step + column * (step if known is None else known * dtype.itemsize)
+    )
+
+
+@inline
+def _read(pointer: Pointer, lanes: int) -> Vector:
+    return load(pointer, lanes, zeros(pointer.dtype, lanes))
+
+
+@inline
+def _fetch(tile: Tile, row: int, column: int, lanes: int) -> Vector:
+    return _read(_at(tile, row, column), 1 if tile[3][1] == 0 else lanes)
+
+
+@inline
+def _map(rows: int, columns: int, tiles: Any, _: Pointer, ufunc: str, widths: Any) -> None:
+    out = tiles[-1]
+    for row in range(rows):
+        done = 0
+        for lanes in widths:
+            for i in range(done, columns & -lanes, lanes):
+                inputs = tuple(_fetch(x, row, i, lanes) for x in tiles[:-1])
+                store(_at(out, row, i), lanes, _apply(ufunc, out[3][0], lanes, *inputs))
+            done = columns & -lanes
 
 
 @functools.cache
 def elementwise(ufunc: str, kinds: tuple[Kind, ...]) -> Loop:
     """Whatever `scalars.compute` knows. A "cast" to the same dtype is a copy."""
-    code, out = _Writer(kinds), len(kinds) - 1
+    return _compile(_map, kinds, ufunc, _widths(kinds))
 
-    def each_row(row: Register) -> None:
-        def body(column: Register, lanes: int) -> None:
-            inputs = [code.fetch(i, code.address(i, row, column), lanes) for i in range(out)]
-            result = code.splat(compute(code, ufunc, kinds[out][0], *inputs), lanes)
-            code.store(code.pointer(code.address(out, row, column)), result)
 
-        code.along_row(body)
+def _exchange(side: int, distance: int, upper: int) -> tuple[int, ...]:
+    return tuple([(j + side - distance if j & distance else j) + upper for j in range(side)])
 
-    code.each_row(each_row)
-    return code.finish()
+
+@inline
+def _transpose(rows: int, columns: int, tiles: Any, _: Pointer, side: int) -> None:
+    x, out = tiles
+    for row in range(0, rows & -side, side):
+        for column in range(0, columns & -side, side):
+            lines = tuple(_read(_at(x, row, column + i), side) for i in range(side))
+            for d in (1, 2, 4)[: side.bit_length() - 1]:
+                lines = tuple(
+                    shuffle(lines[i & ~d], lines[i | d], _exchange(side, d, i & d)) for i in range(side)
+                )
+            for i in range(side):
+                store(_at(out, row + i, column), side, lines[i])
+    for row in range(rows):
+        for column in range(columns & -side if row < rows & -side else 0, columns):
+            _at(out, row, column)[0] = _at(x, row, column)[0]
 
 
 @functools.cache
 def transposing_copy(dtype: DType) -> Loop:
     """From dense columns to dense rows, a square of registers at a time."""
-    code, side = _Writer([(dtype, None), (dtype, 1)]), 4 if dtype.itemsize == 8 else 8
-    rows, columns = (code.do("bitwise_and", n, -side) for n in (code.rows, code.columns))
+    return _compile(_transpose, [(dtype, None), (dtype, 1)], 4 if dtype.itemsize == 8 else 8)
 
-    def interleave(a: Register, b: Register, distance: int, upper: int) -> Register:
-        lanes = [(j + side - distance if j & distance else j) + upper for j in range(side)]
-        mask = f"<{side} x i32> <{', '.join(f'i32 {lane}' for lane in lanes)}>"
-        return code.emit(f"shufflevector {a}, {b}, {mask}", dtype, side, a, b)
 
-    def square(row: Register, column: Register) -> None:
-        lines = [code.fetch(0, code.address(0, row, code.do("add", column, i)), side) for i in range(side)]
-        for d in (1, 2, 4)[: side.bit_length() - 1]:
-            lines = [interleave(lines[i & ~d], lines[i | d], d, i & d) for i in range(side)]
-        for i, line in enumerate(lines):
-            code.store(code.pointer(code.address(1, code.do("add", row, i), column)), line)
-
-    def edge(row: Register) -> None:
-        def one(column: Register) -> None:
-            code.store(
-                code.pointer(code.address(1, row, column)), code.fetch(0, code.address(0, row, column))
-            )
-
-        start = compute(code, "where", INDEX, code.do("less", row, rows), columns, literal(0))
-        code.span(start, code.columns, 1, one)
-
-    code.span(0, rows, side, lambda row: code.span(0, columns, side, lambda column: square(row, column)))
-    code.each_row(edge)
-    return code.finish()
+@inline
+def _columns(rows: int, columns: int, tiles: Any, _: Pointer, ufunc: str, widths: Any, counts: Any) -> None:
+    (x, out), first = tiles, 0
+    for count in counts:
+        for row in range(first, rows & -count, count):
+            done = 0
+            for lanes in widths:
+                for i in range(done, columns & -lanes, lanes):
+                    total = _fetch(out, row, i, lanes)
+                    for j in range(count):
+                        total = _apply(ufunc, total.dtype, lanes, _fetch(x, row + j, i, lanes), total)
+                    store(_at(out, row, i), lanes, total)
+                done = columns & -lanes
+        first = rows & -count
 
 
 @functools.cache
-def reduce_columns(ufunc: str, dtype: DType, at_once: int) -> Loop:
-    """Combine rows into their dense totals, in order. Up to `at_once` share each load and store of those."""
-    code = _Writer([(dtype, 1), (dtype, 1)])
-
-    def combine(row: Register, count: int) -> None:
-        def body(column: Register, lanes: int) -> None:
-            total = code.fetch(1, place := code.address(1, row, column), lanes)
-            for i in range(count):
-                terms = code.fetch(0, code.address(0, code.do("add", row, i), column), lanes)
-                total = compute(code, ufunc, dtype, terms, total)
-            code.store(code.pointer(place), total)
-
-        code.along_row(body)
-
-    whole = code.do("bitwise_and", code.rows, -at_once) if at_once > 1 else literal(0)
-    code.span(0, whole, at_once, lambda row: combine(row, at_once))
-    code.span(whole, code.rows, 1, lambda row: combine(row, 1))
-    return code.finish()
+def reduce_columns(ufunc: str, dtype: DType, shared: bool) -> Loop:
+    """Combine rows into dense totals, in order. If those are `shared`, several rows go in at once."""
+    kinds = [(dtype, 1), (dtype, 1)]
+    return _compile(_columns, kinds, ufunc, _widths(kinds), (_ROWS_AT_ONCE, 1) if shared else (1,))
 
 
-def _first_half(code: Integers, count: Register) -> Register:
-    return code.do("bitwise_and", code.do("right_shift", count, 1), -_TOTALS)
+def _partners(lanes: int, distance: int) -> tuple[int, ...]:
+    return tuple([lane ^ distance for lane in range(lanes)])
 
 
-def _pairwise(ufunc: str, dtype: DType) -> str:
-    """`fold(x, count)`, which groups its terms exactly as NumPy's sum does."""
-    code, x, count = Integers(), Register("%x"), Register("%count", INDEX)
-    start, element = identity(ufunc, dtype), type_of(dtype)
-    totals, result = code.variable(literal(start, dtype, _TOTALS)), code.variable(literal(start, dtype))
+@inline
+def _fold(ufunc: str, x: Pointer, count: int, lanes: int, distances: Any) -> Any:
+    totals = literal(identity(ufunc, x.dtype), x.dtype, lanes)
+    for i in range(0, count & -lanes, lanes):
+        totals = _apply(ufunc, x.dtype, lanes, _read(advance(x, i), lanes), totals)
+    for d in distances:
+        totals = _apply(ufunc, x.dtype, lanes, totals, shuffle(totals, totals, _partners(lanes, d)))
+    total = _first_lane(totals)
+    for i in range(count & -lanes, count):
+        total = _apply(ufunc, x.dtype, 1, x[i], total)
+    return total
 
-    def gather(place: Register, i: Register, lanes: int) -> None:
-        terms = code.load(code.advance(x, dtype, i), dtype, lanes)
-        code.store(place, compute(code, ufunc, dtype, terms, code.load(place, dtype, lanes, changes=True)))
 
-    def block() -> None:
-        whole = code.do("bitwise_and", count, -_TOTALS)
-        code.span(0, whole, _TOTALS, lambda i: gather(totals, i, _TOTALS))
-        parts = code.load(totals, dtype, _TOTALS, changes=True)
-        for d in (4, 2, 1) if ufunc != "add" else (1, 2, 4):
-            parts = compute(code, ufunc, dtype, parts, code.shuffle(parts, [i ^ d for i in range(_TOTALS)]))
-        code.store(result, code.shuffle(parts, [0]))
-        code.span(whole, count, 1, lambda i: gather(result, i, 1))
+@intrinsic
+def _first_lane(code: Blocks, x: Register) -> Register:
+    return code.shuffle(x, [0])
 
-    def halves() -> None:
-        half = _first_half(code, count)
-        parts = (x, half), (code.advance(x, dtype, half), code.do("subtract", count, half))
-        found = [code.read(f"call {element} @fold({first}, {n})", dtype) for first, n in parts]
-        code.store(result, compute(code, ufunc, dtype, *found))
 
-    code.when(code.do("less_equal", count, _BLOCK), block)
-    code.when(code.do("less", _BLOCK, count), halves)
-    return code.define(
-        f"internal {element} @fold({x}, {count}) nounwind", code.load(result, dtype, changes=True)
-    )
+@inline
+def _pairwise_sum(x: Pointer, count: int) -> Any:
+    """With its terms grouped exactly as NumPy's recursion has them."""
+    waiting, sums, depth = scratch(0, 64), scratch(zeros(x.dtype, 1), 64), 0
+    while True:
+        while count > _BLOCK:
+            half = count >> 1 & -_TOTALS
+            waiting[depth], count, depth = count - half, half, depth + 1
+        total, x = _fold("add", x, count, _TOTALS, (1, 2, 4)), advance(x, count)
+        while depth > 0 and waiting[depth - 1] == 0:
+            total, depth = sums[depth - 1] + total, depth - 1
+        if depth == 0:
+            return total
+        sums[depth - 1], count, waiting[depth - 1] = total, waiting[depth - 1], 0
+
+
+@inline
+def _rows(rows: int, columns: int, tiles: Any, _: Pointer, ufunc: str, lanes: int, distances: Any) -> None:
+    for row in range(rows):
+        x, out, count = _at(tiles[0], row, 0), _at(tiles[1], row, 0), columns
+        for level in range(SPLIT_DEPTH if len(tiles) > 2 else 0):
+            half = count >> 1 & -_TOTALS
+            if _at(tiles[2], row, 0)[0] >> SPLIT_DEPTH - 1 - level & 1:
+                x, count = advance(x, half), count - half
+            else:
+                count = half
+        total = _pairwise_sum(x, count) if ufunc == "add" else _fold(ufunc, x, count, lanes, distances)
+        out[0] = _apply(ufunc, x.dtype, 1, out[0], total)
 
 
 @functools.cache
 def reduce_rows(ufunc: str, dtype: DType, split: bool) -> Loop:
     """Combine each dense row into its total. If `split`, a third argument says which subtree of it."""
-    code = _Writer([(dtype, 1), (dtype, 0), (INDEX, 0)][: 2 + split])
+    lanes = VECTOR_BYTES // dtype.itemsize
+    distances = tuple([lanes >> i for i in range(1, lanes.bit_length())])
+    return _compile(_rows, [(dtype, 1), (dtype, 0), (INDEX, 0)][: 2 + split], ufunc, lanes, distances)
 
-    def each_row(row: Register) -> None:
-        x, count = code.address(0, row), code.columns
-        for level in reversed(range(SPLIT_DEPTH * split)):
-            second = compute(
-                code, "cast", BOOL, code.do("bitwise_and", code.fetch(2, code.address(2, row)), 1 << level)
-            )
-            half = _first_half(code, count)
-            x = compute(code, "where", INDEX, second, code.ahead(x, half, dtype.itemsize), x)
-            count = compute(code, "where", INDEX, second, code.do("subtract", count, half), half)
-        found = code.read(f"call {type_of(dtype)} @fold({code.pointer(x)}, {count})", dtype)
-        total = code.pointer(code.address(1, row))
-        code.store(total, compute(code, ufunc, dtype, code.load(total, dtype, changes=True), found))
 
-    code.each_row(each_row)
-    return code.finish(more=_pairwise(ufunc, dtype))
+@inline
+def _locate(band: Any, indices: Any, axes: Any, row: int, column: int) -> tuple[int, bool, bool]:
+    """An element's offset, whether that is in bounds, and whether it is in this band."""
+    offset, inside, wanted = 0, True, True
+    for i in range(len(indices)):
+        (size, stride), index = axes[i], int(_at(indices[i], row, column)[0])
+        index += index >> 63 & size
+        offset, inside = offset + index * stride, inside & (np.uint64(index) < np.uint64(size))
+        if band and i == 0:
+            wanted = (_at(band[0], row, 0)[0] <= index) & (index < _at(band[1], row, 0)[0])
+    return offset, inside, wanted
+
+
+@inline
+def _move(x: Tile, own: Tile, offset: int, row: int, column: int, lanes: int, adds: bool) -> None:
+    place = _at((x[0] + offset, *x[1:]), row, column)
+    if adds:
+        store(
+            place,
+            lanes,
+            _apply("add", place.dtype, lanes, _read(place, lanes), _fetch(own, row, column, lanes)),
+        )
+    else:
+        store(_at(own, row, column), lanes, _read(place, lanes))
+
+
+@inline
+def _index(rows: int, columns: int, tiles: Any, data: Pointer, adds: bool, bounds: int, widths: Any) -> bool:
+    band, indices, (x, own), failed = tiles[:bounds], tiles[bounds:-2], tiles[-2:], False
+    axes = tuple((data[2 * i], data[2 * i + 1]) for i in range(len(indices)))
+    for row in range(rows):
+        for column in range(1 if widths else columns):
+            offset, inside, wanted = _locate(band, indices, axes, row, column)
+            if not inside:
+                failed = True
+            elif wanted and not widths:
+                _move(x, own, offset, row, column, 1, adds)
+            elif wanted:
+                done = 0
+                for lanes in widths:
+                    for i in range(done, columns & -lanes, lanes):
+                        _move(x, own, offset, row, i, lanes, adds)
+                    done = columns & -lanes
+    return failed
 
 
 @functools.cache
@@ -212,44 +288,6 @@ def indexed(adds: bool, banded: bool, kinds: tuple[Kind, ...]) -> Loop:
     The loop's data is the size and the stride of each indexed axis, and it fails at an index out of bounds.
     If `banded`, two arguments come first, and the first index is skipped unless it lies between them.
     """
-    code, (x, values) = _Writer(kinds), range(len(kinds))[-2:]
-    dtype, indices, outcome = kinds[x][0], range(2 * banded, x), code.variable(literal(0, _INT32))
-    axes = [[code.get(Register("%data"), 2 * i + j) for j in range(2)] for i in range(len(indices))]
-
-    def locate(row: Register, column: Register | int, then: Callable[[Register], object]) -> None:
-        offset, inside, wanted = literal(0), literal(1, BOOL), literal(1, BOOL)
-        for i, (size, stride) in zip(indices, axes, strict=True):
-            index = compute(code, "cast", INDEX, code.fetch(i, code.address(i, row, column)))
-            index = code.do("add", index, code.do("bitwise_and", code.do("right_shift", index, 63), size))
-            inside = compute(
-                code,
-                "bitwise_and",
-                BOOL,
-                inside,
-                code.emit(f"icmp ult {index}, {size.name}", BOOL, 1, index, size),
-            )
-            offset = code.ahead(offset, index, stride)
-            if banded and i == indices[0]:
-                low, high = (code.fetch(j, code.address(j, row)) for j in range(2))
-                wanted = compute(
-                    code, "bitwise_and", BOOL, code.do("less_equal", low, index), code.do("less", index, high)
-                )
-        code.when(compute(code, "invert", BOOL, inside), lambda: code.store(outcome, literal(-1, _INT32)))
-        code.when(compute(code, "bitwise_and", BOOL, inside, wanted), lambda: then(offset))
-
-    def move(row: Register, offset: Register, column: Register, lanes: int) -> None:
-        place = code.pointer(code.do("add", code.address(x, row, column), offset))
-        own, found = code.address(values, row, column), code.load(place, dtype, lanes, changes=True)
-        if adds:
-            code.store(place, compute(code, "add", dtype, found, code.fetch(values, own, lanes)))
-        else:
-            code.store(code.pointer(own), found)
-
-    def each_row(row: Register) -> None:
-        if any(kinds[i][1] != 0 for i in indices):
-            code.along_row(lambda column, _: locate(row, column, lambda at: move(row, at, column, 1)), False)
-        else:
-            locate(row, 0, lambda at: code.along_row(functools.partial(move, row, at), kinds[x][1] == 1))
-
-    code.each_row(each_row)
-    return code.finish(outcome)
+    whole_rows = all(step == 0 for _, step in kinds[:-2])
+    widths = () if not whole_rows else _widths(kinds[-2:]) if kinds[-2][1] == 1 else (1,)
+    return _compile(_index, kinds, adds, 2 * banded, widths)

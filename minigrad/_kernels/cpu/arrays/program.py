@@ -1,4 +1,4 @@
-"""The interpreter: for each tile of some arrays, a list of calls to loops.
+"""Cutting arrays into tiles, and writing the interpreter's table of what to do with each.
 
 A tile is some rows of the innermost axis. Threads share the tiles along the independent axes, and take
 those along the others in order, so no result depends on the number of threads.
@@ -15,22 +15,18 @@ import numpy as np
 
 from minigrad._base.dtypes import Array, DType, Shape
 from minigrad._kernels.cpu.arrays import numpy_loops
-from minigrad._kernels.cpu.arrays.integers import Integers
+from minigrad._kernels.cpu.arrays.interpreter import (
+    ALL_ROWS,
+    EACH_ROW,
+    FIRST_ARRAY,
+    MOST_ARGUMENTS,
+    WHOLE_TILE,
+    interpret,
+)
 from minigrad._kernels.cpu.arrays.numpy_loops import Loop
-from minigrad._kernels.cpu.llvm import jit
-from minigrad._kernels.cpu.llvm.code import BOOL, BYTE, INDEX, Register, literal
-from minigrad._kernels.cpu.llvm.scalars import compute
-from minigrad._kernels.cpu.runtime import memory, work_stealing
-from minigrad._kernels.cpu.runtime.jit import kernel
-from minigrad._kernels.cpu.runtime.simd import Pointer
+from minigrad._kernels.cpu.runtime import memory
 
-MOST_ARRAYS, MOST_ARGUMENTS = 29, 8  # of a program, and of a loop
 WORKSPACE = -1  # in place of an array's position
-FAILED = 1 << 8  # beside NumPy's flags, if a loop gave up
-# A tile's cursors are the rows and the columns that are left, and its addresses in the workspace and arrays.
-_FIRST_ARRAY = 3
-_WHOLE_TILE, _ALL_ROWS, _EACH_ROW = range(3)
-_CALL_FIELDS = 5
 
 
 class Axis(NamedTuple):
@@ -144,115 +140,25 @@ class Program:
             length = height or width or 1
             steps = [-height, -width, 0, *[step * length for step in axis.steps]]
             (outer if axis.independent else inner).append([-(-axis.size // length), *steps])
-        self.items, tiles = (math.prod([each[0] for each in group]) for group in (outer, inner))
-        self.cost = math.prod([axis.size for axis in axes]) * len(calls)
+        items, tiles = (math.prod([each[0] for each in group]) for group in (outer, inner))
+        cost = math.prod([axis.size for axis in axes]) * len(calls)
         self.loops = [call.loop for call in calls]
-        table = [numpy_loops.TAKE_ERRORS, tiles, len(axes), _FIRST_ARRAY + len(axes[0].steps), len(calls)]
+        table = [numpy_loops.TAKE_ERRORS, tiles, len(axes), FIRST_ARRAY + len(axes[0].steps), len(calls)]
         table += axes[row_axis].size, axes[-1].size, rows, columns
         for counter in reversed(outer + inner):
             table += counter
         for loop, arguments in calls:
             flat = flattens and tiling.has_whole_rows and all(x.is_flat(columns) for x in arguments)
-            mode = _WHOLE_TILE if flat else _ALL_ROWS if loop.takes_rows else _EACH_ROW
+            mode = WHOLE_TILE if flat else ALL_ROWS if loop.takes_rows else EACH_ROW
             table += *loop[:3], mode, len(arguments)
-            padded = [(_FIRST_ARRAY + x.array, *x[1:]) for x in arguments]
+            padded = [(FIRST_ARRAY + x.array, *x[1:]) for x in arguments]
             for field in zip(*padded, *[(0, 0, 0, 0)] * (MOST_ARGUMENTS - len(padded)), strict=True):
                 table += field
         self.table = np.array(table, np.int64)
+        self.launch = interpret.launcher(self.table, self.table, 0, count=items, cost=cost)
 
     def run(self, *arrays: Array) -> int:
         """Return the floating-point errors that were met, and `FAILED`."""
-        job = (self.table, status := np.zeros(1, np.int64), *arrays)
-        _share.run(_interpreter()[0], id(job), count=self.items, cost=self.cost)
+        status = np.zeros(1, np.int64)
+        self.launch(status, self.table, id(arrays))
         return status.item()  # type: ignore[no-any-return]
-
-
-@kernel(outputs=0, workspace=True)
-def _share(start: int, stop: int, function: int, job: int, workspace: Pointer) -> None:
-    work_stealing.call(function, job, start, stop, workspace)
-
-
-class _Interpreter(Integers):
-    """`run(job, start, stop, workspace)`. The job is the tuple that `Program.run` makes."""
-
-    def __init__(self) -> None:
-        super().__init__()
-        sizes = _FIRST_ARRAY + MOST_ARRAYS, MOST_ARGUMENTS, 2
-        self.cursors, self.pointers, self.sizes = (self.read(f"alloca i64, i32 {n}", None) for n in sizes)
-        self.table, self.status = (self.pointer(self.data(literal(i))) for i in range(2))
-        take_errors, tiles, self.axes, self.width, self.calls, *self.extents = (
-            self.get(self.table, i) for i in range(9)
-        )
-        take = f"call i32 {self.pointer(take_errors).name}()"
-        self.write(take)
-        first, last = (self.do("multiply", Register(name, INDEX), tiles) for name in ("%start", "%stop"))
-        self.loop(first, last, 1, lambda tile, _: self.do_tile(tile))
-        self.note(compute(self, "cast", INDEX, self.read(take, np.dtype(np.int32))))
-
-    def data(self, place: Register) -> Register:
-        """An array's data pointer is the first field after its object's header."""
-        items = self.advance(Register("%job"), BYTE, tuple.__basicsize__)
-        return self.get(self.advance(self.pointer(self.get(items, place)), BYTE, object.__basicsize__), 0)
-
-    def note(self, flags: Register) -> None:
-        self.write(f"atomicrmw or {self.status}, {flags} monotonic")
-
-    def do_tile(self, tile: Register) -> None:
-        cursors, counters = self.cursors, self.advance(self.table, INDEX, 9)
-        for i, start in enumerate([*self.extents[:2], Register("%workspace", INDEX)]):
-            self.put(cursors, i, start)
-        self.loop(
-            _FIRST_ARRAY, self.width, 1, lambda i, _: self.put(cursors, i, self.data(self.do("add", i, -1)))
-        )
-
-        def along(axis: Register, carried: list[Register]) -> list[Register]:
-            counter = self.advance(counters, INDEX, self.ahead(axis, axis, self.width))
-            count, steps = self.get(counter, 0), self.advance(counter, INDEX, 1)
-            place = self.do("fmod", carried[0], count)
-
-            def move(i: Register, _: object) -> None:
-                self.put(cursors, i, self.ahead(self.get(cursors, i), place, self.get(steps, i)))
-
-            self.loop(0, self.width, 1, move)
-            return [self.do("divide", carried[0], count)]
-
-        self.loop(0, self.axes, 1, along, [tile])
-        rows, columns = (self.do("minimum", self.get(cursors, i), self.extents[2 + i]) for i in range(2))
-        calls = self.advance(counters, INDEX, self.ahead(self.axes, self.axes, self.width))
-
-        def do_call(i: Register, _: object) -> None:
-            place = self.do("multiply", i, _CALL_FIELDS + 4 * MOST_ARGUMENTS)
-            self.do_call(self.advance(calls, INDEX, place), rows, columns)
-
-        self.loop(0, self.calls, 1, do_call)
-
-    def do_call(self, call: Register, rows: Register, columns: Register) -> None:
-        *addresses, mode, count = (self.get(call, i) for i in range(_CALL_FIELDS))
-        function, context, data = map(self.pointer, addresses)
-        arrays, offsets, steps, row_steps = (
-            self.advance(call, INDEX, _CALL_FIELDS + i * MOST_ARGUMENTS) for i in range(4)
-        )
-
-        def rows_if(wanted: int) -> Register:
-            return compute(self, "where", INDEX, self.do("equal", mode, wanted), rows, literal(1))
-
-        def do_row(row: Register, _: object) -> None:
-            def point(i: Register, _: object) -> None:
-                start = self.do("add", self.get(self.cursors, self.get(arrays, i)), self.get(offsets, i))
-                self.put(self.pointers, i, self.ahead(start, row, self.get(row_steps, i)))
-
-            self.loop(0, count, 1, point)
-            text = f"call i32 {function.name}({context}, {self.pointers}, {self.sizes}, {steps}, {data})"
-            outcome = self.read(text, np.dtype(np.int32))
-            self.when(compute(self, "cast", BOOL, outcome), lambda: self.note(literal(FAILED)))
-
-        self.put(self.sizes, 0, self.do("multiply", columns, rows_if(_WHOLE_TILE)))
-        self.put(self.sizes, 1, rows_if(_ALL_ROWS))
-        self.loop(0, rows_if(_EACH_ROW), 1, do_row)
-
-
-@functools.cache
-def _interpreter() -> tuple[int, jit.Library]:
-    header = "void @run(ptr %job, i64 %start, i64 %stop, i64 %workspace) nounwind"
-    library = jit.load(_Interpreter().define(header))
-    return library.address("run"), library

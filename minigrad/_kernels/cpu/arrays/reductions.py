@@ -27,7 +27,6 @@ from minigrad._kernels.strides import memory_order
 
 # The totals of a band of columns stay in the nearest cache. Narrow bands read memory less well.
 NARROWEST_BAND, WIDEST_BAND = 128, 2048
-ROWS_AT_ONCE = 8
 _SUBTREES = np.arange(1 << loops.SPLIT_DEPTH, dtype=np.int64)
 _LONG_ROW = 16384
 
@@ -55,9 +54,7 @@ def reduced(x: Array, *, ufunc: Any, axis: Shape, keepdims: bool) -> Callable[[A
         width = columns.size if totals >= count * columns.size else -(-columns.size // count // 16) * 16
         width = min(columns.size, WIDEST_BAND, max(width, NARROWEST_BAND))
         tiling = Tiling(axes, max(1, LONE_TILE // width) if rows.independent else rows.size, width)
-        call = Call(
-            loops.reduce_columns(name, dtype, 1 if rows.independent else ROWS_AT_ONCE), tiling.arguments(0, 1)
-        )
+        call = Call(loops.reduce_columns(name, dtype, not rows.independent), tiling.arguments(0, 1))
     else:
         if split := totals < count and columns.size >= _LONG_ROW and all(a.independent for a in axes[:-1]):
             axes = [a._replace(steps=(a.steps[0], a.steps[1] * count, 0)) for a in axes]

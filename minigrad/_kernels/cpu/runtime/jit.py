@@ -75,6 +75,19 @@ class Kernel:
             (table, threads.own.workspace, compiled.address, int(count), workers, int(each), *given)
         )
 
+    def launcher(self, *like: Any, count: int, cost: int) -> Callable[..., None]:
+        """`run` for a caller that will often pass arguments of these kinds, and vouches for its outputs."""
+        kinds = tuple([(x.dtype, x.ndim) if isinstance(x, np.ndarray) else type(x) for x in like])
+        _, address, launch, poll = self.compiled.get(kinds) or self.compiled.setdefault(
+            kinds, self._compile(kinds)
+        )
+
+        def run(*given: Any) -> None:
+            table, workers, each = threads.wake_workers(poll, count, cost)
+            launch((table, threads.own.workspace, address, count, workers, each, *given))
+
+        return run
+
     def source(self, kinds: tuple[Any, ...]) -> str:
         """LLVM's text. `kinds` has a number's type, and an array's dtype and number of axes."""
         if len(kinds) > arguments.MOST:
