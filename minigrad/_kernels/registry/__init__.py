@@ -4,6 +4,7 @@ The first entry that applies wins, so cuDNN comes before our own kernels.
 """
 
 from minigrad._kernels.registry import (
+    arrays,
     cublaslt,
     cudnn,
     gpu_arrays,
@@ -22,6 +23,7 @@ from minigrad._kernels.registry import (
 )
 
 __all__ = [
+    "arrays",
     "cublaslt",
     "cudnn",
     "gpu_arrays",
