@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 
+from minigrad._base import large_arrays
 from minigrad._base.channels_last import channels_to_last, channels_to_second, is_channels_last
 from minigrad._base.devices import is_gpu_array
 from minigrad._base.dtypes import Array, DTypeLike, Shape
@@ -27,7 +28,7 @@ def _concatenate(*arrays: Array, axis: int, starts: Shape) -> Array:
     if is_gpu_array(arrays[0]) and is_channels_last(max(arrays, key=lambda x: x.size)):
         moved, axis = list(map(channels_to_last, arrays)), axis and (axis - 1 or -1)
         return channels_to_second(np.concatenate(moved, axis=axis))
-    return np.concatenate(arrays, axis=axis)
+    return large_arrays.concatenate(arrays, axis)
 
 
 @_concatenate.gradient("arrays")
@@ -49,6 +50,8 @@ def _with_zeros(tangents: dict[int, Array], shapes: list[Shape]) -> list[Array]:
 
 @op(amp="widest", pattern="moves")
 def _stack(*arrays: Array, axis: int) -> Array:
+    if arrays[0].size >= large_arrays.LARGE_MOVE and all(x.shape == arrays[0].shape for x in arrays):
+        return large_arrays.concatenate([x[(slice(None),) * axis + (None,)] for x in arrays], axis)
     return np.stack(arrays, axis=axis)
 
 
