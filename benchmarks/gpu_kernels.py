@@ -115,7 +115,7 @@ def _channels_last(call: Callable[[Framework, Any], Any], passes: tuple[int, int
     return phases
 
 
-def _linear(tf32: bool = False, library: str = "cublaslt") -> Any:
+def _linear(tf32: bool = False, library: str | None = None) -> Any:
     """PyTorch keeps its own choice of library."""
 
     def phases(new: Arrays) -> Phases:
@@ -124,13 +124,13 @@ def _linear(tf32: bool = False, library: str = "cublaslt") -> Any:
             return
         cuda = new.f.lib.backends.cuda
         choose = (lambda _: None) if new.f.is_torch else cuda.preferred_blas_library
-        cuda.matmul.allow_tf32 = tf32
+        cuda.matmul.allow_tf32, usual = tf32, choose(None)
         choose(library)
         try:
             yield from _both_ways(new, lambda: new.f.F.linear(x, weight, bias), [x, weight, bias], None)
         finally:
             cuda.matmul.allow_tf32 = False
-            choose("cublaslt")
+            choose(usual)
 
     return phases
 
