@@ -14,6 +14,7 @@ from minigrad._core.tensor import Tensor as Tensor
 from minigrad._kernels.cpu.runtime.threads import get_num_threads as get_num_threads
 from minigrad._kernels.cpu.runtime.threads import set_num_threads as set_num_threads
 from minigrad._ops import *
+from minigrad._ops import _einops as _einops
 from minigrad._ops import _methods as _methods
 from minigrad._ops._constants import *
 from minigrad._ops._types import NamespaceInfo as _NamespaceInfo

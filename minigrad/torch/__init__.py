@@ -1,0 +1,63 @@
+"""PyTorch's API on minigrad's engine: `import minigrad.torch as torch`."""
+
+from math import e, inf, nan, pi
+
+from minigrad import get_num_threads, is_grad_enabled, set_num_threads
+from minigrad.torch import _constructors, _devices, _dtypes, _methods, _missing
+from minigrad.torch._backward import (
+    enable_grad,
+    inference_mode,
+    is_inference_mode_enabled,
+    no_grad,
+    set_grad_enabled,
+)
+from minigrad.torch._constructors import (
+    as_tensor,
+    asarray,
+    from_dlpack,
+    from_numpy,
+    frombuffer,
+    set_default_tensor_type,
+    tensor,
+)
+from minigrad.torch._devices import device, get_default_device, layout, memory_format, set_default_device
+from minigrad.torch._dtypes import dtype, finfo, get_default_dtype, iinfo, set_default_dtype
+from minigrad.torch._functions import table as _table
+from minigrad.torch._generators import Generator, default_generator
+from minigrad.torch._install import install
+from minigrad.torch._printing import set_printoptions
+from minigrad.torch._settings import (
+    are_deterministic_algorithms_enabled,
+    get_float32_matmul_precision,
+    set_float32_matmul_precision,
+    use_deterministic_algorithms,
+)
+from minigrad.torch._tensor import Size, Tensor
+from minigrad.torch.amp import GradScaler, autocast, get_autocast_dtype, is_autocast_enabled
+from minigrad.torch.compiler import compile
+from minigrad.torch.func import vmap
+from minigrad.torch.random import get_rng_state, initial_seed, manual_seed, seed, set_rng_state
+from minigrad.torch.version import __version__
+
+newaxis = None
+OutOfMemoryError = MemoryError
+__getattr__ = _missing.module_getattr(__name__)
+
+
+def is_tensor(obj: object, /) -> bool:
+    return isinstance(obj, Tensor)
+
+
+def _assert(condition: object, message: str) -> None:
+    if not condition:
+        raise AssertionError(message)
+
+
+# These come last, since they hide built-in names such as `bool` and `max`.
+globals().update(
+    _table.MEMBERS["torch"]
+    | _dtypes.BY_NAME
+    | _constructors.TENSOR_TYPES["torch"]
+    | dict(_devices.layout.__members__)
+    | dict(_devices.memory_format.__members__)
+)
