@@ -35,6 +35,7 @@ from typing import Any, Literal, TypeAlias, TypeVar
 
 from numpy import ndarray
 
+from minigrad._base.channels_last import channels_last_rank, elementwise
 from minigrad._base.devices import CPU, activate, device_of
 from minigrad._base.dtypes import COMPLEXES, DIFFERENTIABLE, Array
 from minigrad._core.modes import recording
@@ -66,6 +67,7 @@ class Op(Operation):
 
     batch: Any = None  # its rule for `vmap`
     draws = False  # whether `forward` moves a random generator
+    seeded = False  # whether a 0-d seed from the host may come as an array on the result's GPU instead
 
     def __init__(
         self,
@@ -105,13 +107,23 @@ class Op(Operation):
             for name in names:
                 if name not in self.inputs:
                     raise ValueError(f"{self.name} has no input {name!r}, only {self.inputs}")
-                bound = _bind(rule, reads)
+                bound = self.bind(rule, reads)
                 self.reads[name] = reads
                 self.rules[name] = _with_indices(bound) if self.variadic and "indices" in reads else bound
                 self._sources[name] = tuple(map(self._source, reads))
             return rule
 
         return register
+
+    def bind(self, rule: Callable[..., Any], reads: tuple[str, ...]) -> Rule:
+        """`rule`, as a function of `g` and what was saved."""
+        if not reads:
+            return lambda g, saved: rule(g)
+        if len(reads) == 1:
+            (name,) = reads
+            return lambda g, saved: rule(g, saved[name])
+        fetch = operator.itemgetter(*reads)
+        return lambda g, saved: rule(g, *fetch(saved))
 
     def batching(self, rule: Function) -> Function:
         """Register how `vmap` applies the op to a whole batch: see `_graph.batching.call.Call`."""
@@ -207,6 +219,9 @@ class Op(Operation):
             device = next((device_of(x._array) for x in inputs if isinstance(x, Tensor)), CPU)
         with activate(device):
             arrays = [x._array if isinstance(x, Tensor) else x for x in inputs]
+            by_element = self.pattern == "elementwise" and not self.view and "axis" not in options
+            if by_element and device is not CPU and channels_last_rank(arrays):
+                return self.execute(inputs, arrays, options, functools.partial(elementwise, self.forward))
             return self.execute(inputs, arrays, options, self.forward)
 
     def execute(
@@ -321,16 +336,6 @@ def _special(name: str, options: dict[str, Any], edges: tuple[Edge, ...]) -> Any
 
 def _is_scalar(x: Any) -> bool:
     return isinstance(x, Tensor) and x._storage.scalar
-
-
-def _bind(rule: Callable[..., Any], reads: tuple[str, ...]) -> Rule:
-    if not reads:
-        return lambda g, saved: rule(g)
-    if len(reads) == 1:
-        (name,) = reads
-        return lambda g, saved: rule(g, saved[name])
-    fetch = operator.itemgetter(*reads)
-    return lambda g, saved: rule(g, *fetch(saved))
 
 
 def _with_indices(rule: Rule) -> Rule:

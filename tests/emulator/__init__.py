@@ -1,37 +1,58 @@
-"""A GPU for machines that have none.
+"""Ways to run "cuda" code on a machine with no GPU. docs/gpu.md says what each proves.
 
-`standin` is a strict imitation of `cupy` over NumPy arrays. `cuda_c` runs the CUDA source given to its
-RawModule and RawKernel on the CPU, checking every memory access. docs/gpu.md says what that proves.
+`driver` is a pretend driver, under the real CuPy and NVRTC. `standin` needs neither: it is a strict imitation
+of `cupy` over NumPy arrays, and `cuda_c` runs the source of its RawKernels, checking every memory access.
 """
 
 import contextlib
 import ctypes
 import functools
+import os
 import shutil
 import sys
 from unittest import SkipTest, mock
 
 from minigrad import backends
 from minigrad._base import devices
-from tests.emulator.standin.device import counts
+from minigrad._kernels import switches
+from tests.emulator import driver
+from tests.emulator.driver.work import counts
 from tests.emulator.standin.modules import MODULES
 
-__all__ = ["counts", "emulating", "install", "is_emulated", "missing_tool"]
+__all__ = ["counts", "emulating", "install", "is_emulated", "is_standin", "missing_tool", "on_driver"]
+
+USE_DRIVER = "MINIGRAD_PRETEND_DRIVER"
+_STANDIN_SWITCHES = {"cublaslt": False, "graphs": False}  # only the pretend driver has these
 
 
+@functools.cache
 def install():
-    """Make `import cupy` give a working GPU, real if there is one, and say which it is."""
-    if not is_emulated() and (name := _real_gpu()):
+    """Make `import cupy` work, on a real GPU if there is one and no other choice was made, and say how."""
+    if on_driver():
+        driver.install()
+        description = f"CuPy {sys.modules['cupy'].__version__} on a pretend driver, on the CPU (no GPU used)"
+    elif name := _real_gpu():
         return f"cuda: a real GPU ({name})"
-    for module in [module for module in sys.modules if module.partition(".")[0] in ("cupy", "cupyx")]:
-        del sys.modules[module]
-    sys.modules.update(MODULES)
-    backends.cudnn.enabled = False  # the real library cannot serve a pretend GPU; `cudnn` has one that can
-    return "cuda: emulated on the CPU (no GPU found)"
+    else:
+        for module in [module for module in sys.modules if module.partition(".")[0] in ("cupy", "cupyx")]:
+            del sys.modules[module]
+        sys.modules.update(MODULES)
+        switches.change(**_STANDIN_SWITCHES)
+        description = "emulated on the CPU (no GPU found)"
+    backends.cudnn.enabled = False  # the real library needs a real device; `cudnn` has a stand-in for it
+    return f"cuda: {description}"
+
+
+def on_driver():
+    return os.environ.get(USE_DRIVER) == "1"
+
+
+def is_standin():
+    return sys.modules.get("cupy") is MODULES["cupy"]
 
 
 def is_emulated():
-    return sys.modules.get("cupy") is MODULES["cupy"]
+    return on_driver() or is_standin()
 
 
 def missing_tool():
@@ -68,11 +89,13 @@ def emulating():
 def _own_caches():
     """What minigrad keeps for each GPU must not pass between a real one and a pretend one."""
     from minigrad._compiler.fusion import cuda as fused
-    from minigrad._kernels.cuda import batched, launch
+    from minigrad._kernels.cuda import constants, launch
 
     with contextlib.ExitStack() as stack:
         stack.enter_context(mock.patch.object(devices, "_fault_words", {}))
-        for module, name in (launch, "_compiled"), (batched, "_trusted"), (fused, "_build"):
+        stack.enter_context(mock.patch.object(constants, "_uploads", type(constants._uploads)()))
+        stack.enter_context(mock.patch.object(switches, "_process", switches.Switches(**_STANDIN_SWITCHES)))
+        for module, name in (launch, "_compiled"), (fused, "_build"):
             fresh = functools.cache(getattr(module, name).__wrapped__)
             stack.enter_context(mock.patch.object(module, name, fresh))
         yield

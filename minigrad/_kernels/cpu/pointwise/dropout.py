@@ -26,7 +26,7 @@ def _draw(start: int, stop: int, out: Array, seed: np.uint64, limit: np.uint64) 
         flags[2 * pair], flags[2 * pair + 1] = z & u(0xFFFFFFFF) > limit, z >> u(32) > limit
 
 
-def draw_kept(like: Array, *, shape: Shape, seed: int, limit: int) -> Array:
+def draw_kept(like: Array, *, shape: Shape, seed: Array, limit: int) -> Array:
     size = math.prod(shape)
     flags = memory.empty((size + size % 2,), np.dtype(np.uint8))
     _draw.run(flags, np.uint64(seed), np.uint64(limit), count=len(flags) // 2, cost=size)
@@ -81,7 +81,3 @@ def masked_scale(x: Array, kept: Array, *, scale: float) -> Array:
 
 def masked_affine(x: Array, kept: Array, **options: float) -> Array:
     return _masked_affine(x, kept.view(np.uint8), **options)
-
-
-def selected(values: Array, mask: Array) -> Array:
-    return masked_scale(values, mask, scale=1.0)
