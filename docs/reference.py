@@ -32,7 +32,8 @@ def modules(path: str = "minigrad") -> Iterator[ModuleType]:
     if path == "minigrad.testing":  # not imported there, since it needs Hypothesis
         yield importlib.import_module(f"{path}.strategies")
     for name in _names(module):
-        if inspect.ismodule(member := getattr(module, name)):
+        # These two follow other libraries, and are attributes only once they have been imported.
+        if inspect.ismodule(member := getattr(module, name)) and name not in ("torch", "einops"):
             yield from modules(member.__name__)
 
 

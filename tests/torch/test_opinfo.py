@@ -46,7 +46,7 @@ def departs(name, variant, args):
     return variant == "subgradients_at_zero" and args[:1] in (("nuc",), (2,), (-2,))
 
 
-def prepared(name, function, row):
+def prepared(name, function, row, dtype):
     """`function` with the arguments of a sample, and without what PyTorch leaves open or gets wrong."""
     if name in ("cholesky_solve", "cholesky_inverse"):  # PyTorch gives the unread triangle a gradient
 
@@ -56,6 +56,11 @@ def prepared(name, function, row):
             return function(*others, factor.triu() if upper else factor.tril(), upper=upper)
 
         return on_triangle
+    if name in ("cholesky", "linalg.cholesky", "linalg.cholesky_ex") and dtype == "complex128":
+        # PyTorch's gradient for `upper=True` is right only in its Hermitian part.
+        return lambda x, **options: function((x + x.mH) / 2, **options)
+    if name == "linalg.pinv" and row.variant_test_name == "hermitian":  # not every sample is
+        return lambda x, **options: function((x + x.mH) / 2, **options)
     if name in ("svd", "linalg.svd"):  # the vectors past the singular values may be any basis
 
         def reduced(*args, **kwargs):
@@ -134,7 +139,7 @@ def check(torch, row, sample, dtype):
     tolerance = max(tolerance, TOLERANCES["float32"] * (torch.float32 in given))
     args, kwargs = mine = to_ours(theirs)
     try:
-        expected = prepared(name, row.op, row)(*theirs[0], **theirs[1])
+        expected = prepared(name, row.op, row, dtype)(*theirs[0], **theirs[1])
     except (RuntimeError, TypeError):
         COUNTS["refused"] += 1
         return
@@ -142,7 +147,7 @@ def check(torch, row, sample, dtype):
         with pytest.raises(TypeError):
             find(name)(*args, **kwargs)
         return
-    got = prepared(name, find(name), row)(*args, **kwargs)
+    got = prepared(name, find(name), row, dtype)(*args, **kwargs)
     COUNTS["values"] += 1
     assert getattr(got, "_fields", None) == getattr(type(expected), "__match_args__", None)
     pairs = list(zip(parts(got), parts(expected), strict=True))

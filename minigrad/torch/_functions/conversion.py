@@ -9,7 +9,6 @@ import numpy as np
 import minigrad as mg
 from minigrad._base.devices import CPU
 from minigrad._base.dtypes import COMPLEXES, FLOATS
-from minigrad._core.tensor import metadata
 from minigrad.torch import _promotion
 from minigrad.torch._devices import memory_format as MemoryFormat
 from minigrad.torch._devices import native_device
@@ -21,12 +20,24 @@ _CONTIGUOUS, _PRESERVE = MemoryFormat.contiguous_format, MemoryFormat.preserve_f
 _RANKS = {MemoryFormat.channels_last: 4, MemoryFormat.channels_last_3d: 5}
 
 
+def _strides(x: Native) -> Any:
+    """Under `compile`, asking a tensor for its strides would run the ops that are waiting."""
+    return getattr(x, "_form", x).strides
+
+
 @define("Tensor.is_contiguous")
 def is_contiguous(input: Native, memory_format: MemoryFormat = _CONTIGUOUS) -> bool:
-    array = metadata(input)
-    if memory_format not in _RANKS:
-        return bool(array.flags.c_contiguous)
-    return array.ndim == _RANKS[memory_format] and bool(np.moveaxis(array, 1, -1).flags.c_contiguous)
+    axes = list(zip(input.shape, _strides(input), strict=True))
+    if memory_format in _RANKS:
+        if len(axes) != _RANKS[memory_format]:
+            return False
+        axes.append(axes.pop(1))
+    step = input.dtype.itemsize
+    for size, stride in reversed(axes):
+        if size != 1 and stride != step:
+            return not input.size
+        step *= size
+    return True
 
 
 @define("Tensor.contiguous")
@@ -39,7 +50,7 @@ def in_format(input: Native, memory_format: MemoryFormat = _CONTIGUOUS) -> Nativ
 @define("clone")
 def clone(input: Native, *, memory_format: MemoryFormat | None = None) -> Native:
     if memory_format not in _RANKS:
-        return input.copy("C" if memory_format is _CONTIGUOUS or 0 in input.strides else "K")
+        return input.copy("C" if memory_format is _CONTIGUOUS or 0 in _strides(input) else "K")
     if input.ndim != _RANKS[memory_format]:
         raise ValueError(f"{memory_format} needs {_RANKS[memory_format]} dimensions, got {input.ndim}")
     return mg.moveaxis(mg.moveaxis(input, 1, -1).copy(), -1, 1)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import inspect
+import weakref
 from collections.abc import Callable
 from typing import Any
 
@@ -51,9 +52,10 @@ def _tensor(value: Any, tracked: bool = False) -> Any:
     return wrap(x.requires_grad_() if tracked and not x.requires_grad and not recording.get() else x)
 
 
-def _holds(x: mg.Tensor, array: Any) -> bool:
-    """Whether `array` is all of `x`, and not one example of it under `vmap`."""
-    return x._storage.level is None and owner(array) is owner(core.metadata(x))
+def _argument(x: Tensor | None, array: Any) -> Any:
+    """The caller's own tensor, unless `array` is one example of it under `vmap`."""
+    whole = x is not None and not x.native._storage.level and owner(array) is owner(core.metadata(x.native))
+    return x if whole else _tensor(array)
 
 
 def _handed_back(returned: Any, like: Any) -> list[Any]:
@@ -67,13 +69,15 @@ class _Call:
     """One `apply`. Under `vmap` its `forward` runs for each example, each time with a context of its own."""
 
     def __init__(self, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
-        self.function, self.args, self.kwargs = function, args, kwargs
+        self.function, self.kwargs = function, kwargs
+        # The tape holds this, and must not keep alive what `forward` did not save.
+        self.args = [weakref.ref(x) if isinstance(x, Tensor) else x for x in args]
+        self.applying = True  # `vmap` may run `forward` again, in the backward pass
         self.contexts: list[FunctionCtx] = []
 
     def forward(self, engine: Any, arrays: tuple[Any, ...]) -> tuple[Any, ...]:
         args = [
-            x if array is None or _holds(x.native, array) else _tensor(array)
-            for x, array in zip(self.args, arrays, strict=True)
+            x if array is None else _argument(x(), array) for x, array in zip(self.args, arrays, strict=True)
         ]
         ctx = FunctionCtx()
         ctx.needs_input_grad = engine.needs_input_grad
@@ -83,7 +87,8 @@ class _Call:
                 self.function.setup_context(ctx, tuple(args), returned)
             else:
                 returned = self.function.forward(ctx, *args, **self.kwargs)
-        self.returned, self.ctx = returned, ctx
+        if self.applying:
+            self.returned, self.ctx = returned, ctx
         results = [
             y for y in (returned if isinstance(returned, tuple) else [returned]) if isinstance(y, Tensor)
         ]
@@ -142,7 +147,7 @@ class _Call:
                     results[position] = y.copy_(results[position])
         for each in self.contexts:
             each._dirty = each._constant = ()
-        del self.args, self.returned
+        self.applying, self.returned = False, None
         return tuple(results) if several else results[0]
 
 
