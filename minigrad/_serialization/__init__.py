@@ -9,7 +9,7 @@ from typing import Any
 from minigrad._base.atomic_files import Path, replacing
 from minigrad._base.devices import Device, DeviceLike, as_device
 from minigrad._core.tensor import wrap
-from minigrad._serialization import _container, _folders, _tree
+from minigrad._serialization import _container, _folders, _torch_files, _tree
 
 __all__ = ["load", "save"]
 
@@ -40,10 +40,10 @@ def save(state: Any, path: Path) -> None:
 
 
 def load(path: Path, device: DeviceLike = None) -> Any:
-    """What `save` wrote, or any other safetensors file as a dict. Tensors go to `device`, or the CPU.
+    """What `save` or `torch.save` wrote, or any safetensors file as a dict. It goes to `device`, or the CPU.
 
-    `path` may also be a Hugging Face model's folder, or the index of its shards. Nothing is unpickled, so a
-    file cannot run code.
+    `path` may also be a Hugging Face model's folder, or the index of its shards. A file cannot run code: of
+    PyTorch's pickles, only tensors and plain containers are read.
     """
     name, destination = _name("load(path)", path), as_device(device)
     source = _folders.weights_in(pathlib.Path(name)) if os.path.isdir(name) else pathlib.Path(name)
@@ -54,6 +54,9 @@ def load(path: Path, device: DeviceLike = None) -> Any:
 
 def _load_file(name: pathlib.Path, destination: Device) -> Any:
     try:
+        with name.open("rb") as source:
+            if _torch_files.recognizes(source.peek(32)[:32]):
+                return _torch_files.Reader(source, destination).read()
         with _container.opened(str(name)) as file:
             metadata = file.metadata() or {}
             ours = _VERSION_KEY in metadata or _TREE_KEY in metadata

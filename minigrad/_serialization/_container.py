@@ -29,12 +29,8 @@ CODES = {
     **{f"{kind}{bits}": f"{kind[0].upper()}{bits}" for kind in ("int", "uint") for bits in (8, 16, 32, 64)},
 }
 
-_CONVERT = (
-    "which is never opened because it can run code. Convert it in PyTorch with safetensors.torch.save_file"
-)
 _LOOKALIKES = {
-    (b"PK\x03\x04",): f"a zip archive, such as a .npz or the pickle that torch.save writes, {_CONVERT}",
-    (b"\x80\x02", b"\x80\x03", b"\x80\x04", b"\x80\x05"): f"a pickle, as from an old torch.save, {_CONVERT}",
+    (b"\x80\x02", b"\x80\x03", b"\x80\x04", b"\x80\x05"): "a pickle that torch.save did not write",
     (b"version https://git-lfs",): "a Git LFS pointer; fetch the real file with `git lfs pull`",
     (b"<!", b"<html", b"<HTML", b"<?xml", b"<head"): "an HTML or XML page; the download probably failed",
     (b"\x93NUMPY",): "a .npy file; read it with numpy.load",

@@ -10,6 +10,7 @@ from pathlib import Path, PureWindowsPath
 from typing import Any
 
 _USUAL = ("model.safetensors", "model.safetensors.index.json")
+_PYTORCHS = ("pytorch_model.bin", "pytorch_model.bin.index.json")
 _SHARD = re.compile(r".*-\d+-of-\d+\b.*safetensors")
 
 
@@ -20,11 +21,11 @@ def weights_in(folder: Path) -> Path:
         [name for name in names if name in _USUAL]
         or [name for name in names if name.endswith(".safetensors.index.json")]
         or [name for name in names if name.endswith(".safetensors")]
+        or [name for name in names if name in _PYTORCHS]
     )
     if not found:
         raise FileNotFoundError(
-            f"load: the folder {folder} has no safetensors file. Weights in a .bin or .pt file are a pickle; "
-            "convert them in PyTorch with safetensors.torch.save_file"
+            f"load: the folder {folder} has no safetensors file, nor a {_PYTORCHS[0]}; name the file to load"
         )
     if all(_SHARD.fullmatch(name) for name in found):
         raise FileNotFoundError(f"load: the folder {folder} has shards, but no {_USUAL[1]} to list them")

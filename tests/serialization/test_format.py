@@ -138,10 +138,6 @@ def test_other_libraries_read_ours_and_we_theirs(path, torch):
     safetensors.torch.save_file({"w": torch.zeros(2, dtype=torch.float8_e5m2)}, path)
     with pytest.raises(ValueError, match="'w' has dtype F8_E5M2"):
         mg.load(path)
-    for zipped in (True, False):
-        torch.save(theirs, path, _use_new_zipfile_serialization=zipped)
-        with pytest.raises(ValueError, match=r"torch\.save"):
-            mg.load(path)
 
 
 def test_a_header_whose_length_looks_like_a_pickle(path):
