@@ -81,6 +81,14 @@ class Batch:
         """The state `name` of each parameter, about to be changed. It begins as `start`."""
         return self._held(name, lambda weights: np.full_like(weights, start, accumulator(self.dtype)))
 
+    def split_by(self, name: str) -> Iterator[tuple[float, Batch]]:
+        """Each value of a number in the state, with the parameters that have it."""
+        alike: dict[float, list[Member]] = {}
+        for member in zip(self.parameters, self.weights, self.grads, strict=True):
+            alike.setdefault(self.states[member[0]][name], []).append(member)
+        for value, members in alike.items():
+            yield value, Batch(self.caller, members, self.states, self.buffers, self.step)
+
     def finish(self) -> None:
         for parameter, weights in zip(self.parameters, self.weights, strict=True):
             if weights is parameter._array:

@@ -18,8 +18,10 @@ from minigrad.optim._batches import MASTER
 # The state of the built-in optimizers, which has its parameter's shape and at least its precision.
 _MOMENTS = {
     MASTER,
+    "acc_delta",
     "exp_avg",
     "exp_avg_sq",
+    "exp_inf",
     "max_exp_avg_sq",
     "grad_avg",
     "momentum_buffer",
@@ -90,6 +92,8 @@ class Reader:
     def _entry(self, parameter: Tensor, key: str, value: Any) -> Any:
         if key == "step":
             return int(value) if self.built_in else self._copied(value, CPU)
+        if key == "mu_product" and self.built_in:
+            return float(value)
         moment = self.built_in and key in _MOMENTS and value is not None
         checked = moment or (self.built_in and _is_tensor(value))
         if checked and (shape := tuple(np.shape(value))) != parameter.shape:

@@ -13,7 +13,7 @@ from minigrad._core.tensor import describe
 from minigrad.amp import GradScaler
 from minigrad.nn import Module
 from minigrad.optim import Optimizer
-from minigrad.optim.lr_scheduler import LRScheduler, OneCycleLR, ReduceLROnPlateau
+from minigrad.optim.lr_scheduler import CyclicLR, LRScheduler, OneCycleLR, ReduceLROnPlateau
 from minigrad.training._display import Display
 from minigrad.training._history import History
 from minigrad.training._loop import Loop
@@ -48,11 +48,11 @@ def fit(
     """Train on batches of (input, ..., target), minimising `loss_fn(model(input, ...), target)`.
 
     `metrics` are functions of (output, target), in a list or a dict. `schedule` steps every epoch, or every
-    step if it is a `OneCycleLR`, unless `schedule_every` says otherwise. With `patience`, training ends once
-    `monitor`, by default the validation loss, has not improved for that many epochs, and the model gets its
-    best weights back. `checkpoint` names a file to keep the run in, and to resume from if it exists.
-    Resuming needs the same data and batch size. `compile` runs the model, the loss and the backward pass
-    through `mg.compile`.
+    step if it is a `OneCycleLR` or `CyclicLR`, unless `schedule_every` says otherwise. With `patience`,
+    training ends once `monitor`, by default the validation loss, has not improved for that many epochs,
+    and the model gets its best weights back. `checkpoint` names a file to keep the run in, and to resume
+    from if it exists. Resuming needs the same data and batch size. `compile` runs the model, the loss and
+    the backward pass through `mg.compile`.
 
     An interrupt lets the step finish, and returns the history so far, whose `status` is "interrupted".
     """
@@ -127,7 +127,7 @@ def _schedule_unit(schedule: LRScheduler | None, every: str | None, optimizer: O
     units = ["epoch"] if isinstance(schedule, ReduceLROnPlateau) else ["step", "epoch"]
     if every is not None and every not in units:
         raise ValueError(f"fit: schedule_every must be in {units} for this schedule, got {every!r}")
-    return every or ("step" if isinstance(schedule, OneCycleLR) else "epoch")
+    return every or ("step" if isinstance(schedule, OneCycleLR | CyclicLR) else "epoch")
 
 
 def _sign(monitor: str, mode: str | None, schedule: LRScheduler | None) -> int:

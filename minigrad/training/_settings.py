@@ -9,6 +9,8 @@ from typing import Any
 
 import numpy as np
 
+from minigrad.optim.lr_scheduler import LambdaLR, MultiplicativeLR
+
 # A setting is named by its part, its key, and for the optimizer the number of its group.
 Settings = dict[str, Any]
 
@@ -70,7 +72,7 @@ def check_functions(schedule: Any) -> None:
     """No state dict holds a `LambdaLR`'s code, so see that a loaded schedule gives the rates that it gave."""
     for part in getattr(schedule, "_schedulers", ()):
         check_functions(part)
-    if hasattr(schedule, "lr_lambdas"):
+    if isinstance(schedule, LambdaLR) and not isinstance(schedule, MultiplicativeLR):
         before, now = schedule.get_last_lr(), schedule.get_lr()
         if not np.allclose(now, before, atol=0):
             raise ValueError(f"the schedule's function gave the rates {before}, and this one gives {now}")

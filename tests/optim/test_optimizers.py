@@ -24,6 +24,12 @@ CONFIGURATIONS = [
     ("RMSprop", {"centered": True, "maximize": True}),
     ("Adagrad", {}),
     ("Adagrad", {"lr_decay": 0.1, "weight_decay": 0.1, "initial_accumulator_value": 0.5, "maximize": True}),
+    ("Adadelta", {}),
+    ("Adadelta", {"rho": 0.5, "eps": 1e-3, "weight_decay": 0.1, "maximize": True}),
+    ("Adamax", {}),
+    ("Adamax", {"betas": (0.5, 0.6), "weight_decay": 0.1, "maximize": True}),
+    ("RAdam", {"weight_decay": 0.1}),
+    ("RAdam", {"betas": (0.5, 0.9), "weight_decay": 0.1, "decoupled_weight_decay": True, "maximize": True}),
 ]
 ADAPTIVE = ["Adam", "AdamW", "RMSprop", "Adagrad", "LAMB"]
 START = [np.array([0.5, -1.0, 2.0]), np.array(0.3), np.array([1 + 1j, -0.5j])]
@@ -51,7 +57,9 @@ def test_50_steps_match_pytorch(name, options, torch, device):
         assert_close(p, t.detach(), 1e-9)
 
 
-@pytest.mark.parametrize(("name", "options"), [*CONFIGURATIONS, ("LAMB", {"weight_decay": 0.1})])
+@pytest.mark.parametrize(
+    ("name", "options"), [*CONFIGURATIONS, ("LAMB", {"weight_decay": 0.1}), ("NAdam", {})]
+)
 def test_a_state_dict_resumes_exactly(name, options, device, tmp_path):
     (params, optimizer), (resumed, other) = (make(mg, name, options, device=device) for _ in range(2))
     train(mg, params, optimizer, range(5))
@@ -82,10 +90,48 @@ def test_state_dicts_cross_to_and_from_pytorch(name, options, torch):
         assert_close(b.detach(), t.detach(), 1e-9)
 
 
-@pytest.mark.parametrize("name", ["SGD", "Adam", "AdamW", "RMSprop", "Adagrad"])
+@pytest.mark.parametrize(
+    "name", ["SGD", "Adam", "AdamW", "RMSprop", "Adagrad", "Adadelta", "Adamax", "NAdam", "RAdam"]
+)
 def test_signatures_and_options_are_pytorchs(name, torch):
     assert arguments(getattr(mg.optim, name)) == arguments(getattr(torch.optim, name))
     assert make(mg, name, {})[1].defaults == make(torch, name, {})[1].defaults
+
+
+@pytest.mark.parametrize("options", [{}, {"weight_decay": 0.1, "momentum_decay": 0.5, "maximize": True}])
+def test_nadam_follows_each_parameters_own_momenta(options, torch, request):
+    request.addfinalizer(lambda: torch.set_default_dtype(torch.float32))
+    torch.set_default_dtype(torch.float64)  # in which it keeps the product of the momenta
+    found = []
+    for lib in mg, torch:
+        params = [lib.tensor(START[0] * k, requires_grad=True) for k in (1, 2)]
+        optimizer = lib.optim.NAdam(params, **options)
+        for step in range(12):
+            optimizer.zero_grad()
+            optimizer.param_groups[0]["betas"] = 0.9 - step / 20, 0.99
+            sum(lib.sin(p).sum() for p in (params if step > 1 else [params[step]])).backward()
+            optimizer.step()
+        found.append([p.tolist() for p in params])
+    assert_close(*found, 1e-9)
+    mg.optim.NAdam([mg.tensor(START[0], requires_grad=True) for _ in params]).load_state_dict(
+        optimizer.state_dict()
+    )
+
+
+@pytest.mark.parametrize(
+    "options", [{}, {"nesterov": False, "adjust_lr_fn": "match_rms_adamw", "ns_steps": 2}]
+)
+@pytest.mark.parametrize("shape", [(3, 5), (6, 2)])
+def test_muon_matches_pytorch_without_its_rounding(shape, options, torch, device, monkeypatch):
+    monkeypatch.setattr(torch.Tensor, "bfloat16", torch.Tensor.clone)
+    start, found = np.random.default_rng(0).standard_normal(shape), []
+    for lib, placement in (mg, {"device": device}), (torch, {}):
+        p = lib.tensor(start, requires_grad=True, **placement)
+        train(lib, [p], lib.optim.Muon([p], 0.05, **options), range(8))
+        found.append(p.tolist())
+    assert_close(*found, 1e-9)
+    with pytest.raises(ValueError, match="only real matrices"):
+        mg.optim.Muon([leaf([1.0])])
 
 
 def lamb_by_loops(w, grads, lr, eps=1e-6, weight_decay=0, bias_correction=True, **limits):

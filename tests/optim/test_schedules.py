@@ -26,6 +26,13 @@ SCHEDULES = {
         o, 0.5, None, 6, 9, 0.25, "linear", True, [0.7, 0.8], 0.9, 10, 100, True
     ),
     "no momentum": lambda s, o: s.OneCycleLR(o, 0.5, 50, cycle_momentum=False),
+    "polynomial": lambda s, o: s.PolynomialLR(o, 30, 2.0),
+    "multiplicative": lambda s, o: s.MultiplicativeLR(o, [lambda t: 0.9, lambda t: 1 + 1 / t]),
+    "cyclic": lambda s, o: s.CyclicLR(o, [0.01, 0.02], 0.5, 4, 7, "triangular2"),
+    "cyclic range": lambda s, o: s.CyclicLR(
+        o, 0.01, 0.5, 6, mode="exp_range", gamma=0.9, cycle_momentum=False
+    ),
+    "cyclic function": lambda s, o: s.CyclicLR(o, 0.01, 0.5, 3, scale_fn=lambda x: 1 / x),
     "warm-up": lambda s, o: s.SequentialLR(
         o,
         [s.LinearLR(o, 0.01, 1, 5), s.CosineAnnealingLR(o, 30), s.CosineAnnealingWarmRestarts(o, 4, 2)],

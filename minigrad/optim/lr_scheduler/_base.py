@@ -97,6 +97,11 @@ class LRScheduler:
             group["lr"] = rate
         self._last_lr, self.optimizer._resumption = rates, None
 
+    def _set_momenta(self, values: Iterable[float]) -> None:
+        for group, value in zip(self.optimizer.param_groups, values, strict=True):
+            adam = "betas" in self.optimizer.defaults
+            group.update({"betas": (value, group["betas"][1])} if adam else {"momentum": value})
+
     def _per_group(self, name: str, value: Any) -> list[Any]:
         count = len(self.optimizer.param_groups)
         values = list(value) if isinstance(value, list | tuple) or np.ndim(value) else [value] * count

@@ -163,8 +163,7 @@ class OneCycleLR(LRScheduler):
 
     def _set_momentum(self) -> None:
         if self.cycle_momentum:
-            for group, value in zip(self.optimizer.param_groups, self._values("momentum"), strict=True):
-                group.update({"betas": (value, group["betas"][1])} if self.use_beta1 else {"momentum": value})
+            self._set_momenta(self._values("momentum"))
 
 
 def _phases(total: int, rising: float, three: bool) -> list[dict[str, Any]]:

@@ -133,6 +133,21 @@ class LinearLR(_Scaling):
         return (1 - done) * self.start_factor + done * self.end_factor
 
 
+class PolynomialLR(_Scaling):
+    """Lowers the rate to 0 over `total_iters` steps, as the share of them that is left, to a `power`."""
+
+    def __init__(
+        self, optimizer: Optimizer, total_iters: int = 5, power: float = 1.0, last_epoch: int = -1
+    ) -> None:
+        self._require(self._real("total_iters", total_iters) > 0, "total_iters", "above 0", total_iters)
+        self._require(self._real("power", power) >= 0, "power", "at least 0", power)
+        self.total_iters, self.power = total_iters, power
+        super().__init__(optimizer, last_epoch)
+
+    def _factor(self, epoch: int) -> float:
+        return float(max(1 - epoch / self.total_iters, 0) ** self.power)
+
+
 class LambdaLR(LRScheduler):
     """Sets the rate to its initial value times `lr_lambda(step)`, with one function or one for each group."""
 
@@ -147,7 +162,7 @@ class LambdaLR(LRScheduler):
         self._attach(optimizer)
         self.lr_lambdas = self._per_group("lr_lambda", lr_lambda)
         if not all(map(callable, self.lr_lambdas)):
-            raise TypeError(f"LambdaLR: lr_lambda must be a function of the step, got {lr_lambda!r}")
+            raise TypeError(f"{type(self).__name__}: lr_lambda must be a function, got {lr_lambda!r}")
         super().__init__(optimizer, last_epoch)
 
     def _continue(self, last_epoch: int, resumption: Resumption) -> None:
@@ -166,3 +181,13 @@ class LambdaLR(LRScheduler):
         for f, attributes in zip(self.lr_lambdas, state_dict["lr_lambdas"], strict=True):
             if attributes:
                 vars(f).update(copy.deepcopy(attributes))
+
+
+class MultiplicativeLR(LambdaLR):
+    """Multiplies the rate by `lr_lambda(step)` at every step, with one function or one for each group."""
+
+    _continue = LRScheduler._continue
+
+    def get_lr(self) -> list[float]:
+        pairs = zip(self._rates(), self.lr_lambdas, strict=True)
+        return [rate if self._is_initial else rate * f(self.last_epoch) for rate, f in pairs]
