@@ -61,7 +61,7 @@ class LBFGS(Optimizer):
 
     def step(self, closure: Callable[[], Any]) -> Any:  # type: ignore[override]
         """`closure` clears the gradients, computes them and returns the loss. This returns the first."""
-        (group,), losses = self.param_groups, []
+        (group,), losses = self.param_groups, list[Any]()
         state = self.state[group["params"][0]]
         for key, start in {"func_evals": 0, "n_iter": 0, "old_dirs": [], "old_stps": [], "ro": []}.items():
             state.setdefault(key, start)
