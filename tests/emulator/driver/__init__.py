@@ -13,7 +13,7 @@ from pathlib import Path
 from unittest import mock
 
 from tests.emulator.compiling import cache
-from tests.emulator.driver import cublas, kernels, linking, precompiled, runtime, work  # noqa: F401
+from tests.emulator.driver import cublas, cufft, cusolver, kernels, linking, precompiled, runtime, work  # noqa: F401
 from tests.emulator.driver.work import recording
 
 __all__ = ["dry", "host_seconds", "install", "recording"]

@@ -1,5 +1,6 @@
 """cuBLAS's products, computed by NumPy as NVIDIA's manual describes them."""
 
+import functools
 from ctypes import POINTER, c_int, c_longlong, c_size_t, c_void_p
 
 import numpy as np
@@ -77,6 +78,16 @@ def _define_for(letter, dtype):
             "cublasGemmBatched", handle, (transa, transb), (m, n, k, count), alpha, beta, [dtype] * 3,
             (lda, ldb, ldc), lambda: np.stack([at(x, np.int64, (count,)) for x in (a, b, c)], 1).tolist(),
         )  # fmt: skip
+
+    @entry(f"cublas{letter}geam", works=True)
+    def _(
+        handle: c_size_t, transa: c_int, transb: c_int, m: c_int, n: c_int, alpha: c_void_p, a: c_size_t,
+        lda: c_int, beta: c_void_p, b: c_size_t, ldb: c_int, c: c_size_t, ldc: c_int,
+    ):  # fmt: skip
+        """CuPy transposes with this."""
+        assert (transa, at(alpha, dtype, (1,))[0], at(beta, dtype, (1,))[0]) == (1, 1, 0)
+        run = functools.partial(np.copyto, matrix(c, dtype, m, n, ldc), matrix(a, dtype, n, m, lda).T)
+        submit(Work("library", "cublasGeam", streams.get(handle, 0), run, (m, n)))
 
 
 for letter, dtype in LETTERS.items():

@@ -1,0 +1,49 @@
+"""Awkward values of each dtype, and comparing what the two devices make of them."""
+
+import numpy as np
+
+import minigrad as mg
+from minigrad._base.dtypes import DIFFERENTIABLE, bfloat16, finfo
+from tests.catalogue.test_rows import flatten, quiet
+
+ERRORS = (TypeError, OverflowError, IndexError, ValueError, ZeroDivisionError, NotImplementedError)
+DTYPES = [np.dtype(code) for code in "?bBhHiIlLefdFD"] + [bfloat16()]
+
+
+def edge_values(dtype):
+    if dtype.kind == "b":
+        return np.array([False, True])
+    if dtype.kind in "iu":
+        least, most = np.iinfo(dtype).min, np.iinfo(dtype).max
+        values = (0, 1, -1, 2, 3, -3, 7, 8, 31, 32, 63, 64, 100, 2**31, -(2**40), 2**53 + 1, least, most)
+        return np.array([value for value in values if least <= value <= most], dtype)
+    if dtype.kind == "c":
+        parts = (0, 1e-5, 1, -0.5, -2.5)
+        return np.array([complex(x, y) for x in parts for y in parts] + [np.inf, np.nan], dtype)
+    most = float(finfo(dtype).max)
+    sizes = (0.0, 1e-4, 0.1, 0.5, 1, 2, 2.5, 3, 5, 100, min(1e10, most / 8), most, np.inf)
+    return np.array([*sizes, *(-size for size in sizes), np.nan]).astype(dtype)
+
+
+def outcome(function, *arguments):
+    """The results as NumPy arrays, or the kind of error. A GPU reports some only when a result is read."""
+    try:
+        with quiet():
+            return [y.numpy() if isinstance(y, mg.Tensor) else np.asarray(y) for y in flatten(function(*arguments))]
+    except ERRORS as error:
+        return next(kind for kind in ERRORS if isinstance(error, kind))
+
+
+def mismatches(got, expected, ulps, signed_zeros=False):
+    """Where two arrays of one shape and dtype differ. Kernels flush what is below the normal range."""
+    if expected.dtype not in DIFFERENTIABLE:
+        return got != expected
+    limits = finfo(expected.dtype)
+    with quiet():
+        got, expected = (x.astype(np.result_type(x.dtype, np.float64)) for x in (got, expected))
+        wrong = ~np.isclose(got, expected, ulps * float(limits.eps), float(limits.tiny), equal_nan=True)
+    if got.dtype.kind == "c":  # libraries differ over which parts of an undefined result are NaN
+        return wrong & (np.isfinite(got) | np.isfinite(expected))
+    if signed_zeros:
+        wrong |= (got == 0) & (expected == 0) & (np.signbit(got) != np.signbit(expected))
+    return wrong
