@@ -8,6 +8,7 @@ import minigrad as mg
 from minigrad.__main__ import main
 from minigrad._base import devices, dispatch
 from minigrad._doctor import checks, probes
+from tests import emulator
 from tests.helpers import run_python
 
 DTYPES = [mg.float32, mg.float16]
@@ -45,11 +46,20 @@ def only(monkeypatch):
 def assert_all_well(device):
     findings = checks.check(device, DTYPES)
     assert (findings.failed, findings.errors, findings.warnings) == ({}, [], [])
-    assert set(checks.registered(device)) - findings.ran == set()
+    missed = {entry.family for entry in set(checks.registered(device)) - findings.ran}
+    assert missed == ({"cublaslt.products"} if device == "cuda" and emulator.is_standin() else set())
 
 
 def test_every_cpu_and_sparse_kernel_is_reached(imitations):
     assert_all_well("cpu")
+
+
+@pytest.mark.cupy
+def test_cublaslt_is_reached_and_passes(only):
+    only("linear", "linear and GELU", "matmul")
+    findings = checks.check("cuda", DTYPES)
+    assert (findings.failed, findings.errors, findings.warnings) == ({}, [], [])
+    assert {entry for entry in checks.registered("cuda") if "cublaslt" in entry.family} <= findings.ran
 
 
 def test_every_gpu_kernel_is_reached_and_passes(cudnn):
@@ -115,10 +125,10 @@ def test_a_wrong_device(capsys):
     assert "got 'tpu'" in capsys.readouterr().err
 
 
-def test_it_needs_no_cupy_numba_pytest_or_hypothesis():
+def test_it_needs_no_cupy_llvmlite_pytest_or_hypothesis():
     code = """import sys
-sys.modules.update(dict.fromkeys(["cupy", "numba", "pytest", "hypothesis"]))
+sys.modules.update(dict.fromkeys(["cupy", "llvmlite", "pytest", "hypothesis"]))
 from minigrad.__main__ import main
 sys.exit(main(["doctor", "--dtype", "float32"]))"""
     text = run_python(code)
-    assert re.search(r"cupy +not installed", text) and "without Numba, the references run" in text
+    assert re.search(r"cupy +not installed", text) and "without llvmlite, the references run" in text

@@ -13,7 +13,17 @@ from pathlib import Path
 from unittest import mock
 
 from tests.emulator.compiling import cache
-from tests.emulator.driver import cublas, cufft, cusolver, kernels, linking, precompiled, runtime, work  # noqa: F401
+from tests.emulator.driver import (  # noqa: F401
+    cublas,
+    cublaslt,
+    cufft,
+    cusolver,
+    kernels,
+    linking,
+    precompiled,
+    runtime,
+    work,
+)
 from tests.emulator.driver.work import recording
 
 __all__ = ["dry", "host_seconds", "install", "recording"]
@@ -21,7 +31,7 @@ __all__ = ["dry", "host_seconds", "install", "recording"]
 # minigrad's checks of a library on first use, which a dry run would fail, and what each returns for a pass.
 FIRST_USE_CHECKS = {
     "minigrad._kernels.cudnn.guarded._self_test_failure": None,
-    "minigrad._kernels.cuda.batched._trusted": True,
+    "minigrad._kernels.cublaslt.products._trusted": True,
 }
 
 
@@ -38,6 +48,9 @@ def install():
     import cupy
 
     precompiled.replace_in(cupy)
+    # CuPy's key for a kernel has the path to its headers, which would give each checkout its own cache.
+    digest = cupy.cuda.compiler._hash_hexdigest
+    cupy.cuda.compiler._hash_hexdigest = lambda key: digest(key.replace(bytes(site), b""))
 
 
 @contextlib.contextmanager

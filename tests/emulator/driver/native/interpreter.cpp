@@ -16,6 +16,7 @@ struct Program {
 namespace {
 
 constexpr u64 SHARED_BYTES = 256 << 10, FRAME_BYTES = 64 << 10;
+constexpr int MOST_STEPS = 100'000'000;  // of one thread, between two waits
 
 enum class State { RUNNING, AT_BARRIER, AT_WARP, DONE };
 
@@ -61,7 +62,8 @@ u64 load(const char* at, int bytes) {
 u64 pair(u64 first, u64 second) { return low(first, 16) | second << 16; }
 
 void Thread::run() {
-    while (true) {
+    for (int left = MOST_STEPS;; left--) {
+        if (!left) throw "a loop that does not end";
         const Instruction& i = *next++;
         if (!(value(i.guard) & 1)) continue;
         int bytes = i.type.width / 8;
