@@ -17,6 +17,10 @@ settings.register_profile("thorough", settings.get_profile("quick"), max_example
 settings.load_profile("quick")
 
 
+def pytest_addoption(parser):
+    parser.addoption("--all-dtypes", action="store_true", help="widen the sweeps that run on the real CuPy")
+
+
 def pytest_sessionstart():
     signal.signal(signal.SIGINT, signal.default_int_handler)  # a shell's background job ignores Ctrl-C
     if site := os.environ.get("MINIGRAD_INSTALLED_IN"):

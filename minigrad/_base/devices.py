@@ -181,12 +181,14 @@ def move(x: Array, device: Device) -> Array:
 
 # A GPU cannot raise, and asking it after every op would stall it. So a bad label or index sets a bit in
 # a word of device memory, and the next read from that device raises.
-BAD_LABEL, BAD_INDEX, BAD_REPLAY = 1, 2, 4
+BAD_LABEL, BAD_INDEX, BAD_REPLAY, NEGATIVE_POWER = 1, 2, 4, 8
 _FAULT_MESSAGES = {
     BAD_LABEL: "a loss was given a label, target or probability that is out of range",
     BAD_REPLAY: "a function under checkpoint gave another result when it was run again",
     BAD_INDEX: "an index array had an entry that is out of bounds",
+    NEGATIVE_POWER: "an integer was raised to a negative integer power, which needs a float base",
 }
+_FAULT_ERRORS = {BAD_REPLAY: RuntimeError, NEGATIVE_POWER: ValueError}
 _fault_words: dict[int, Array] = {}
 
 
@@ -211,7 +213,7 @@ def raise_faults(index: int) -> None:
     if word is not None and (faults := int(word.get()[0])):
         word.fill(0)
         causes = "; ".join(message for fault, message in _FAULT_MESSAGES.items() if faults & fault)
-        raise (RuntimeError if faults == BAD_REPLAY else IndexError)(
+        raise _FAULT_ERRORS.get(faults, IndexError)(
             f"earlier on cuda:{index}, {causes}. A GPU reports this at the next read of any result; "
             "run the same code on the CPU to see the line and the value."
         )

@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from minigrad._base.devices import CPU
 from minigrad._base.dtypes import Array
 from minigrad._base.large_arrays import LARGE
 from minigrad._core.op import explain
@@ -26,6 +27,8 @@ def _fetcher(slots: Sequence[int]) -> Callable[[list[Any]], Sequence[Any]]:
 
 def _forward(step: Step) -> Callable[..., Any]:
     op: Any = step.function
+    if isinstance(op, Ufunc) and step.results[0].device is not CPU:
+        return functools.partial(op.compute, **step.options)
     if step.options:
         return functools.partial(op.forward, **step.options)
     large = isinstance(op, Ufunc) and math.prod(step.results[0].shape) >= LARGE

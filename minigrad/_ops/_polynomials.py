@@ -5,7 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from minigrad._base.casting import cast, widen
-from minigrad._base.devices import namespace
+from minigrad._base.devices import cupy, is_gpu_array
 from minigrad._base.dtypes import COMPLEXES, Array, Shape, accumulator
 from minigrad._core.op import op
 from minigrad._core.operands import as_tensor, as_tensors
@@ -16,6 +16,8 @@ from minigrad._ops._shape import broadcast_arrays
 from minigrad._ops._shortcut import shortcut
 
 __all__ = ["convolve", "correlate", "polyval"]
+
+_MOST_PRODUCTS = 2**24  # that a GPU holds at once
 
 
 def polyval(p: ArrayLike, x: ArrayLike) -> Tensor:
@@ -44,17 +46,37 @@ def _windows(first: int, second: int) -> dict[str, tuple[int, int]]:
     }
 
 
+def _by_sums(a: Array, v: Array, start: int, length: int) -> Array:
+    """On a GPU. CuPy's own convolution takes an FFT, which spreads a NaN and drowns small values."""
+    xp, taps = cupy(), len(v)
+
+    def windows(x: Array) -> Array:
+        margin = xp.zeros(taps - 1, x.dtype)
+        reached = xp.concatenate([margin, x, margin])[start:]
+        return xp.lib.stride_tricks.as_strided(reached, (length, taps), reached.strides * 2)
+
+    values, inside, step = windows(a), windows(xp.ones(len(a), bool)), max(_MOST_PRODUCTS // taps, 1)
+    # The margins are left out, and not multiplied, since a tap may be infinite.
+    parts = (
+        xp.where(inside[i : i + step], values[i : i + step] * v[::-1], a.dtype.type(0)).sum(1, a.dtype)
+        for i in range(0, length, step)
+    )
+    return xp.concatenate(list(parts))
+
+
 @op(amp="low")
 def _convolve(a: Array, v: Array, *, start: int, length: int) -> Array:
     """A window of the full convolution. Its gradients are other windows, and cost no more than it does."""
     dtype = promoted(a, v)
     a, v = (cast(widen(x), accumulator(dtype)) for x in ((a, v) if len(a) >= len(v) else (v, a)))
+    if is_gpu_array(a):
+        return cast(_by_sums(a, v, start, length), dtype)
     for mode, window in _windows(len(a), len(v)).items():
         if window == (start, length):
             return cast(np.convolve(a, v, mode), dtype)  # type: ignore[call-overload]
     if 2 * length >= len(a):
         return np.convolve(a, v)[start : start + length].astype(dtype)
-    margin = namespace(a).zeros(len(v) - 1, a.dtype)
+    margin = np.zeros(len(v) - 1, a.dtype)
     reached = np.concatenate([margin, a, margin])[start : start + length + len(v) - 1]
     return cast(np.convolve(reached, v, "valid"), dtype)
 

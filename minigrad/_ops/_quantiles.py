@@ -81,7 +81,7 @@ def _runs(rows: Array, ranks: Array) -> tuple[Array, Array]:
     starts[:, 1:] = (ordered[:, 1:] != ordered[:, :-1]) & ~np.isnan(ordered[:, :-1])
     run_at_rank = starts.cumsum().reshape(values.shape) - 1
     run = xp.empty_like(run_at_rank)
-    np.put_along_axis(run, order, run_at_rank, axis=-1)
+    run[xp.arange(len(rows))[:, None], order] = run_at_rank  # CuPy 13 has no put_along_axis
     return run, np.take_along_axis(run_at_rank, ranks, axis=-1)
 
 

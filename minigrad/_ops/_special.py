@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 import sys
 from typing import Any
@@ -35,8 +36,9 @@ class _Deferred:
     def __call__(
         self, *operands: Array, out: Array = None, dtype: Any = None, casting: Any = "same_kind"
     ) -> Array:
-        home = "cupyx.scipy.special" if any(map(is_gpu_array, operands)) else "scipy.special"
-        function = getattr(import_module(home), self.__name__)
+        function = getattr(import_module("scipy.special"), self.__name__)
+        if any(map(is_gpu_array, (*operands, out))):
+            function = functools.partial(import_module("minigrad._ops._gpu_ufuncs").call, function)
         wanted = promoted(*operands) if dtype is None else as_dtype(dtype)
         options = {"casting": casting} | ({} if dtype is None else {"dtype": accumulator(wanted)})
         operands = tuple(widen(x) if hasattr(x, "dtype") else x for x in operands)

@@ -9,7 +9,7 @@ import numpy as np
 from minigrad._base.dispatch import overridable
 from minigrad._base.dtypes import COMPLEXES, Array
 from minigrad._core.op import op
-from minigrad._ops._arithmetic import ratio
+from minigrad._ops._arithmetic import hypot, ratio
 from minigrad._ops._ufunc import Ufunc
 
 __all__ = [
@@ -66,7 +66,7 @@ arctan = atan = Ufunc(np.arctan, "The inverse tangent.")
 def _(g: Array, x: Array) -> Array:
     if x.dtype in COMPLEXES:
         return g / (1 + 1j * x) / (1 - 1j * x)
-    radius = np.hypot(x, 1)
+    radius = hypot.compute(x, 1)
     return g / radius / radius
 
 
@@ -74,7 +74,7 @@ arctan2 = atan2 = Ufunc(np.arctan2, "The angle of the point `(x2, x1)`. Its grad
 
 
 def _over_squared_radius(x: Array, x1: Array, x2: Array) -> Array:
-    radius = np.hypot(x1, x2)
+    radius = hypot.compute(x1, x2)
     return ratio(ratio(np.where(radius == np.inf, 0, x), radius), radius)
 
 
@@ -142,7 +142,7 @@ arcsinh = asinh = Ufunc(np.arcsinh, "The inverse hyperbolic sine.")
 
 @arcsinh.gradient("x")
 def _(g: Array, x: Array) -> Array:
-    return g / (np.sqrt(1 + 1j * x) * np.sqrt(1 - 1j * x) if x.dtype in COMPLEXES else np.hypot(x, 1))
+    return g / (np.sqrt(1 + 1j * x) * np.sqrt(1 - 1j * x) if x.dtype in COMPLEXES else hypot.compute(x, 1))
 
 
 arccosh = acosh = Ufunc(np.arccosh, "The inverse hyperbolic cosine.")

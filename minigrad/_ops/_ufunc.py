@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from functools import partial
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -12,6 +12,7 @@ from numpy import ndarray
 from minigrad._base.channels_last import elementwise
 from minigrad._base.devices import activate, is_gpu_array
 from minigrad._base.dtypes import FLOAT32, FLOAT64, Array, DTypeLike
+from minigrad._base.interrupts import import_module
 from minigrad._base.large_arrays import LARGE, call_large
 from minigrad._core.modes import recording
 from minigrad._core.mutation import begin_write, end_write
@@ -76,11 +77,23 @@ class Ufunc(UfuncMethods):
     def execute(
         self, inputs: Sequence[Any], arrays: list[Array], options: dict[str, Any], forward: Callable[..., Any]
     ) -> tuple[Tensor, ...]:
-        for x in arrays if forward is self.forward and not options else ():
+        for x in arrays if forward is self.forward else ():
+            if type(x) is not ndarray:
+                forward = self._on_gpu if is_gpu_array(x) else forward
             # With no tape to hold the results of an operator, malloc recycles them well enough.
-            if type(x) is ndarray and x.size >= LARGE and (self.nin == 1 or _any_tracked(inputs)):
+            elif x.size >= LARGE and not options and (self.nin == 1 or _any_tracked(inputs)):
                 forward = self._large
         return super().execute(inputs, arrays, options, forward)
+
+    def compute(self, *arrays: Array, **options: Any) -> Array:
+        """`forward`, with NumPy's answer on either device."""
+        return (self._on_gpu if any(map(is_gpu_array, arrays)) else self.forward)(*arrays, **options)
+
+    @cached_property
+    def _on_gpu(self) -> Callable[..., Array]:
+        if not isinstance(self.forward, np.ufunc):
+            return self.forward  # type: ignore[no-any-return]
+        return partial(import_module("minigrad._ops._gpu_ufuncs").call, self.forward)
 
     def as_function(self, otherwise: Callable[[Any, Any], Any]) -> Callable[..., Any]:
         """`apply` for small CPU tensors and Python's numbers, where its loops would cost more than the op.
@@ -187,7 +200,7 @@ class Ufunc(UfuncMethods):
             with activate(target.device):
                 arrays = [target._array, *map(raw, operands)]
                 if is_gpu_array(arrays[0]):
-                    elementwise(lambda out, *given: self.forward(*given, out=out, **options), *arrays)
+                    elementwise(lambda out, *given: self._on_gpu(*given, out=out, **options), *arrays)
                 else:
                     self.forward(*arrays[1:], out=arrays[0], **options)
         except (TypeError, ValueError) as error:

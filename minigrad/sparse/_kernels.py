@@ -70,7 +70,7 @@ def elementwise(definition: Op, *operands: Any) -> Tensor | None:
         x if isinstance(x, (Tensor, *SCALARS)) else as_tensor(x, definition.name) for x in operands
     )
     common_device(definition.name, operands)
-    function, sparse = definition.forward, list(filter(is_sparse, operands))
+    function, sparse = getattr(definition, "compute", definition.forward), list(filter(is_sparse, operands))
     first, others = sparse[0], [x for x in operands if isinstance(x, Tensor) and not is_sparse(x)]
     if len(sparse) == 2:
         alike = (first.stype, first.shape) == (sparse[1].stype, sparse[1].shape)

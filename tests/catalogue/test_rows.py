@@ -19,7 +19,6 @@ from minigrad.testing._sampling import laid_out
 from tests.catalogue import listed_rows, rows
 from tests.catalogue.drawing import SCENARIOS, HypothesisDraw
 from tests.catalogue.samples import FAMILIES
-from tests.helpers import slow_on_the_emulator
 
 ROWS = rows()
 # By the size of the narrowest float among the inputs and the result.
@@ -183,18 +182,18 @@ def explore(row, device, differences=True):
         holds()
 
 
-@slow_on_the_emulator
 @pytest.mark.parametrize("row", ROWS, ids=lambda row: row.name)
-def test_values_and_gradients(row, device):
-    explore(row, device, differences=device == "cpu")
+def test_values_and_gradients(row):
+    explore(row, "cpu")
 
 
 @pytest.mark.slow
 @pytest.mark.parametrize("row", ROWS, ids=lambda row: row.name)
-def test_two_orders_of_gradient_against_finite_differences_on_the_gpu(row, cuda):
+def test_two_orders_of_gradient_against_finite_differences_on_cuda(row, cuda):
     explore(row, cuda)
 
 
+@pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=[pytest.mark.cuda, pytest.mark.cupy])])
 @pytest.mark.parametrize("row", [row for row in ROWS if row.bad], ids=lambda row: row.name)
 def test_bad_inputs_raise_and_leave_the_device_usable(row, device):
     for bad in row.bad:

@@ -1,5 +1,7 @@
 """Every ufunc gives on the real CuPy what it gives on NumPy, for awkward values: value, dtype or error."""
 
+import itertools
+
 import numpy as np
 import pytest
 
@@ -7,43 +9,89 @@ import minigrad as mg
 from minigrad._base.dtypes import bfloat16
 from minigrad._ops._special import _BY_SCIPY_NAME
 from minigrad._ops._ufunc import Ufunc
-from tests.on_cupy.edges import DTYPES, edge_values, mismatches, outcome
+from tests.on_cupy.edges import DTYPES, departure, edge_values
 
 pytestmark = pytest.mark.cupy
 
 UFUNCS = {x.name: x for x in vars(mg).values() if isinstance(x, Ufunc)} | _BY_SCIPY_NAME
 
 
-def departure(function, *operands):
-    """How the result on "cuda" differs from the CPU's, or None."""
-    got, expected = (
-        outcome(function, *(mg.tensor(x, device=device) if isinstance(x, np.ndarray) else x for x in operands))
-        for device in ("cuda", "cpu")
-    )
-    title = ", ".join(str(getattr(x, "dtype", x)) for x in operands)
-    if isinstance(got, type) or isinstance(expected, type):
-        got, expected = (x if isinstance(x, type) else x[0].dtype for x in (got, expected))
-        return None if got is expected else f"{title}: {got} for {expected}"
-    for ours, theirs in zip(got, expected, strict=True):
-        if ours.dtype != theirs.dtype:
-            return f"{title}: {ours.dtype} for {theirs.dtype}"
-        wrong = mismatches(ours, theirs, 2 if theirs.itemsize == 2 else 32, signed_zeros=True)
-        if wrong.any():
-            columns = [np.broadcast_to(x, wrong.shape)[wrong][:3].tolist() for x in (*operands, ours, theirs)]
-            return f"{title}: {wrong.sum()} such as (operands, got, expected) {list(zip(*columns, strict=True))}"
-    return None
+# NumPy's own sign of zero depends on the processor here, or on ml_dtypes.
+ANY_ZERO = {"maximum", "minimum", "fmax", "fmin", "nextafter", "sign", *_BY_SCIPY_NAME}
+# Each dtype of a ufunc is a kernel to compile, so the rest are left to --all-dtypes.
+USUAL = [np.dtype(np.int64), np.dtype(np.float32), bfloat16(), np.dtype(np.complex64)]
 
 
-def pairs(first, second):
-    return [x.ravel() for x in np.meshgrid(edge_values(first), edge_values(second))]
+def operands(name, dtype):
+    values = edge_values(dtype)
+    if name == "reciprocal" and dtype.kind in "biu":
+        return [values[values != 0]]  # where NumPy converts an infinity, as the processor sees fit
+    if UFUNCS[name].nin == 1:
+        return [values]
+    return [x.ravel() for x in np.meshgrid(values, edge_values(np.dtype(int)) if name == "ldexp" else values)]
+
+
+def assert_none(departures):
+    assert not (found := [each for each in departures if each]), "\n".join(found)
 
 
 @pytest.mark.parametrize("name", UFUNCS)
-def test_edge_values(name, cuda):
-    ufunc, found = UFUNCS[name], []
-    for dtype in [np.dtype(c) for c in "?bLlefdFD"] + [bfloat16()]:
-        if ufunc.nin == 1:
-            found.append(departure(ufunc, edge_values(dtype)))
-        else:
-            found.append(departure(ufunc, *pairs(dtype, np.dtype(int) if name == "ldexp" else dtype)))
-    assert not any(found), "\n".join(filter(None, found))
+def test_edge_values(name, cuda, pytestconfig):
+    dtypes = DTYPES if pytestconfig.getoption("all_dtypes") else USUAL
+    signed_zeros = name not in ANY_ZERO
+    assert_none(departure(UFUNCS[name], *operands(name, x), signed_zeros=signed_zeros) for x in dtypes)
+
+
+@pytest.mark.parametrize("name", ["hypot", "copysign", "arctan2", "nextafter", "floor_divide", "remainder"])
+@pytest.mark.parametrize("dtype", [np.float16, np.float64])
+def test_our_float_formulas_in_the_other_widths(name, dtype, cuda):
+    assert_none([departure(UFUNCS[name], *operands(name, np.dtype(dtype)), signed_zeros=True)])
+
+
+@pytest.mark.parametrize("name", ["fmod", "lcm", "left_shift", "right_shift", "less"])
+@pytest.mark.parametrize("dtype", [np.int8, np.uint64])
+def test_our_integer_formulas_in_other_widths(name, dtype, cuda):
+    assert_none([departure(UFUNCS[name], *operands(name, np.dtype(dtype)))])
+
+
+@pytest.mark.parametrize("name", ["add", "remainder", "less", "power", "logical_and"])
+def test_numbers_promote_overflow_and_compare_as_in_numpy(name, cuda):
+    numbers = (True, 3, -2, 1000, 2**40, 0.1, np.float64(0.1), np.int8(3))
+    arrays = np.array([0, 1, 100], np.uint8), np.array([0, -1, 2.5], np.float32), np.array(2, np.float32)
+    cases = itertools.product(arrays, numbers)
+    assert_none(departure(UFUNCS[name], *pair) for case in cases for pair in (case, case[::-1]))
+
+
+def test_writes_options_and_compiled_steps_get_the_same_answers(cuda):
+    def in_place(x, y):
+        x = x.copy()
+        x %= y
+        return x
+
+    functions = (
+        in_place,
+        lambda x, y: np.floor_divide(x, y, out=mg.zeros(x.shape, np.float64, device=x.device)),
+        lambda x, y: np.floor_divide(x, y, out=mg.zeros(x.shape, int, device=x.device)),
+        lambda x, y: np.remainder(x, y, dtype=np.float64),
+        lambda x, y: np.less(x, y, out=mg.zeros(x.shape, np.float32, device=x.device)),
+        divmod,
+        lambda x, y: [(compiled := mg.compile(divmod, pure=True))(x, y), compiled(y, x), compiled(x, y)],
+    )
+    assert_none(departure(function, *operands("remainder", np.dtype(np.float32))) for function in functions)
+
+
+def test_a_negative_integer_exponent_raises_at_the_next_read(cuda):
+    exponents = mg.tensor([2, -1], device=cuda)
+    result = 2**exponents
+    with pytest.raises(ValueError, match="negative integer power"):
+        result.numpy()
+    assert (3 ** abs(exponents)).tolist() == [9, 3]
+
+
+@pytest.mark.parametrize("name", ["arctan", "arcsinh", "arctan2", "hypot", "copysign"])
+def test_bfloat16_gradients(name, cuda):
+    def gradient(*xs):
+        return mg.autograd.grad(UFUNCS[name](*(x.requires_grad_() for x in xs)).sum(), xs)
+
+    values = np.array([[0.5, -2, 3], [1, 0.25, -4]], bfloat16())
+    assert_none([departure(gradient, *values[: UFUNCS[name].nin])])

@@ -20,6 +20,7 @@ from tests.emulator.driver import (  # noqa: F401
     cusolver,
     kernels,
     linking,
+    old_cupy,
     precompiled,
     runtime,
     work,
@@ -44,9 +45,14 @@ def install():
         CUPY_NVRTC_USE_PCH="1",
         CUPY_ACCELERATORS="",  # CUB's device-wide routines are machine code
     )
-    linking.link(site, 13)
+    is_old = any(site.glob("cupy_cuda12x-13.*"))
+    if is_old:
+        old_cupy.lend_nvrtc()
+    linking.link(site, 12 if is_old else 13)
     import cupy
 
+    if is_old:
+        old_cupy.compile_on_first_run(cupy)
     precompiled.replace_in(cupy)
     # CuPy's key for a kernel has the path to its headers, which would give each checkout its own cache.
     digest = cupy.cuda.compiler._hash_hexdigest

@@ -1,6 +1,6 @@
 """The factorisations that `cupy.linalg` asks of cuSOLVER and cuBLAS, computed by LAPACK.
 
-As on a GPU, a failure is only written to `Info`. A capitalised parameter is an address, and the rest are ints.
+As on a GPU, a failure is only written to `Info`. Capitalised parameters are addresses, and the rest ints.
 """
 
 import ctypes
@@ -28,7 +28,9 @@ def _define(name, function):
 
     call.__signature__ = inspect.Signature(
         inspect.Parameter(
-            name, inspect.Parameter.POSITIONAL_ONLY, annotation=ctypes.c_size_t if name.istitle() else ctypes.c_int
+            name,
+            inspect.Parameter.POSITIONAL_ONLY,
+            annotation=ctypes.c_size_t if name.istitle() else ctypes.c_int,
         )
         for name in ("Handle", *inspect.signature(function).parameters)
     )
@@ -43,7 +45,9 @@ def _define_workspace(name, *positions):
             at(arguments[position], np.int64 if len(positions) > 1 else np.int32, (1,))[0] = 1
         return 0
 
-    define(f"{name}_bufferSize", ctypes.CFUNCTYPE(ctypes.c_int, *[ctypes.c_size_t] * (positions[-1] + 1))(answer))
+    define(
+        f"{name}_bufferSize", ctypes.CFUNCTYPE(ctypes.c_int, *[ctypes.c_size_t] * (positions[-1] + 1))(answer)
+    )
 
 
 def routine(real, complex=None, *, size_at=None):

@@ -5,7 +5,7 @@ import functools
 import math
 from ctypes import POINTER, c_char_p, c_int, c_size_t, c_uint, c_void_p
 
-from tests.emulator.driver import ptx
+from tests.emulator.driver import ptx, work
 from tests.emulator.driver.linking import Refused, define, entry, native
 from tests.emulator.driver.work import Work, submit
 
@@ -59,6 +59,27 @@ class Kernel:
             raise KernelFault(f"{self.name}: {fault.decode()}")
 
 
+class _Deferred:
+    """A kernel that is compiled when it first has to run."""
+
+    dynamic_shared_limit = SHARED_BYTES
+
+    def __init__(self, compiled, name):
+        self.name = name
+        self.kernel = functools.cache(lambda: _objects[compiled().get_function(name).ptr])
+
+    def pack(self, addresses):
+        return None if "kernel" in work.skipped else self.kernel().pack(addresses)
+
+    def run(self, shape, arguments):
+        self.kernel().run(shape, arguments)
+
+
+def deferred_image(compiled):
+    """What to load in place of the module that `compiled()` gives."""
+    return b"%d" % _handle(compiled)
+
+
 def _handle(thing):
     _objects.append(thing)
     return len(_objects) - 1
@@ -66,14 +87,17 @@ def _handle(thing):
 
 @entry()
 def cuModuleLoadData(module: POINTER(c_size_t), image: c_char_p):
-    module[0] = _handle(ptx.Assembly(image.decode(), _store))
+    module[0] = int(image) if image.isdigit() else _handle(ptx.Assembly(image.decode(), _store))
 
 
 @entry()
 def cuModuleGetFunction(function: POINTER(c_size_t), module: c_size_t, name: c_char_p):
-    if name.decode() not in _objects[module].functions:
+    if callable(_objects[module]):
+        function[0] = _handle(_Deferred(_objects[module], name.decode()))
+    elif name.decode() in _objects[module].functions:
+        function[0] = _handle(Kernel(_objects[module], name.decode()))
+    else:
         raise Refused(NOT_FOUND)
-    function[0] = _handle(Kernel(_objects[module], name.decode()))
 
 
 @entry()

@@ -124,9 +124,14 @@ def _symbols(*arguments):
     return subprocess.run(["nm", *arguments], capture_output=True, text=True, check=True).stdout
 
 
+def exported(library, prefix):
+    """The names in a library that start with `prefix`, without it."""
+    return re.findall(rf" T {prefix}(\w+)", _symbols("-D", library._name))
+
+
 def link(site, cuda_version):
     """Call this before importing the CuPy that is installed in `site`."""
-    for name in re.findall(r" pretend_(\w+)", _symbols("-D", native()._name)):
+    for name in exported(native(), "pretend_"):
         _ours.setdefault(name, f"pretend_{name}")
     wanted = _ours.keys() | set(re.findall(r" U (\w+)", _symbols("-D", *site.glob("cupy*/**/*.so"))))
     for prefix, sonames in LIBRARIES.items():

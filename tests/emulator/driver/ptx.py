@@ -1,6 +1,6 @@
 """Assembles PTX, the text that NVRTC compiles a kernel to, into the interpreter's instructions.
 
-Device functions do not recurse, so a module's registers, parameters and local arrays each get one place.
+A module's registers, parameters and local arrays each get one place. A function that calls itself saves them.
 """
 
 import collections
@@ -200,10 +200,15 @@ class Assembly:
         callee = words.pop(has_result)
         places = [self._operand(word) for word in words]
         copies = [[place, place, self._constant(self._sizes[place])] for place in places]
+        if recursive := self.functions.get(callee) is self._function:
+            self._emit("save", [], guard)
         self._calls.append((callee, has_result, copies, len(self.code) + len(copies) - has_result))
         for operands in copies[has_result:]:
             self._emit("copy", operands, guard)
         self._emit("call", [], guard)
+        if recursive:
+            result = self._function.parameters[0] if has_result else (0, 0)
+            self._emit("restore", list(map(self._constant, result)), guard)
         for operands in copies[:has_result]:
             self._emit("copy", operands, guard)
 

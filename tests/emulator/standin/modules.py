@@ -88,6 +88,7 @@ cupy = _module(
     ndarray=ndarray,
     ufunc=ufuncs.ufunc,
     RawKernel=raw.RawKernel,
+    ElementwiseKernel=ufuncs.ElementwiseKernel,
     RawModule=raw.RawModule,
     array=array.array,
     asarray=array.asarray,

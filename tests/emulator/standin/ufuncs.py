@@ -109,6 +109,11 @@ class special_ufunc(ufunc):
         return self._host(*operands, **options)
 
 
+def ElementwiseKernel(in_params, out_params, operation, name):
+    """minigrad's are named for the ufunc whose answers they give. Only the real CuPy runs their source."""
+    return ufunc(getattr(np, name.removeprefix("minigrad_")))
+
+
 def product(host_function, a, b, out=None, dtype=None):
     """A BLAS product of NumPy arrays: 16-bit floats add up in float32 and keep their dtype."""
     dtype = np.result_type(a, b) if dtype is None else np.dtype(dtype)

@@ -27,6 +27,7 @@ struct Thread {
     const Instruction* next;
     State state;
     bool carry;
+    std::vector<char> stack;  // the registers and frames that recursive calls would overwrite
 
     u64 value(int operand) const { return operand < 0 ? program->constants[~operand] : registers[operand]; }
     u64 in(const Instruction& i, int k) const { return value(i.operands[k]); }
@@ -50,6 +51,13 @@ struct Thread {
     u64 compute(const Instruction& i, u64 a, u64 b, u64 c) {
         if (i.op == Op::SET) return set(i, a, b, c);
         return i.type.real() ? real_arithmetic(i, a, b, c) : integer_arithmetic(i, a, b, c, in(i, 4), carry);
+    }
+
+    void push(const void* from, u64 bytes) { stack.insert(stack.end(), (char*)from, (char*)from + bytes); }
+
+    void pop(void* to, u64 bytes) {
+        memcpy(to, stack.data() + stack.size() - bytes, bytes);
+        stack.resize(stack.size() - bytes);
     }
 
     void run();
@@ -114,6 +122,13 @@ void Thread::run() {
                 break;
             }
             case Op::COPY: memcpy(frame + in(i, 0), frame + in(i, 1), in(i, 2)); break;
+            case Op::SAVE: push(registers, 8 * program->registers), push(frame, program->frame_bytes); break;
+            case Op::RESTORE: {  // all but the call's result
+                std::vector<char> result(frame + in(i, 0), frame + in(i, 0) + in(i, 1));
+                pop(frame, program->frame_bytes), pop(registers, 8 * program->registers);
+                std::copy(result.begin(), result.end(), frame + in(i, 0));
+                break;
+            }
             case Op::CALL: out(i, 1) = next - program->code; [[fallthrough]];
             case Op::BRA:
             case Op::RET: next = program->code + in(i, 0); break;

@@ -1,0 +1,65 @@
+"""Every op in the catalogue on the real CuPy: against its reference, and against the CPU at edge values."""
+
+import dataclasses
+
+import numpy as np
+import pytest
+
+from minigrad._base import dispatch
+from minigrad._ops._ufunc import Ufunc
+from minigrad.opperf._draw import Fixed
+from tests.catalogue.test_rows import ROWS, explore, place, tolerance
+from tests.on_cupy.edges import outcome
+
+pytestmark = pytest.mark.cupy
+
+# Each is planted in about a third of a float input's elements, and in at least one.
+PLANTS = {"NaN": [np.nan], "infinities": [np.inf, -np.inf], "zeros and ties": [0.0, -0.0, 1.0]}
+
+
+def planted(call, values):
+    rng = np.random.default_rng(0)
+
+    def plant(x):
+        if isinstance(x, Fixed) or x.dtype.kind != "f" or not x.size:
+            return x
+        x, count = x.copy(), x.size // 3 + 1
+        x.flat[rng.integers(x.size, size=count)] = rng.choice(values, count)
+        return x
+
+    return call.map(plant)
+
+
+def assert_as_on_the_cpu(row, call, title):
+    def run(device):
+        return place(call, device)[0](row.ours)
+
+    with dispatch.settings(kernels=False):
+        expected = outcome(run, "cpu")
+    got, title = outcome(run, "cuda"), f"with {title}: {call}"
+    if isinstance(got, type) or isinstance(expected, type):
+        # A GPU reports a value that is out of range as it does a label.
+        assert got is expected or (got, expected) == (IndexError, ValueError), title
+        return
+    for ours, theirs in zip(got, expected, strict=True):
+        limit = tolerance(theirs, *(x for x in call.args if isinstance(x, np.ndarray)))
+        if theirs.dtype.kind == "c":  # libraries differ over which parts of an undefined result are NaN
+            ours, theirs = (np.where(np.isfinite(x), x, np.nan) for x in (ours, theirs))
+        np.testing.assert_allclose(ours, theirs, limit, limit, err_msg=title, strict=True)
+
+
+@pytest.mark.parametrize("row", ROWS, ids=lambda row: row.name)
+def test_values_gradients_and_edge_values(row, cuda):
+    calls = []
+
+    def sample(draw):
+        call = row.sample(draw)
+        if draw.scenario == "plain":
+            calls.append(call)
+        return call
+
+    explore(dataclasses.replace(row, sample=sample), cuda, differences=False)
+    if not isinstance(row.ours, Ufunc):  # those have a sweep of their own
+        for call in calls:  # whose kernels are compiled by now
+            for title, values in PLANTS.items():
+                assert_as_on_the_cpu(row, planted(call, values), title)
