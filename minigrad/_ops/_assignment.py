@@ -16,6 +16,7 @@ import numpy as np
 from minigrad._base.channels_last import elementwise
 from minigrad._base.devices import activate, is_array, is_gpu_array, namespace
 from minigrad._base.dtypes import Array, Shape
+from minigrad._base.large_arrays import put
 from minigrad._core.accumulate import Key, Selected, select
 from minigrad._core.copy_on_write import protect, same_values
 from minigrad._core.mutation import begin_write, check_write, end_write, spare_saved
@@ -169,7 +170,7 @@ def assign(target: Tensor, index: Any, value: ArrayLike) -> list[Tensor]:
             if is_gpu_array(array) and is_gpu_array(values) and _is_whole(key):
                 elementwise(lambda to, source: operator.setitem(to, ..., source), array, values)
             else:
-                array[key.items] = values
+                put(array, key.items, values)
         except (ValueError, TypeError, IndexError) as error:
             raise explain(error, "assignment", (target, value)) from None
     if not recorded:

@@ -57,14 +57,18 @@ class Level(Arguments):
 
     def __init__(self) -> None:
         super().__init__("jvp", needs_tape=False)
-        # All that is left of an untaped node's history. It shows conversions what they would cut.
-        self.edges: tuple[Edge] = ((Node(self, (), {}, {}, (), FLOAT64), lambda g, saved: None, "x"),)
         self.seeds: dict[Node, Tangent] = {}
         # Those to clear at the end: a tracer holds their nodes, or their tangents lead back to them.
         self.lasting: weakref.WeakSet[State] = weakref.WeakSet()
         # Holds the tape from a singular point on: see `singularities`.
         self.singular = Arguments("jvp", running=False)
         self.met_tip = False
+
+    def start(self) -> None:
+        super().start()
+        self.singular.start()
+        # All that is left of an untaped node's history. It shows conversions what they would cut.
+        self.edges: tuple[Edge] = ((Node(self, (), {}, {}, (), FLOAT64), lambda g, saved: None, "x"),)
 
 
 class State:
@@ -81,7 +85,7 @@ class ForwardMode(Watcher):
     """Serves `levels`, outermost first. Their own work is seen only by the levels outside them."""
 
     rank: ClassVar[int] = -5  # inside autocast, and outside tracers, to which tangents are then steps
-    drops_tape: ClassVar[bool] = True
+    allows_checkpoints: ClassVar[bool] = False
 
     def __init__(self, levels: tuple[Level, ...], attached: bool) -> None:
         # Levels that cannot see one another, as from two sides of a `vmap`, keep their states apart by this.
