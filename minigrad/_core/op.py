@@ -220,9 +220,14 @@ class Op(Operation):
         with activate(device):
             arrays = [x._array if isinstance(x, Tensor) else x for x in inputs]
             by_element = self.pattern == "elementwise" and not self.view and "axis" not in options
+            forward = self.forward if device is CPU else self.gpu_forward
             if by_element and device is not CPU and channels_last_rank(arrays):
-                return self.execute(inputs, arrays, options, functools.partial(elementwise, self.forward))
-            return self.execute(inputs, arrays, options, self.forward)
+                forward = functools.partial(elementwise, forward)
+            return self.execute(inputs, arrays, options, forward)
+
+    @property
+    def gpu_forward(self) -> Callable[..., Any]:
+        return self.forward
 
     def execute(
         self, inputs: Sequence[Any], arrays: list[Array], options: dict[str, Any], forward: Callable[..., Any]

@@ -28,7 +28,7 @@ def _fetcher(slots: Sequence[int]) -> Callable[[list[Any]], Sequence[Any]]:
 def _forward(step: Step) -> Callable[..., Any]:
     op: Any = step.function
     if isinstance(op, Ufunc) and step.results[0].device is not CPU:
-        return functools.partial(op.compute, **step.options)
+        return functools.partial(op.gpu_forward, **step.options)
     if step.options:
         return functools.partial(op.forward, **step.options)
     large = isinstance(op, Ufunc) and math.prod(step.results[0].shape) >= LARGE

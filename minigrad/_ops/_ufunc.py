@@ -99,20 +99,18 @@ class Ufunc(UfuncMethods):
     def execute(
         self, inputs: Sequence[Any], arrays: list[Array], options: dict[str, Any], forward: Callable[..., Any]
     ) -> tuple[Tensor, ...]:
-        if forward is self.forward:
+        if forward is self.forward and not options:
             x, y = arrays[0], arrays[-1]
-            if type(x) is not ndarray and type(y) is not ndarray:
-                forward = self._on_gpu if is_gpu_array(x) or is_gpu_array(y) else forward
-            elif not options and not (_stays_small(x, y) if type(y) is ndarray else x.size < LARGE):
+            if not (_stays_small(x, y) if type(y) is ndarray else type(x) is not ndarray or x.size < LARGE):
                 forward = self._large
         return super().execute(inputs, arrays, options, forward)
 
     def compute(self, *arrays: Array, **options: Any) -> Array:
         """`forward`, with NumPy's answer on either device."""
-        return (self._on_gpu if any(map(is_gpu_array, arrays)) else self.forward)(*arrays, **options)
+        return (self.gpu_forward if any(map(is_gpu_array, arrays)) else self.forward)(*arrays, **options)
 
     @cached_property
-    def _on_gpu(self) -> Callable[..., Array]:
+    def gpu_forward(self) -> Callable[..., Array]:
         if not isinstance(self.forward, np.ufunc):
             return self.forward  # type: ignore[no-any-return]
         return partial(import_module("minigrad._ops._gpu_ufuncs").call, self.forward)
@@ -226,7 +224,7 @@ class Ufunc(UfuncMethods):
             with activate(target.device):
                 arrays = [target._array, *map(raw, operands)]
                 if is_gpu_array(arrays[0]):
-                    elementwise(lambda out, *given: self._on_gpu(*given, out=out, **options), *arrays)
+                    elementwise(lambda out, *given: self.gpu_forward(*given, out=out, **options), *arrays)
                 elif not options:
                     compute_into(arrays[0], self.forward, *arrays[1:])
                 else:
