@@ -11,6 +11,13 @@ import numpy as np
 LARGEST_EXPONENT = 16
 
 
+def kind_of(x: Any) -> Any:
+    """What `resolve_dtypes` takes: a dtype, or the type of a Python number or of a `weak` stand-in."""
+    if getattr(x, "weak", False):
+        return {"b": x.dtype, "i": int, "f": float}[x.dtype.kind]
+    return np.dtype(bool) if type(x) is bool else getattr(x, "dtype", type(x))
+
+
 def whole_power(x: Any, n: int) -> Any:
     """For a positive `n`."""
     if n == 1:

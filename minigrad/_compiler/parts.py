@@ -18,10 +18,11 @@ from minigrad._graph.tracer import RuleTracer
 from minigrad._graph.writes import remove_writes
 
 
-def _example(x: Value) -> Tensor:
+def filled_like(xp: Any, x: Any, value: Any) -> Any:
+    """An array with the shape and dtype of `x`, and its axes in the order of the strides of `x`."""
     order = sorted(range(len(x.shape)), key=lambda axis: -abs(x.strides[axis]) if x.strides else 0)
-    array = np.full([x.shape[axis] for axis in order], x.dtype.kind in "fc", x.dtype)
-    return wrap(array.transpose([order.index(axis) for axis in range(len(order))]))
+    array = xp.full([x.shape[axis] for axis in order], value, x.dtype)
+    return array.transpose([order.index(axis) for axis in range(len(order))])
 
 
 def traced(step: Step, forward: Callable[..., Any] | None = None) -> Graph | None:
@@ -36,7 +37,7 @@ def traced(step: Step, forward: Callable[..., Any] | None = None) -> Graph | Non
 
     def run() -> None:
         with dispatch.settings(kernels=False), np.errstate(all="ignore"):
-            tracer.run(function, list(map(_example, step.operands)), {})
+            tracer.run(function, [wrap(filled_like(np, x, x.dtype.kind in "fc")) for x in step.operands], {})
 
     tracer = RuleTracer()
     try:

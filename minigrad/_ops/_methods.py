@@ -16,7 +16,9 @@ import numpy as np
 from minigrad import _ops
 from minigrad._base.devices import DeviceLike
 from minigrad._base.dtypes import DTypeLike
+from minigrad._core.deferral import Deferring
 from minigrad._core.tensor import Tensor
+from minigrad._core.watching import watchers
 from minigrad._ops import (
     _assignment,
     _complex,
@@ -168,6 +170,8 @@ class _Methods:
         return NotImplemented if _defers(other) else _ops.divmod(other, self)
 
     def __getitem__(self: Any, key: Any) -> Tensor:
+        if (found := watchers.get()) and isinstance(found[0], Deferring) and self._node is not None:
+            return found[0].on_function(_indexing.getitem, (self, key), {})  # type: ignore[no-any-return]
         return _indexing.getitem(self, key)
 
     def __setitem__(self: Any, key: Any, value: Any) -> None:

@@ -9,6 +9,7 @@ import pytest
 
 import minigrad as mg
 import minigrad.nn.functional as F
+from minigrad._base import dispatch
 from minigrad._base.trees import leaves
 from tests.compiler.programs import assert_same
 from tests.helpers import leaf
@@ -148,6 +149,18 @@ def hooked(state, x, h):
     return h
 
 
+def counting(state, x, h):
+    """Under `vmap` the count is the same for all examples, so Python may read it."""
+    scale = state.w.detach() * 2
+    (h, count), _ = mg.scan(lambda c, _: ((np.sin(c[0] * x), c[1] + scale), None), (h, scale), length=2)
+    return h * count[0].item()
+
+
+def untraceable(state, x, h):
+    scale = state.w.detach() * 2
+    return mg.scan(lambda c, _: (c * x * scale[0].item(), None), h, length=2)[0]
+
+
 def failing(state, x, h):
     state.log.append(h)
     raise ValueError
@@ -175,11 +188,12 @@ ACTIONS = {
     "function": lambda state, x, h: Square.apply(h),
     "cond": lambda state, x, h: mg.cond(h.sum() > 1, np.sin, np.cos, h),
     "scan": lambda state, x, h: mg.scan(lambda c, t: (c * t + x[0], c), h[0], h)[1],
+    "while": lambda state, x, h: mg.while_loop(lambda y: y.sum() < 3, lambda y: y * 2 + x * x, abs(h) + 0.25),
     "vjp": lambda state, x, h: mg.vjp(np.sin, h)[1](x)[0],
     "constant": lambda state, x, h: mg.ones(3),
     "in place": lambda state, x, h: h.__iadd__(x),
     **{f.__name__: f for f in (write, write_argument, write_view, write_outside, caught, factored)},
-    **{f.__name__: f for f in (in_thread, without_grad, hooked, failing)},
+    **{f.__name__: f for f in (in_thread, without_grad, hooked, failing, counting, untraceable)},
 }
 
 
@@ -213,10 +227,23 @@ def test_random_nestings(seed):
     compare(program(names, rng.choices(list(ACTIONS), k=rng.randint(1, 2)), since=rng.choice([0, 2])))
 
 
-@pytest.mark.parametrize("action", ["changing number", "parameter", "draw", "dropout", "in place"])
+@pytest.mark.parametrize("action", ["changing number", "parameter", "draw", "dropout", "in place", "scan"])
 def test_what_need_not_end_the_wait(action):
     report = compare(program(["grad", "vmap"], [action])).explain()
     assert "1 trace" in report and "3 runs" in report and "eagerly" not in report, report
+
+
+@pytest.mark.parametrize("action", ["cond", "while"])
+def test_control_flow_waits_under_vmap(action):
+    assert_one_program(compare(program(["vmap"], [action])))
+
+
+def test_a_transform_that_gains_nothing_is_left_eager():
+    compiled = mg.compile(mg.vmap(np.sin))
+    with dispatch.settings(any_size=False):
+        for _ in range(10):
+            assert_same(compiled(mg.ones(2)), mg.full(2, np.sin(1)), 1e-12)
+    assert "5 calls ran eagerly" in compiled.explain()
 
 
 def test_gradients_for_each_example_check_every_label():

@@ -13,7 +13,7 @@ import numpy as np
 from numpy.lib.mixins import NDArrayOperatorsMixin
 
 from minigrad._base.dtypes import FLOATS, HALVES, DType
-from minigrad._compiler.identities import EXACT, ROUNDED, is_small_exponent, small_power
+from minigrad._compiler.identities import EXACT, ROUNDED, is_small_exponent, kind_of, small_power
 
 BOOL = np.dtype(bool)
 
@@ -118,13 +118,6 @@ class Builder:
         return Formula(tuple(kept), tuple(renumbered[x.position] for x in outputs))
 
 
-def _kind_of(x: Any) -> Any:
-    """What `resolve_dtypes` takes: a dtype, or the type of one of Python's weak numbers."""
-    if type(x) is Weak:
-        return {"b": BOOL, "i": int, "f": float}[x.dtype.kind]
-    return BOOL if type(x) is bool else getattr(x, "dtype", type(x))
-
-
 def _is_multiplied_out(exponent: Any, dtype: DType) -> bool:
     if exponent == 0.5:  # NumPy takes a square root for some dtypes, which shows at -inf
         return bool(np.isnan(np.power(np.full(2, -np.inf, dtype), exponent)).all())
@@ -174,7 +167,7 @@ class Symbol(NDArrayOperatorsMixin):
 
     def _apply(self, ufunc: np.ufunc, operands: Sequence[Any]) -> Any:
         name, builder = ufunc.__name__, self.builder
-        *dtypes, dtype = ufunc.resolve_dtypes((*map(_kind_of, operands), None))
+        *dtypes, dtype = ufunc.resolve_dtypes((*map(kind_of, operands), None))
         if dtypes[0].kind in "iu" and (name not in _ON_INTEGERS or Weak in map(type, operands)):
             raise Unfusable
         if len(set(dtypes)) > 1:
@@ -215,3 +208,4 @@ class Weak(Symbol):
     """One of Python's numbers, which takes the dtype of what it meets in a ufunc."""
 
     __slots__ = ()
+    weak = True

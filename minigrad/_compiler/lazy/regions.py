@@ -41,8 +41,8 @@ from minigrad._core.tensor import Tensor
 from minigrad._core.watching import Event, watchers
 from minigrad._graph.batching.level import active_level
 
-# Microseconds: what a transform that waits saves on its own setup, and what one loses that has to catch up.
-_SETUP_GAIN, _CATCH_UP_COST = 30.0, 100.0
+# Microseconds lost against eager code: by a transform that waits, and by one that has to catch up.
+_WAIT_COST, _CATCH_UP_COST = 50.0, 100.0
 
 
 class _Abandoned(BaseException):
@@ -107,7 +107,7 @@ class Transforming(Session):
             region = Region(self, name, driver)
             if (given := region.begin(args)) is not None:
                 result, waits = region.attempt(function, given)
-                self.gain += _SETUP_GAIN if waits else -_CATCH_UP_COST
+                self.gain -= _WAIT_COST if waits else _CATCH_UP_COST
                 if outermost and not waits:
                     cache.transforms[site] = 2 * cache.calls + 2
                 return result
@@ -137,7 +137,7 @@ class Region(Transforming):
 
     @property
     def stages_control_flow(self) -> bool:
-        return self.exact
+        return True
 
     def _open(self) -> Pending:
         if self.pending.link.length >= LONGEST:
@@ -225,7 +225,7 @@ class Region(Transforming):
     def _call(self, function: Callable[..., Any], *args: Any) -> Any:
         """What the transform calls in place of `function`."""
         self.context, mode, others = contextvars.copy_context(), recording.get(), watchers.get()
-        self.exact = not others  # control flow is staged as it would be without this watcher
+        self.exact = active_level() is None  # under `vmap`, control flow is staged in eager code too
         alone = self, *others
         if self.pending.link is not CLOSED:
             self.alone = alone

@@ -7,21 +7,18 @@ import contextvars
 from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
-import numpy as np
-
 from minigrad._base import dispatch
-from minigrad._base.devices import activate, cupy
 from minigrad._base.trees import Structure, flatten
 from minigrad._compiler.lazy.tensor import Lazy
 from minigrad._compiler.lazy.transformed import Transformed, apply_link, tensors_among
-from minigrad._compiler.lazy.trie import Form, form_of
+from minigrad._compiler.lazy.trie import Form, form_of, stand_in
 from minigrad._compiler.plan import ERRSTATE, IGNORE
 from minigrad._core.modes import recording
-from minigrad._core.tape import Node, Operation
 from minigrad._core.tensor import Tensor, metadata, wrap
+from minigrad._core.watching import watchers
+from minigrad._graph.speculation import Speculation
 
 Result = TypeVar("Result")
-_INPUT = Operation("input")
 
 
 class _Entered(Exception):
@@ -29,30 +26,23 @@ class _Entered(Exception):
 
 
 def _stand_in(x: Tensor) -> Tensor:
-    """Ones, laid out like `x`. Integers that are known stay, since they may be indices."""
+    """Integers that are known stay, since they may be indices."""
     if type(x) is not Lazy and x.dtype.kind in "biu":
         made = wrap(metadata(x))
         made._storage.scalar = x._storage.scalar
         return made
-    form = x._form if type(x) is Lazy else Form(*form_of(x))  # type: ignore[misc]
-    order = sorted(range(len(form.shape)), key=lambda axis: -abs(form.strides[axis]))
-    with activate(form.device):
-        xp = np if form.gpu is None else cupy()
-        array = xp.ones([form.shape[axis] for axis in order], form.dtype)
-        array = array.transpose([order.index(axis) for axis in range(len(order))])
-    made = wrap(array, Node(_INPUT, (), {}, {}, form.shape, form.dtype) if form.tracked else None)
-    made._storage.scalar = form.scalar
-    return made
+    return stand_in(x._form if type(x) is Lazy else Form(*form_of(x)))  # type: ignore[misc]
 
 
 def tried(work: Callable[[list[Any]], Result], operands: Sequence[Any]) -> Result | None:
-    """`work` of stand-ins, unseen by any watcher. An error is left for the real operands to raise."""
+    """`work` of stand-ins, out of the caller's sight. An error is left for the real operands to raise."""
     settings, mode = dispatch.current(), recording.get()
 
     def run() -> Result | None:
         dispatch._settings.set(settings)
         recording.set(mode)
         ERRSTATE.set(IGNORE)
+        watchers.set((Speculation(),))
         with contextlib.suppress(Exception):
             made = {id(x): _stand_in(x) for x in tensors_among(operands)}
             return work([made.get(id(x), x) for x in operands])

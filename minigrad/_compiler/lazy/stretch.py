@@ -21,6 +21,7 @@ from minigrad._graph.control.ops import Control
 _RUN_COST, _INPUT_COST, _MATCH_COST, _REPLAY_COST = 20.0, 0.7, 0.6, 4.0
 # What a backward pass spends in Python on each op, which a plan that includes it does not.
 _TAPE_COST = 4.0
+_TRANSFORM_COST = 15.0  # likewise for an op inside a transform
 _MOST_BUILDS = 4
 
 
@@ -93,7 +94,10 @@ class Stretch:
             return -cost - _REPLAY_COST * self.length
         each = -_MATCH_COST if self.loss is None else _TAPE_COST
         return (
-            version.plan.saves - cost + each * len(self.links) + _TAPE_COST * (self.length - len(self.links))
+            version.plan.saves
+            - cost
+            + each * len(self.links)
+            + _TRANSFORM_COST * (self.length - len(self.links))
         )
 
     def replay(self, inputs: list[Tensor], numbers: list[Any]) -> list[Tensor]:

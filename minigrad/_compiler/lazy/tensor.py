@@ -16,7 +16,7 @@ from typing import Any
 import numpy as np
 
 from minigrad import _ops
-from minigrad._compiler.lazy.trie import Form, blank
+from minigrad._compiler.lazy.trie import Form, blank, stand_in
 from minigrad._core import operands, sparse_fallback
 from minigrad._core.autocast import Autocast
 from minigrad._core.deferral import Deferring
@@ -156,6 +156,9 @@ class Lazy(Tensor):
     def __deepcopy__(self, memo: Any) -> Tensor:
         compute(self)
         return copy.deepcopy(self, memo)
+
+    def _stand_in(self) -> Tensor:
+        return stand_in(self._form)
 
     def _take(self, result: Tensor) -> bool:
         return type(self) is Lazy and bool(self._pending.rebind(self, result))

@@ -15,6 +15,7 @@ from minigrad._core.tensor import Tensor
 from minigrad._graph import active_tracer
 from minigrad._graph.batching.level import Level, active_level
 from minigrad._graph.batching.transform import example_of
+from minigrad._graph.control.ops import Control
 from minigrad._ops._shape import _reshape, _reshaped
 
 
@@ -25,6 +26,8 @@ def tensors_among(leaves: Iterable[Any]) -> list[Any]:
 def apply_link(op: Any, args: Sequence[Any], options: dict[str, Any]) -> Sequence[Tensor]:
     if op is _reshape:
         return [_reshaped(args[0], **options)]
+    if isinstance(op, Control) and active_level() is not None:
+        return op.bind(*args)
     return [args[0].detach()] if op is DETACH else op.apply_many(*args, **options)
 
 

@@ -10,10 +10,13 @@ import numpy as np
 
 from minigrad._base.devices import CPU, Device, activate, cupy, gpu, is_gpu_array
 from minigrad._base.dtypes import Array, DType, Shape
-from minigrad._core.tensor import Tensor, metadata
+from minigrad._compiler.parts import filled_like
+from minigrad._core.tape import Node, Operation
+from minigrad._core.tensor import Tensor, metadata, wrap
 
 # From one place in a function, only this many different ops are remembered.
 MOST_EDGES = 64
+_INPUT = Operation("input")
 
 
 class Form(NamedTuple):
@@ -49,6 +52,14 @@ def blank(shape: Shape, dtype: DType, index: int | None) -> Array:
     with activate(CPU if index is None else gpu(index)):
         xp = np if index is None else cupy()
         return xp.broadcast_to(xp.zeros((), dtype), shape)
+
+
+def stand_in(form: Form) -> Tensor:
+    with activate(form.device):
+        array = filled_like(np if form.gpu is None else cupy(), form, 1)
+    made = wrap(array, Node(_INPUT, (), {}, {}, form.shape, form.dtype) if form.tracked else None)
+    made._storage.scalar = form.scalar
+    return made
 
 
 class Slot(NamedTuple):

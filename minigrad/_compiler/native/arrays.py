@@ -11,12 +11,11 @@ from numpy.lib.mixins import NDArrayOperatorsMixin
 
 from minigrad._base.dtypes import FLOAT32, FLOAT64, DType, Shape
 from minigrad._base.summation import LONGEST
+from minigrad._compiler.identities import kind_of
 from minigrad._compiler.native import ufuncs
 from minigrad._compiler.native.nodes import Builder, Node, Unsupported
 from minigrad._compiler.native.windows import Window, memory_order, whole
 from minigrad._kernels.cpu.llvm.code import BOOL, INDEX
-
-_PYTHON_TYPES = {"b": BOOL, "i": int, "f": float}
 
 
 class Staged(NDArrayOperatorsMixin):
@@ -199,10 +198,3 @@ class Staged(NDArrayOperatorsMixin):
             raise Unsupported
         if not self.is_known:
             self.builder.node("require", (self.builder.stored(self.reduce("minimum").node),), (), BOOL)
-
-
-def kind_of(x: Any) -> Any:
-    """What `resolve_dtypes` takes: a dtype, or the type of one of Python's numbers."""
-    if isinstance(x, Staged):
-        return _PYTHON_TYPES[x.dtype.kind] if x.weak else x.dtype
-    return BOOL if type(x) is bool else getattr(x, "dtype", type(x))

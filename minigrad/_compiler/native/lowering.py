@@ -13,7 +13,8 @@ from minigrad._base import dispatch
 from minigrad._base.devices import CPU
 from minigrad._base.large_arrays import LARGE
 from minigrad._compiler import parts
-from minigrad._compiler.native.arrays import Staged, kind_of
+from minigrad._compiler.identities import kind_of
+from minigrad._compiler.native.arrays import Staged
 from minigrad._compiler.native.nodes import Builder, Unsupported
 from minigrad._compiler.native.pairs import Pair, constant, is_pair, staged_form
 from minigrad._core.op import Function, Op

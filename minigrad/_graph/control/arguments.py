@@ -11,7 +11,7 @@ from minigrad import _ops
 from minigrad._base.devices import CPU, Device, device_of, is_array
 from minigrad._base.trees import MismatchError, Structure, Tree, flatten, is_data
 from minigrad._core.operands import SCALARS, as_tensor
-from minigrad._core.tensor import Tensor, describe, metadata
+from minigrad._core.tensor import Tensor, describe
 from minigrad._core.watching import watching
 from minigrad._graph.control import weak
 from minigrad._graph.control.body import Form
@@ -112,8 +112,8 @@ def converted(x: Tensor, dtype: Any, device: Device) -> Tensor:
 
 
 def device_for_numbers(*trees: Tree) -> Device:
-    arrays = (metadata(x) for x in flatten(trees)[0])
-    return next((device_of(x) for x in arrays if is_array(x)), CPU)
+    arrays = (x for x in flatten(trees)[0] if isinstance(x, Tensor) or is_array(x))
+    return next((x.device if isinstance(x, Tensor) else device_of(x) for x in arrays), CPU)
 
 
 def next_carry(caller: str, carry: Leaves, returned: Tree, device: Device) -> Leaves:

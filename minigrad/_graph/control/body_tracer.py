@@ -9,7 +9,7 @@ from collections.abc import Callable, Sequence
 from typing import Any, ClassVar
 
 from minigrad._base.interrupts import setting
-from minigrad._base.trees import Structure, flatten
+from minigrad._base.trees import Structure, flatten, map_tree
 from minigrad._core.modes import recording
 from minigrad._core.op import Op
 from minigrad._core.tensor import Tensor, metadata
@@ -45,6 +45,20 @@ class BodyTracer(RuleTracer):
         super().__init__()
         self.exact = exact
         self.speculation, self.handling = Speculation(), sys.exception()
+        self.stand_ins: dict[int, Tensor] = {}
+
+    def _known(self, x: Any) -> Any:
+        """`x`, or a stand-in for it if `compile` has yet to compute it. A trace needs no values."""
+        if not (isinstance(x, Tensor) and x._waiting):
+            return x
+        if id(x) not in self.stand_ins:
+            with setting(raw_reads.listener, None):
+                made = self.stand_ins[id(x)] = x._stand_in()  # type: ignore[attr-defined]
+            self.graph.captured[self._add(made)] = x
+        return self.stand_ins[id(x)]
+
+    def _value(self, tensor: Tensor) -> Value:
+        return super()._value(self._known(tensor))
 
     def give_up(self, reason: str, *, retry: bool = False) -> None:
         super().give_up(reason, retry=retry)
@@ -55,7 +69,7 @@ class BodyTracer(RuleTracer):
         self, proceed: Callable[..., Any], op: Op, inputs: Sequence[Any], options: dict[str, Any]
     ) -> Any:
         before = self.speculation.guesses
-        results = super().on_op(proceed, op, inputs, options)
+        results = super().on_op(proceed, op, list(map(self._known, inputs)), options)
         if self.speculation.guesses != before:
             self.fixed.difference_update(self.values.get(id(x)) for x in results)
         return results
@@ -63,6 +77,7 @@ class BodyTracer(RuleTracer):
     def on_call(
         self, proceed: Callable[..., Any], function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]
     ) -> Any:
+        args, kwargs = map_tree(self._known, (args, kwargs))
         if function is not _ASSIGN or self.inside:
             return super().on_call(proceed, function, args, kwargs)
         target, index, value = args

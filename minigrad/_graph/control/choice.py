@@ -7,12 +7,11 @@ from collections.abc import Callable
 from typing import Any, NoReturn, TypeAlias
 
 from minigrad._base.trees import is_data
-from minigrad._core.deferral import Deferring, run_waiting
+from minigrad._core.deferral import Deferring
 from minigrad._core.operands import as_tensor
 from minigrad._core.tensor import Tensor, describe
 from minigrad._core.watching import watchers
 from minigrad._graph.batching import BatchingError, is_batched
-from minigrad._graph.batching.level import Level
 from minigrad._graph.control.body_tracer import Untraceable
 from minigrad._graph.tracer import Tracer, active_tracer
 
@@ -31,8 +30,6 @@ def staged_or_plain(caller: str, staged: Callable[[], Any], plain: Function, alw
     """`staged()` if a watcher wants one op and the bodies can be traced, and otherwise `plain(why not)`."""
     if not always and not _is_staged(caller):
         return plain(None)
-    if isinstance(active_tracer(), Level):  # only the examples can say which values are batched
-        run_waiting()
     try:
         return staged()
     except Untraceable as error:

@@ -48,7 +48,9 @@ class Control(Op):
 
     def bind(self, *inputs: Tensor, skip: int = 0) -> list[Tensor]:
         """The results after the first `skip`. On the tape, the op also keeps what its gradient will need."""
-        batched, positions = mask_of(map(is_batched, inputs)), range(len(self.results))
+        # Where an input is waiting, so does the op, and it is bound again when it runs.
+        batched = mask_of(not x._waiting and is_batched(x) for x in inputs)
+        positions = range(len(self.results))
         wanted = mask_of(i >= skip for i in positions)
         shared = wanted & mask_of(not mask & batched for mask in self.dependence(False)) if batched else 0
         if not shared or self.draws:

@@ -51,6 +51,10 @@ def mixture(x, means, log_scales):
     return np.log(np.exp(levels - top).sum(1)) + top[:, 0]
 
 
+def log_likelihood(x, prior):
+    return mg.logsumexp(x * x + prior, axis=-1)
+
+
 LAYERS = {
     rms_norm: [(9, 131, 250), (250,)],
     layer_norm: [(1153, 250), (250,), (250,)],
@@ -60,6 +64,7 @@ LAYERS = {
     swiglu: [(1153, 500)],
     sliced_stencil: [(523, 541)],
     rolled_stencil: [(61, 67, 71)],
+    log_likelihood: [(1153, 250), (250,)],
     mixture: [(2003, 14), (11, 14), (11, 14)],
 }
 

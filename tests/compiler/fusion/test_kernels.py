@@ -242,3 +242,31 @@ def test_a_call_needs_less_memory_than_eager_and_the_next_needs_none():
         tracemalloc.stop()
     assert first < eager
     assert second < x.nbytes / 2
+
+
+@pytest.mark.parametrize(("dtype", "low"), [(np.float64, -710.0), (np.float32, -90.0)])
+def test_a_sigmoid_keeps_the_results_below_its_exponentials_range(dtype, low):
+    def function(x):
+        return F.sigmoid(x + 0), F.silu(x + 0)
+
+    x = mg.full(2**18, low, dtype)
+    gate, gated = twice(function, x)
+    np.testing.assert_allclose([gate[0].item(), gated[0].item()], np.exp(low) * np.array([1, low]), rtol=1e-5)
+
+
+def twice(function, x):
+    compiled = mg.compile(function, pure=True)
+    compiled(x)
+    results = compiled(x)
+    assert "one kernel" in compiled.explain()
+    return results
+
+
+@pytest.mark.parametrize("axis", [0, 1, None])
+def test_a_large_logsumexp_with_infinite_and_tiny_terms(axis):
+    values = np.random.default_rng(0).normal(size=(600, 500)) * 300
+    if axis is not None:
+        values[0], values[1, 1], values[2, 2], values[3], values[:, 4] = -np.inf, np.inf, np.nan, -99, -np.inf
+        values[3, 3] = 0
+    found = twice(lambda x: mg.logsumexp(x, axis), mg.tensor(values))
+    np.testing.assert_allclose(found, special.logsumexp(values, axis), rtol=1e-13)

@@ -12,8 +12,8 @@ import numpy as np
 
 from minigrad import _ops
 from minigrad._base.dtypes import FLOAT64
-from minigrad._compiler.identities import is_small_exponent, whole_power
-from minigrad._compiler.native.arrays import Staged, kind_of
+from minigrad._compiler.identities import is_small_exponent, kind_of, whole_power
+from minigrad._compiler.native.arrays import Staged
 from minigrad._compiler.native.indexing import get
 from minigrad._compiler.native.lowering import COMPLEX_RULES, RULES, lowers
 from minigrad._compiler.native.nodes import Unsupported
