@@ -79,9 +79,12 @@ def _weights(new: Inputs) -> Tensor:
 
 
 def _large(new: Inputs) -> Tensor:
-    """Only arrays of this size reach the kernels for arithmetic and selection."""
-    x = new(LARGE)
-    return mg.where(x > 0, x, 0) * x  # type: ignore[no-any-return]
+    """Only arrays of this size reach the kernels for plain array ops."""
+    x = new(512, LARGE // 512)
+    y = mg.concatenate([mg.where(x > 0, x, 0) * x, x.T.copy().T, x[new.labels(512, 512)]])
+    y[:512] = x
+    y += x.max(0)
+    return y - y.mean(1, keepdims=True)  # type: ignore[no-any-return]
 
 
 def _autocast(new: Inputs) -> Tensor:
