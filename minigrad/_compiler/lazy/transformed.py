@@ -27,7 +27,7 @@ def apply_link(op: Any, args: Sequence[Any], options: dict[str, Any]) -> Sequenc
     if op is _reshape:
         return [_reshaped(args[0], **options)]
     if isinstance(op, Control) and active_level() is not None:
-        return op.bind(*args)
+        return op.invoke(*args)
     return [args[0].detach()] if op is DETACH else op.apply_many(*args, **options)
 
 

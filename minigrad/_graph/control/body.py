@@ -35,7 +35,7 @@ class Body:
                 recording.set(outer and step.recording)
                 op: Any = step.function
                 args = [tensors[x] if type(x) is Value else x for x in step.args]
-                apply = getattr(op, "bind", op.apply_many)
+                apply = getattr(op, "invoke", op.apply_many)
                 tensors.update(zip(step.results, apply(*args, **step.options), strict=True))
         return [tensors[x] for x in self.outputs]
 

@@ -114,7 +114,7 @@ class BodyTracer(RuleTracer):
         except HiddenInput as error:
             raise Untraceable(str(error)) from None
         return structures[0].unflatten(
-            EagerCall(name, function, list(map(Value, inputs)), results).bind(*inputs)
+            EagerCall(name, function, list(map(Value, inputs)), results).invoke(*inputs)
         )
 
     def on_event(self, event: Event, detail: Any) -> None:

@@ -79,4 +79,4 @@ class EagerCall(Control):
 
     def derived(self, function: Flat, inputs: Sequence[Tensor], results: list[Value]) -> list[Tensor]:
         """Apply another such op, for one of this one's rules."""
-        return EagerCall(self.name, function, list(map(Value, inputs)), results).bind(*inputs)
+        return EagerCall(self.name, function, list(map(Value, inputs)), results).invoke(*inputs)

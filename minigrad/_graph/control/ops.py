@@ -46,9 +46,9 @@ class Control(Op):
         self.checks = any(step.function.checks for step in steps)  # type: ignore[union-attr]
         self.attach_rules()
 
-    def bind(self, *inputs: Tensor, skip: int = 0) -> list[Tensor]:
+    def invoke(self, *inputs: Tensor, skip: int = 0) -> list[Tensor]:
         """The results after the first `skip`. On the tape, the op also keeps what its gradient will need."""
-        # Where an input is waiting, so does the op, and it is bound again when it runs.
+        # Where an input is waiting, so does the op, and it is invoked again when it runs.
         batched = mask_of(not x._waiting and is_batched(x) for x in inputs)
         positions = range(len(self.results))
         wanted = mask_of(i >= skip for i in positions)

@@ -26,7 +26,7 @@ def stage_scan(
     def applied(step: Traced, init: Sequence[Tensor], xs: Sequence[Tensor], skip: int) -> list[Tensor]:
         (body,), constants = _closed(step)
         op = interned(Scan, body, len(constants), len(init), length, reverse, count is not None)
-        return op.bind(*constants, *init, *xs, *([] if count is None else [count]), skip=skip)
+        return op.invoke(*constants, *init, *xs, *([] if count is None else [count]), skip=skip)
 
     if not draws_in(step):
         return applied(step, init, xs, skip)
@@ -43,7 +43,7 @@ def stage_cond(
         seed, (if_true, if_false) = seeded(if_true, if_false)
         operands = [seed, *operands]
     bodies, constants = _closed(if_true, if_false)
-    return interned(Cond, *bodies).bind(predicate, *constants, *operands)
+    return interned(Cond, *bodies).invoke(predicate, *constants, *operands)
 
 
 def stage_while(test: Traced, step: Traced, init: Sequence[Tensor], skip: int = 0) -> list[Tensor]:
@@ -51,7 +51,7 @@ def stage_while(test: Traced, step: Traced, init: Sequence[Tensor], skip: int = 
         seed, (test, pure) = seeded(test, step)
         step, init, skip = _with_next_seed(pure), [seed, *init], skip + 1
     bodies, constants = _closed(test, step)
-    return interned(While, *bodies, len(constants), False).bind(*constants, *init, skip=skip)
+    return interned(While, *bodies, len(constants), False).invoke(*constants, *init, skip=skip)
 
 
 def around_unchanged(
