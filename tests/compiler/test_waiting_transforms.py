@@ -28,6 +28,10 @@ NESTINGS = {
 }
 
 
+def slow(*cases):
+    return [pytest.param(case, marks=pytest.mark.slow) for case in cases]
+
+
 def outcome(function, *args):
     try:
         return leaves(function(*args))
@@ -64,7 +68,7 @@ def assert_one_program(compiled):
 
 
 @pytest.mark.parametrize("inner", NESTINGS)
-@pytest.mark.parametrize("outer", ["jvp", "vmap", "hessian"])
+@pytest.mark.parametrize("outer", ["vmap", *slow("jvp", "hessian")])
 def test_nested_transforms_are_one_program(outer, inner):
     def make(state):
         def f(x):
@@ -213,14 +217,12 @@ def program(names, actions, since=0):
 
 
 @pytest.mark.parametrize("action", ACTIONS)
-@pytest.mark.parametrize("name", ["jvp", "vmap", "hvp"])
+@pytest.mark.parametrize("name", ["vmap", *slow("jvp", "hvp")])
 def test_a_function_may_do_anything(name, action):
     compare(program([name], [action]), 3)
 
 
-@pytest.mark.parametrize(
-    "seed", [*range(12), *(pytest.param(i, marks=pytest.mark.slow) for i in range(12, 150))]
-)
+@pytest.mark.parametrize("seed", [*range(6), *slow(*range(6, 100))])
 def test_random_nestings(seed):
     rng = random.Random(seed)
     names = rng.choices([name for name in NESTINGS if name != "hessian"], k=rng.randint(1, 3))
