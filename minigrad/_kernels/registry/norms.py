@@ -47,7 +47,6 @@ def _blend(means: list[Array], variances: list[Array], moments: Array, share: Ar
 for _module, _name, _refuses in (
     ("norms", "standardize", _forward),
     ("norms", "standardize_backward", _backward),
-    ("norms", "standardize_by", _inference),
     ("softmax", "softmax", _softmax),
     ("softmax", "softmax_backward", _softmax),
     ("softmax", "log_softmax", _softmax),
@@ -59,6 +58,15 @@ for _module, _name, _refuses in (
         _package = "cpu.normalization" if _device == "cpu" else _device
         _target = f"minigrad._kernels.{_package}.{_module}:{_name}"
         dispatch.register(_name, _device, _target, dtypes=_dtypes, min_size=_min_size, refuses=_refuses)
+
+for _device, _module, _dtypes, _min_size in (
+    ("cpu", "cpu.normalization.frozen", WIDE, _SMALLEST),
+    ("cuda", "cuda.norms", FLOATS, 0),
+):
+    _target = f"minigrad._kernels.{_module}:standardize_by"
+    dispatch.register(
+        "standardize_by", _device, _target, dtypes=_dtypes, min_size=_min_size, refuses=_inference
+    )
 
 dispatch.register(
     "blend_statistics", "cuda", "minigrad._kernels.cuda.norms:blend_statistics", dtypes=WIDE, refuses=_blend

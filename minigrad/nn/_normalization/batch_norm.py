@@ -12,6 +12,7 @@ from minigrad._base.dispatch import multi_tensor, overridable
 from minigrad._base.dtypes import FLOATS, HALVES, Array, DTypeLike, Shape, accumulator, as_dtype
 from minigrad._base.summation import add_up
 from minigrad._base.warn_once import warn
+from minigrad._core.modes import recording
 from minigrad._core.mutation import begin_update, end_write
 from minigrad._core.op import op
 from minigrad._core.operands import as_tensor, as_tensors
@@ -198,7 +199,7 @@ def _channel_norm(
         if not running:
             raise RuntimeError(f"{caller}: evaluation needs running_mean and running_var, got None")
         # Copies, because training may move the originals on before this call's backward.
-        frozen = [buffer.astype(accumulator(x.dtype)) for buffer in running]
+        frozen = [buffer.astype(accumulator(x.dtype), copy=recording.get()) for buffer in running]
         return _frozen_norm.apply(x, *frozen, w, b, eps=eps)
     if (count := group_size(x, axes)) == 1:
         raise ValueError(f"{caller}: training needs more than 1 value per channel, got input {x.shape}")

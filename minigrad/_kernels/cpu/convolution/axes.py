@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import itertools
 import math
-from typing import NamedTuple, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 from minigrad._base.dtypes import Shape
 
@@ -42,6 +42,11 @@ class Axis(NamedTuple):
 
 
 Window: TypeAlias = tuple[Axis, ...]
+UNIT = Axis(1, 1, 1, 0, 1, 1)
+
+
+def in_three_axes(each: tuple[Any, ...], filler: Any) -> tuple[Any, ...]:
+    return (filler,) * (3 - len(each)) + each
 
 
 def forward(size: Shape, kernel: Shape, stride: Shape, padding: Shape, dilation: Shape) -> Window:

@@ -259,6 +259,6 @@ def _scan(size: int) -> Plan:
 def is_finite(x: Array) -> bool:
     """Whether all of a dense array is."""
     if x.size <= _CHUNK:
-        return bool(np.isfinite(x).all())
+        return np.count_nonzero(np.isfinite(x)) == x.size
     _find_flaws(_scan(x.size), flaws := np.zeros(1, INDEX), x)
     return not flaws[0]

@@ -1,215 +1,155 @@
 """Convolution with one channel to a group. A vector holds neighbouring channels of one pixel.
 
-Such a layer is bound by memory, so it is not padded first. An item copies the patch under its outputs
-into the cache, zeros and all. The batch is the first of four axes, and has one tap.
+A tile is `TILE` outputs along a row. A run of neighbouring taps stays in registers while the inputs slide by,
+so each is loaded once for the whole run. Padding is skipped rather than made, which needs finite weights.
 """
 
 from __future__ import annotations
 
-import math
+import functools
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
 from minigrad._base.dtypes import Array, Shape
-from minigrad._kernels.cpu.convolution.axes import Axis, Window, column
-from minigrad._kernels.cpu.convolution.copies import dense_steps, offsets, transpose, zeros
-from minigrad._kernels.cpu.convolution.direct import MOST_SLABS, sum_slabs
-from minigrad._kernels.cpu.convolution.plans import Plan, planned, shared
-from minigrad._kernels.cpu.convolution.tiles import SPARE, get, multiply_lanes
-from minigrad._kernels.cpu.runtime import memory
-from minigrad._kernels.cpu.runtime.jit import ceil_div, even_block, inline
-from minigrad._kernels.cpu.runtime.simd import (
-    Pointer,
-    join,
-    length,
-    register,
-    scratch,
-    store,
-)
+from minigrad._kernels.cpu.convolution.axes import UNIT, Window, column, in_three_axes
+from minigrad._kernels.cpu.convolution.copies import dense_steps, transpose
+from minigrad._kernels.cpu.convolution.plans import Plan, planned
+from minigrad._kernels.cpu.convolution.tiles import get, put
+from minigrad._kernels.cpu.llvm.code import INDEX
+from minigrad._kernels.cpu.runtime.jit import ceil_div, inline
+from minigrad._kernels.cpu.runtime.simd import Pointer, Vector, fma, length, likely, register, reinterpret
 from minigrad._kernels.cpu.runtime.target import REGISTERS
-from minigrad._kernels.cpu.runtime.threads import WORKSPACE_BYTES
 
-PIXEL_BYTES, PATCH_BYTES, MOST_PIXELS = 384, 96 << 10, 512
-
-
-def fits(window: Window) -> bool:
-    """Whether the patch under one output does."""
-    return math.prod(axis.span(1) for axis in window) * PIXEL_BYTES <= WORKSPACE_BYTES
+TILE, LONGEST_RUN, ITEM_TILES = 8, 7, 16
 
 
 @inline
-def _dot(indices: Shape, steps: Shape) -> int:
-    return indices[0] * steps[0] + (_dot(indices[1:], steps[1:]) if len(indices) > 1 else 0)
+def _slide(
+    sums: tuple[Vector, ...],
+    x: Pointer,
+    step: int,
+    inside: int,
+    taps: tuple[Vector, ...],
+    stride: int,
+    count: int,
+) -> tuple[Vector, ...]:
+    """Add a run of taps to a tile. The bits of `inside` say which of the inputs are not padding."""
+    for j in tuple(range((TILE - 1) * stride + len(taps))):
+        if likely(inside & 1 << j != 0):
+            pixel = get(x, count)
+            sums = tuple(
+                fma(pixel, taps[j - i * stride], total) if 0 <= j - i * stride < len(taps) else total
+                for i, total in enumerate(sums)
+            )
+        x += step
+    return sums
 
 
 @inline
-def _stage(p: Any, block: int, patch: Pointer, x: Pointer, channels: int, tables: tuple[Pointer, ...]) -> int:
-    """Copy a block's patch. List where its windows start there and where its outputs lie, and count them."""
-    corner = tuple(block // p.block_steps[i] % p.blocks[i] * p.block[i] for i in range(4))
-    sizes = tuple(min(p.block[i], p.outputs[i] - corner[i]) for i in range(4))
-    first = tuple(p.origin[i] + corner[i] * p.stride[i] for i in range(4))
-    _, planes, rows, width = tuple((sizes[i] - 1) * p.stride[i] + p.span[i] for i in range(4))
-    before, count, (windows, outputs) = min(max(-first[3], 0), width), 0, tables
-    end, origin = (
-        max(min(p.inputs[3] - first[3], width), before),
-        x + (_dot(first, p.x_steps) + before * p.x_steps[3]),
+def _list_runs(runs: Pointer, p: Any, z: int, y: int) -> int:
+    """The runs of taps that meet the image from one row of outputs: their inputs, filters and masks."""
+    found = 0
+    for run in range(p.all_runs):
+        each = p.runs + 5 * run
+        plane, row = z * p.stride[0] + each[0], y * p.stride[1] + each[1]
+        if 0 <= plane < p.inputs[0] and 0 <= row < p.inputs[1]:
+            at = runs + 3 * found
+            at[0], at[1], at[2] = plane * p.x_steps[1] + row * p.x_steps[2] + each[2], each[3], each[4]
+            found += 1
+    return found
+
+
+@functools.cache
+def _kernel(run: int, stride: int, narrow: bool) -> Callable[..., None]:
+    """For runs of so many taps. `narrow` images have too few channels to fill a register."""
+
+    def convolve(
+        start: int,
+        stop: int,
+        workspace: Pointer,
+        p: Any,
+        out: Pointer,
+        x: Pointer,
+        filters: Pointer,
+        bias: Pointer,
+    ) -> None:
+        """An item is some tiles of one row."""
+        runs, lanes = reinterpret(workspace, INDEX), length(register(out))
+        count = p.channels if narrow else lanes
+        for item in range(start, stop):
+            row, first = item // p.across, item % p.across * ITEM_TILES
+            n, z, y = (
+                row // p.outputs[1] // p.outputs[0],
+                row // p.outputs[1] % p.outputs[0],
+                row % p.outputs[1],
+            )
+            found = _list_runs(runs, p, z, y)
+            line = out + (p.first_output + n * p.out_steps[0] + z * p.out_steps[1] + y * p.out_steps[2])
+            for tile in range(first, min(first + ITEM_TILES, p.tiles)):
+                source = x + (n * p.x_steps[0] + tile * TILE * p.stride[2] * p.x_steps[3])
+                for edge in range(0, p.channels, lanes):
+                    c = min(edge, p.channels - count)  # the last register overlaps the one before
+                    sums = (get(bias + c, count),) * TILE
+                    for i in range(found):
+                        each = runs + 3 * i
+                        taps = tuple(get(filters + (c + each[1] + t * p.tap_step), count) for t in range(run))
+                        inside = p.masks[each[2] + tile]
+                        sums = _slide(sums, source + (c + each[0]), p.step, inside, taps, stride, count)
+                    at = line + (tile * TILE * p.out_steps[3] + c)
+                    for i in range(TILE):
+                        if likely(i < p.outputs[2] - tile * TILE):
+                            put(at, count, sums[i])
+                        at += p.out_steps[3]
+
+    return planned(convolve)
+
+
+def _plan(window: Window, shape: Shape, steps: Shape, out_shape: Shape, kernel: Shape, itemsize: int) -> Any:
+    """The kernel for a window, and its plan."""
+    (batch, channels), (image, *out_pixel, _), last = shape[:2], dense_steps(out_shape), window[-1]
+    window, x_steps = in_three_axes(window, UNIT), in_three_axes(steps[2:], 0)
+    out_steps, tap_steps = (
+        in_three_axes(tuple(out_pixel), 0),
+        in_three_axes(dense_steps((*kernel, channels))[:-1], 0),
     )
-    for n in range(sizes[0]):
-        for z in range(planes):
-            for y in range(rows):
-                inside = 0 <= first[1] + z < p.inputs[1] and 0 <= first[2] + y < p.inputs[2]
-                row, after = patch + _dot((n, z, y), p.patch_steps), end if inside else before
-                source = origin + _dot((n, z, y), p.x_steps)
-                _stage_row(row, p.pitch, source, p.x_steps[3], before, after, width, channels)
-        for z in range(sizes[1]):
-            for y in range(sizes[2]):
-                window = _dot((n, z, y), p.window_steps)
-                output = p.first_output + _dot(corner, p.out_steps) + _dot((n, z, y), p.out_steps)
-                _progress(windows + count, window, p.window_steps[3], sizes[3])
-                _progress(outputs + count, output, p.out_steps[3], sizes[3])
-                count += sizes[3]
-    for i in range(SPARE):
-        windows[count + i] = 0
-    return count
-
-
-@inline
-def _progress(table: Pointer, first: int, step: int, count: int) -> None:
-    for i in range(0, count, 4):
-        store(table + i, 4, join(tuple(step * j for j in range(4))) + (first + i * step))
-
-
-@shared
-def _stage_row(
-    row: Pointer, pitch: int, x: Pointer, step: int, before: int, after: int, width: int, channels: int
-) -> None:
-    """Pixels `before` to `after` are copied, in whole registers, and the others are zeros."""
-    lanes, target = length(register(x)), row + before * pitch
-    for c in range(0, before * pitch, lanes):
-        store(row + c, lanes, register(x))
-    runs, run = (1, (after - before) * pitch) if step == pitch == channels else (after - before, channels)
-    for j in range(runs):
-        for c in range(0, run, lanes):
-            store(target + j * pitch + c, lanes, get(x + j * step + c, run - c))
-    for c in range(after * pitch, width * pitch, lanes):
-        store(row + c, lanes, register(x))
-
-
-@planned
-def _convolve(
-    start: int, stop: int, patch: Pointer, p: Any, out: Pointer, x: Pointer, filters: Pointer, bias: Pointer
-) -> None:
-    """An item is a block of pixels and of channels."""
-    windows, outputs = scratch(0, MOST_PIXELS + SPARE), scratch(0, MOST_PIXELS + SPARE)
-    for item in range(start, stop):
-        c = item % p.across * p.pitch
-        channels = min(p.pitch, p.channels - c)
-        pixels = _stage(p, item // p.across, patch, x + c, channels, (windows, outputs))
-        operands = patch, windows, p.in_patch, filters + c, p.in_filters
-        multiply_lanes(out + c, outputs, *operands, bias + c, 0, pixels, channels, p.taps)
-
-
-@planned
-def _correlate(
-    start: int, stop: int, patch: Pointer, p: Any, out: Pointer, x: Pointer, g: Pointer, zeros: Pointer
-) -> None:
-    """An item is a slab of blocks of pixels, and a block of channels."""
-    windows, outputs = scratch(0, MOST_PIXELS + SPARE), scratch(0, MOST_PIXELS + SPARE)
-    for item in range(start, stop):
-        slab, c = item // p.across, item % p.across * p.pitch
-        channels, first = min(p.pitch, p.channels - c), p.all_blocks * slab // p.slabs
-        sums = out + (slab * p.taps * p.channels + c)
-        for block in range(first, p.all_blocks * (slab + 1) // p.slabs):
-            pixels = _stage(p, block, patch, x + c, channels, (windows, outputs))
-            operands = patch, p.in_patch, windows, g + c, outputs
-            multiply_lanes(sums, p.in_filters, *operands, zeros, block - first, p.taps, channels, pixels)
-
-
-def _block(window: Window, pixel_bytes: int) -> Shape:
-    """The outputs of an item. It halves the axis where that copies the fewest pixels twice, until it fits."""
-    block = [axis.outputs for axis in window]
-
-    def patch(block: list[int]) -> int:
-        return math.prod(axis.span(size) for axis, size in zip(window, block, strict=True))
-
-    room = min(WORKSPACE_BYTES, max(PATCH_BYTES, 4 * patch([1] * len(block)) * pixel_bytes))
-    while math.prod(block) > MOST_PIXELS or patch(block) * pixel_bytes > room:
-        halved = [
-            [*block[:i], ceil_div(size, 2), *block[i + 1 :]] for i, size in enumerate(block) if size > 1
-        ]
-        # Long rows are read faster.
-        block = min(halved, key=lambda each: patch(each) / math.prod(each) * (1 + 4 / each[-1]))
-    return tuple(block)
-
-
-def _plan(
-    window: Window,
-    shape: Shape,
-    steps: Shape,
-    out_shape: Shape,
-    tap_steps: Shape,
-    itemsize: int,
-    summed: bool,
-) -> tuple[Plan, int]:
-    """The plan of either kernel, and the slabs that it makes if the pixels are `summed`."""
-    (batch, channels), (image, *out_pixel, _), spare = (
-        shape[:2],
-        dense_steps(out_shape),
-        (0,) * (3 - len(window)),
+    slides = last.dilation == 1 and last.stride <= 2
+    run = max(size for size in range(1, LONGEST_RUN + 1) if last.taps % size == 0) if slides else 1
+    stride, spacing = (last.stride, 1) if run > 1 else (1, last.stride)
+    taps = np.indices((window[0].taps, window[1].taps, last.taps // run)).reshape(3, -1).T * (1, 1, run)
+    origins = taps * column(window, "dilation") + column(window, "origin")
+    filters = (taps * column(window, "tap_step") + column(window, "first_tap")) @ tap_steps
+    tiles, reads = ceil_div(last.outputs, TILE), np.arange((TILE - 1) * stride + run)
+    pixels = (
+        np.add.outer(np.unique(origins[:, 2]), np.arange(tiles) * TILE * last.stride)[..., None]
+        + reads * spacing
     )
-    window = (*[Axis(size, size, 1, 0, 1, 1) for size in (batch, *[1] * len(spare))], *window)
-    x_steps, out_steps = (steps[0], *spare, *steps[2:]), (image, *spare, *out_pixel)
-    tap_steps = (0, *spare, *tap_steps)
-    pitch = even_block(channels, PIXEL_BYTES // itemsize, REGISTERS.size // itemsize)
-    block, taps = _block(window, pitch * itemsize), column(window, "taps")
-    blocks = tuple([ceil_div(axis.outputs, size) for axis, size in zip(window, block, strict=True)])
-    patch_steps = dense_steps((*map(Axis.span, window, block), pitch))[:-1]
-    in_filters = offsets(taps, column(window, "tap_step", tap_steps)) + sum(
-        column(window, "first_tap", tap_steps)
-    )
-    across, count = ceil_div(channels, pitch), math.prod(blocks)
-    slabs = min(count, ceil_div(MOST_SLABS, across)) if summed else count
-    cost = math.prod(column(window, "outputs")) * channels * (math.prod(taps) + 16) * itemsize // 48
-    return Plan(
-        slabs * across, cost, channels=channels, pitch=pitch, across=across, block=block, blocks=blocks,
-        all_blocks=count, slabs=slabs, taps=math.prod(taps), inputs=column(window, "inputs"),
-        outputs=column(window, "outputs"), origin=column(window, "origin"), stride=column(window, "stride"),
-        span=tuple([axis.span(1) for axis in window]), x_steps=x_steps, block_steps=dense_steps(blocks),
-        patch_steps=patch_steps, window_steps=column(window, "stride", patch_steps),
-        out_steps=column(window, "output_step", out_steps),
-        first_output=sum(column(window, "first_output", out_steps)), in_filters=in_filters * channels,
-        in_patch=np.pad(offsets(taps, column(window, "dilation", patch_steps)), (0, SPARE)),
-    ), slabs  # fmt: skip
+    masks = ((pixels >= 0) & (pixels < last.inputs)) @ (1 << reads)
+    runs = np.column_stack([origins * (1, 1, x_steps[2]), filters, taps[:, 2] // run * tiles])
+    rows, across = batch * window[0].outputs * window[1].outputs, ceil_div(tiles, ITEM_TILES)
+    work = len(runs) * run * 5 + 30  # cycles, for a tile of one register
+    plan = Plan(
+        rows * across, rows * tiles * ceil_div(channels * itemsize, REGISTERS.size) * work,
+        channels=channels, across=across, tiles=tiles, all_runs=len(runs), runs=runs, masks=masks,
+        inputs=column(window, "inputs"), outputs=column(window, "outputs"), stride=column(window, "stride"),
+        x_steps=(steps[0], *x_steps), step=spacing * x_steps[2], tap_step=last.tap_step * tap_steps[2],
+        out_steps=(image, *column(window, "output_step", out_steps)),
+        first_output=sum(column(window, "first_output", out_steps)),
+    )  # fmt: skip
+    return _kernel(run, stride, channels * itemsize < REGISTERS.size), plan
 
 
 def convolver(
     windows: list[Window], shape: Shape, steps: Shape, out_shape: Shape, kernel: Shape, itemsize: int
 ) -> Callable[..., bool]:
     """As `direct.convolver`, for an `x` whose channels are dense."""
-    plans = [
-        _plan(each, shape, steps, out_shape, dense_steps(kernel), itemsize, False)[0] for each in windows
-    ]
+    launches = [_plan(window, shape, steps, out_shape, kernel, itemsize) for window in windows]
 
     def convolve(out: Array, x: Array, weight: Array, bias: Array) -> bool:
         filters = transpose(weight.reshape(1, len(weight), -1))
-        for plan in plans:
-            _convolve(plan, out, x, filters, bias)
+        for run, plan in launches:
+            run(plan, out, x, filters, bias)
         return True
 
     return convolve
-
-
-def correlator(window: Window, shape: Shape, steps: Shape, itemsize: int) -> Callable[[Array, Array], Array]:
-    """As `direct.correlator`, for an `x` whose channels are dense."""
-    window = tuple([axis._replace(first_tap=0) for axis in window])
-    out_shape, taps = (shape[0], *column(window, "outputs"), shape[1]), column(window, "taps")
-    plan, slabs = _plan(window, shape, steps, out_shape, dense_steps(taps), itemsize, True)
-
-    def correlate(g: Array, x: Array) -> Array:
-        parts = memory.empty((slabs, 1, math.prod(taps), shape[1]), g.dtype)
-        _correlate(plan, parts, x, g, zeros(shape[1], g.dtype))
-        return transpose(sum_slabs(parts))
-
-    return correlate

@@ -11,13 +11,16 @@ import numpy as np
 
 from minigrad._base import dispatch
 from minigrad._base.dtypes import Array, Shape
-from minigrad._kernels.cpu.convolution import axes, depthwise, direct, winograd
+from minigrad._kernels.cpu.convolution import axes, depthwise, depthwise_filters, direct, winograd
 from minigrad._kernels.cpu.convolution.axes import Window, column
 from minigrad._kernels.cpu.convolution.copies import dense_steps, is_finite, readable, zeros
 from minigrad._kernels.cpu.products.product import matmul
 from minigrad._kernels.cpu.runtime import memory, threads
 from minigrad._kernels.cpu.runtime.layout import channels_first, channels_last, dense
 from minigrad._kernels.cpu.runtime.target import REGISTERS
+
+FEW_PIXELS = 4  # with one tap, these are a product that need not pack the weight
+MOST_DEPTHWISE_TAPS = threads.WORKSPACE_BYTES // 24  # the kernel lists them there
 
 
 class _Call(NamedTuple):
@@ -40,9 +43,10 @@ class _Call(NamedTuple):
     def window(self, size: Shape) -> Window:
         return axes.forward(size, self.weight_shape[2:], self.stride, self.padding, self.dilation)
 
-    def is_depthwise(self, windows: list[Window]) -> bool:
+    @property
+    def is_depthwise(self) -> bool:
         single = self.weight_shape[:2] == (self.groups, 1) and self.groups > 1 and self.steps[1] == 1
-        return single and all(map(depthwise.fits, windows))
+        return single and math.prod(self.weight_shape[2:]) <= MOST_DEPTHWISE_TAPS
 
     def suits_winograd(self, window: Window, fewest_tiles: int) -> bool:
         plain = self.itemsize == 4 and self.groups == 1
@@ -59,52 +63,55 @@ def _call(
 class _Method(NamedTuple):
     out_shape: Shape
     convolve: Callable[..., bool]
-    needs_finite: bool  # it adds or drops products of the weight with zeros
+    needs_finite: bool  # it has other products of the weight with zeros than the reference has
     fills: bool = True
 
 
-def _convolver(
-    call: _Call, windows: list[Window], out_shape: Shape, weight_steps: Shape, plain: bool
-) -> tuple[Callable[..., bool], bool]:
-    """The function, and whether it checks its own result."""
-    shape, steps = call.shape, call.steps
-    if not windows:
-        return lambda *_: True, True
-    if call.is_depthwise(windows):
-        return depthwise.convolver(
-            windows, shape, steps, out_shape, call.weight_shape[2:], call.itemsize
-        ), False
-    if not plain and len(windows) == 1 and call.suits_winograd(windows[0], 4):
-        return winograd.convolver(windows[0], shape, steps, out_shape[-1], weight_steps, call.workers), True
-    sizes = call.groups, call.itemsize, call.workers
-    return direct.convolver(windows, shape, steps, out_shape, weight_steps, *sizes), False
+def _pads(windows: list[Window]) -> bool:
+    return any(any(axis.margins()) for window in windows for axis in window)
 
 
 @functools.lru_cache(maxsize=512)
 def _forward(call: _Call, plain: bool) -> _Method:
     """A `plain` method is right for any values."""
-    window, (outputs, *_) = call.window(call.shape[2:]), call.weight_shape
+    window, (outputs, _, *kernel) = call.window(call.shape[2:]), call.weight_shape
     trimmed = None if plain else axes.without_idle_taps(window)
     out_shape, steps = (call.shape[0], *column(window, "outputs"), outputs), dense_steps(call.weight_shape)
-    weight_steps = (outputs // call.groups * steps[0], *steps)
-    return _Method(
-        out_shape, _convolver(call, [trimmed or window], out_shape, weight_steps, plain)[0], bool(trimmed)
+    images, weight_steps = (call.shape, call.steps, out_shape), (outputs // call.groups * steps[0], *steps)
+    if call.is_depthwise and not plain:
+        convolve = depthwise.convolver([trimmed or window], *images, tuple(kernel), call.itemsize)
+        return _Method(out_shape, convolve, _pads([window]))
+    if not plain and not trimmed and call.suits_winograd(window, 4):
+        return _Method(out_shape, winograd.convolver(window, *images, weight_steps, call.workers), False)
+    convolve = direct.convolver(
+        [trimmed or window], *images, weight_steps, call.groups, call.itemsize, call.workers
     )
+    return _Method(out_shape, convolve, bool(trimmed))
 
 
 @functools.lru_cache(maxsize=512)
 def _backward(call: _Call, size: Shape, plain: bool) -> _Method:
-    window, (outputs, inputs, *_) = call.window(size), call.weight_shape
+    window, (outputs, inputs, *kernel) = call.window(size), call.weight_shape
     window = tuple([axis._replace(outputs=n) for axis, n in zip(window, call.shape[2:], strict=True)])
     if call.groups == 1:  # a lone window has any stride that we like, and this one meets no zeros
         window = tuple([x._replace(stride=max(x.stride, x.span(1))) if x.outputs == 1 else x for x in window])
     windows, out_shape = axes.backward(window), (call.shape[0], *size, inputs * call.groups)
     across, within, *taps = dense_steps(call.weight_shape)
-    weight_steps = (outputs // call.groups * across, within, across, *taps)
-    convolve, checks = _convolver(call, windows, out_shape, weight_steps, plain)
-    pads = any(any(axis.margins()) for each in windows for axis in each)
+    images, weight_steps = (
+        (call.shape, call.steps, out_shape),
+        (outputs // call.groups * across, within, across, *taps),
+    )
     fills = sum(math.prod(column(each, "outputs")) for each in windows) == math.prod(size)
-    return _Method(out_shape, convolve, pads and not checks, fills)
+    if not windows:
+        return _Method(out_shape, lambda *_: True, False, fills)
+    if call.is_depthwise:
+        return _Method(
+            out_shape, depthwise.convolver(windows, *images, tuple(kernel), call.itemsize), False, fills
+        )
+    if not plain and len(windows) == 1 and call.suits_winograd(windows[0], 4):
+        return _Method(out_shape, winograd.convolver(windows[0], *images, weight_steps, call.workers), False)
+    convolve = direct.convolver(windows, *images, weight_steps, call.groups, call.itemsize, call.workers)
+    return _Method(out_shape, convolve, _pads(windows), fills)
 
 
 def _run(method: _Method, x: Array, weight: Array, bias: Array | None) -> Array | None:
@@ -135,6 +142,15 @@ def conv(
     dilation: Shape,
     groups: int,
 ) -> Array:
+    if (
+        x.size <= FEW_PIXELS * x.shape[1]
+        and weight.size == len(weight) * x.shape[1]
+        and groups == 1 == max(stride)
+        and not any(padding)
+    ):
+        pixels = channels_last(x)
+        y = matmul(pixels.reshape(-1, x.shape[1]), weight.reshape(len(weight), -1).T, bias)
+        return channels_first(y.reshape(*pixels.shape[:-1], -1))
     x, groups = _for_groups(x, weight.shape[1], len(weight), groups)
     call, weight = _call(x, weight.shape, stride, padding, dilation, groups), dense(weight)
     y = _run(_forward(call, False), x, weight, bias)
@@ -168,8 +184,8 @@ def _correlator(
     window, shape, steps, outputs = call.window(call.shape[2:]), call.shape, call.steps, call.weight_shape[0]
     trimmed = None if plain else axes.without_idle_taps(window)
     window = trimmed or window
-    if call.is_depthwise([window]):
-        return depthwise.correlator(window, shape, steps, call.itemsize), trimmed
+    if call.is_depthwise and depthwise_filters.fits(window):
+        return depthwise_filters.correlator(window, shape, steps, call.itemsize), trimmed
     if not plain and call.suits_winograd(window, 16):
         return winograd.correlator(window, shape, steps, outputs), trimmed
     return direct.correlator(

@@ -335,10 +335,11 @@ def _layout(window: Window, shape: Shape, steps: Shape, outputs: int) -> dict[st
 
 
 def convolver(
-    window: Window, shape: Shape, steps: Shape, outputs: int, weight_steps: Shape, workers: int
+    window: Window, shape: Shape, steps: Shape, out_shape: Shape, weight_steps: Shape, workers: int
 ) -> Callable[..., bool]:
     """As `direct.convolver`, but the function says whether its result is finite. The channels are dense."""
-    fields, inputs = _layout(window, shape, steps, outputs), shape[1]
+    inputs, outputs = shape[1], out_shape[-1]
+    fields = _layout(window, shape, steps, outputs)
     tiles, depth, strips = fields["tiles"], even_block(inputs, BLOCK, 16), ceil_div(outputs, WIDTH)
     blocks, deep, width = ceil_div(tiles, BLOCK), ceil_div(inputs, depth), even_block(outputs, BLOCK, WIDTH)
     # Filters that serve few tiles are spread as they are used, and so never go through memory.

@@ -98,26 +98,18 @@ def combine_backward(
 
 
 @kernel(outputs=1)
-def evaluate(
-    start: int, stop: int, out: Array, x: Array, g: Array, terms: Array, band: int, by_row: bool
-) -> None:
-    """With `by_row` the channels are the rows instead, the samples share their terms, and there is no `g`."""
+def evaluate(start: int, stop: int, out: Array, x: Array, g: Array, terms: Array, band: int) -> None:
     _, rows, width = x.shape
     zero = full(x, 0)
     for item in range(start, stop):
         sample, index = divmod(item, ceil_div(rows, band))
         for row in range(index * band, min((index + 1) * band, rows)):
-            mean = excess = scale = shift = zero
-            if by_row:
-                mean, scale = full(x, terms[MEAN, 0, row]), full(x, terms[SCALE, 0, row])
-                shift = full(x, terms[SHIFT, 0, row])
             for c in range(0, width, lanes(x)):
                 left = width - c
-                if not by_row:
-                    mean = load(address(terms, (MEAN, sample, c)), left, zero)
-                    excess = load(address(terms, (EXCESS, sample, c)), left, zero)
-                    scale = load(address(terms, (SCALE, sample, c)), left, zero)
-                    shift = load(address(terms, (SHIFT, sample, c)), left, zero)
+                mean = load(address(terms, (MEAN, sample, c)), left, zero)
+                excess = load(address(terms, (EXCESS, sample, c)), left, zero)
+                scale = load(address(terms, (SCALE, sample, c)), left, zero)
+                shift = load(address(terms, (SHIFT, sample, c)), left, zero)
                 value = fma((load(address(x, (sample, row, c)), left, zero) - mean) - excess, scale, shift)
                 if g.size:
                     gain = load(address(terms, (GAIN, sample, c)), left, zero)

@@ -54,10 +54,10 @@ def _sum_bands(x: Array, g: Array, means: Array) -> Array:
     return sums
 
 
-def _evaluate(x: Array, g: Array, terms: Array, by_row: bool = False) -> Array:
+def _evaluate(x: Array, g: Array, terms: Array) -> Array:
     out, band = memory.empty(x.shape, x.dtype), ceil_div(4096, x.shape[2])
     count = len(x) * ceil_div(x.shape[1], band)
-    norm_columns.evaluate.run(out, x, g, terms, band, by_row, count=count, cost=x.size // 2)
+    norm_columns.evaluate.run(out, x, g, terms, band, count=count, cost=x.size // 2)
     return out
 
 
@@ -127,17 +127,3 @@ def standardize_backward(
         return (layout.restore(dx, x.shape),)
     totals = parts if parts.shape[1] == 1 else cast(parts.sum(axis=1, dtype=FLOAT64), x.dtype)
     return layout.restore(dx, x.shape), totals[0].reshape(affine), totals[1].reshape(affine)
-
-
-def standardize_by(
-    x: Array, mean: Array, var: Array, weight: Array | None, bias: Array | None, *, eps: float
-) -> Array:
-    layout = groups.of_channels(x)
-    terms = np.zeros((5, 1, layout.channels), x.dtype)
-    terms[norm_columns.MEAN] = mean.ravel()
-    terms[norm_columns.SCALE] = ((1 if weight is None else weight) / np.sqrt(var + eps)).ravel()
-    if bias is not None:
-        terms[norm_columns.SHIFT] = bias.ravel()
-    data = _arranged(x, layout)
-    data = data if layout.channels_last else data.reshape(len(x), layout.channels, -1)
-    return layout.restore(_evaluate(data, data[:0], terms, by_row=not layout.channels_last), x.shape)
