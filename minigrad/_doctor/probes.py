@@ -146,6 +146,7 @@ PROBES: dict[str, Probe] = {
     "pad": _images(lambda: nn.ZeroPad2d(1)),
     "pad, reflected": _images(lambda: nn.ReflectionPad2d(1)),
     "grid_sample": lambda new: F.grid_sample(new(2, 3, 9, 8), new(2, 5, 7, 2) / 2, align_corners=False),
+    "interpolate": lambda new: F.interpolate(new(2, 3, 9, 8), (12, 5), mode="bilinear"),
     "one_hot": lambda new: F.one_hot(new.labels(512, LARGE // 512), 512) * new(512),
     "layer_norm": _images(lambda: nn.LayerNorm(8)),
     "local_response_norm": _images(lambda: nn.LocalResponseNorm(3)),

@@ -36,6 +36,9 @@ for _module, _name, _min_size, _refuses in (
     _target = f"minigrad._kernels.cpu.layers.{_module}:{_name}"
     dispatch.register(_name, "cpu", _target, dtypes=[FLOAT32], min_size=_min_size, refuses=_refuses)
 
+_RESAMPLING = "minigrad._kernels.cpu.layers.resampling:gather_taps"
+dispatch.register("gather_taps", "cpu", _RESAMPLING, dtypes=WIDE, min_size=4096, refuses=empty)
+
 for _name in ("local_response", "local_response_backward"):
     _target = f"minigrad._kernels.cpu.layers.local_response:{_name}"
     dispatch.register(_name, "cpu", _target, dtypes=WIDE, min_size=_SMALLEST, refuses=_extreme_response)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from typing import Any
 
 from minigrad._base import dispatch
@@ -10,6 +11,7 @@ from minigrad._base.summation import SMALLEST_MATRIX
 from minigrad._kernels.cpu.runtime.refusals import WIDE, empty, empty_window
 from minigrad._kernels.strides import memory_order
 
+LEAST_UNFOLDED = 8192
 SMALLEST_STREAMED = 1 << 18  # for a layer with one sample
 
 
@@ -48,6 +50,14 @@ def _windows(x: Array, *others: Array | None, **options: Any) -> str | None:
     return "only for 1 to 3 spatial axes" if not 3 <= x.ndim <= 5 else empty_window(x, *others, **options)
 
 
+def _small_convolution(first: Array, second: Array, *others: Array | None, **options: Any) -> str | None:
+    """The references take a NumPy call for each tap, so small arrays too can repay a kernel."""
+    taps = math.prod(options.get("kernel", second.shape[2:]))
+    if taps * max(first.size, second.size) < LEAST_UNFOLDED:
+        return f"the windows have fewer than {LEAST_UNFOLDED} elements"
+    return _windows(first, second, *others, **options)
+
+
 def _stacked_windows(g: Array, x: Array, **options: Any) -> str | None:
     return _windows(g[0], x[0], **options)
 
@@ -66,7 +76,17 @@ for _name, _target, _min_size, _refuses in (
     ("conv_input_grad", "convolution.passes:conv_input_grad", 4096, _windows),
     ("conv_weight_grad", "convolution.passes:conv_weight_grad", 4096, _windows),
     ("conv_weight_grads", "convolution.passes:conv_weight_grads", 4096, _stacked_windows),
-    ("channel_sum", "convolution.passes:channel_sum", 32768, _channel_sum),
+    ("channel_sum", "convolution.bias:channel_sum", 32768, _channel_sum),
 ):
     _target = f"minigrad._kernels.cpu.{_target}"
     dispatch.register(_name, "cpu", _target, dtypes=WIDE, min_size=_min_size, refuses=_refuses)
+    if _refuses is _windows:
+        dispatch.register(
+            _name,
+            "cpu",
+            _target,
+            dtypes=WIDE,
+            min_size=512,
+            max_size=_min_size - 1,
+            refuses=_small_convolution,
+        )

@@ -14,6 +14,7 @@ from minigrad._base.arguments import Size, as_count, check_choice
 from minigrad._base.casting import cast, widen
 from minigrad._base.channels_last import channels_to_last, channels_to_second, is_channels_last
 from minigrad._base.devices import Device, device_of, is_gpu_array, move, namespace
+from minigrad._base.dispatch import overridable
 from minigrad._base.dtypes import Array, DType
 from minigrad._core.op import op
 from minigrad._core.operands import as_tensor
@@ -109,13 +110,16 @@ def _table(resize: _Resize, transposed: bool, dtype: DType, device: Device) -> _
 
 @op(amp="unchanged", name="interpolate")
 def _resample(x: Array, *, axis: int, resize: _Resize, transposed: bool) -> Array:
-    if is_gpu_array(x) and axis > 1 and is_channels_last(x):
-        return channels_to_second(_gather_taps(channels_to_last(x), axis - 1, resize, transposed))
-    return _gather_taps(x, axis, resize, transposed)
-
-
-def _gather_taps(x: Array, axis: int, resize: _Resize, transposed: bool) -> Array:
     sources, weights, padded = _table(resize, transposed, x.dtype, device_of(x))
+    if is_gpu_array(x) and axis > 1 and is_channels_last(x):
+        return channels_to_second(
+            _gather_taps(channels_to_last(x), sources, weights, axis=axis - 1, padded=padded)
+        )
+    return _gather_taps(x, sources, weights, axis=axis, padded=padded)
+
+
+@overridable
+def _gather_taps(x: Array, sources: Array, weights: Array, *, axis: int, padded: bool) -> Array:
     if padded:
         zero = namespace(x).zeros((*x.shape[:axis], 1, *x.shape[axis + 1 :]), x.dtype)
         x = np.concatenate([x, zero], axis=axis)

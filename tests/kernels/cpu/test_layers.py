@@ -3,6 +3,8 @@
 import numpy as np
 import pytest
 
+from minigrad._base.devices import device_of
+from minigrad.nn._resampling.interpolate import _Resize, _table
 from tests.kernels.cpu.harness import assert_close, normal, reference, refusal, run, sprinkle
 
 
@@ -82,3 +84,17 @@ def test_alpha_dropout():
     rng = np.random.default_rng(0)
     x = sprinkle(rng, normal(rng, (5, 37), np.float32))
     check("masked_affine", x, rng.random(x.shape) < 0.5, scale=0.9, centre=-0.2, floor=-1.7)
+
+
+@pytest.mark.parametrize("mode", ["nearest", "area", "bilinear", "bicubic"])
+def test_resampling(mode):
+    for seed in range(24):
+        rng = np.random.default_rng(seed)
+        dtype, axis = (np.float32, np.float64)[seed % 4 == 0], 2 + seed % 2
+        x = normal(rng, (2, int(rng.choice([1, 3, 8, 21])), 7, 9), dtype)
+        x, new = sprinkle(rng, x) if seed % 3 == 0 else x, int(rng.integers(2, 20))
+        old, new = (new, x.shape[axis]) if (transposed := seed % 8 > 3) else (x.shape[axis], new)
+        resize = _Resize(old, new, old / new, mode, False, False)
+        sources, weights, padded = _table(resize, transposed, x.dtype, device_of(x))
+        expected = reference("gather_taps", x.astype(np.float64), sources, weights, axis=axis, padded=padded)
+        assert_close(run("gather_taps", x, sources, weights, axis=axis, padded=padded), expected, dtype)

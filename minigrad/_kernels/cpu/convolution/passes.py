@@ -231,9 +231,3 @@ def conv_weight_grads(g: Array, x: Array, *, kernel: Shape, **window: Any) -> Ar
     g, x = channels_last(g.reshape(-1, *g.shape[2:])), readable(x.reshape(-1, *x.shape[2:]))
     correlate, _ = _correlator(_call(x, shape, groups=1, **window), examples, True)
     return correlate(g, x).reshape(examples, *shape)
-
-
-def channel_sum(g: Array) -> Array:
-    """A row of ones times the pixels. The product adds in blocks, which keeps a long sum accurate."""
-    pixels = channels_last(g).reshape(-1, g.shape[1])
-    return matmul(np.broadcast_to(g.dtype.type(1), (1, len(pixels))), pixels)[0]

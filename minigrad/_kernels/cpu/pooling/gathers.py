@@ -61,6 +61,13 @@ def _fill_slots(
 
 
 @inline
+def _room(out: Array, j: int, count: int) -> int:
+    """How many lanes may be stored at column `j`. A pixel within one vector may run on to the row's end."""
+    _, _, width, channels = out.shape
+    return (width - j) * channels if channels < lanes(out) else count
+
+
+@inline
 def _let_nan_win(
     y: Pointer, winners: Pointer, x: Pointer, x_shape: Shape, used: int, lines: Array, columns: Array
 ) -> None:
@@ -109,8 +116,9 @@ def find_maxima(
                         seen += value
                     cell, tap, sums = advance(cell, across * channels), tap + 1, sums + seen
             for s in range(SLOTS):
-                store(advance(address(y, (0, i, j)), targets[s]), counts[s], best[s])
-                store(advance(address(winners, (0, i, j)), targets[s]), counts[s], winner[s])
+                room = _room(y, j, counts[s])
+                store(advance(address(y, (0, i, j)), targets[s]), room, best[s])
+                store(advance(address(winners, (0, i, j)), targets[s]), room, winner[s])
         for s in range(SLOTS if math.isnan(sum_lanes(sums)) else 0):  # a test a row is cheaper than one a tap
             maxima, places = (
                 advance(address(y, (0, i)), targets[s]),
@@ -140,12 +148,13 @@ def sum_wins(
                 cell, tap = (row * g.shape[2] + left) * channels, full(dx, row_tap + column_tap)
                 for _ in range(wide):
                     for s in range(SLOTS):
-                        won = load(advance(address(winners, (0,)), cell + sources[s]), counts[s], zero) == tap
-                        value = load(advance(address(g, (0,)), cell + sources[s]), counts[s], zero)
+                        at = cell + sources[s]  # lanes past the pixel are read too, which is quicker
+                        won = load(advance(address(winners, (0,)), at), g.size - at, zero) == tap
+                        value = load(advance(address(g, (0,)), at), g.size - at, zero)
                         totals[s] += where(won, value, zero)
                     cell, tap = cell + across * channels, tap + column_tap_step
             for s in range(SLOTS):
-                store(advance(address(dx, (0, i, j)), targets[s]), counts[s], totals[s])
+                store(advance(address(dx, (0, i, j)), targets[s]), _room(dx, j, counts[s]), totals[s])
 
 
 @kernel(outputs=2)
@@ -193,5 +202,5 @@ def sum_links(
             for s in range(SLOTS):
                 if not back:
                     totals[s], poison = totals[s] / address(factors, (i, j))[0], poison + totals[s] * zero
-                store(advance(address(out, (0, i, j)), targets[s]), counts[s], totals[s])
+                store(advance(address(out, (0, i, j)), targets[s]), _room(out, j, counts[s]), totals[s])
         flaws[item] = sum_lanes(poison)

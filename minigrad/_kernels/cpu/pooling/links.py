@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from minigrad._base.dtypes import Array, DType
+from minigrad._base.dtypes import Array, DType, Shape
 
 
 class Axis(NamedTuple):
@@ -50,7 +50,6 @@ class Axis(NamedTuple):
         return np.stack([window, step if self.stride else cell, cell])[:, inside]
 
 
-@functools.lru_cache(maxsize=256)
 def columns(axis: Axis, back: bool) -> Array:
     """The table for the last axis.
 
@@ -69,7 +68,6 @@ def columns(axis: Axis, back: bool) -> Array:
     return table
 
 
-@functools.lru_cache(maxsize=256)
 def rows(axes: tuple[Axis, ...], back: bool) -> tuple[Array, Array]:
     """The tables for all the other axes, flattened into one of rows.
 
@@ -89,9 +87,10 @@ def rows(axes: tuple[Axis, ...], back: bool) -> tuple[Array, Array]:
 
 @functools.lru_cache(maxsize=64)
 def factors(
-    axes: tuple[Axis, ...], with_padding: bool, divisor: int | None, back: bool, dtype: DType
+    windows: tuple[Shape, ...], with_padding: bool, divisor: int | None, back: bool, dtype: DType
 ) -> Array:
     """What divides the sum of each window, as rows and columns. Going `back`, its reciprocal."""
+    axes = tuple(map(Axis, *windows))
     if divisor is None:
         divisors = functools.reduce(np.multiply.outer, [axis.counted(with_padding) for axis in axes])
     else:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 
 import numpy as np
@@ -19,7 +20,7 @@ from minigrad._kernels.cpu.runtime.simd import (
     VECTOR_BYTES,
 )
 
-FEW_CHANNELS = 8  # these cannot fill a vector, so the batch joins them
+FEW_CHANNELS = 2  # these would waste most of a vector, so the batch joins them
 # Past these sizes float32 would miscount the taps of a window, or drift in a running sum.
 MOST_TAPS, LONGEST_SUM = 2**24, 512
 # Scaling by a power of two is exact, and by this one keeps any window's sum in range.
@@ -50,14 +51,21 @@ def _prepare(x: Array, size: Shape, in_float64: bool) -> tuple[Array, Array]:
     return x, memory.empty((len(x), math.prod(size[:-1]), size[-1], x.shape[3]), x.dtype)
 
 
-def _tables(axes: tuple[Axis, ...], *, back: bool) -> tuple[Array, ...]:
+@functools.lru_cache(maxsize=256)
+def _tables(back: bool, *windows: Shape) -> tuple[Array, ...]:
+    axes = tuple(map(Axis, *windows))
     return *links.rows(axes, back), links.columns(axes[-1], back)
 
 
-def _work(out: Array, pooled: Array, axes: tuple[Axis, ...]) -> dict[str, int]:
+@functools.lru_cache(maxsize=256)
+def _longest(*windows: Shape) -> Shape:
+    return tuple([axis.longest() for axis in map(Axis, *windows)])
+
+
+def _work(out: Array, pooled: Array, windows: tuple[Shape, ...]) -> dict[str, int]:
     """An item is one row of one group of vectors."""
     vectors = len(out) * ceil_div(out.shape[3] * out.itemsize, VECTOR_BYTES)
-    reads = pooled.size * math.prod(axis.longest() for axis in axes)
+    reads = pooled.size * math.prod(_longest(*windows))
     return {"count": ceil_div(vectors, SLOTS) * out.shape[1], "cost": out.size + reads // 2}
 
 
@@ -73,10 +81,10 @@ def _spreads(g: Array, size: Shape, kernel: Shape, padding: Shape) -> bool:
 def max_pool(
     x: Array, *, kernel: Shape, stride: Shape, padding: Shape, dilation: Shape, out_size: Shape
 ) -> tuple[Array, Array]:
-    axes = tuple(map(Axis, x.shape[2:], out_size, kernel, stride, padding, dilation))
+    windows = x.shape[2:], out_size, kernel, stride, padding, dilation
     source, y = _prepare(x, out_size, math.prod(kernel) > MOST_TAPS)
     winners = memory.empty(y.shape, np.dtype(np.uint8 if math.prod(kernel) <= 256 else np.int32))
-    find_maxima.run(y, winners, source, *_tables(axes, back=False), **_work(y, y, axes))
+    find_maxima.run(y, winners, source, *_tables(False, *windows), **_work(y, y, windows))
     return _result(y, x, out_size), _from_rows(winners, x.shape[:2] + out_size)
 
 
@@ -92,25 +100,24 @@ def max_pool_backward(
 ) -> Array:
     if _spreads(g, input_size, kernel, padding) and max(dilation) == 1:
         return cast(spread(widen(g), winners, input_size), g.dtype)
-    axes = tuple(map(Axis, input_size, g.shape[2:], kernel, stride, padding, dilation))
+    windows = input_size, g.shape[2:], kernel, stride, padding, dilation
     source, dx = _prepare(g, input_size, math.prod(kernel) > MOST_TAPS)
-    sum_wins.run(dx, source, _as_rows(winners), *_tables(axes, back=True), **_work(dx, g, axes))
+    sum_wins.run(dx, source, _as_rows(winners), *_tables(True, *windows), **_work(dx, g, windows))
     return _result(dx, g, input_size)
 
 
 def _average(
-    x: Array, axes: tuple[Axis, ...], with_padding: bool, divisor: int | None, *, back: bool
+    x: Array, windows: tuple[Shape, ...], with_padding: bool, divisor: int | None, *, back: bool
 ) -> tuple[Array, bool]:
     """The result as rows, and whether it is finite."""
-    size = tuple(axis.cells if back else axis.windows for axis in axes)
-    *others, last = (axis.longest() for axis in axes)
+    size, (*others, last) = windows[not back], _longest(*windows)
     source, out = _prepare(x, size, not back and max(math.prod(others), last) > LONGEST_SUM)
-    work = _work(out, x if back else out, axes)
+    work = _work(out, x if back else out, windows)
     flaws, factors = (
         np.empty(work["count"], out.dtype),
-        links.factors(axes, with_padding, divisor, back, out.dtype),
+        links.factors(windows, with_padding, divisor, back, out.dtype),
     )
-    sum_links.run(out, flaws, source, *_tables(axes, back=back), factors, back, **work)
+    sum_links.run(out, flaws, source, *_tables(back, *windows), factors, back, **work)
     return out, not flaws.any()
 
 
@@ -128,11 +135,11 @@ def avg_pool(
         y = means(widen(x), divisor or math.prod(kernel)).reshape(x.shape[:2] + out_size)
         if np.isfinite(y).all():
             return cast(y, x.dtype)
-    axes = tuple(map(Axis, x.shape[2:], out_size, kernel, stride, padding))
-    y, finite = _average(x, axes, count_include_pad, divisor, back=False)
+    windows = x.shape[2:], out_size, kernel, stride, padding
+    y, finite = _average(x, windows, count_include_pad, divisor, back=False)
     if not finite:  # a sum can overflow where the average does not
         with np.errstate(over="ignore", under="ignore"):
-            shrunk, _ = _average(widen(x) * SHRINK, axes, count_include_pad, divisor, back=False)
+            shrunk, _ = _average(widen(x) * SHRINK, windows, count_include_pad, divisor, back=False)
             np.divide(shrunk, SHRINK, out=y, where=~np.isfinite(y))
     return _result(y, x, out_size)
 
@@ -149,5 +156,5 @@ def avg_pool_backward(
 ) -> Array:
     if _spreads(g, input_size, kernel, padding):
         return cast(spread(widen(g) / (divisor or math.prod(kernel)), None, input_size), g.dtype)
-    axes = tuple(map(Axis, input_size, g.shape[2:], kernel, stride, padding))
-    return _result(_average(g, axes, count_include_pad, divisor, back=True)[0], g, input_size)
+    windows = input_size, g.shape[2:], kernel, stride, padding
+    return _result(_average(g, windows, count_include_pad, divisor, back=True)[0], g, input_size)
