@@ -1,7 +1,7 @@
 """The right-hand side of many small products, copied once into strips of `depth` vectors.
 
-Unlike a panel of gemm.py, each strip stands alone: a product may use fewer columns, or any stretch of the
-depth. And it needs no tables of offsets, which products this small would notice.
+Unlike a panel of blocked.py, each strip stands alone: a product may use fewer columns, or any stretch of the
+depth.
 """
 
 from __future__ import annotations
@@ -11,7 +11,7 @@ from collections.abc import Callable
 import numpy as np
 
 from minigrad._base.dtypes import Array
-from minigrad._kernels.cpu.products.gemm import DEPTH, TILE_ROWS
+from minigrad._kernels.cpu.products.blocked import DEPTH, TILE_ROWS
 from minigrad._kernels.cpu.runtime.jit import inline, subroutine
 from minigrad._kernels.cpu.runtime.layout import contiguous, transpose_block
 from minigrad._kernels.cpu.runtime.simd import (
@@ -104,7 +104,7 @@ def times_strips(
     out: Pointer, out_step: int, a: Pointer, a_row_step: int, a_step: int, strips: Pointer, strip_depth: int,
     rows: int, columns: int, depth: int, add: bool,
 ) -> None:  # fmt: skip
-    """As `gemm`, with the first `depth` rows of strips that were filled to `strip_depth`."""
+    """`a` times the first `depth` rows of strips that were filled to `strip_depth`."""
     width, tiled = lanes(a), rows - rows % TILE_ROWS if rows % TILE_ROWS <= FEW_ROWS else rows
     for left in range(0, columns, STRIPS_AT_ONCE * width):
         right = min(left + STRIPS_AT_ONCE * width, columns)
