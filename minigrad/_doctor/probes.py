@@ -79,9 +79,12 @@ def _weights(new: Inputs) -> Tensor:
 
 
 def _large(new: Inputs) -> Tensor:
-    """Only arrays of this size reach the kernels for arithmetic and selection."""
-    x = new(LARGE)
-    return mg.where(x > 0, x, 0) * x  # type: ignore[no-any-return]
+    """Only arrays of this size reach the kernels for plain array ops."""
+    x = new(512, LARGE // 512)
+    y = mg.concatenate([mg.where(x > 0, x, 0) * x, x.T.copy().T, x[new.labels(512, 512)]])
+    y[:512] = x
+    y += x.max(0)
+    return y - y.mean(1, keepdims=True)  # type: ignore[no-any-return]
 
 
 def _autocast(new: Inputs) -> Tensor:
@@ -143,6 +146,7 @@ PROBES: dict[str, Probe] = {
     "pad": _images(lambda: nn.ZeroPad2d(1)),
     "pad, reflected": _images(lambda: nn.ReflectionPad2d(1)),
     "grid_sample": lambda new: F.grid_sample(new(2, 3, 9, 8), new(2, 5, 7, 2) / 2, align_corners=False),
+    "interpolate": lambda new: F.interpolate(new(2, 3, 9, 8), (12, 5), mode="bilinear"),
     "one_hot": lambda new: F.one_hot(new.labels(512, LARGE // 512), 512) * new(512),
     "layer_norm": _images(lambda: nn.LayerNorm(8)),
     "local_response_norm": _images(lambda: nn.LocalResponseNorm(3)),

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import math
+import operator
 from collections.abc import Callable, Sequence
-from functools import partial
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -12,13 +14,14 @@ from numpy import ndarray
 from minigrad._base.channels_last import elementwise
 from minigrad._base.devices import activate, is_gpu_array
 from minigrad._base.dtypes import FLOAT32, FLOAT64, Array, DTypeLike
-from minigrad._base.large_arrays import LARGE, call_large
+from minigrad._base.interrupts import import_module
+from minigrad._base.large_arrays import LARGE, broadcasts_to_large, call_large, compute_into
 from minigrad._core.modes import recording
 from minigrad._core.mutation import begin_write, end_write
 from minigrad._core.op import AmpClass, Op, explain
 from minigrad._core.operands import as_operands, as_tensor, common_device
 from minigrad._core.sparse_fallback import is_sparse, try_kernel
-from minigrad._core.tape import Edge, Node, Saved
+from minigrad._core.tape import Edge, Node, Rule, Saved
 from minigrad._core.tensor import ArrayLike, Tensor, raw, wrap, wrap_result
 from minigrad._core.watching import trace_as_one_step, watchers
 from minigrad._ops._assignment import as_destination, deliver
@@ -31,12 +34,12 @@ _NUMBERS = frozenset({bool, int, float, complex})
 _TINY = 256
 _NOTHING: dict[str, Any] = {}
 _ABSENT: Any = object()
-# These keep a float dtype, and give the same bits however an array is cut up, so threads can share them.
-_SHARED = (np.add, np.subtract, np.multiply, np.divide, np.tanh)
+# Arrays with fewer elements cannot broadcast to a large one.
+_NARROW = math.isqrt(LARGE)
 
 
-def _any_tracked(inputs: Sequence[Any]) -> bool:
-    return any(isinstance(x, Tensor) and x.requires_grad for x in inputs)
+def _stays_small(x: Any, y: Array) -> bool:
+    return y.size < LARGE and not (type(x) is ndarray and broadcasts_to_large(x, y))
 
 
 class Ufunc(UfuncMethods):
@@ -49,7 +52,7 @@ class Ufunc(UfuncMethods):
         super().__init__(ufunc, amp=amp, inputs=inputs, pattern="elementwise")
         self.float_options = False
         self.__name__, self.__doc__, self.__module__ = self.name, doc, "minigrad._ops"
-        self._large = partial(call_large, ufunc) if ufunc in _SHARED else ufunc
+        self._large = partial(call_large, ufunc)
         self.plain_call = self.as_function(self.apply if self.nin == 2 else lambda a, _: self.apply(a))
 
     def __repr__(self) -> str:
@@ -66,6 +69,26 @@ class Ufunc(UfuncMethods):
             raise TypeError(f"{self.name}: takes {self.nin} operand(s) and an optional out, got {len(args)}")
         return self._general(args[: self.nin], *args[self.nin :], **keywords)
 
+    def bind(self, rule: Callable[..., Any], reads: tuple[str, ...]) -> Rule:
+        """On large arrays a rule runs as one formula. That of tanh has a kernel of its own."""
+        if self.forward is np.tanh:
+            return super().bind(rule, reads)
+        if len(reads) == 1:
+            (name,) = reads
+            return lambda g, saved: (
+                call_large(rule, g, saved[name])
+                if type(g) is ndarray and g.size >= LARGE
+                else rule(g, saved[name])
+            )
+        if not reads:
+            return lambda g, saved: call_large(rule, g) if type(g) is ndarray and g.size >= LARGE else rule(g)
+        fetch = operator.itemgetter(*reads)
+        return lambda g, saved: (
+            call_large(rule, g, *fetch(saved))
+            if type(g) is ndarray and g.size >= LARGE
+            else rule(g, *fetch(saved))
+        )
+
     def apply(self, *inputs: Any, **options: Any) -> Tensor:
         if not options and any(map(is_sparse, inputs)):
             result = try_kernel("elementwise", Op.apply, (self, *inputs), {})
@@ -76,11 +99,21 @@ class Ufunc(UfuncMethods):
     def execute(
         self, inputs: Sequence[Any], arrays: list[Array], options: dict[str, Any], forward: Callable[..., Any]
     ) -> tuple[Tensor, ...]:
-        for x in arrays if forward is self.forward and not options else ():
-            # With no tape to hold the results of an operator, malloc recycles them well enough.
-            if type(x) is ndarray and x.size >= LARGE and (self.nin == 1 or _any_tracked(inputs)):
+        if forward is self.forward and not options:
+            x, y = arrays[0], arrays[-1]
+            if not (_stays_small(x, y) if type(y) is ndarray else type(x) is not ndarray or x.size < LARGE):
                 forward = self._large
         return super().execute(inputs, arrays, options, forward)
+
+    def compute(self, *arrays: Array, **options: Any) -> Array:
+        """`forward`, with NumPy's answer on either device."""
+        return (self.gpu_forward if any(map(is_gpu_array, arrays)) else self.forward)(*arrays, **options)
+
+    @cached_property
+    def gpu_forward(self) -> Callable[..., Array]:
+        if not isinstance(self.forward, np.ufunc):
+            return self.forward  # type: ignore[no-any-return]
+        return partial(import_module("minigrad._ops._gpu_ufuncs").call, self.forward)
 
     def as_function(self, otherwise: Callable[[Any, Any], Any]) -> Callable[..., Any]:
         """`apply` for small CPU tensors and Python's numbers, where its loops would cost more than the op.
@@ -100,7 +133,11 @@ class Ufunc(UfuncMethods):
                     edges, names = ((node, rules[first], first),), reads[first]
             elif type(a) not in _NUMBERS:
                 return otherwise(a, b)
-            if isinstance(b, Tensor) and type(y := b._array) is ndarray and y.size < LARGE:
+            if (
+                isinstance(b, Tensor)
+                and type(y := b._array) is ndarray
+                and (y.size < _NARROW or _stays_small(x, y))
+            ):
                 if "x2" in rules and (node := b._node if b._view is None else b._current_node()):
                     edges += ((node, rules["x2"], "x2"),)
                     names += reads["x2"]
@@ -187,7 +224,9 @@ class Ufunc(UfuncMethods):
             with activate(target.device):
                 arrays = [target._array, *map(raw, operands)]
                 if is_gpu_array(arrays[0]):
-                    elementwise(lambda out, *given: self.forward(*given, out=out, **options), *arrays)
+                    elementwise(lambda out, *given: self.gpu_forward(*given, out=out, **options), *arrays)
+                elif not options:
+                    compute_into(arrays[0], self.forward, *arrays[1:])
                 else:
                     self.forward(*arrays[1:], out=arrays[0], **options)
         except (TypeError, ValueError) as error:

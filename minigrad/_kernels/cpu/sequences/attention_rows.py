@@ -8,7 +8,7 @@ from __future__ import annotations
 import numpy as np
 
 from minigrad._base.dtypes import Array
-from minigrad._kernels.cpu.products.gemm import BAND_ROWS
+from minigrad._kernels.cpu.products.blocked import BAND_ROWS
 from minigrad._kernels.cpu.runtime.exp import exp
 from minigrad._kernels.cpu.runtime.jit import inline, subroutine
 from minigrad._kernels.cpu.runtime.simd import (
