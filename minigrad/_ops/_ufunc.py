@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 import operator
 from collections.abc import Callable, Sequence
-from functools import partial
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -14,6 +14,7 @@ from numpy import ndarray
 from minigrad._base.channels_last import elementwise
 from minigrad._base.devices import activate, is_gpu_array
 from minigrad._base.dtypes import FLOAT32, FLOAT64, Array, DTypeLike
+from minigrad._base.interrupts import import_module
 from minigrad._base.large_arrays import LARGE, broadcasts_to_large, call_large, compute_into
 from minigrad._core.modes import recording
 from minigrad._core.mutation import begin_write, end_write
@@ -103,6 +104,16 @@ class Ufunc(UfuncMethods):
             if not (_stays_small(x, y) if type(y) is ndarray else type(x) is not ndarray or x.size < LARGE):
                 forward = self._large
         return super().execute(inputs, arrays, options, forward)
+
+    def compute(self, *arrays: Array, **options: Any) -> Array:
+        """`forward`, with NumPy's answer on either device."""
+        return (self.gpu_forward if any(map(is_gpu_array, arrays)) else self.forward)(*arrays, **options)
+
+    @cached_property
+    def gpu_forward(self) -> Callable[..., Array]:
+        if not isinstance(self.forward, np.ufunc):
+            return self.forward  # type: ignore[no-any-return]
+        return partial(import_module("minigrad._ops._gpu_ufuncs").call, self.forward)
 
     def as_function(self, otherwise: Callable[[Any, Any], Any]) -> Callable[..., Any]:
         """`apply` for small CPU tensors and Python's numbers, where its loops would cost more than the op.
@@ -213,7 +224,7 @@ class Ufunc(UfuncMethods):
             with activate(target.device):
                 arrays = [target._array, *map(raw, operands)]
                 if is_gpu_array(arrays[0]):
-                    elementwise(lambda out, *given: self.forward(*given, out=out, **options), *arrays)
+                    elementwise(lambda out, *given: self.gpu_forward(*given, out=out, **options), *arrays)
                 elif not options:
                     compute_into(arrays[0], self.forward, *arrays[1:])
                 else:

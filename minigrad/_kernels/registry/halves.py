@@ -13,7 +13,7 @@ from minigrad._base.dtypes import FLOAT16, FLOAT32, FLOATS, HALVES, Array, DType
 _NEVER_WIDENED = {
     "cosine", "cosine_backward", "euclidean", "euclidean_backward", "penalty", "penalty_backward",
     "total_penalty", "prelu_slope_terms", "reduced", "added_at", "bilinear", "bilinear_backward",
-    "unit_vectors", "unit_vectors_backward",
+    "unit_vectors", "unit_vectors_backward", "gather_taps",
 }  # fmt: skip
 
 
@@ -28,7 +28,7 @@ def _unsuited(name: str, *arrays: Any, **_: Any) -> str | None:
     of_an_op = dispatch.references[name].__module__.startswith(("minigrad._ops.", "minigrad.nn."))
     if not of_an_op or isinstance(arrays[0], list):
         return "only an op's own arithmetic is widened"
-    return "the operands' dtypes differ" if name == "product" and arrays[0].dtype != arrays[1].dtype else None
+    return None
 
 
 def register_float32_kernels() -> None:
