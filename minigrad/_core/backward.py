@@ -411,7 +411,7 @@ def _curvature(node: Node, tracked: bool, g: Tensor, tips: Tensor, direction: Te
         with GradMode(False):
             seed = tips.reshape(g.shape).astype(g.dtype)
             slopes = _derivatives(source, seed, others, create_graph=False)
-            kinks = [((abs(slope) > 0) & _at_tip(x)).any() for x, slope in slopes.items()]
+            kinks: list[Any] = [((abs(slope) > 0) & _at_tip(x)).any() for x, slope in slopes.items()]
         if kinks and not known_all(~(unknown := functools.reduce(np.logical_or, kinks)), wait=True):
             lost = undefined_slope.apply(direction, unknown)
             term = lost if term is None else term + lost

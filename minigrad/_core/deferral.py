@@ -60,7 +60,7 @@ entry: ContextVar[list[Any] | None] = ContextVar("minigrad.entry", default=None)
 
 def entering(work: Callable[[], list[Any]]) -> list[Any]:
     """`work()`, which makes a transform's arguments; or tensors that wait for it."""
-    return found.pop()(work) if (found := entry.get()) else work()  # type: ignore[no-any-return]
+    return found.pop()(work) if (found := entry.get()) else work()
 
 
 def run_readers(storage: Storage) -> None:

@@ -41,7 +41,7 @@ def same_slopes(a: Node, b: Node, traced: bool) -> bool:
             return False
         # An operand that is on the tape has no other values than its node has.
         own = {p[2] for p, q in zip(x.edges, y.edges, strict=True) if p[0] is q[0]}
-        rules = [{} if node is a or node is b else _without(node.saved, own) for node in (x, y)]
+        rules: list[Any] = [{} if node is a or node is b else _without(node.saved, own) for node in (x, y)]
         if not _equal([getattr(x, "options", {}), rules[0]], [getattr(y, "options", {}), rules[1]], traced):
             return False
         parents = {(p[0], q[0]) for p, q in zip(x.edges, y.edges, strict=True) if p[0] is not q[0]} - seen

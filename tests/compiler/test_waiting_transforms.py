@@ -1,5 +1,6 @@
 """Transforms in the default mode: they wait as one op, and whatever their function does means what it did."""
 
+import contextlib
 import copy
 import random
 import threading
@@ -11,6 +12,7 @@ import minigrad as mg
 import minigrad.nn.functional as F
 from minigrad._base import dispatch
 from minigrad._base.trees import leaves
+from minigrad._compiler.lazy import stretch
 from tests.compiler.programs import assert_same
 from tests.helpers import leaf
 
@@ -57,6 +59,8 @@ def compare(make, calls=4):
         function, found = wrap(make(state)), []
         for state.call in range(calls):
             found += outcome(function, mg.tensor([0.3, -0.2, 0.5]) + state.call / 4)
+            if getattr(found[-1], "requires_grad", False):
+                found += outcome(found[-1].sum().backward)
         runs.append([*found, *(y for x in state.log for y in outcome(lambda x=x: x + 0)), state.w.grad])
     assert_alike(runs[1], runs[0])
     return function
@@ -201,7 +205,7 @@ ACTIONS = {
 }
 
 
-def program(names, actions, since=0):
+def program(names, actions, since=0, mode=""):
     def make(state):
         def f(x):
             h = np.sin(x) * 1.5
@@ -211,7 +215,16 @@ def program(names, actions, since=0):
 
         for name in names:
             f = NESTINGS[name](f)
-        return lambda x: f(x * 1.25) + 1
+
+        def function(x):
+            with mg.no_grad() if mode == "no_grad" else contextlib.nullcontext():
+                y = f(x * 1.25) + 1
+            if mode == "backward" and y.requires_grad:
+                y.backward()
+                return y.detach()
+            return y
+
+        return function
 
     return make
 
@@ -226,7 +239,8 @@ def test_a_function_may_do_anything(name, action):
 def test_random_nestings(seed):
     rng = random.Random(seed)
     names = rng.choices([name for name in NESTINGS if name != "hessian"], k=rng.randint(1, 3))
-    compare(program(names, rng.choices(list(ACTIONS), k=rng.randint(1, 2)), since=rng.choice([0, 2])))
+    actions = rng.choices(list(ACTIONS), k=rng.randint(1, 2)) + ["parameter"] * rng.randint(0, 1)
+    compare(program(names, actions, rng.choice([0, 2]), rng.choice(["", "backward", "no_grad"])))
 
 
 @pytest.mark.parametrize("action", ["changing number", "parameter", "draw", "dropout", "in place", "scan"])
@@ -246,6 +260,11 @@ def test_a_transform_that_gains_nothing_is_left_eager():
         for _ in range(10):
             assert_same(compiled(mg.ones(2)), mg.full(2, np.sin(1)), 1e-12)
     assert "5 calls ran eagerly" in compiled.explain()
+
+
+def test_a_transform_that_unrolls_into_too_many_steps_is_not_compiled(monkeypatch):
+    monkeypatch.setattr(stretch, "MOST_STEPS", 3)
+    assert "too many steps" in compare(program(["jvp"], [])).explain()
 
 
 def test_gradients_for_each_example_check_every_label():

@@ -187,6 +187,6 @@ class CompiledEpilogue(Compiled):
             for x, allocate in zip(self.kernel.results, self.allocators, strict=True)
         ]
         job = (self.function.numbers, *arrays, *made)
-        rows = (x.reshape(-1, x.shape[-1]) for x in (out, a))
-        multiply(*rows, b, bias, epilogue=(self.function.address, id(job)))
+        out, a = (x.reshape(-1, x.shape[-1]) for x in (out, a))
+        multiply(out, a, b, bias, epilogue=(self.function.address, id(job)))
         return made

@@ -258,7 +258,7 @@ class Region(Transforming):
                     mapped.append(i)
             ending: Hashable = tuple(key), tuple(mapped)
             if (op := pending.link.stretches.get(ending)) is None:
-                returned = [Slot(x._slot) if isinstance(x, Tensor) else x for x in leaves]
+                returned = [Slot(x._slot) if type(x) is Lazy else x for x in leaves]
                 op = Transformed(self.name, pending.link.sequence(), mapped, structure, returned)
                 pending.link.stretches[ending] = op
             self.op, pending.link, pending.outers[0].inner = op, CLOSED, None

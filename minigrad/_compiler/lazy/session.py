@@ -57,7 +57,7 @@ class Session(Deferring):
         self.settings, self.errstate = dispatch.current(), ERRSTATE.get()
         self.root = cache.root(self.settings)
         self.pending = Pending(self, self.root)
-        self.alone = None if self.learning else (self,)
+        self.alone: tuple[Watcher, ...] | None = None if self.learning else (self,)
         self.missed = self.learning  # whether an op of this call was new
         self.settled = True  # whether all that could be compiled was
         self.gain = -_CALL_COST
@@ -115,7 +115,7 @@ class Session(Deferring):
         elif (first := pending.slots.get(id(a))) is None:
             first, number = eligible.number_kind(a), a
         if op.nin == 1:
-            second = 0
+            second: Any = 0
         elif type(b) is Lazy and b._pending is pending:
             second = b._slot
         elif (second := pending.slots.get(id(b))) is None and number is None:

@@ -71,7 +71,7 @@ def argument_forms(driver: Any, structure: Structure, leaves: Sequence[Any]) -> 
         except _Entered as entered:
             return entered.args[0]
 
-    return tried(work, leaves)  # type: ignore[no-any-return]
+    return tried(work, leaves)
 
 
 def result_of(op: Transformed, inputs: Sequence[Tensor], numbers: Sequence[Any]) -> Any:

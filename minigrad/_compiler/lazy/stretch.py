@@ -23,6 +23,8 @@ _RUN_COST, _INPUT_COST, _MATCH_COST, _REPLAY_COST = 20.0, 0.7, 0.6, 4.0
 _TAPE_COST = 4.0
 _TRANSFORM_COST = 15.0  # likewise for an op inside a transform
 _MOST_BUILDS = 4
+# A transform may loop over examples or rows. This many steps take about 20 seconds to compile.
+MOST_STEPS = 40_000
 
 
 class _Tracer(PlanTracer):
@@ -123,6 +125,9 @@ class Stretch:
         tracer.run(lambda *_: self.replay(inputs, given), (inputs, list(tensors.values())), {})
         if tracer.graph.problem is not None or tracer.graph.captured:
             self.version, self.problem = None, "one of its ops or gradients cannot be traced"
+            return None
+        if len(tracer.graph.steps) > MOST_STEPS:
+            self.version, self.problem = None, "it has too many steps to compile"
             return None
         try:
             self.version = version = Version(Plan(tracer), list(numbers), sources, variables)

@@ -21,7 +21,7 @@ from minigrad._graph.control.tracing import trace
 
 # Tensors by their positions among an op's inputs, or among its outputs. One that is missing is zero,
 # and a gradient may be `Selected`.
-Sparse: TypeAlias = dict[int, Tensor]
+Sparse: TypeAlias = dict[int, Any]
 # The carries that the gradient of a `while_loop` holds at once are about twice this many bytes.
 _CHECKPOINT_BYTES = 2**24
 
@@ -50,7 +50,7 @@ def _pull_masked(
         for node, (values, mask) in seeds:
             walk._deposit(node, values if walk.on_tensors else raw(values), mask)
         walk.run([node for node in walk.order if node not in ends])
-        found = []
+        found: list[tuple[Tensor, Tensor | None]] = []
         for i, total in zip(wanted, map(walk.pending.get, targets), strict=True):
             if total is None:
                 found.append((_ops.zeros_like(own[i]), _ops.zeros_like(own[i], bool)))
@@ -98,7 +98,7 @@ def _(op: Scan, inputs: list[Tensor], outputs: list[Any], g: Sparse, tracked: in
     fixed, _, xs, count = op.split(inputs)
     recorded, places = op.with_history
     stacks = outputs if recorded is op else op.recorded(*inputs)
-    masks = {i: x.mask for i, x in g.items() if type(x) is Selected}
+    masks = {i: mask for i, x in g.items() if (mask := _parts(x)[1]) is not None}
     g = {i: _parts(x)[0] for i, x in g.items()}
     constants, carries, state = _loop_state(op, inputs, g, tracked)
     rows = [i for i in _reached(op, g) if i >= op.constants + op.carries and tracked >> i & 1]
@@ -131,7 +131,7 @@ def _(op: Scan, inputs: list[Tensor], outputs: list[Any], g: Sparse, tracked: in
     while True:
         like = [inputs[i + op.constants] for i in masked]
         first = [
-            masks[i] if i in masks else _ops.full_like(x, i in g, bool)
+            masks[i] if i in masks else (_ops.ones_like if i in g else _ops.zeros_like)(x, bool)
             for i, x in zip(masked, like, strict=True)
         ]
         step = trace(backward, [*first, *state, *map(row_of, scanned)], fixed)
@@ -143,7 +143,7 @@ def _(op: Scan, inputs: list[Tensor], outputs: list[Any], g: Sparse, tracked: in
     selected = dict(zip([i + op.constants for i in masked] + masked_rows, flags + row_flags, strict=True))
     return {
         i: Selected(x, selected[i]) if i in selected else x for i, x in zip(wanted, gradients, strict=True)
-    }  # type: ignore[misc]
+    }
 
 
 def _flags(values: Tensor, mask: Tensor | None) -> Tensor:
