@@ -6,6 +6,7 @@ channels-last memory it both reads slowly and loses the layout. Here it is given
 
 from __future__ import annotations
 
+import operator
 from collections.abc import Callable, Iterable
 from typing import Any
 
@@ -13,8 +14,10 @@ from minigrad._base.dtypes import Array, DTypeLike, Shape
 
 
 def is_channels_last(x: Array) -> bool:
-    """Slices count too. False where both layouts are the same, as with one channel."""
-    return x.ndim > 2 and x.strides[1] == x.itemsize and x.shape[1] > 1 and not x.flags.c_contiguous
+    """Slices count too. False for a broadcast, and where both layouts are the same, as with one channel."""
+    if x.ndim < 3 or (strides := x.strides)[1] != x.itemsize or x.shape[1] < 2 or x.flags.c_contiguous:
+        return False
+    return 0 not in strides or all(stride or n == 1 for stride, n in zip(strides, x.shape, strict=True))
 
 
 def channels_to_last(x: Array) -> Array:
@@ -33,12 +36,18 @@ def empty_images(xp: Any, shape: Shape, dtype: DTypeLike, channels_last: bool) -
 
 def channels_last_rank(operands: Iterable[Any]) -> int:
     """The rank of an elementwise result, if one of its largest operands is channels-last, and otherwise 0."""
-    images = [x for x in operands if getattr(x, "ndim", 0) > 2]
+    images = [x for x in operands if getattr(x, "ndim", 0) > 2 and hasattr(x, "flags")]
     for x in images:
-        last = hasattr(x, "flags") and is_channels_last(x)
-        if last and all(other.size <= x.size and other.ndim <= x.ndim for other in images):
-            return int(x.ndim)
+        if is_channels_last(x) and all(other.size <= x.size and other.ndim <= x.ndim for other in images):
+            # With three axes it may be a transposed sequence, which is better off as its neighbour is.
+            disputed = x.ndim == 3 and any(y.size == x.size and y.flags.c_contiguous for y in images)
+            return 0 if disputed else int(x.ndim)
     return 0
+
+
+def assign_all(target: Array, values: Array) -> None:
+    """`target[...] = values`."""
+    elementwise(lambda to, source: operator.setitem(to, ..., source), target, values)
 
 
 def operand_to_last(x: Any, rank: int) -> Any:

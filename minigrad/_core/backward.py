@@ -14,6 +14,7 @@ import numpy as np
 from numpy import ndarray  # looked up once: NumPy has a module __getattr__, which is slow
 
 from minigrad._base.casting import cast
+from minigrad._base.channels_last import elementwise
 from minigrad._base.devices import CPU, activate, device_of, is_gpu_array
 from minigrad._base.dispatch import one_step
 from minigrad._base.dtypes import COMPLEXES, DIFFERENTIABLE, Array, accumulator
@@ -282,7 +283,8 @@ class Pass:
         g = conjugate(g)
         if isinstance(g, np.generic):
             return wrap(np.asarray(g))
-        g = g if owned else g.copy()
+        if not owned:
+            g = elementwise(lambda images: images.copy(), g) if is_gpu_array(g) else g.copy()
         return g if isinstance(g, Tensor) else wrap(g)
 
     def _run_hooks(self, node: Node, g: Array) -> Array:

@@ -8,7 +8,7 @@ from __future__ import annotations
 import math
 from typing import Any
 
-from minigrad._base.channels_last import elementwise, empty_images, is_channels_last
+from minigrad._base.channels_last import assign_all, empty_images, is_channels_last
 from minigrad._base.devices import cupy
 from minigrad._base.dtypes import Array, DType, Shape
 from minigrad._core.tensor import Step, replay
@@ -66,5 +66,5 @@ class Slices:
         seen = replay(self.view, total)
         for values, key in self.pieces:
             items = key.items if Ellipsis in key.items else (*key.items, ...)
-            elementwise(lambda to, source: to.__setitem__(..., source), seen[items], values)
+            assign_all(seen[items], values)
         return total

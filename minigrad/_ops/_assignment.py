@@ -8,12 +8,11 @@ from __future__ import annotations
 
 import functools
 import math
-import operator
 from typing import Any
 
 import numpy as np
 
-from minigrad._base.channels_last import elementwise
+from minigrad._base.channels_last import assign_all
 from minigrad._base.devices import activate, is_array, is_gpu_array, namespace
 from minigrad._base.dtypes import Array, Shape
 from minigrad._base.large_arrays import put
@@ -168,7 +167,7 @@ def assign(target: Tensor, index: Any, value: ArrayLike) -> list[Tensor]:
                     values = values.copy()
             spare_saved(target, key.items)
             if is_gpu_array(array) and is_gpu_array(values) and _is_whole(key):
-                elementwise(lambda to, source: operator.setitem(to, ..., source), array, values)
+                assign_all(array, values)
             else:
                 put(array, key.items, values)
         except (ValueError, TypeError, IndexError) as error:

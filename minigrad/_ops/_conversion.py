@@ -10,7 +10,8 @@ import numpy as np
 
 from minigrad._base import large_arrays
 from minigrad._base.casting import convert
-from minigrad._base.devices import Device, DeviceLike, as_device, device_of, move
+from minigrad._base.channels_last import elementwise
+from minigrad._base.devices import Device, DeviceLike, as_device, device_of, is_gpu_array, move
 from minigrad._base.dtypes import (
     COMPLEXES,
     DIFFERENTIABLE,
@@ -48,6 +49,8 @@ def _astype(x: Array, *, dtype: DType) -> Array:
 
 @op(amp="unchanged", pattern="moves", sparse=True)
 def _copy(x: Array, *, order: str) -> Array:
+    if order == "K" and type(x) is not np.ndarray and is_gpu_array(x):
+        return elementwise(lambda images: images.copy("K"), x)
     return large_arrays.copy(x, order)
 
 

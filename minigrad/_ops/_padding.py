@@ -10,7 +10,7 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 
 from minigrad._base.casting import cast, widen
-from minigrad._base.channels_last import channels_to_last, empty_images, is_channels_last
+from minigrad._base.channels_last import assign_all, empty_images, is_channels_last
 from minigrad._base.devices import is_gpu_array, namespace
 from minigrad._base.dispatch import overridable
 from minigrad._base.dtypes import HALVES, Array, Shape
@@ -65,7 +65,7 @@ def _frame(array: Array, constants: Array, *, widths: Widths, any_order: bool = 
     by_columns = array.flags.f_contiguous and not array.flags.c_contiguous
     if any_order and is_gpu_array(array) and is_channels_last(array):
         padded = empty_images(namespace(array), shape, array.dtype, channels_last=True)
-        channels_to_last(padded[_inside(array.shape, widths)])[...] = channels_to_last(array)
+        assign_all(padded[_inside(array.shape, widths)], array)
     else:
         padded = namespace(array).empty(shape, array.dtype, "F" if by_columns else "C")
         padded[_inside(array.shape, widths)] = array

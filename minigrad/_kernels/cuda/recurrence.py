@@ -5,6 +5,7 @@ from __future__ import annotations
 from minigrad._base.casting import cast, widen
 from minigrad._base.devices import cupy
 from minigrad._base.dtypes import Array, accumulator
+from minigrad._base.summation import add_up
 from minigrad._kernels.cublaslt.products import multiply
 from minigrad._kernels.cuda.launch import Kernel, contiguous, per_item
 
@@ -100,7 +101,7 @@ def recurrence_backward(
         xp.concatenate([dh + through_weights, dc], 1),
         d_input.T @ widen(_rows(_where(valid, x))) if "w_ih" in tracked else None,
         d_hidden.T @ _rows(hs) if "w_hh" in tracked else None,
-        d_input.sum(0) if "b_ih" in tracked else None,
-        d_hidden.sum(0) if "b_hh" in tracked else None,
+        add_up(d_input, 0) if "b_ih" in tracked else None,
+        add_up(d_hidden, 0) if "b_hh" in tracked else None,
         _rows(d_projected).T @ _unprojected(_rows(sums), _rows(cs)) if "w_hr" in tracked else None,
     )

@@ -13,6 +13,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from minigrad._base.channels_last import assign_all
 from minigrad._base.devices import cupy
 from minigrad._base.dtypes import Array
 from minigrad._kernels.cudnn import api, descriptors
@@ -102,7 +103,7 @@ class Plan:
 
     def _launch(self, algorithm: Algorithm, first: Array, second: Array, out: Array, bias: Array) -> None:
         if bias is not None:  # cuDNN adds to this before it rounds, which in 16 bits may avert an overflow
-            out[...] = bias
+            assign_all(out, bias)
         # Safe to drop at once: CuPy's pool hands freed memory only to later work on the same stream.
         workspace = cupy().empty(algorithm.workspace, np.uint8)
         (one, zero), (of_first, of_second, window, of_out) = (

@@ -11,7 +11,7 @@ import numpy as np
 from minigrad._base.casting import cast
 from minigrad._base.dispatch import overridable
 from minigrad._base.dtypes import FLOAT64, Array, DType
-from minigrad._base.summation import spread
+from minigrad._base.summation import add_up, spread
 from minigrad._core.op import op
 from minigrad._core.tensor import Tensor
 from minigrad._ops._range import in_range
@@ -144,8 +144,8 @@ def _total_penalty(x: Array, t: Array, *, kind: str, k: float, count: float) -> 
     """The sum of `penalty`, divided by `count`."""
     losses = penalty(x, t, kind=kind, k=k)
     if x.dtype != FLOAT64:
-        return cast(losses.sum(dtype=FLOAT64) / count, x.dtype)
-    return in_range(losses, lambda losses: losses.sum() / count, lambda losses: (losses / count).sum())
+        return cast(add_up(losses, None, dtype=FLOAT64) / count, x.dtype)
+    return in_range(losses, lambda losses: losses.sum() / count, lambda losses: add_up(losses / count, None))
 
 
 @_total_penalty.gradient("x")

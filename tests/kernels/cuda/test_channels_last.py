@@ -40,6 +40,7 @@ LAYERS = {
     "concatenate": lambda x: mg.concatenate([x, x * 2], 1),
     "concatenate rows": lambda x: mg.concatenate([x, x * 2], 2),
     "split": lambda x: mg.multiply(*mg.split(x * 2, 2, 1)),
+    "copy": mg.copy,
     "pad": lambda x: F.pad(x, (1, 1, 2, 0)),
     "batch norm": lambda x: F.batch_norm(x, None, None, training=True),
     "group norm": lambda x: F.group_norm(x, 2),
@@ -60,6 +61,18 @@ def test_a_layer_keeps_the_layout(cuda, name):
     assert is_channels_last(y._array) and is_channels_last(x.grad._array) and arrived[-1]
     for expected, got in zip(*results, strict=True):
         np.testing.assert_allclose(got, expected, rtol=1e-5, atol=1e-5)
+
+
+def test_row_major_images_stay_row_major(cuda):
+    x, arrived = images(cuda, False, requires_grad=True), []
+    y = x * 2
+    y.register_hook(lambda g: arrived.append(is_channels_last(g._array)))
+    mg.tanh(y).mean((2, 3)).sum().backward()  # a mean's gradient is a broadcast, with dense channels
+    assert arrived == [False]
+
+
+def test_a_transposed_sequence_does_not_spread_along_a_residual(cuda):
+    assert (images(cuda, True, 2, 3, 4) + images(cuda, False, 2, 3, 4))._array.flags.c_contiguous
 
 
 def test_a_reshape_still_acts_as_a_view(cuda):

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from minigrad._kernels.cuda.launch import per_row
+from minigrad._kernels.cuda.launch import per_item, per_row
 from minigrad._kernels.cudnn import batch_norm
 from tests.kernels.cuda.checks import upload
 
@@ -37,6 +37,9 @@ def _run(channels, eps):
     batch_norm._fixup_training(grid, *_floats(x, weight, bias, mean, reported), y, moments, batch, eps)
     _expect(y, scores * weight + bias)
     np.testing.assert_allclose(moments.get()[2], np.sqrt(var.ravel()), 1e-6)
+    (inverse,) = _floats(np.zeros(len(channels)))
+    batch_norm._invert_spread(per_item(len(channels)), moments, inverse, len(channels), eps)
+    np.testing.assert_allclose(inverse.get(), 1 / spread.ravel(), 1e-6)
     if 4 in channels:
         return
 
