@@ -30,7 +30,7 @@ from minigrad._core.watching import Watcher, watchers, watching
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 
-_Weights: TypeAlias = dict[int, "ref[Tensor]"]
+_Weights: TypeAlias = dict[int, "tuple[ref[Tensor], bool]"]  # each, and whether its copy is channels-last
 # For each weight on a GPU, all those that the last block to use it used.
 _companions: WeakKeyDictionary[Storage, _Weights] = WeakKeyDictionary()
 
@@ -53,18 +53,19 @@ class WeightCache:
         """Keep nothing from now on. Checkpoints and tasks can hold this long after its block has ended."""
         self.copies = None
 
-    def get(self, x: Tensor, dtype: DType) -> Array:
+    def get(self, x: Tensor, dtype: DType, channels_last: bool) -> Array:
+        rounded = _converted_images if channels_last else _converted
         if self.copies is None or x._storage.exposed or not x.size or not hasattr(x._root(), "_leaf"):
-            return _converted(x._array, dtype=dtype)
+            return rounded(x._array, dtype=dtype)
         views, key = self._slot(x, dtype)
         whole_on_gpu = x._view is None and x.dtype == FLOAT32 and is_gpu_array(x._array)
         if key not in views and whole_on_gpu:
-            self._cast_with_companions(x, dtype)
+            self._cast_with_companions(x, dtype, channels_last)
         elif key not in views:
-            views[key] = _converted(x._array, dtype=dtype)
+            views[key] = rounded(x._array, dtype=dtype)
         if whole_on_gpu:
             _companions[x._storage] = used = self.used.setdefault((x.device, dtype), {})
-            used[id(x)] = ref(x)
+            used[id(x)] = ref(x), channels_last
         return views[key]
 
     def _slot(self, x: Tensor, dtype: DType) -> tuple[dict[Any, Array], Any]:
@@ -75,27 +76,33 @@ class WeightCache:
             self.copies[storage] = storage.written_at, (views := {})
         return views, (extent(x._array), x.shape, x.strides, x.dtype, dtype)
 
-    def _cast_with_companions(self, x: Tensor, dtype: DType) -> None:
+    def _cast_with_companions(self, x: Tensor, dtype: DType, channels_last: bool) -> None:
         device, missing = x.device, {}
-        for weight in (x, *(each() for each in list(_companions.get(x._storage, {}).values()))):
+        others = [(each(), last) for each, last in list(_companions.get(x._storage, {}).values())]
+        for weight, last in (*others, (x, channels_last)):
             if weight is None or weight._storage.exposed or not is_gpu_array(array := weight._array):
                 continue
             if array.dtype == FLOAT32 and device_of(array) is device:
                 views, key = self._slot(weight, dtype)
                 if key not in views:
-                    missing[id(weight)] = views, key, array
-        # Tensor cores read a convolution's filters channels-last.
-        copies = [
-            empty_images(cupy(), a.shape, dtype, a.ndim > 3 and a.shape[1] > 1) for *_, a in missing.values()
-        ]
-        copy_all(copies, [array for *_, array in missing.values()])
-        for (views, key, _), copy in zip(missing.values(), copies, strict=True):
+                    missing[id(weight)] = views, key, array, last and array.ndim > 2
+        copies = [empty_images(cupy(), array.shape, dtype, last) for *_, array, last in missing.values()]
+        copy_all(copies, [array for *_, array, _ in missing.values()])
+        for (views, key, *_), copy in zip(missing.values(), copies, strict=True):
             views[key] = copy
 
 
 def _converted(x: Array, *, dtype: DType) -> Array:
     with np.errstate(over="ignore"):  # as on a GPU: the infinity is what a GradScaler looks for
         return convert(widen(x), dtype)
+
+
+def _converted_images(x: Array, *, dtype: DType) -> Array:
+    """A convolution's operand on a GPU, whose tensor cores read channels-last memory."""
+    if not is_gpu_array(x):
+        return _converted(x, dtype=dtype)
+    copy_all([copy := empty_images(cupy(), x.shape, dtype, channels_last=True)], [x])
+    return copy
 
 
 class _Lower(Op):
@@ -105,12 +112,17 @@ class _Lower(Op):
         self, inputs: Sequence[Any], arrays: list[Array], options: dict[str, Any], forward: Callable[..., Any]
     ) -> tuple[Tensor, ...]:
         if (state := current()) is not None and (cache := state.cache) is not None:
-            return super().execute(inputs, arrays, options, lambda _, dtype: cache.get(inputs[0], dtype))
+            last = self is _lower_images
+            return super().execute(
+                inputs, arrays, options, lambda _, dtype: cache.get(inputs[0], dtype, last)
+            )
         return super().execute(inputs, arrays, options, forward)
 
 
 _lower = _Lower(_converted, amp="unchanged", name="autocast", pattern="moves")
+_lower_images = _Lower(_converted_images, amp="unchanged", name="autocast_images", pattern="moves")
 _lower.gradient("x")(lambda g: g)
+_lower_images.gradient("x")(lambda g: g)
 
 
 @dataclass(frozen=True)
@@ -148,7 +160,8 @@ class Autocast(Watcher):
         spared = [op.inputs.index(name) for name in op.uncast]
         dtype = self.dtype_for(op.amp, [x for i, x in enumerate(inputs) if i not in spared])
         if dtype is not None and not _converts_itself(op, inputs):
-            inputs = tuple([x if i in spared else _cast(x, dtype) for i, x in enumerate(inputs)])
+            images = op.name in ("conv", "conv_input_grad")
+            inputs = tuple([x if i in spared else _cast(x, dtype, images) for i, x in enumerate(inputs)])
         return proceed(op, inputs, options)
 
     def on_rule(self, proceed: Callable[..., Any], walk: Any, node: Any, g: Any, *state: Any) -> None:
@@ -182,11 +195,14 @@ def _is_narrow(dtype: DType) -> bool:
     return dtype == FLOAT32 or dtype in HALVES
 
 
-def _cast(x: Any, dtype: DType) -> Any:
+def _cast(x: Any, dtype: DType, images: bool = False) -> Any:
     if not (isinstance(x, Tensor) or is_array(x)) or x.dtype == dtype or not _is_narrow(x.dtype):
         return x
     tensor = x if isinstance(x, Tensor) else as_tensor(x)  # a sparse one stays sparse
-    return tensor.astype(dtype) if dtype == FLOAT32 else _lower.apply(tensor, dtype=dtype)
+    if dtype == FLOAT32:
+        return tensor.astype(dtype)
+    images = images and tensor.ndim > 2 and is_gpu_array(metadata(tensor))
+    return (_lower_images if images else _lower).apply(tensor, dtype=dtype)
 
 
 def amp_class(amp: AmpClass) -> Callable[[Function], Function]:

@@ -11,7 +11,7 @@ from minigrad._base.casting import cast, widen
 from minigrad._base.devices import activate, is_gpu_array
 from minigrad._base.dtypes import COMPLEXES, DIFFERENTIABLE, FLOAT64, Array, DTypeLike, Shape, as_dtype
 from minigrad._base.large_arrays import LARGE
-from minigrad._base.summation import add_up, drifts, spread
+from minigrad._base.summation import LONGEST, add_up, drifts, spread
 from minigrad._base.warn_once import warn
 from minigrad._core.autocast import amp_class
 from minigrad._core.op import op
@@ -46,7 +46,7 @@ def _mean(a: Array, *, axis: Shape, keepdims: bool) -> Array:
         return _plain_mean(x, axis, keepdims)
 
     def scaled(x: Array) -> Array:
-        if is_gpu_array(x) and x.dtype == np.float32:
+        if is_gpu_array(x) and x.dtype == np.float32 and x.size > LONGEST:
             return add_up(x, axis, keepdims, FLOAT64) / _count(x.shape, axis)
         if x.dtype in (np.float32, np.complex64):
             return x.mean(axis=axis, keepdims=keepdims, dtype=np.promote_types(x.dtype, FLOAT64))

@@ -7,7 +7,7 @@ from typing import Any
 from minigrad import _ops
 from minigrad._base.casting import _astype as _fast_astype
 from minigrad._core.accumulate import _mask
-from minigrad._core.autocast import _lower
+from minigrad._core.autocast import _lower, _lower_images
 from minigrad._core.tensor import Tensor
 from minigrad._graph.batching.call import Call, batching, elementwise, moved, reshaped
 from minigrad._graph.batching.folding import folding
@@ -60,7 +60,8 @@ def shift_axes(call: Call, *inputs: Any, **options: Any) -> Any:
 
 
 batching(
-    _conversion._astype, _conversion._copy, _conversion._transfer, _lower, _fast_astype, _closeness._isclose,
+    _conversion._astype, _conversion._copy, _conversion._transfer, _lower, _lower_images, _fast_astype,
+    _closeness._isclose,
     _gathering._choose, _exponential._sigmoid_backward, _trigonometry._tanh_backward,
     _positions._unravel_index, _positions._ravel_multi_index,
 )(elementwise)  # fmt: skip

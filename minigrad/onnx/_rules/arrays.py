@@ -20,7 +20,7 @@ def _unchanged(g: Builder, x: Symbol, **placement: Any) -> Symbol:
     return x
 
 
-@rule(_conversion._astype, autocast._lower, takes="any")
+@rule(_conversion._astype, autocast._lower, autocast._lower_images, takes="any")
 def _astype(g: Builder, x: Symbol, *, dtype: DType) -> Symbol:
     return g.cast(x, dtype)
 
