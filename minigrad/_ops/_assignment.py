@@ -19,6 +19,7 @@ from minigrad._base.dtypes import Array, Shape
 from minigrad._base.large_arrays import put
 from minigrad._core.accumulate import Key, Selected, select
 from minigrad._core.copy_on_write import protect, same_values
+from minigrad._core.modes import recording
 from minigrad._core.mutation import begin_write, check_write, end_write, spare_saved
 from minigrad._core.op import explain
 from minigrad._core.operands import SCALARS, as_tensor, common_device, is_tracked, tensors_in
@@ -26,7 +27,7 @@ from minigrad._core.rules import run_as_one_step
 from minigrad._core.storage import Storage, owner
 from minigrad._core.tape import Deferred, Edge, Node, Operation, Saved
 from minigrad._core.tensor import ArrayLike, Step, Tensor, describe, metadata, raw, replay, wrap
-from minigrad._core.watching import is_traced, trace_as_one_step
+from minigrad._core.watching import is_traced, trace_as_one_step, watchers
 from minigrad._ops._conversion import asarray, check_cast
 from minigrad._ops._indexing import make_key
 
@@ -246,11 +247,23 @@ def only_out(out: Any) -> Any:
     return out[0] if type(out) is tuple else out
 
 
+def _is_plain_copy(out: Tensor, result: Tensor) -> bool:
+    """Whether a write has nothing to convert, record or show to a watcher, as in a layer's inference."""
+    if recording.get() or watchers.get() or type(out) is not Tensor or type(result) is not Tensor:
+        return False
+    old, new = out._array, result._array
+    return type(old) is type(new) is np.ndarray and (old.dtype, old.shape) == (new.dtype, new.shape)
+
+
 def deliver(caller: str, result: Tensor, out: Any, casting: str = "same_kind", fresh: bool = False) -> Tensor:
     """`result`, written to `out` if there is one. `fresh` says that nothing else holds `result`."""
     if out is None:
         return result
     if fresh and out._take(result):
+        return out  # type: ignore[no-any-return]
+    if fresh and _is_plain_copy(out, result) and not begin_write(caller, out, result):
+        put(out._array, (...,), result._array)
+        end_write(out)
         return out  # type: ignore[no-any-return]
     target = as_destination(caller, out, result)
     common_device(caller, (target, result))

@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 
 from minigrad._kernels.cpu.convolution import direct
+from minigrad._kernels.cpu.runtime import threads
 from tests.kernels.cpu.harness import (
     WIDE,
     assert_close,
@@ -13,6 +14,7 @@ from tests.kernels.cpu.harness import (
     pair,
     reference,
     refusal,
+    route,
     run,
     sprinkle,
 )
@@ -174,6 +176,64 @@ def test_images_smaller_than_the_filter():
     weight = np.ones((6, 5, 3, 3), np.float32)
     weight[..., 0, 0] = np.inf
     assert np.isnan(run("conv", x[:, :, :1, :1], weight, None, **PLAIN)).all()
+
+
+@pytest.mark.parametrize(
+    ("x_shape", "weight_shape", "stride", "padding", "groups"),
+    [
+        pytest.param((1, 70, 7, 7), (83, 70, 3, 3), 1, 1, 1, id="filters spread as they are used"),
+        pytest.param((2, 32, 9, 8), (3, 32, 3, 3), 1, 1, 1, id="few outputs"),
+        pytest.param((2, 3, 15, 16), (32, 3, 7, 7), 2, 3, 1, id="few inputs"),
+        pytest.param((2, 2, 5, 6), (4, 2, 1, 1), 1, 0, 1, id="few channels, read in any layout"),
+        pytest.param((1, 37, 1, 2), (21, 37, 1, 1), 1, 0, 1, id="few pixels"),
+        pytest.param((3, 130, 9, 11), (150, 130, 1, 1), 1, 0, 1, id="a transposed gradient is copied"),
+        pytest.param((1, 20, 8, 8), (200, 20, 3, 3), 2, 1, 1, id="windows as columns"),
+        pytest.param((3, 7, 4, 4), (19, 7, 4, 4), 1, 0, 1, id="one window"),
+        pytest.param((1, 256, 5, 4), (9, 256, 2, 2), 1, 0, 1, id="pixels that would share cache sets"),
+        pytest.param((2, 19, 3, 150), (19, 1, 3, 3), 1, 1, 19, id="long depthwise rows"),
+        pytest.param((2, 115, 21, 18), (115, 1, 5, 5), 2, 2, 115, id="depthwise at stride 2"),
+        pytest.param((1, 3, 12, 20), (3, 1, 2, 12), 1, 1, 3, id="a long depthwise filter"),
+        pytest.param((2, 9, 6, 7), (27, 1, 3, 3), 1, 1, 9, id="several filters a channel"),
+    ],
+)
+def test_each_method(x_shape, weight_shape, stride, padding, groups):
+    """With finite values, then with an infinity in each operand, which must spread as in the plain sum."""
+    rng, options = np.random.default_rng(0), {"stride": (stride,) * 2, "padding": (padding,) * 2}
+    options = PLAIN | options | {"groups": groups}
+    x, weight = rng.standard_normal(x_shape, np.float32), rng.standard_normal(weight_shape, np.float32)
+    for layout in "dense", "channels_last":
+        check(rng, lay_out(x, layout), lay_out(weight, "dense"), options)
+    for operand in x, weight:
+        operand.flat[0] = np.inf
+        with np.errstate(all="ignore"):
+            check(rng, x, weight, options, hard=operand is x)
+        operand.flat[0] = 1
+
+
+@pytest.mark.parametrize(("kernel", "groups"), [(1, 1), (3, 1), (3, 32)])
+def test_a_weight_that_changes_in_place_is_read_afresh(kernel, groups):
+    rng, options = np.random.default_rng(0), PLAIN | {"groups": groups}
+    x = rng.standard_normal((1, 32, 20, 20), np.float32)
+    weight = rng.standard_normal((32, 32 // groups, kernel, kernel), np.float32)
+    before = run("conv", x, weight, None, **options)
+    weight *= 2
+    np.testing.assert_array_equal(run("conv", x, weight, None, **options), 2 * before)
+
+
+@pytest.mark.parametrize(("kernel", "groups"), [(1, 1), (3, 1), (2, 4), (3, 48)])
+def test_the_number_of_threads_changes_no_bit(kernel, groups):
+    rng, options = np.random.default_rng(0), PLAIN | {"groups": groups}
+    x = rng.standard_normal((3, 48, 21, 19), np.float32)
+    weight = rng.standard_normal((48, 48 // groups, kernel, kernel), np.float32)
+
+    def passes(count):
+        with mock.patch.object(threads, "_chosen", count):
+            y, _ = route("conv", x, weight, None, **options)
+            dx, _ = route("conv_input_grad", y, weight, input_size=x.shape[2:], **options)
+            return y, dx, route("conv_weight_grad", y, x, kernel=weight.shape[2:], **options)[0]
+
+    for one, many in zip(passes(1), passes(7), strict=True):
+        np.testing.assert_array_equal(one, many)
 
 
 def test_agrees_with_torch():

@@ -166,7 +166,7 @@ def _transpose(start: int, stop: int, _: Pointer, p: Any, out: Pointer, x: Point
 
 
 @functools.lru_cache(maxsize=256)
-def _transposition(count: int, columns: int, rows: int) -> Plan:
+def _transposition(dtype: DType, count: int, columns: int, rows: int) -> Plan:
     bands, size = -(-rows // _ITEM), count * rows * columns
     return Plan(count * bands, size, bands=bands, rows=rows, columns=columns)
 
@@ -176,7 +176,7 @@ def transpose(x: Array) -> Array:
     if x.size < 4096:
         return x.swapaxes(1, 2).copy()
     out = memory.empty((len(x), x.shape[2], x.shape[1]), x.dtype)
-    _transpose(_transposition(*x.shape), out, x)
+    _transpose(_transposition(x.dtype, *x.shape), out, x)
     return out
 
 
@@ -252,7 +252,7 @@ def _find_flaws(start: int, stop: int, _: Pointer, p: Any, flaws: Pointer, x: Po
 
 
 @functools.lru_cache(maxsize=256)
-def _scan(size: int) -> Plan:
+def _scan(dtype: DType, size: int) -> Plan:
     return Plan(-(-size // _CHUNK), size // 4, size=size)
 
 
@@ -260,5 +260,5 @@ def is_finite(x: Array) -> bool:
     """Whether all of a dense array is."""
     if x.size <= _CHUNK:
         return np.count_nonzero(np.isfinite(x)) == x.size
-    _find_flaws(_scan(x.size), flaws := np.zeros(1, INDEX), x)
+    _find_flaws(_scan(x.dtype, x.size), flaws := np.zeros(1, INDEX), x)
     return not flaws[0]

@@ -56,7 +56,7 @@ class _Call(NamedTuple):
 def _call(
     x: Array, weight_shape: Shape, stride: Shape, padding: Shape, dilation: Shape, groups: int
 ) -> _Call:
-    workers = threads.get_num_threads()
+    workers = threads.recent_num_threads()
     return _Call(x.shape, x.strides, x.itemsize, weight_shape, stride, padding, dilation, groups, workers)
 
 
@@ -144,8 +144,7 @@ def conv(
 ) -> Array:
     if (
         x.size <= FEW_PIXELS * x.shape[1]
-        and weight.size == len(weight) * x.shape[1]
-        and groups == 1 == max(stride)
+        and max(groups, *stride, *weight.shape[2:]) == 1
         and not any(padding)
     ):
         pixels = channels_last(x)

@@ -21,11 +21,12 @@ from minigrad._kernels.cpu.runtime.simd import reinterpret
 class Plan:
     """All that a kernel knows beside its arrays' addresses: named integers, tuples of them, and tables.
 
-    `cost` is roughly the cycles that all the `items` take.
+    `cost` is roughly the cycles that all the `items` take. A plan serves one kernel, on one set of dtypes.
     """
 
     def __init__(self, items: int, cost: int, **fields: int | Shape | Array) -> None:
         self.items, self.cost = int(items), int(cost)
+        self.launch: Callable[..., None] | None = None
         # A field's length is None for an integer, and -1 for a table, whose place is stored.
         lengths = [len(x) if isinstance(x, tuple) else -1 if np.ndim(x) else None for x in fields.values()]
         self.form = tuple(zip(fields, lengths, strict=True))
@@ -75,8 +76,10 @@ def planned(function: Callable[..., None]) -> Callable[..., None]:
 
     def run(plan: Plan, *arrays: Array) -> None:
         nonlocal kernel
-        kernel = kernel or _PlannedKernel(function, plan)  # all its plans have one form
-        kernel.run(plan.numbers, *arrays, count=plan.items, cost=plan.cost)
+        if plan.launch is None:
+            kernel = kernel or _PlannedKernel(function, plan)  # all its plans have one form
+            plan.launch = kernel.launcher(plan.numbers, *arrays, count=plan.items, cost=plan.cost)
+        plan.launch(plan.numbers, *arrays)
 
     return run
 

@@ -7,7 +7,7 @@ import math
 from minigrad._base.dtypes import Array
 from minigrad._kernels.cpu.runtime import memory, threads
 from minigrad._kernels.cpu.runtime.jit import ceil_div, inline, kernel
-from minigrad._kernels.cpu.runtime.layout import dense
+from minigrad._kernels.cpu.runtime.layout import channels_first, channels_last, dense
 from minigrad._kernels.cpu.runtime.simd import Pointer, address, carve, fma, full, lanes, load, sqrt, store
 
 MOST_CHANNELS = threads.WORKSPACE_BYTES // 32  # whose terms fit in the workspace
@@ -61,11 +61,11 @@ def standardize_by(
     terms = mean, var, mean[:0] if weight is None else weight, mean[:0] if bias is None else bias, float(eps)
     channels, size = x.shape[1], math.prod(x.shape[2:])
     if (x.strides[1] == x.itemsize or size == 1) and 1 < channels <= MOST_CHANNELS:
-        x = dense(x.transpose(0, *range(2, x.ndim), 1))
+        x = channels_last(x)
         out = memory.empty(x.shape, x.dtype)
         # Each piece works out the terms, so small ones do not pay.
         _by_column.run(out, x, *terms, count=len(x) * size, cost=x.size // 4 - 32 * channels)
-        return out.transpose(0, -1, *range(1, x.ndim - 1))
+        return channels_first(out)
     out = memory.empty(x.shape, x.dtype)
     _by_plane.run(out, dense(x), *terms, size, count=len(x) * channels, cost=x.size // 4)
     return out

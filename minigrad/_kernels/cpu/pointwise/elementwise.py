@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import inspect
 import math
 from collections.abc import Callable
@@ -9,7 +10,7 @@ from types import FunctionType
 
 import numpy as np
 
-from minigrad._base.dtypes import Array
+from minigrad._base.dtypes import Array, Shape
 from minigrad._kernels.cpu.runtime import memory
 from minigrad._kernels.cpu.runtime.jit import Kernel, ceil_div, inline
 from minigrad._kernels.cpu.runtime.layout import dense
@@ -61,8 +62,11 @@ class Elementwise:
     def __call__(self, *arrays: Array, **options: float) -> Array:
         like = arrays[self.like]
         out = memory.empty((like.size,), like.dtype)
-        if all(x.flags.c_contiguous and x.flags.aligned and x.shape == like.shape for x in arrays):
-            matrices, result = [x.reshape(1, -1) for x in arrays], out.reshape(like.shape)
+        form = like.shape, like.strides, like.itemsize
+        alike = all((x.shape, x.strides, x.itemsize) == form and x.flags.aligned for x in arrays)
+        if alike and _is_dense(*form):
+            matrices = [x.ravel("K")[None] for x in arrays]
+            result = np.ndarray(like.shape, like.dtype, out, 0, like.strides)
         else:
             order = memory_order(like)
             moved = [broadcast_like(x, like).transpose(order) for x in arrays]
@@ -81,6 +85,16 @@ class Elementwise:
             count=rows * ceil_div(length, BLOCK),
             cost=out.size,
         )
+
+
+@functools.lru_cache(maxsize=1024)
+def _is_dense(shape: Shape, strides: Shape, step: int) -> bool:
+    """Whether the axes, in some order, fill one block of memory from its start."""
+    for stride, size in sorted(zip(strides, shape, strict=True)):
+        if size > 1 and stride != step:
+            return False
+        step *= size
+    return True
 
 
 def _as_matrices(arrays: list[Array]) -> list[Array]:

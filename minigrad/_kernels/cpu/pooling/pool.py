@@ -36,6 +36,8 @@ def _as_rows(x: Array) -> Array:
 
 def _from_rows(x: Array, shape: Shape) -> Array:
     """The view that undoes `_as_rows`."""
+    if len(shape) == 4 and shape[1] > FEW_CHANNELS:
+        return x.transpose(0, 3, 1, 2)
     return channels_first(x.reshape(len(x), *shape[2:], -1)).reshape(shape)
 
 

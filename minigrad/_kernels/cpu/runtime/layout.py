@@ -23,6 +23,8 @@ from minigrad._kernels.strides import as_transposed_matrices
 
 BLOCK = 64  # rows in a band: few enough for the lines being written to stay in the nearest cache
 _MOST_LANES = 16
+_TO_LAST = [(0, *range(2, ndim), 1) for ndim in range(65)]
+_TO_SECOND = [(0, -1, *range(1, ndim - 1)) for ndim in range(65)]
 
 
 @inline
@@ -86,9 +88,9 @@ def aligned(x: Array) -> Array:
 
 def channels_last(x: Array) -> Array:
     """An (N, C, ...) array as a dense (N, ..., C) one."""
-    return dense(x.transpose(0, *range(2, x.ndim), 1))
+    return dense(x.transpose(_TO_LAST[x.ndim]))
 
 
 def channels_first(x: Array) -> Array:
     """The (N, C, ...) view of an (N, ..., C) array."""
-    return x.transpose(0, -1, *range(1, x.ndim - 1))
+    return x.transpose(_TO_SECOND[x.ndim])

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ctypes
 import math
 import os
 import threading
@@ -12,7 +13,7 @@ import numpy as np
 
 from minigrad._base.dtypes import Array, DType, Shape
 
-CACHE_LINE = 64
+CACHE_LINE, _BYTE = 64, np.dtype(np.uint8)
 SMALLEST_RECYCLED = 128 << 10  # malloc already reuses smaller blocks
 # Blocks in use and idle together stay within this much of the most that were ever in use at once.
 SLACK, SMALLEST_SLACK = 0.125, 128 << 20
@@ -88,7 +89,10 @@ _pool = _BufferPool()
 def empty(shape: Shape, dtype: DType) -> Array:
     """An uninitialised C-ordered array that starts on a cache line and shares memory with no other."""
     size = math.prod(shape) * dtype.itemsize
-    return np.ndarray(shape, dtype, _pool.acquire(size) if size >= SMALLEST_RECYCLED else allocate(size))
+    if size >= SMALLEST_RECYCLED:
+        return np.ndarray(shape, dtype, _pool.acquire(size))
+    raw = np.empty(size + CACHE_LINE, _BYTE)
+    return np.ndarray(shape, dtype, raw, _to_next_line(raw))
 
 
 def recycled(size: int) -> Array:
@@ -105,8 +109,13 @@ def release() -> None:
 def allocate(size: int) -> Array:
     """Fresh bytes that start on a cache line."""
     raw = np.empty(size + CACHE_LINE, np.uint8)
-    start = -raw.__array_interface__["data"][0] % CACHE_LINE
+    start = _to_next_line(raw)
     return raw[start : start + size]
+
+
+def _to_next_line(raw: Array) -> int:
+    """NumPy's own ways to an address take several times as long."""
+    return -ctypes.addressof(ctypes.c_char.from_buffer(raw)) % CACHE_LINE
 
 
 if hasattr(os, "register_at_fork"):

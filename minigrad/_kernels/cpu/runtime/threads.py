@@ -8,9 +8,11 @@ join at once. If none comes for about a millisecond, they sleep.
 from __future__ import annotations
 
 import contextlib
+import functools
 import operator
 import os
 import threading
+import time
 from collections import deque
 from collections.abc import Callable
 from itertools import pairwise
@@ -144,6 +146,16 @@ def get_num_threads() -> int:
     return min(allowed, _FROM_ENVIRONMENT, quota.cpus() or allowed)
 
 
+def recent_num_threads() -> int:
+    """`get_num_threads`, but it asks the system for the affinity only every few milliseconds."""
+    return _chosen or _num_threads_in(time.monotonic_ns() >> 22)
+
+
+@functools.lru_cache(maxsize=1)
+def _num_threads_in(period: int) -> int:
+    return get_num_threads()
+
+
 def set_num_threads(count: int | None) -> None:
     """Run CPU kernels on `count` threads. Their results do not depend on it.
 
@@ -165,7 +177,7 @@ def wake_workers(poll: Poll, count: int, cost: int) -> tuple[Array, int, int]:
     pool, pieces = _pool, min(count, cost * FINER // SMALLEST_PIECE)
     if pieces < 2:
         return pool.shared, 1, 1
-    helpers = pool.start_workers(min(get_num_threads(), pieces, MOST_THREADS) - 1)
+    helpers = pool.start_workers(min(recent_num_threads(), pieces, MOST_THREADS) - 1)
     for worker in helpers:
         if not worker.polling:
             worker.wake(poll)
