@@ -104,6 +104,7 @@ def reset_peak_memory_stats(device: DeviceLike | int = None) -> None:
 def empty_cache() -> None:
     """Give every GPU's cached blocks back to the driver, for other programs. Running out does this itself."""
     if is_available():
+        gpu_memory.release_held()
         meter = gpu_memory.meter(cupy())
         # Only the GPUs in use, because making another current would take some of its memory.
         for index in {current_device(), *(meter.peaks if meter else ())}:

@@ -26,6 +26,9 @@ from minigrad._base.interrupts import setting, uninterrupted
 from minigrad._base.warn_once import warn_once
 
 Reference = TypeVar("Reference", bound=Callable[..., Any])
+Postponed = tuple[
+    Callable[..., Any], tuple[Any, ...], dict[str, Any]
+]  # a function, its lists and its options
 
 _KERNELS = "minigrad._kernels."
 # Allowed difference from the reference, relative to the largest finite value in the result.
@@ -75,6 +78,8 @@ _FROM_ENVIRONMENT = Settings(_switch("MINIGRAD_KERNELS", True), _switch("MINIGRA
 _settings = ContextVar("minigrad.dispatch", default=_FROM_ENVIRONMENT)
 # Set while a first-order backward pass is traced. It runs a function of arrays on Tensors, as one step.
 one_step: ContextVar[Callable[..., Any] | None] = ContextVar("minigrad.one_step", default=None)
+# Set while updates of lists of arrays are only to be listed, so that a CUDA graph can launch them.
+postponed: ContextVar[list[Postponed] | None] = ContextVar("minigrad.postponed", default=None)
 table: dict[str, list[Override]] = {}
 references: dict[str, Callable[..., Any]] = {}
 # Each gives the state of further switches that a GPU kernel's `refuses` reads.
@@ -166,7 +171,10 @@ def multi_tensor(reference: Reference) -> Reference:
     def dispatch(*lists: Any, **options: Any) -> Any:
         current, size = _settings.get(), sum([array.size for array in lists[0]])
         target = name in table and _choose(name, lists, lists[0][0], size, options, current)
-        if not target or (kernel := _load(target)) is None:
+        kernel = _load(target) if target else None
+        if (later := postponed.get()) is not None:
+            return later.append((kernel or reference, lists, options))
+        if kernel is None:
             return reference(*lists, **options)
         if not current.check:
             return kernel(*lists, **options)

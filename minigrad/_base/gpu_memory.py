@@ -2,10 +2,19 @@
 
 from __future__ import annotations
 
+import weakref
 from collections import defaultdict
 from typing import Any
 
 from minigrad._base.tables import byte_size
+
+# The CUDA graphs of compiled functions, whose `release` gives back memory that they can do without.
+holders: weakref.WeakSet[Any] = weakref.WeakSet()
+
+
+def release_held() -> None:
+    for holder in list(holders):
+        holder.release()
 
 
 class Meter:
@@ -21,13 +30,22 @@ class Meter:
         device = self.runtime.getDevice()
         try:
             memory = self.pool.malloc(size)
-        except MemoryError as error:  # it keeps its type, which CuPy itself catches
-            error.args = (self._shortage(device, size),)
-            raise
+        except MemoryError:
+            memory = None
+        if memory is None:
+            memory = self._try_again(device, size)
         self.bounds[device] += size + 511  # the pool rounds up
         if self.bounds[device] > self.peaks[device]:
             self.measure(device)
         return memory
+
+    def _try_again(self, device: int, size: int) -> Any:
+        release_held()
+        try:
+            return self.pool.malloc(size)
+        except MemoryError as error:  # it keeps its type, which CuPy itself catches
+            error.args = (self._shortage(device, size),)
+            raise
 
     def measure(self, device: int) -> int:
         """The peak on `device`, which must be current."""

@@ -6,11 +6,12 @@ import dataclasses
 import math
 from collections import Counter
 from collections.abc import Mapping, Sequence
+from typing import cast
 
 from minigrad._base import dispatch
 from minigrad._base.dtypes import Array
 from minigrad._compiler import native
-from minigrad._compiler.fusion import chains, groups
+from minigrad._compiler.fusion import chains, gelu, groups
 from minigrad._compiler.fusion.fused_op import FusedOp
 from minigrad._compiler.simplify import simplify
 from minigrad._core.op import Op
@@ -92,5 +93,10 @@ def build(
         steps = native.group(groups.fuse(steps, outputs, FEWEST_ELEMENTS), outputs, constants)
     else:
         steps = groups.fuse(native.group(steps, outputs, constants), outputs, FEWEST_ELEMENTS)
-    steps = chains.fuse(steps, outputs)
-    return Executable(inputs, list(map(_with_built_bodies, steps)), outputs, constants)
+    steps = chains.fuse(gelu.fuse(steps, outputs), outputs)
+    built = Executable(inputs, list(map(_with_built_bodies, steps)), outputs, constants)
+    if all(x.device.index is None for x in outputs):
+        return built
+    from minigrad._compiler.cuda.executable import Captured  # which loads the GPU's kernels
+
+    return cast(Executable, Captured(built, inputs, outputs, constants))

@@ -31,6 +31,11 @@ def is_view(step: Step) -> bool:
     return isinstance(step.function, Op) and step.function.view
 
 
+def is_seed(step: Step, x: Value) -> bool:
+    """Whether `x` is a seed that `step` takes from the host to a GPU."""
+    return getattr(step.function, "seeded", False) and not x.shape and x.device.index is None
+
+
 def is_barrier(step: Step) -> bool:
     """Whether no step may be moved past this one."""
     return bool(step.writes) or hasattr(step.function, "stateful")
@@ -88,7 +93,7 @@ def partition(steps: Sequence[Step], outputs: Sequence[Value], taped: Collection
             step.pure
             and step.function is not _sparse_embedding  # a traced gradient is dense
             and step.results[0].base not in written
-            and all(x.device == step.results[0].device for x in step.operands)
+            and all(x.device == step.results[0].device or is_seed(step, x) for x in step.operands)
         )
 
     def ends_subgraph(step: Step) -> bool:

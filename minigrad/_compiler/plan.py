@@ -217,8 +217,12 @@ class Plan:
                 self.parts += [Block(group.steps, results, private, constants)] if results else []
                 self.parts += map(single, linked)
 
-        last_uses = {x: i for i, part in enumerate(self.parts) for x in (*part.operands, *part.results)}
         kept = {*self.outputs, *(x for _, spent in self.spent for x in spent.sources)}
+        if len(self.parts) > 1 and any(x.device.index is not None for step in steps for x in step.results):
+            from minigrad._compiler.cuda import segments  # which loads the GPU's kernels
+
+            self.parts = segments.join(self.parts, kept)
+        last_uses = {x: i for i, part in enumerate(self.parts) for x in (*part.operands, *part.results)}
         drops: list[list[Value]] = [[] for _ in self.parts]
         for x in last_uses.keys() - kept:
             drops[last_uses[x]].append(x)

@@ -141,7 +141,7 @@ def _describe_plan(plan: Plan) -> list[str]:
     if len(plan.names) <= _MOST_NAMED:
         lines[0] += f": {', '.join(filter(None, (_PUBLIC_NAMES.get(x, x) for x in plan.names)))}"
     found: Counter[str] = Counter()
-    for part in plan.parts:
+    for part in (inner for outer in plan.parts for inner in getattr(outer, "members", [outer])):
         if isinstance(part, Single):
             name = _PUBLIC_NAMES.get(part.step.name, part.step.name)
             found[f"run on its own: {name}" + f" at {part.step.place}" * bool(part.step.place)] += bool(name)
@@ -151,6 +151,7 @@ def _describe_plan(plan: Plan) -> list[str]:
             found.update(
                 f"backward: {line}" for each in part.op.backward_programs for line in each.describe()
             )
+    found.update(line for part in plan.parts if hasattr(part, "members") for line in part.replayed.describe())
     return lines + [line + f" ({times} times)" * (times > 1) for line, times in found.items() if times]
 
 

@@ -17,6 +17,7 @@ from minigrad._base.warn_once import warn_once
 from minigrad._kernels import switches
 from minigrad._kernels.cublaslt import library, self_test
 from minigrad._kernels.cublaslt.plans import Options, Plan, as_stack
+from minigrad._kernels.cuda.constants import capture
 from minigrad._kernels.cuda.launch import contiguous
 
 # For each signature: its plan, a function that makes the operands fit one, or None to leave it to CuPy.
@@ -44,6 +45,8 @@ def multiply(
             try:
                 return plan(first, second, third)
             except RuntimeError as error:
+                if capture.get():  # it may be only the capture that has failed
+                    raise
                 _plans[key] = None
                 _warn(a.dtype, error)
         elif plan is not None:

@@ -42,3 +42,8 @@ def on_device(x: Array) -> Array:
     if (found := _uploads.get(key)) is None:
         found = _uploads.add(key, cupy().asarray(x) if current is None else current.upload(x))
     return keep(found)
+
+
+def overwrite(target: Array, x: Array) -> None:
+    """Queue a copy of the dense host array `x`. CUDA has read pageable memory by the time this returns."""
+    target.data.copy_from_host_async(x.ctypes.data, x.nbytes)

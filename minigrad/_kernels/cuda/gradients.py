@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Collection, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from typing import Any
 
 import numpy as np
 
+from minigrad._base.caches import BoundedCache
 from minigrad._base.devices import cupy
 from minigrad._base.dtypes import FLOAT64, Array, DType
 from minigrad._kernels.cuda.constants import on_device
@@ -41,11 +42,34 @@ def _copy(targets: list[Array], sources: list[Array]) -> None:
         _launcher(table._replace(rows=rows), dtype)(_copy_strided, axes)
 
 
+class _Tables(BoundedCache[Table | None]):
+    LIMIT = 256
+
+
+_tables = _Tables()
+
+
+def table_in_place(lists: Lists) -> Table | None:
+    """The table of `lists` if a kernel can take each array as it lies. Equal addresses give the same object."""
+    key: list[Any] = [None if arrays is None else arrays[0].dtype for arrays in lists]
+    key += [x.shape for x in lists[0] or ()]
+    for arrays in filter(None, lists):
+        key += [x.data.ptr for x in arrays]
+        key += [x.strides for x in arrays]
+    try:
+        return _tables[known := tuple(key)]
+    except KeyError:
+        copies: list[Any] = []
+        with flat_table(lists, CHUNK, lambda *pair: copies.append(pair), read_only=()) as table:
+            return _tables.add(known, None if copies else table._replace(rows=table.rows.copy()))
+
+
 @contextmanager
 def over(lists: Lists, *, read_only: Collection[int]) -> Iterator[tuple[Table, Callable[..., None]]]:
     """The table of `lists`, and a function that launches a kernel on it with further arguments."""
     assert lists[0] is not None
-    with flat_table(lists, CHUNK, _copy, read_only=read_only) as table:
+    known = table_in_place(lists)
+    with nullcontext(known) if known else flat_table(lists, CHUNK, _copy, read_only=read_only) as table:
         yield table, _launcher(table, lists[0][0].dtype)
 
 

@@ -16,6 +16,12 @@ __device__ A squarable(A g) {
   return isfinite(g) ? within(g, A(sizeof(A) == 4 ? 0x1p63 : 0x1p511)) : g;
 }
 
+// A CUDA graph freezes arguments, so there a kernel's options are `stored` in memory, in their order.
+template <typename... Options>
+__device__ void refresh(const double* stored, Options&... options) {
+  if (stored) ((options = Options(*stored++)), ...);
+}
+
 // A running average. Its second factor is worked out in double, where 1 - 0.999 keeps its digits.
 template <typename A>
 struct Blend {
@@ -73,8 +79,10 @@ struct Operands : Chunk {
 };
 
 template <typename T>
-__global__ void sgd(In<T> like, In<Address> table, Layout layout, bool wide, bool maximize, Acc<T> decay,
-                    Acc<T> lr, Acc<T> momentum, double dampening, bool nesterov) {
+__global__ void sgd(In<T> like, In<Address> table, Layout layout, Optional<double> stored, bool wide,
+                    bool maximize, Acc<T> decay, Acc<T> lr, Acc<T> momentum, double dampening, bool nesterov)
+                    {
+  refresh(stored, wide, maximize, decay, lr, momentum, dampening, nesterov);
   using A = Acc<T>;
   const Operands<T> x(table, layout);
   const bool has_momentum = x.has_state(0);
@@ -89,8 +97,10 @@ __global__ void sgd(In<T> like, In<Address> table, Layout layout, bool wide, boo
 }
 
 template <typename T>
-__global__ void adam(In<T> like, In<Address> table, Layout layout, bool wide, bool maximize, Acc<T> decay,
-                     Acc<T> shrink, Acc<T> lr, double beta1, double beta2, Acc<T> eps) {
+__global__ void adam(In<T> like, In<Address> table, Layout layout, Optional<double> stored, bool wide,
+                     bool maximize, Acc<T> decay, Acc<T> shrink, Acc<T> lr, double beta1, double beta2,
+                     Acc<T> eps) {
+  refresh(stored, wide, maximize, decay, shrink, lr, beta1, beta2, eps);
   using A = Acc<T>;
   const Operands<T> x(table, layout);
   const bool amsgrad = x.has_state(2);
@@ -105,8 +115,9 @@ __global__ void adam(In<T> like, In<Address> table, Layout layout, bool wide, bo
 }
 
 template <typename T>
-__global__ void adagrad(In<T> like, In<Address> table, Layout layout, bool wide, bool maximize, Acc<T> decay,
-                        Acc<T> lr, Acc<T> eps) {
+__global__ void adagrad(In<T> like, In<Address> table, Layout layout, Optional<double> stored, bool wide,
+                        bool maximize, Acc<T> decay, Acc<T> lr, Acc<T> eps) {
+  refresh(stored, wide, maximize, decay, lr, eps);
   using A = Acc<T>;
   Operands<T>(table, layout).update(wide, maximize, decay, [&](A& w, A g, A& total, A&, A&) {
     g = squarable(g);
@@ -116,8 +127,9 @@ __global__ void adagrad(In<T> like, In<Address> table, Layout layout, bool wide,
 }
 
 template <typename T>
-__global__ void rmsprop(In<T> like, In<Address> table, Layout layout, bool wide, bool maximize, Acc<T> decay,
-                        Acc<T> lr, double alpha, Acc<T> momentum, Acc<T> eps) {
+__global__ void rmsprop(In<T> like, In<Address> table, Layout layout, Optional<double> stored, bool wide,
+                        bool maximize, Acc<T> decay, Acc<T> lr, double alpha, Acc<T> momentum, Acc<T> eps) {
+  refresh(stored, wide, maximize, decay, lr, alpha, momentum, eps);
   using A = Acc<T>;
   const Operands<T> x(table, layout);
   const bool centered = x.has_state(2);

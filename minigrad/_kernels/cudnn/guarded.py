@@ -12,6 +12,7 @@ from typing import Any
 from minigrad._base import dispatch
 from minigrad._base.dtypes import Array
 from minigrad._base.warn_once import warn_once
+from minigrad._kernels.cuda.constants import capture
 from minigrad._kernels.cudnn import batch_norm, convolution, local_response, recurrence, settings
 from minigrad._kernels.cudnn.library import Failure, Library, find, found
 from minigrad._kernels.cudnn.self_test import SelfTest
@@ -70,6 +71,8 @@ def run(name: str, *arrays: Array, **options: Any) -> Any:
     try:
         return getattr(FAMILIES[name], name)(library, kind, *arrays, **options)
     except Failure as failure:
+        if capture.get():  # it may be only the capture that has failed
+            raise
         library.failures[_exact_call(name, key, arrays, options)] = reason = str(failure)
     _warn(f"some {title}", reason)
     # The table now finds this call refused, and goes on to the next kernel or to the reference.

@@ -13,7 +13,7 @@ from pathlib import Path
 from unittest import mock
 
 from tests.emulator.compiling import cache
-from tests.emulator.driver import cublas, cublaslt, kernels, linking, precompiled, runtime, work  # noqa: F401
+from tests.emulator.driver import cublas, cublaslt, graphs, kernels, linking, precompiled, runtime, work  # noqa: F401
 from tests.emulator.driver.work import recording
 
 __all__ = ["dry", "host_seconds", "install", "recording"]
@@ -22,6 +22,7 @@ __all__ = ["dry", "host_seconds", "install", "recording"]
 FIRST_USE_CHECKS = {
     "minigrad._kernels.cudnn.guarded._self_test_failure": None,
     "minigrad._kernels.cublaslt.products._trusted": True,
+    "minigrad._compiler.cuda.replayed._agree": True,
 }
 
 
@@ -45,7 +46,7 @@ def dry():
     """Kernels are compiled, and they and library calls are counted, but not run. Results are meaningless."""
     flag = ctypes.c_bool.in_dll(linking.native(), "dry")
     with contextlib.ExitStack() as stack:
-        stack.enter_context(mock.patch.object(work, "skipped", {"kernel", "library"}))
+        stack.enter_context(mock.patch.object(work, "skipped", {"kernel", "library", "graph"}))
         for name, passed in FIRST_USE_CHECKS.items():
             stack.enter_context(mock.patch(name, lambda *_, passed=passed, **__: passed))
         stack.callback(setattr, flag, "value", flag.value)

@@ -71,7 +71,7 @@ def cudaStreamSynchronize(stream: c_size_t):
 
 @entry("cudaDeviceSynchronize", "cudaEventSynchronize", works=True)
 def _wait_for_all():
-    _wait(0)
+    submit(Work("sync", "cudaDeviceSynchronize", 0, lambda: None))
 
 
 @entry()

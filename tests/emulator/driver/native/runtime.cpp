@@ -21,6 +21,7 @@ std::atomic<u64> used[HOST + 1], handles{100};
 extern "C" {
 
 bool dry;
+u64 allocations, frees;  // since the latest capture began
 
 // Addresses are never used twice. The page before each block holds its size.
 char* allocate(int region, u64 bytes) {
@@ -41,6 +42,7 @@ int unimplemented(const char* name) {
 }
 
 int pretend_cudaMalloc(char** address, u64 bytes) {
+    allocations++;
     if (!(*address = allocate(device, bytes))) return OUT_OF_MEMORY;
     if (!dry && bytes < (64 << 20)) memset(*address, 0xff, bytes);  // NaN in every float type
     return 0;
@@ -49,6 +51,7 @@ int pretend_cudaMalloc(char** address, u64 bytes) {
 int pretend_cudaHostAlloc(char** address, u64 bytes) { return (*address = allocate(HOST, bytes)) ? 0 : OUT_OF_MEMORY; }
 
 int pretend_cudaFree(char* address) {
+    frees += address != nullptr;
     if (address) madvise(address - PAGE, *(u64*)(address - PAGE), MADV_DONTNEED);
     return 0;
 }

@@ -1,0 +1,88 @@
+"""What a training step on "cuda" costs the host, beside PyTorch's whole step on the CPU. It needs no GPU.
+
+    python -m tests.emulator --dry benchmarks/host_time.py [network ...]
+
+The networks are tiny, so PyTorch's step is nearly all overhead too. minigrad runs the real CuPy on the pretend
+driver, where every launch returns at once: a real driver adds a few microseconds to each. Times are the least
+processor time of 25 steps, on one thread. PyTorch's step is in float32, its quickest on a CPU.
+"""
+
+from __future__ import annotations
+
+import sys
+import time
+from collections import Counter
+from collections.abc import Callable
+from typing import Any
+from unittest import mock
+
+import torch
+
+import minigrad as mg
+from benchmarks.networks import ALL_NETWORKS, NETWORKS, Framework
+from minigrad._kernels.cudnn import library
+from minigrad._kernels.cudnn.binding import Binding
+from tests import emulator
+from tests.emulator import driver
+from tests.emulator.cudnn import StandIn
+
+WARM_UP, COUNTED = 10, 10
+MODES: dict[str, Callable[[Any], Any]] = {
+    "eager": lambda step: step,
+    "compiled": mg.compile,
+    "pure": mg.compile(pure=True),
+}
+
+
+def torch_seconds(name: str) -> float:
+    step, times = ALL_NETWORKS[name](Framework("torch", tiny=True)), []
+    for _ in range(WARM_UP + 25):
+        start = time.thread_time()
+        step()
+        times.append(time.thread_time() - start)
+    return min(times)
+
+
+def warm_step(name: str, precision: str, mode: str) -> Callable[[], Any]:
+    plain = ALL_NETWORKS[name](Framework("minigrad", tiny=True, device="cuda"))
+    if precision != "float32":
+        plain.loss = mg.amp.autocast("cuda", getattr(mg, precision))(plain.loss)
+    step = MODES[mode](plain)
+    for _ in range(WARM_UP):
+        step()
+    return step  # type: ignore[no-any-return]
+
+
+def report(name: str, precision: str, mode: str) -> None:
+    step = warm_step(name, precision, mode)
+    with driver.recording() as done:
+        for _ in range(COUNTED):
+            step()
+    kinds = Counter(work.kind for work in done)
+    totals = (
+        kinds["kernel"] + kinds["library"] + kinds["memset"],
+        kinds["graph"],
+        kinds["copy"],
+        kinds["upload"],
+    )
+    ours, theirs = driver.host_seconds(step), torch_seconds(name)
+    counts = "".join(f"{total / COUNTED:>9g}" for total in (*totals, kinds["sync"]))
+    print(f"{name:10}{precision:10}{mode:9}{counts}{ours * 1e3:9.3f}{theirs * 1e3:9.3f}{ours / theirs:9.2f}")
+
+
+def main(names: list[str]) -> None:
+    if not emulator.on_driver():
+        sys.exit(__doc__)
+    torch.set_num_threads(1)
+    headings = "launches", "graphs", "copies", "uploads", "waits", "host ms", "torch ms", "ratio"
+    print(f"{'network':10}{'precision':10}{'mode':9}" + "".join(f"{heading:>9}" for heading in headings))
+    cudnn = library.Library(Binding(StandIn()), library.OUR_BINDING)
+    with mock.patch.object(library, "_search", lambda: cudnn), mg.backends.cudnn.flags(enabled=True):
+        for name in names or NETWORKS:
+            for precision in ("float32", "bfloat16"):
+                for mode in MODES:
+                    report(name, precision, mode)
+
+
+if __name__ == "__main__":
+    main(sys.argv[1:])
