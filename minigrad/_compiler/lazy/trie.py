@@ -10,7 +10,7 @@ import numpy as np
 
 from minigrad._base.devices import CPU, Device, activate, cupy, gpu, is_gpu_array
 from minigrad._base.dtypes import Array, DType, Shape
-from minigrad._core.tensor import Tensor
+from minigrad._core.tensor import Tensor, metadata
 
 # From one place in a function, only this many different ops are remembered.
 MOST_EDGES = 64
@@ -33,7 +33,7 @@ class Form(NamedTuple):
 
 def form_of(x: Tensor) -> tuple[Any, ...] | None:
     """None for a tensor that no op can wait on: a sparse one, or a view that has yet to follow a write."""
-    array, view = x._array, x._view
+    array, view = metadata(x), x._view
     if view is not None and view.recorded and view.base._node is not view.base_node:
         return None
     if type(array) is np.ndarray:
@@ -69,18 +69,21 @@ class Link:
     """One op, at the end of the sequence that its parents make. A root has none."""
 
     __slots__ = (
-        "args", "edges", "inputs", "length", "numbers", "op", "options", "parent", "place", "recording",
-        "slots", "stretches",
+        "args", "caller", "edges", "inputs", "length", "numbers", "op", "options", "parent", "place",
+        "quick", "recording", "slots", "stretches",
     )  # fmt: skip
     op: Any
     args: tuple[Any, ...]
     options: dict[str, Any]
     recording: bool
     place: str
+    caller: str
 
     def __init__(self, parent: Link | None = None, inputs: int = 0, numbers: int = 0, slots: int = 0) -> None:
         self.parent = parent
         self.edges: dict[Hashable, Edge] = {}
+        # The edges for ufuncs that take no new input, as the next link with its result's slot and form.
+        self.quick: dict[Hashable, tuple[Link, int, Form]] = {}
         self.stretches: dict[Hashable, Any] = {}
         # How many of each the whole sequence has.
         self.length: int = 0 if parent is None else parent.length + 1
@@ -97,7 +100,7 @@ class Link:
 
     def add(self, key: Hashable, edge: Edge) -> Edge:
         if len(self.edges) >= MOST_EDGES:
-            self.edges = dict(list(self.edges.items())[: MOST_EDGES // 2])
+            self.edges, self.quick = dict(list(self.edges.items())[: MOST_EDGES // 2]), {}
         self.edges[key] = edge
         return edge
 
