@@ -2,9 +2,9 @@
 
     python -m tests.emulator --dry benchmarks/host_time.py [network ...]
 
-The networks are tiny, so PyTorch's step is nearly all overhead too. minigrad runs the real CuPy on the pretend
-driver, where every launch returns at once: a real driver adds a few microseconds to each. Times are the least
-processor time of 25 steps, on one thread. PyTorch's step is in float32, its quickest on a CPU.
+The networks are tiny, so PyTorch's step is nearly all overhead too. minigrad runs the real CuPy on the
+pretend driver, where every launch returns at once: a real driver adds a few microseconds to each. Times are
+the least processor time of 25 steps, on one thread. PyTorch's step is in float32, its quickest on a CPU.
 """
 
 from __future__ import annotations

@@ -1,6 +1,6 @@
 """Compiled functions replay as CUDA graphs, and mean what the eager ones do.
 
-The pretend driver freezes a captured launch's addresses and numbers, as CUDA does, so whatever is stale shows.
+The pretend driver freezes a captured launch's addresses and numbers, as CUDA does, so a stale one shows.
 """
 
 import gc

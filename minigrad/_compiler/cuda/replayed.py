@@ -1,7 +1,7 @@
 """A function of arrays on a GPU that is replayed as a CUDA graph wherever that is sure to be the same.
 
 The first call shows which inputs last and which results the caller keeps. The second captures, and the third
-compares a replay with an ordinary run. A call that does not fit the graph runs as usual, and starts this anew.
+compares a replay with an ordinary run. A call that does not fit the graph runs as usual, and starts over.
 """
 
 from __future__ import annotations
@@ -180,8 +180,8 @@ class Replayed:
             _assign(written, before)
         self.release()
         warn_once(
-            f"mg.compile is running some steps without a CUDA graph, since {self.problem}. Results are right, "
-            "but may come more slowly. To do without graphs, set mg.backends.cuda.graphs.enabled = False.",
+            f"mg.compile is running some steps without a CUDA graph, since {self.problem}. Results are "
+            "right, but may come more slowly. To turn graphs off, set mg.backends.cuda.graphs.enabled = False.",
             RuntimeWarning,
         )
         return self.function(inputs)

@@ -118,7 +118,7 @@ class Segment:
             _run(self.update, [[], []], tensors)
 
     def _may_update_early(self, tensors: Tensors, written: list[Tensor]) -> bool:
-        """Whether the update's Python is sure to read no values: it adds to no gradient, and converts none."""
+        """Whether the update's Python is sure to read no values: it adds to no earlier gradient."""
         accumulate, step = (part.step for part in self.update)
         changed = {x._storage for x in written}
         return all(

@@ -50,7 +50,7 @@ _tables = _Tables()
 
 
 def table_in_place(lists: Lists) -> Table | None:
-    """The table of `lists` if a kernel can take each array as it lies. Equal addresses give the same object."""
+    """The table of `lists` if a kernel can take each array as it lies. Equal addresses share one."""
     key: list[Any] = [None if arrays is None else arrays[0].dtype for arrays in lists]
     key += [x.shape for x in lists[0] or ()]
     for arrays in filter(None, lists):

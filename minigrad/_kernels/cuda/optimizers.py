@@ -73,7 +73,7 @@ _IN_ONE_LAUNCH: dict[Any, Kernel] = {
 
 
 class CapturedUpdate:
-    """An update as a node of a CUDA graph, which fixes only its kind. With a table of zeros it does nothing."""
+    """An update as a node of a CUDA graph, which fixes only its kind. A table of zeros turns it off."""
 
     def __init__(self, kernel: Kernel, device: int, dtype: DType, shape: Shape, chunks: int) -> None:
         self.kind = kernel, device, dtype, shape, chunks
