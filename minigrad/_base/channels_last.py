@@ -6,7 +6,7 @@ channels-last memory it both reads slowly and loses the layout. Here it is given
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from minigrad._base.dtypes import Array, DTypeLike, Shape
@@ -31,8 +31,13 @@ def empty_images(xp: Any, shape: Shape, dtype: DTypeLike, channels_last: bool) -
     return channels_to_second(xp.empty((shape[0], *shape[2:], shape[1]), dtype))
 
 
-def channels_last_rank(operands: Iterable[Any]) -> int:
+def channels_last_rank(operands: Sequence[Any]) -> int:
     """The rank of an elementwise result, if one of its largest operands is channels-last, and otherwise 0."""
+    for x in operands:
+        if getattr(x, "ndim", 0) > 2 and not getattr(x, "_c_contiguous", False):
+            break
+    else:
+        return 0
     images = [x for x in operands if getattr(x, "ndim", 0) > 2]
     for x in images:
         last = hasattr(x, "flags") and is_channels_last(x)

@@ -134,7 +134,7 @@ def device_of(x: Array) -> Device:
     if type(x) is ndarray:
         return CPU
     if (module := sys.modules.get("cupy")) is not None and isinstance(x, module.ndarray):
-        return gpu(x.device.id)
+        return gpu(x.data.device_id)
     return device_of(x.values) if isinstance(x, Compressed) else CPU
 
 
@@ -145,7 +145,9 @@ def namespace(x: Array) -> Any:
 
 def activate(device: Device) -> AbstractContextManager[Any]:
     """Make `device` current: CuPy allocates and launches on the current GPU, not on an array's own."""
-    return _NO_SWITCH if device.index is None else cupy().cuda.Device(device.index)
+    if device.index is None or (cuda := cupy().cuda).runtime.getDevice() == device.index:
+        return _NO_SWITCH
+    return cuda.Device(device.index)  # type: ignore[no-any-return]
 
 
 def share_streams() -> Callable[[], None]:
@@ -192,7 +194,7 @@ _fault_words: dict[int, Array] = {}
 
 def fault_word(x: Array) -> Array:
     """The int32 on `x`'s GPU into which kernels OR `BAD_LABEL` or `BAD_INDEX`."""
-    index = x.device.id
+    index = x.data.device_id
     if index not in _fault_words:
         with x.device:
             _fault_words.setdefault(index, cupy().zeros(1, np.int32))

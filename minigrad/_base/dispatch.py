@@ -221,7 +221,7 @@ def _choose_once(
     if on_host := isinstance(first := arrays[0], ndarray):
         signature.append(first.flags.aligned)
     else:
-        signature += first.device.id, *map(operator.call, gpu_switches)
+        signature += first.data.device_id, *map(operator.call, gpu_switches)
     try:
         return choices[key := tuple(signature)]
     except KeyError:

@@ -102,7 +102,7 @@ def device_if_ready(values: Iterable[Any], others: tuple[type, ...]) -> Device |
         if isinstance(value, Tensor):
             if type(array := value._array) is not ndarray and not is_gpu_array(array):
                 return None
-            device = CPU if type(array) is ndarray else gpu(array.device.id)
+            device = CPU if type(array) is ndarray else gpu(array.data.device_id)
             if found is not None and device is not found:
                 return None
             found = device

@@ -62,7 +62,7 @@ def _describe(values: Iterable[Any], signature: list[Any], tensors: list[Tensor]
             if type(array := x._array) is not ndarray:
                 if not is_gpu_array(array):
                     return False
-                signature.append(array.device.id)
+                signature.append(array.data.device_id)
             untracked = (x._node if x._view is None else x._current_node()) is None
             signature += array.dtype.type, array.shape, array.strides, untracked
             tensors.append(x)

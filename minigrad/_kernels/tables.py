@@ -38,7 +38,7 @@ class _Owner(np.ndarray[Any, Any]):
     lists: Lists
 
 
-def _host_addresses(arrays: list[Array]) -> list[int]:
+def host_addresses(arrays: list[Array]) -> list[int]:
     try:
         return list(map(addressof, map(c_char.from_buffer, arrays)))  # several times faster than `.ctypes`
     except (TypeError, ValueError):  # an array is empty, read-only or bfloat16
@@ -54,7 +54,7 @@ def address_table(lists: Lists, chunk: int) -> Table:
     rows[:, 0], rows[:, 1], rows[:, 2:] = bounds[:-1], sizes, 0
     for column, arrays in enumerate(lists, 2):
         if arrays is not None:
-            rows[:, column] = _host_addresses(arrays) if on_host else [x.data.ptr for x in arrays]
+            rows[:, column] = host_addresses(arrays) if on_host else [x.data.ptr for x in arrays]
     return Table(rows, bounds)
 
 

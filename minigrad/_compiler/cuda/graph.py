@@ -7,6 +7,7 @@ lent as it is, and then there is no replay until the last array on it has gone.
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import gc
 import threading
@@ -62,10 +63,17 @@ class _Result(NamedTuple):
     size: int
 
 
-def _result(x: Array) -> _Result:
-    low, first, high = extent(x)
-    size = high + x.itemsize - low if x.size else 0
-    return _Result(x, (x.shape, x.dtype), x.strides, x.data - (first - low), first - low, size)
+def _result(x: Array, blocks: Sequence[Any]) -> _Result:
+    """`x`, on a pointer that holds the one of `blocks` that it lies in, and nothing of the graph's pool."""
+    form, (low, first, high) = (x.shape, x.dtype), extent(x)
+    if not x.size:
+        return _Result(None, form, x.strides, None, 0, 0)
+    block = next((block for block in blocks if 0 <= low - block.ptr < block.mem.size), None)
+    if block is None:
+        raise RuntimeError("a result lies in an input's memory")
+    start = block + (low - block.ptr)
+    array = cupy().ndarray(*form, start + (first - low), x.strides)
+    return _Result(array, form, x.strides, start, first - low, high + x.itemsize - low)
 
 
 class Graph:
@@ -107,51 +115,36 @@ class Graph:
                 start += update.size
             return results
 
-        self.results = list(map(_result, self._capture(work)))
+        self._capture(work)
 
-    def _capture(self, work: Callable[[], list[Array]]) -> list[Array]:
+    def _capture(self, work: Callable[[], list[Array]]) -> None:
         """`work` allocates from a pool of its own, whose blocks nothing else gets while the graph lives."""
         xp, stream = cupy(), self.stream
-        allocate, kept, owned = xp.cuda.get_allocator(), list[Any](), set[int]()
+        allocate, blocks, kept = xp.cuda.get_allocator(), list[Any](), list[Array]()
 
         def new_block(size: int) -> Any:
             with stream:  # so that it comes from that stream's cache, and goes back there
-                kept.append(block := allocate(size))
+                blocks.append(block := allocate(size))
             return block
-
-        def temporary(size: int) -> Any:
-            owned.add((memory := pool.malloc(size)).ptr)
-            return memory
 
         def upload(x: Array) -> Array:
             with stream, xp.cuda.using_allocator(allocate):
                 return xp.asarray(x)
 
-        pool, collecting = xp.cuda.MemoryPool(new_block), gc.isenabled()
-        with (
-            _capturing,
-            uninterrupted(),
-            setting(constants.capture, constants.Capture(stream, upload, kept)),
-            xp.cuda.using_allocator(temporary),
-            _capture_stream(self.device) as side,
-        ):
-            side.begin_capture()  # in the relaxed mode, which lets a pool grow
-            gc.disable()  # a finalizer might wait for the GPU
-            try:
-                results = work()
-            except BaseException:
-                _abandon(side)
-                raise
-            else:
-                self.graph = side.end_capture()
-            finally:
-                if collecting:
-                    gc.enable()
-        self.kept = kept
-        blocks = [x.data.mem.ptr for x in results if x.size]
-        if len(owned.intersection(blocks)) < len(blocks):
-            raise RuntimeError("a result shares its memory")
-        return results
+        pool = xp.cuda.MemoryPool(new_block)
+        try:
+            with (
+                setting(constants.capture, constants.Capture(stream, upload, kept)),
+                xp.cuda.using_allocator(pool.malloc),
+            ):
+                self.graph, arrays = _record(_capture_stream(self.device), work)
+            if len({x.data.mem.ptr for x in arrays if x.size}) < sum(x.size > 0 for x in arrays):
+                raise RuntimeError("two results share memory")
+            self.results, self.kept = [_result(x, blocks) for x in arrays], [*blocks, *kept]
+            arrays.clear()
+        finally:  # the pool is in a cycle, so it would hold on to the blocks until the next collection
+            blocks.clear()
+            pool.free_all_blocks()
 
     def moved(self, inputs: Sequence[Array]) -> list[int]:
         """The inputs that are no longer where the graph reads them."""
@@ -185,7 +178,7 @@ class Graph:
     def launch(self, inputs: Sequence[Array], results: Sequence[Array], updates: Sequence[Postponed]) -> bool:
         """Queue a replay, and say whether it includes the `updates`."""
         # An update runs before a gradient is copied out.
-        sources = {id(results[i]): self.results[i].array for i in self.copied}
+        sources = {id(results[i]): self.results[i].array for i in self.copied if self.results[i].size}
         options = CapturedUpdate.prepare_all(self.updates, updates, sources)
         if options:
             self.options[:] = options
@@ -198,8 +191,8 @@ class Graph:
         for i in self.buffers.keys() & self.written:
             _copy(inputs[i], self.buffers[i])
         for i in self.copied:
-            result = self.results[i]
-            (results[i].data - result.offset).copy_from_device_async(result.start, result.size)
+            if (result := self.results[i]).size:
+                (results[i].data - result.offset).copy_from_device_async(result.start, result.size)
         return bool(options)
 
 
@@ -210,8 +203,19 @@ def _copy(target: Array, source: Array) -> None:
         target[...] = source
 
 
-def _abandon(stream: Any) -> None:
-    try:
-        stream.end_capture()
-    except RuntimeError:  # CUDA has noticed too. The stream is usable again all the same.
-        return
+def _record(stream: Any, work: Callable[[], list[Array]]) -> tuple[Any, list[Array]]:
+    """CuPy's graph of what `work` queues, and its results."""
+    with _capturing, uninterrupted(), stream:
+        collecting = gc.isenabled()
+        stream.begin_capture()  # in the relaxed mode, which lets a pool grow
+        gc.disable()  # a finalizer might wait for the GPU
+        try:
+            results = work()
+        except BaseException:
+            with contextlib.suppress(RuntimeError):  # CUDA may have noticed too
+                stream.end_capture()
+            raise
+        finally:
+            if collecting:
+                gc.enable()
+        return stream.end_capture(), results

@@ -155,9 +155,7 @@ class Replayed:
                 updates = [] if None in self.updates else [CapturedUpdate(*kind) for kind in self.updates]
                 self.graph = Graph(self.function, inputs, in_place, self.written, self.kept, updates)
                 self.checked = False
-            except (
-                Exception
-            ) as error:  # nothing has run, so the ordinary call shows whether it is the caller's
+            except Exception as error:  # nothing has run, so a real error will come again
                 self.problem = f"capturing it failed with {type(error).__name__}: {error}"
 
     def _check(self, graph: Graph, inputs: list[Array]) -> list[Array]:

@@ -20,7 +20,7 @@ from minigrad._ops._conversion import _astype
 from minigrad._ops._indexing import Gathering, _where
 from minigrad._ops._ufunc import Ufunc
 from minigrad.amp._scaler import _scaled
-from minigrad.nn._linear.embedding import _sparse_embedding
+from minigrad.nn._linear.embedding import _ids_below, _sparse_embedding
 
 # Memory that NumPy can write to is copied for an op that waits: up to this size, or if the tape would.
 _MOST_BYTES = 2**18
@@ -37,6 +37,8 @@ def runs_at_once(op: Any, inputs: Sequence[Any], options: dict[str, Any]) -> boo
     if op.draws or op is _sparse_embedding or reasons.data_decides_form(op, options) or not _is_ours(op):
         return True
     tensors = [x for x in inputs if isinstance(x, Tensor)]
+    if _only_queues(op, tensors, options):
+        return False
     if op.checks and not _has_known_indices(op, inputs):
         return True
     if op is _astype and tensors[0].dtype in COMPLEXES and options["dtype"] not in COMPLEXES:
@@ -51,6 +53,19 @@ def runs_at_once(op: Any, inputs: Sequence[Any], options: dict[str, Any]) -> boo
         return False
     # Labels and indices have to be known for their checks, and a view or a lookup has nothing to fuse with.
     return op.view or op.checks or (all(x.dtype.kind in "biu" for x in known) and not isinstance(op, Control))
+
+
+def _only_queues(op: Any, tensors: Sequence[Tensor], options: dict[str, Any]) -> bool:
+    """Whether the op draws or looks up on a GPU, where a bad index only sets a flag. A graph can hold it."""
+    if op.seeded:
+        return options.get("device", tensors[0].device) is not CPU
+    if not op.checks or any(
+        x.device is CPU or not x.size or (type(x) is not Lazy and x._storage.exposed) for x in tensors
+    ):
+        return False
+    if isinstance(op, Gathering):
+        return all(x.dtype.kind in "iu" for x in tensors[1:])
+    return op is _ids_below and bool(options["count"])
 
 
 def _is_ours(op: Any) -> bool:

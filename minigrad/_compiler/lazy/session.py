@@ -187,7 +187,7 @@ class Session(Deferring):
         inputs = eligible.private(given)
         if inputs is not given:
             self.effects += 1
-        if op.checks and isinstance(op, Gathering):
+        if op.checks and isinstance(op, Gathering) and inputs[0].device.index is None:
             try:
                 self._check(eligible.bounds_check(op, inputs[0], options), inputs[1:])
             except IndexError:  # the op words its own error

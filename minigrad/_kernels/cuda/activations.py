@@ -21,6 +21,8 @@ def _bind(name: str, kind: str, *names: str) -> Callable[..., Array]:
     number, unused = _KINDS.index(kind), (0.0,) * (3 - len(names))
 
     def run(*arrays: Array, **options: float) -> Array:
+        if not names:
+            return map_elements(kernel, arrays[-1], arrays, number, *unused)
         with np.errstate(over="ignore"):  # an option beyond float32's range is infinite, as in the reference
             return map_elements(kernel, arrays[-1], arrays, number, *(options[n] for n in names), *unused)
 

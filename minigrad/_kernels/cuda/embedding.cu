@@ -6,6 +6,16 @@
 
 __device__ inline bool names_a_row(Index id, Index rows) { return 0 <= id && id < rows; }
 
+// A copy of the ids with 0 for each bad one, which sets `fault`.
+template <typename Id>
+__global__ void flagged_ids(In<Id> ids, Out<Id> checked, Index count, Index rows, Out<int> faults, int fault) {
+  for (Index i = first_item(); i < count; i += item_step()) {
+    const bool good = names_a_row(ids[i], rows);
+    checked[i] = good ? ids[i] : 0;
+    if (!good) atomicOr(faults, fault);
+  }
+}
+
 template <typename T>
 __global__ void embedding(In<T> table, In<Index> ids, Out<T> y, Index count, Index rows, Index width) {
   for (Index i = first_row(); i < count; i += row_step()) {

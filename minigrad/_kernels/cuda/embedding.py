@@ -3,12 +3,19 @@
 from __future__ import annotations
 
 from minigrad._base.casting import cast
-from minigrad._base.devices import cupy
+from minigrad._base.devices import BAD_INDEX, cupy, fault_word
 from minigrad._base.dtypes import Array, accumulator
-from minigrad._kernels.cuda.launch import PACK_BYTES, Kernel, contiguous, per_row
+from minigrad._kernels.cuda.launch import PACK_BYTES, Kernel, contiguous, per_item, per_row
 
+_flagged_ids = Kernel("embedding.cu", "flagged_ids")
 _embedding = Kernel("embedding.cu", "embedding")
 _embedding_backward = Kernel("embedding.cu", "embedding_backward")
+
+
+def flagged_ids(ids: Array, *, count: int) -> Array:
+    checked = cupy().empty(ids.shape, ids.dtype)
+    _flagged_ids(per_item(ids.size), contiguous(ids), checked, ids.size, count, fault_word(ids), BAD_INDEX)
+    return checked
 
 
 def embedding(weight: Array, ids: Array, **_: object) -> Array:

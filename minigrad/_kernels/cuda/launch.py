@@ -9,6 +9,7 @@ from __future__ import annotations
 import functools
 import operator
 import re
+from ctypes import addressof, c_char
 from importlib import resources
 from typing import Any, NamedTuple
 
@@ -200,11 +201,15 @@ def _by_value(value: Any, dtype: DType) -> Any:
         raise TypeError("reading a device array here would wait for the GPU")
     if not dtype.names:
         return dtype.type(operator.index(value) if dtype.kind in "iu" else float(value))
-    fields = np.array(value if type(value) is list else list(map(operator.index, value)), np.int64)
-    if fields.nbytes != dtype.itemsize:
-        raise ValueError(f"the struct has {dtype.itemsize // 8} fields")
+    fields = np.zeros(dtype.itemsize // 8, np.int64)
+    if type(value) is list:  # a table, which need not be full
+        fields[: len(value)] = value
+    elif len(value) == len(fields):
+        fields[:] = list(map(operator.index, value))
+    else:
+        raise ValueError(f"the struct has {len(fields)} fields")
     struct = fields.view(dtype, _Struct)
-    struct.__array_interface__ = {"data": fields.__array_interface__["data"]}
+    struct.__array_interface__ = {"data": (addressof(c_char.from_buffer(fields)), False)}
     return struct
 
 

@@ -188,7 +188,7 @@ __global__ void lamb_weights(In<T> like, In<Address> table, Layout layout, bool 
                              Acc<T> upper) {
   using A = Acc<T>;
   const Operands<T> x(table, layout);
-  A size = at_most(at_least(A(norms[x.row]), lower), upper), length = A(norms[layout.rows + x.row]);
+  A size = at_most(at_least(A(norms[x.row]), lower), upper), length = A(norms[layout.rows() + x.row]);
   if (size == 0 || length == 0) size = length = 1;
   x.each_pack([&](Index i) {
     auto w = x.weights(i), mean = x.state(0, i), square = x.state(1, i);

@@ -11,7 +11,7 @@ from minigrad._base.devices import cupy
 from minigrad._base.dispatch import Postponed
 from minigrad._base.dtypes import FLOAT64, Array, DType, Shape
 from minigrad._kernels.cuda.constants import overwrite
-from minigrad._kernels.cuda.gradients import CHUNK, finish_norms, over, table_in_place
+from minigrad._kernels.cuda.gradients import finish_norms, layout, over, table_in_place
 from minigrad._kernels.cuda.launch import BLOCK, Grid, Kernel
 from minigrad._kernels.tables import Table
 
@@ -35,7 +35,7 @@ def _arguments(kernel: Kernel, named: dict[str, Any]) -> list[Any]:
 
 
 def _step(kernel: Kernel, lists: tuple[Any, ...], options: dict[str, Any]) -> None:
-    with over(_padded(lists), read_only={1}) as (_, launch):
+    with over(_padded(lists), grads=1, read_only={1}) as (_, launch):
         launch(kernel, *_arguments(kernel, _named(lists, options)))
 
 
@@ -56,7 +56,7 @@ def rmsprop_step(*lists: Any, **options: Any) -> None:
 
 
 def lamb_step(*lists: Any, **options: Any) -> None:
-    with over(_padded(lists), read_only={1}) as (table, launch):
+    with over(_padded(lists), grads=1, read_only={1}) as (table, launch):
         named = _named(lists, options) | {"totals": cupy().empty(2 * table.chunks, FLOAT64)}
         launch(_lamb_moments, *_arguments(_lamb_moments, named))
         bounds = table.bounds + [table.chunks + bound for bound in table.bounds[1:]]
@@ -94,8 +94,9 @@ class CapturedUpdate:
 
     def capture(self, stored: Array) -> None:
         kernel, _, dtype, shape, chunks = self.kind
-        like, layout = cupy().empty(0, dtype), (*shape, CHUNK)
-        kernel(Grid(chunks, (BLOCK,)), like, self.rows, layout, stored, *[0] * self.size)
+        kernel(
+            Grid(chunks, (BLOCK,)), cupy().empty(0, dtype), self.rows, layout(shape), stored, *[0] * self.size
+        )
 
     def _point_at(self, table: Any) -> None:
         if table is None and self.table is not None:

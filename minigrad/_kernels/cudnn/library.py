@@ -19,6 +19,7 @@ import numpy as np
 from minigrad._base import dispatch
 from minigrad._base.devices import cupy
 from minigrad._kernels.cudnn.binding import Binding
+from minigrad._kernels.tables import host_addresses
 
 _FILE = "cudnn64_9.dll" if sys.platform == "win32" else "libcudnn.so.9"
 CUPY_BINDING, OUR_BINDING = "cupy.cuda.cudnn", "ctypes"
@@ -87,14 +88,16 @@ class Library:
 
 
 def _addresses(arguments: tuple[Any, ...]) -> list[Any]:
-    values = []
+    values, on_gpu = [], getattr(sys.modules.get("cupy"), "ndarray", None)
     for x in arguments:
-        if isinstance(x, Owned):
+        if (kind := type(x)) is Owned:
             x = x.address
-        elif isinstance(x, np.ndarray):
-            x = x.__array_interface__["data"][0]
-        elif not isinstance(x, int | float):
-            x = 0 if x is None else x.data.ptr
+        elif kind is on_gpu:
+            x = x.data.ptr
+        elif x is None:
+            x = 0
+        elif kind is np.ndarray:
+            x = host_addresses([x])[0]
         values.append(x)
     return values
 

@@ -116,4 +116,7 @@ _register("cuda", "dropout", ["draw_kept"], None)
 _register("cuda", "random", ["draw_uniform", "draw_normal"], None)
 _register("cuda", "dropout", ["masked_scale"], _mask)
 _register("cuda", "embedding", _with_gradients("embedding"), _ids)
+dispatch.register(
+    "flagged_ids", "cuda", "minigrad._kernels.cuda.embedding:flagged_ids", dtypes=[np.dtype(np.int64)]
+)
 _register("cuda", "unfolding", ["unfold", "fold"], _axes)

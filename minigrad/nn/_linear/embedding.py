@@ -101,14 +101,20 @@ def _(
     return RowSparse(weight_shape, values, used)
 
 
+@overridable
+def _flagged_ids(ids: Array, *, count: int) -> Array:
+    bad = (ids < 0) | (ids >= count)
+    flag_fault(bad, BAD_INDEX)
+    return np.where(bad, 0, ids)
+
+
 @op(amp="unchanged", name="checked_ids", checks=True)
 def _ids_below(ids: Array, *, caller: str, count: int | None, error: type[Exception]) -> Array:
     """A private copy of ids below `count`. On a GPU a bad one becomes 0, and the next read raises."""
+    if is_gpu_array(ids) and count:
+        return _flagged_ids(ids.astype(np.int64, copy=False), count=count)
     values = ids.astype(np.int64)
     bad = values < 0 if count is None else (values < 0) | (values >= count)
-    if is_gpu_array(values) and count:
-        flag_fault(bad, BAD_INDEX)
-        return np.where(bad, 0, values)
     if np.count_nonzero(bad):
         limit = "" if count is None else f" and below {count}"
         raise explained(error(f"{caller}: ids must be at least 0{limit}, got {int(values[bad][0])}"))

@@ -7,6 +7,7 @@ import numpy as np
 from minigrad import _ops
 from minigrad._base.arguments import check_choice
 from minigrad._base.devices import BAD_LABEL, flag_fault, is_gpu_array
+from minigrad._base.dispatch import overridable
 from minigrad._base.dtypes import Array, DType, Shape
 from minigrad._base.summation import add_up, spread
 from minigrad._core.checks import Check
@@ -45,9 +46,21 @@ def check_paired(caller: str, *tensors: Tensor) -> None:
         )
 
 
+def _weighted_mean(losses: Array, counts: Array) -> Array:
+    return add_up(losses, None) / _total(counts)
+
+
+def _weighted_mean_backward(g: Array, counts: Array, *, shape: Shape) -> Array:
+    return spread(g / _total(counts), shape)
+
+
+# Only a GPU has kernels for these, and the way through the table would slow a small CPU step.
+_mean_on_gpu, _mean_backward_on_gpu = overridable(_weighted_mean), overridable(_weighted_mean_backward)
+
+
 @op(amp="full", name="weighted_mean")
 def _average(losses: Array, counts: Array) -> Array:
-    return add_up(losses, None) / _total(counts)
+    return (_mean_on_gpu if is_gpu_array(losses) else _weighted_mean)(losses, counts)
 
 
 def _total(counts: Array) -> Array:
@@ -57,7 +70,9 @@ def _total(counts: Array) -> Array:
 
 @_average.gradient("losses")
 def _(g: Array, counts: Array, losses_shape: Shape) -> Array:
-    return spread(g / _total(counts), losses_shape)
+    return (_mean_backward_on_gpu if is_gpu_array(g) else _weighted_mean_backward)(
+        g, counts, shape=losses_shape
+    )
 
 
 @_average.gradient("counts")

@@ -8,7 +8,7 @@ from contextlib import contextmanager
 import numpy as np
 
 from minigrad._base import devices, dispatch
-from minigrad._kernels.cuda import activations, dropout, embedding, random, unfolding
+from minigrad._kernels.cuda import activations, dropout, embedding, means, random, unfolding
 from tests.emulator.cuda_c import build
 from tests.emulator.standin.array import ndarray as emulated_array
 from tests.kernels import activations as cases
@@ -69,6 +69,24 @@ def check_draw(name, size, dtype):
     for given in (seed, upload(seed)):
         drawn = getattr(random, name)(upload(like), shape=(size,), seed=given).get()
         np.testing.assert_allclose(drawn, expected, rtol=0, atol=32 * np.finfo(dtype).eps)
+
+
+def check_weighted_mean(size, dtype):
+    losses, g = normal(size, dtype), np.array(3, dtype)
+    for counts in (np.abs(normal(size, dtype, seed=1)), np.zeros(size, dtype)):
+        total = counts.astype(float).sum() or 1
+        assert_close(
+            means.weighted_mean(upload(losses), upload(counts)), losses.astype(float).sum() / total, dtype
+        )
+        dlosses = means.weighted_mean_backward(upload(g), upload(counts), shape=(size,))
+        assert_close(dlosses, np.full(size, 3 / total), dtype)
+
+
+def check_flagged_ids():
+    for ids, expected, fault in ([0, 4, 2], [0, 4, 2], 0), ([5, -1, 4, 7], [0, 0, 4, 0], devices.BAD_INDEX):
+        word = devices.fault_word(on_gpu := upload(np.array(ids)))
+        assert (embedding.flagged_ids(on_gpu, count=5).get().tolist(), word.get()[0]) == (expected, fault)
+        word.fill(0)
 
 
 def check_embedding(ids, rows, width, dtype, padding=None, layout="dense"):

@@ -21,6 +21,7 @@ from tests.emulator.standin.modules import MODULES
 # What each template parameter in the kernels can be.
 TEMPLATE_ARGUMENTS = {
     "Flag": ["bool"],
+    "Id": ["Index"],
     "Real": ["float", "double"],
     "T": ["__half", "__nv_bfloat16", "float", "double"],
     "U": ["__half", "__nv_bfloat16", "float", "double"],

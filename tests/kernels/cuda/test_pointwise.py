@@ -102,3 +102,9 @@ def test_draws_follow_their_law_and_are_independent(name, law, dtype):
     )
     assert stats.kstest(first, law).pvalue > 0.01
     assert np.abs(np.corrcoef([first[1:], first[:-1], second[1:]]) - np.eye(3)).max() < 0.012
+
+
+def test_weighted_means_and_checked_ids():
+    for size, dtype in (0, FLOAT32), (1, np.dtype(float)), (700, FLOAT32):
+        checks.check_weighted_mean(size, np.dtype(dtype))
+    checks.check_flagged_ids()
