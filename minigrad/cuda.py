@@ -26,7 +26,7 @@ def _index(device: DeviceLike | int) -> int:
 
 
 def _on(device: DeviceLike | int) -> AbstractContextManager[Any]:
-    return devices.activate(devices.Device("cuda", _index(device)))
+    return cupy().cuda.Device(_index(device))  # type: ignore[no-any-return]
 
 
 def is_available() -> bool:

@@ -179,7 +179,7 @@ class Replayed:
         self.release()
         warn_once(
             f"mg.compile is running some steps without a CUDA graph, since {self.problem}. Results are "
-            "right, but may come more slowly. To turn graphs off, set mg.backends.cuda.graphs.enabled = False.",
+            "right, but may come more slowly. To opt out, set mg.backends.cuda.graphs.enabled = False.",
             RuntimeWarning,
         )
         return self.function(inputs)

@@ -112,10 +112,8 @@ def test_a_steady_training_step_never_waits_and_only_computes(standin, cuda):
         standin.calls.clear()
         optimizer.zero_grad()
         lstm(features(x).swapaxes(1, 2), lengths=lengths)[0].sum().backward()
-        uploads = counts["upload"]
         optimizer.step()
-    # The optimizer's one upload is its table of addresses, which change with every new gradient.
-    assert (counts["sync"], uploads, counts["upload"]) == (0, 0, 1)
+    assert (counts["sync"], counts["upload"]) == (0, 0)
     names = {call.name for call in standin.calls}
     assert {name for name in names if name.startswith(("get", "set", "create"))} == {"getRNNTempSpaceSizes"}
     assert len(names) == 10
