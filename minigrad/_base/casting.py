@@ -8,6 +8,7 @@ from minigrad._base.channels_last import elementwise, is_channels_last
 from minigrad._base.devices import is_gpu_array
 from minigrad._base.dispatch import multi_tensor, overridable
 from minigrad._base.dtypes import FLOAT32, HALVES, Array, DType
+from minigrad._base.large_arrays import copy
 
 LARGE_CAST = 16384  # elements
 
@@ -20,8 +21,8 @@ def _astype(x: Array, *, dtype: DType) -> Array:
 def convert(x: Array, dtype: DType) -> Array:
     """`x.astype(dtype)`. NumPy converts 16-bit floats one by one, so many of them go to a kernel."""
     if type(x) is np.ndarray:
-        if x.size >= LARGE_CAST and (x.dtype in HALVES or dtype in HALVES):
-            return _astype(x, dtype=dtype)
+        if x.size >= LARGE_CAST:
+            return _astype(x, dtype=dtype) if x.dtype in HALVES or dtype in HALVES else copy(x, "K", dtype)
     elif is_gpu_array(x) and is_channels_last(x):
         return elementwise(lambda images: images.astype(dtype), x)
     return x.astype(dtype)
