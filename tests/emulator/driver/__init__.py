@@ -13,7 +13,19 @@ from pathlib import Path
 from unittest import mock
 
 from tests.emulator.compiling import cache
-from tests.emulator.driver import cublas, cublaslt, graphs, kernels, linking, precompiled, runtime, work  # noqa: F401
+from tests.emulator.driver import (  # noqa: F401
+    cublas,
+    cublaslt,
+    cufft,
+    cusolver,
+    graphs,
+    kernels,
+    linking,
+    old_cupy,
+    precompiled,
+    runtime,
+    work,
+)
 from tests.emulator.driver.work import recording
 
 __all__ = ["dry", "host_seconds", "install", "recording"]
@@ -35,10 +47,18 @@ def install():
         CUPY_NVRTC_USE_PCH="1",
         CUPY_ACCELERATORS="",  # CUB's device-wide routines are machine code
     )
-    linking.link(site, 13)
+    is_old = any(site.glob("cupy_cuda12x-13.*"))
+    if is_old:
+        old_cupy.lend_nvrtc()
+    linking.link(site, 12 if is_old else 13)
     import cupy
 
+    if is_old:
+        old_cupy.compile_on_first_run(cupy)
     precompiled.replace_in(cupy)
+    # CuPy's key for a kernel has the path to its headers, which would give each checkout its own cache.
+    digest = cupy.cuda.compiler._hash_hexdigest
+    cupy.cuda.compiler._hash_hexdigest = lambda key: digest(key.replace(bytes(site), b""))
 
 
 @contextlib.contextmanager
