@@ -27,7 +27,7 @@ State: TypeAlias = dict[str, Any]
 # Options that state dicts from older releases lack.
 _OPTIONAL = {"capturable", "decoupled_weight_decay", "differentiable", "foreach", "fused", "maximize"}
 _UNSUPPORTED = {
-    "capturable": "steps cannot be captured in a CUDA graph",
+    "capturable": "leave it out; mg.compile captures a step in a CUDA graph without it",
     "differentiable": "steps are not recorded; write the update with tensor ops to differentiate through it",
 }
 

@@ -3,8 +3,8 @@
 The pretend driver freezes a captured launch's addresses and numbers, as CUDA does, so a stale one shows.
 """
 
+import copy
 import gc
-import itertools
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from types import SimpleNamespace
@@ -113,22 +113,48 @@ class Noise(nn.Module):
         return x * uniform + mg.random.standard_normal(x.shape, dtype=x.dtype, device=x.device)
 
 
-@pytest.mark.parametrize(
-    ("layer", "pure"),
-    [
-        *itertools.product([nn.Dropout, Noise], [False, True]),
-        (lambda: nn.BatchNorm1d(8), True),
-        (lambda: nn.BatchNorm1d(8, momentum=None), True),
-    ],
-)
-def test_a_step_is_one_graph_and_its_copies(driver, layer, pure):
+@each_mode
+@pytest.mark.parametrize(("layer", "updates"), [(nn.Dropout, 0), (Noise, 0), (lambda: nn.BatchNorm1d(8), 2)])
+def test_a_step_is_one_graph_and_its_copies(driver, layer, updates, pure):
     run = assert_like_eager(pure, model=lambda: mlp(layer(), nn.Dropout(0.2)), optimizer=OPTIMIZERS["SGD"])
     x, y = rows(0), labels(0)
     with driver.recording() as done:
         run.step(x, y)
     # The batch and its labels are copied in, and the loss out. Seeds and rates are one upload.
-    expected = {"copy": 3, "upload": 1, "graph": 1} | ({} if pure else {"kernel": 1})
+    expected = {"copy": 3, "upload": 1, "graph": 1} | ({} if pure else {"kernel": 1 + updates})
     assert Counter(item.kind for item in done) == expected
+
+
+READS = {
+    "an op": lambda norm, alias: norm.running_mean * 2,
+    "values": lambda norm, alias: mg.tensor(norm.running_var.tolist()),
+    "a copy": lambda norm, alias: copy.deepcopy(norm).running_mean,
+    "a state dict": lambda norm, alias: norm.state_dict()["running_var"],
+    "an older view": lambda norm, alias: alias.copy(),
+    "a write": lambda norm, alias: norm.reset_running_stats(),
+    "a second call": lambda norm, alias: norm(rows(0, 6, 8)).detach(),
+}
+
+
+@pytest.mark.parametrize("momentum", [0.1, None])
+@pytest.mark.parametrize("read", READS)
+def test_running_statistics_are_never_seen_before_their_update(read, momentum):
+    class Reading(nn.BatchNorm1d):
+        alias = None
+
+        def forward(self, x):
+            if read == "an older view" and self.alias is None:
+                self.alias = [self.running_mean[1:]]
+            y = super().forward(x)
+            if x.requires_grad:
+                seen.append(READS[read](self, self.alias and self.alias[0]))
+            return y
+
+    seen = []
+    assert_like_eager(False, model=lambda: mlp(Reading(8, momentum=momentum)), optimizer=OPTIMIZERS["SGD"])
+    for expected, got in zip(seen[:STEPS], seen[STEPS:], strict=True):
+        if expected is not None:
+            np.testing.assert_allclose(got.numpy(), expected.numpy(), rtol=2e-5, atol=2e-6)
 
 
 @each_mode
@@ -295,7 +321,7 @@ def test_a_frozen_seed_is_caught_by_the_first_replay(monkeypatch, pure):
     )
     with pytest.warns(RuntimeWarning, match="its first replay differed"):
         run = assert_like_eager(
-            pure, model=lambda: mlp(nn.Dropout(), *[nn.BatchNorm1d(8)] * pure), optimizer=OPTIMIZERS["SGD"]
+            pure, model=lambda: mlp(nn.Dropout(), nn.BatchNorm1d(8)), optimizer=OPTIMIZERS["SGD"]
         )
     assert "no CUDA graph" in run.step.explain()
 

@@ -9,6 +9,7 @@ stretch    one sequence of ops as a function: run op by op at first, and as a pl
 regions    the watcher of a transformed function, whose whole call can wait as one op
 transformed, gradients, stand_ins   that op, the one for `create_graph`, and the forms of their results
 cache      what a function has learned, and when compiling pays
+statistics batch norm's updates on a GPU, which wait too
 eligible   which ops can wait
 
 A stretch only ever applies the same ops to the same operands as the eager call would have, so waiting adds no

@@ -13,6 +13,7 @@ import numpy as np
 
 from minigrad._base.devices import Device
 from minigrad._base.dtypes import COMPLEXES
+from minigrad._compiler.lazy import statistics
 from minigrad._compiler.lazy.tensor import Lazy, adopt
 from minigrad._compiler.lazy.trie import Edge, Form, Link, form_of
 from minigrad._core.cuts import check_cuts
@@ -35,6 +36,7 @@ class Owner(Protocol):
     """The session that the ops belong to."""
 
     effects: int
+    settings: Any
 
     def is_in_charge(self) -> bool: ...
     def run(self, pending: Pending, live: tuple[int, ...], loss: int | None) -> Any: ...
@@ -59,6 +61,7 @@ class Pending:
         self.last: Link | None = None  # the end of the sequence, from when it is closed until it has run
         self.computed: list[tuple[Any, Tensor]] | None = None
         self.error: Exception | None = None
+        self.updates: list[tuple[Any, ...]] = []  # of running statistics, to make afterwards
 
     def operand(self, x: Tensor, fresh: list[Tensor]) -> Any:
         """The slot of `x`; or its form, with `x` added to `fresh`; or None if no op can wait on it."""
@@ -75,7 +78,7 @@ class Pending:
         fresh.append(x)
         if type(x) is Lazy:
             return x._form
-        if (storage := x._storage).exposed:
+        if (storage := x._storage).exposed or type(x) is statistics.Awaited:
             return None
         if storage.level is not None:
             return (form := form_of(x)) and (form, "batched")
@@ -176,10 +179,13 @@ class Pending:
                     tensors, gradients = self.session.run(self, slots, None if loss is None else loss._slot)
                 except Exception as error:  # after Ctrl-C they go on waiting
                     self.error = error
+                    statistics.finish(self, None)
                     self.release()
                     raise
                 self.computed = list(zip(alive, tensors, strict=True))
             adopt(self.computed)
+            if self.updates:
+                statistics.finish(self, self.session.settings)
             self.release()
             self.wake_inner()
             return gradients

@@ -15,7 +15,7 @@ import numpy as np
 from minigrad._base import dispatch
 from minigrad._base.trees import map_tree
 from minigrad._compiler import names, report
-from minigrad._compiler.lazy import eligible
+from minigrad._compiler.lazy import eligible, statistics
 from minigrad._compiler.lazy.cache import Cache
 from minigrad._compiler.lazy.pending import CLOSED, Pending
 from minigrad._compiler.lazy.shortcuts import shortcut
@@ -298,6 +298,10 @@ class Session(Deferring):
             return found
         self.effects += 1
         self.gain -= _OP_COST
+        if function is statistics.UPDATE and self.is_in_charge():
+            with (pending := self.pending).lock:
+                if statistics.postpone(pending, args):
+                    return None
         if function is _OVERWRITE:
             self._learn_in_place(*args)
         return undeferred(proceed, function, args, kwargs)
