@@ -14,17 +14,14 @@ import time
 from collections import Counter
 from collections.abc import Callable
 from typing import Any
-from unittest import mock
 
 import torch
 
 import minigrad as mg
 from benchmarks.networks import ALL_NETWORKS, NETWORKS, Framework
-from minigrad._kernels.cudnn import library
-from minigrad._kernels.cudnn.binding import Binding
 from tests import emulator
 from tests.emulator import driver
-from tests.emulator.cudnn import StandIn
+from tests.emulator.cudnn import standing_in
 
 WARM_UP, COUNTED = 10, 10
 MODES: dict[str, Callable[[Any], Any]] = {
@@ -76,8 +73,7 @@ def main(names: list[str]) -> None:
     torch.set_num_threads(1)
     headings = "launches", "graphs", "copies", "uploads", "waits", "host ms", "torch ms", "ratio"
     print(f"{'network':10}{'precision':10}{'mode':9}" + "".join(f"{heading:>9}" for heading in headings))
-    cudnn = library.Library(Binding(StandIn()), library.OUR_BINDING)
-    with mock.patch.object(library, "_search", lambda: cudnn), mg.backends.cudnn.flags(enabled=True):
+    with standing_in():
         for name in names or NETWORKS:
             for precision in ("float32", "bfloat16"):
                 for mode in MODES:
