@@ -47,6 +47,12 @@ class Call(NamedTuple):
         return f"{self.name}: {ran}" + (f" ({', '.join(dict.fromkeys(reasons))})" if reasons else "")
 
 
+class Placeholder:
+    """Stands for an array while a formula is traced. A function with a CPU kernel refuses to be part of one."""
+
+    __slots__ = ()
+
+
 class Settings(NamedTuple):
     kernels: bool
     check: bool
@@ -134,6 +140,8 @@ def overridable(reference: Reference) -> Reference:
         if name not in table or not (type(first) is ndarray or is_array(first)):
             if (step := one_step.get()) is not None and any(hasattr(x, "_node") for x in arrays):
                 return step(dispatch, arrays, options)
+            if isinstance(first, Placeholder) and name in _smallest:
+                raise TypeError(f"{name} has a kernel of its own")
             return reference(*arrays, **options)
         for array in arrays:
             if array is not None and array.size > size:

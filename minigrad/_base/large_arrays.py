@@ -6,6 +6,8 @@ Where a call would be noticed, callers test for `LARGE` first.
 
 from __future__ import annotations
 
+import functools
+import itertools
 import math
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -54,10 +56,12 @@ def call_if_large(function: Callable[..., Any], *operands: Any) -> Any:
 
 def broadcasts_to_large(x: Array, y: Array) -> bool:
     """Whether two arrays have a large result, as a column and a row may."""
-    if x.size * y.size < LARGE or x.shape == y.shape:
-        return bool(x.size >= LARGE)
-    ndim = max(x.ndim, y.ndim)
-    return bool(math.prod(map(max, *[(1,) * (ndim - each.ndim) + each.shape for each in (x, y)])) >= LARGE)
+    return _broadcast_size(x.shape, y.shape) >= LARGE
+
+
+@functools.lru_cache(maxsize=1024)
+def _broadcast_size(first: Shape, second: Shape) -> int:
+    return math.prod(map(max, itertools.zip_longest(first[::-1], second[::-1], fillvalue=1)))
 
 
 @specialized

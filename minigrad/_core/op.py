@@ -29,6 +29,7 @@ from __future__ import annotations
 
 import functools
 import inspect
+import math
 import operator
 from collections.abc import Callable, Sequence
 from typing import Any, Literal, TypeAlias, TypeVar
@@ -38,6 +39,7 @@ from numpy import ndarray
 from minigrad._base.channels_last import channels_last_rank, elementwise
 from minigrad._base.devices import CPU, activate, device_of
 from minigrad._base.dtypes import COMPLEXES, DIFFERENTIABLE, Array
+from minigrad._base.large_arrays import LARGE, call_large
 from minigrad._core.modes import recording
 from minigrad._core.operands import PLAIN_OPERANDS, as_operands, device_if_ready
 from minigrad._core.storage import Storage, keep, owner
@@ -107,7 +109,7 @@ class Op(Operation):
             for name in names:
                 if name not in self.inputs:
                     raise ValueError(f"{self.name} has no input {name!r}, only {self.inputs}")
-                bound = self.bind(rule, reads)
+                bound = self._bind(rule, reads)
                 self.reads[name] = reads
                 self.rules[name] = _with_indices(bound) if self.variadic and "indices" in reads else bound
                 self._sources[name] = tuple(map(self._source, reads))
@@ -115,15 +117,26 @@ class Op(Operation):
 
         return register
 
-    def bind(self, rule: Callable[..., Any], reads: tuple[str, ...]) -> Rule:
-        """`rule`, as a function of `g` and what was saved."""
+    def _bind(self, rule: Callable[..., Any], reads: tuple[str, ...]) -> Rule:
+        """`rule`, as a function of `g` and what was saved. An elementwise one takes large arrays in one pass."""
+        least = LARGE if self.pattern == "elementwise" and not hasattr(rule, "__wrapped__") else math.inf
         if not reads:
-            return lambda g, saved: rule(g)
+            return lambda g, saved: call_large(rule, g) if type(g) is ndarray and g.size >= least else rule(g)
         if len(reads) == 1:
             (name,) = reads
-            return lambda g, saved: rule(g, saved[name])
+            return lambda g, saved: (
+                call_large(rule, g, saved[name])
+                if type(g) is ndarray and g.size >= least
+                else rule(g, saved[name])
+            )
         fetch = operator.itemgetter(*reads)
-        return lambda g, saved: rule(g, *fetch(saved))
+        if least > LARGE:
+            return lambda g, saved: rule(g, *fetch(saved))
+        return lambda g, saved: (
+            call_large(rule, g, *fetch(saved))
+            if type(g) is ndarray and g.size >= least
+            else rule(g, *fetch(saved))
+        )
 
     def batching(self, rule: Function) -> Function:
         """Register how `vmap` applies the op to a whole batch: see `_graph.batching.call.Call`."""
@@ -227,6 +240,10 @@ class Op(Operation):
 
     @property
     def gpu_forward(self) -> Callable[..., Any]:
+        return self.forward
+
+    def forward_for(self, arrays: Sequence[Array]) -> Callable[..., Any]:
+        """What computes the op on these NumPy arrays, when nothing is recorded."""
         return self.forward
 
     def execute(

@@ -20,7 +20,8 @@ from minigrad._base.caches import BoundedCache
 from minigrad._base.devices import Device, is_gpu_array
 from minigrad._core import autocast
 from minigrad._core.modes import recording
-from minigrad._core.tensor import Tensor
+from minigrad._core.op import Op, explain
+from minigrad._core.tensor import Tensor, metadata, wrap
 from minigrad._core.watching import Event, Watcher, watchers, watching
 
 Function = TypeVar("Function", bound=Callable[..., Any])
@@ -47,6 +48,8 @@ class _Plan(NamedTuple):
     steps: list[tuple[Any, ...]]  # each `_Step` as a plain tuple, which unpacks faster
     others: list[Any]
     result: int
+    # Where nothing is recorded, and the result is new memory on the CPU, no step needs tensors.
+    on_arrays: list[tuple[Any, ...]] | None
 
 
 # None for a signature that has been seen once, and () for one that can have no plan.
@@ -92,12 +95,16 @@ def per_signature(function: Function) -> Function:
             if not isinstance(watcher, autocast.Autocast):  # the others want to see every op
                 return watcher.on_function(function, args, kwargs)
             signature.append((watcher.cpu and watcher.cpu.type, watcher.cuda and watcher.cuda.type))
-        if not dispatch.current().kernels or not _describe((*args, *kwargs.values()), signature, tensors):
+        if not dispatch.current().kernels or not _describe(
+            (*args, *kwargs.values()) if kwargs else args, signature, tensors
+        ):
             return function(*args, **kwargs)
-        if len(tensors) > 1:  # one tensor may be several of the arguments
+        if len(set(map(id, tensors))) < len(tensors):  # one tensor is several of the arguments
             ids = list(map(id, tensors))
             signature += map(ids.index, ids)
         if plan := plans.get(key := tuple(signature)):
+            if plan.on_arrays:
+                return _run_on_arrays(plan, tensors)
             values: list[Any] = tensors + plan.others
             for run, inputs, options, results, last_uses in plan.steps:
                 values[results] = run(inputs(values), options)
@@ -113,6 +120,20 @@ def per_signature(function: Function) -> Function:
         return function(*args, **kwargs)
 
     return cast(Function, call)
+
+
+def _run_on_arrays(plan: _Plan, tensors: list[Tensor]) -> Tensor:
+    _, others, result, steps = plan
+    values = [x._array for x in tensors] + others
+    for forward, inputs, options, results, last_uses, name in steps:  # type: ignore[union-attr]
+        try:
+            found = forward(*inputs(values), **options)
+        except (ValueError, TypeError, IndexError) as error:
+            raise explain(error, name, inputs(values)) from None
+        values[results] = found if type(found) is tuple else (found,)
+        for position in last_uses:
+            values[position] = None
+    return wrap(values[result])
 
 
 def creates(function: Function) -> Function:
@@ -207,7 +228,31 @@ class _Planner(Watcher):
             if value != position and step is not self.steps[-1]:
                 step.last_uses.append(value)
         others = [None if isinstance(x, Tensor) else x for x in self.values[self.arguments :]]
-        return _Plan(list(map(tuple, self.steps)), others, position) if self.possible else ()
+        if not self.possible:
+            return ()
+        return _Plan(list(map(tuple, self.steps)), others, position, self._on_arrays(result))
+
+    def _on_arrays(self, result: Any) -> list[tuple[Any, ...]] | None:
+        tensors = [x for x in self.values if isinstance(x, Tensor)]
+        if recording.get() or not isinstance(result, Tensor) or not all(_is_host_array(x) for x in tensors):
+            return None
+        if any(x._storage is result._storage for x in tensors[: self.arguments]):
+            return None
+        if result._view is not None and not result._array.flags.c_contiguous:  # see `linked_copies`
+            return None
+        values, steps = list(map(metadata, self.values)), []
+        for run, inputs, options, results, last_uses in self.steps:
+            if not isinstance(op := getattr(run, "__self__", None), Op) or any(
+                x is None for x in self.values[results]
+            ):
+                return None
+            forward = op.forward if options else op.forward_for(inputs(values))
+            steps.append((forward, inputs, options, results, last_uses, op.name))
+        return steps
+
+
+def _is_host_array(x: Tensor) -> bool:
+    return type(x._array) is ndarray and x._array.ndim > 0
 
 
 def _modes() -> tuple[Any, ...]:

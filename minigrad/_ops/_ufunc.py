@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import math
-import operator
 from collections.abc import Callable, Sequence
 from functools import cached_property, partial
 from typing import Any
@@ -21,7 +19,7 @@ from minigrad._core.mutation import begin_write, end_write
 from minigrad._core.op import AmpClass, Op, explain
 from minigrad._core.operands import as_operands, as_tensor, common_device
 from minigrad._core.sparse_fallback import is_sparse, try_kernel
-from minigrad._core.tape import Edge, Node, Rule, Saved
+from minigrad._core.tape import Edge, Node, Saved
 from minigrad._core.tensor import ArrayLike, Tensor, raw, wrap, wrap_result
 from minigrad._core.watching import trace_as_one_step, watchers
 from minigrad._ops._assignment import as_destination, deliver
@@ -34,12 +32,12 @@ _NUMBERS = frozenset({bool, int, float, complex})
 _TINY = 256
 _NOTHING: dict[str, Any] = {}
 _ABSENT: Any = object()
-# Arrays with fewer elements cannot broadcast to a large one.
-_NARROW = math.isqrt(LARGE)
 
 
-def _stays_small(x: Any, y: Array) -> bool:
-    return y.size < LARGE and not (type(x) is ndarray and broadcasts_to_large(x, y))
+def _has_large_result(x: Any, y: Any) -> bool:
+    if type(x) is ndarray and type(y) is ndarray:
+        return broadcasts_to_large(x, y)
+    return any(type(each) is ndarray and each.size >= LARGE for each in (x, y))
 
 
 class Ufunc(UfuncMethods):
@@ -69,26 +67,6 @@ class Ufunc(UfuncMethods):
             raise TypeError(f"{self.name}: takes {self.nin} operand(s) and an optional out, got {len(args)}")
         return self._general(args[: self.nin], *args[self.nin :], **keywords)
 
-    def bind(self, rule: Callable[..., Any], reads: tuple[str, ...]) -> Rule:
-        """On large arrays a rule runs as one formula. That of tanh has a kernel of its own."""
-        if self.forward is np.tanh:
-            return super().bind(rule, reads)
-        if len(reads) == 1:
-            (name,) = reads
-            return lambda g, saved: (
-                call_large(rule, g, saved[name])
-                if type(g) is ndarray and g.size >= LARGE
-                else rule(g, saved[name])
-            )
-        if not reads:
-            return lambda g, saved: call_large(rule, g) if type(g) is ndarray and g.size >= LARGE else rule(g)
-        fetch = operator.itemgetter(*reads)
-        return lambda g, saved: (
-            call_large(rule, g, *fetch(saved))
-            if type(g) is ndarray and g.size >= LARGE
-            else rule(g, *fetch(saved))
-        )
-
     def apply(self, *inputs: Any, **options: Any) -> Tensor:
         if not options and any(map(is_sparse, inputs)):
             result = try_kernel("elementwise", Op.apply, (self, *inputs), {})
@@ -96,13 +74,14 @@ class Ufunc(UfuncMethods):
                 return result
         return super().apply(*inputs, **options)
 
+    def forward_for(self, arrays: Sequence[Array]) -> Callable[..., Any]:
+        return self._large if _has_large_result(arrays[0], arrays[-1]) else self.forward  # type: ignore[no-any-return]
+
     def execute(
         self, inputs: Sequence[Any], arrays: list[Array], options: dict[str, Any], forward: Callable[..., Any]
     ) -> tuple[Tensor, ...]:
         if forward is self.forward and not options:
-            x, y = arrays[0], arrays[-1]
-            if not (_stays_small(x, y) if type(y) is ndarray else type(x) is not ndarray or x.size < LARGE):
-                forward = self._large
+            forward = self.forward_for(arrays)
         return super().execute(inputs, arrays, options, forward)
 
     def compute(self, *arrays: Array, **options: Any) -> Array:
@@ -116,7 +95,7 @@ class Ufunc(UfuncMethods):
         return partial(import_module("minigrad._ops._gpu_ufuncs").call, self.forward)
 
     def as_function(self, otherwise: Callable[[Any, Any], Any]) -> Callable[..., Any]:
-        """`apply` for small CPU tensors and Python's numbers, where its loops would cost more than the op.
+        """`apply` for CPU tensors and Python's numbers, where its loops would cost more than the op.
 
         Everything else, errors included, goes to `otherwise`.
         """
@@ -125,26 +104,25 @@ class Ufunc(UfuncMethods):
         def call(a: Any, b: Any = _ABSENT, /) -> Any:
             if found := watchers.get():
                 return found[0].on_ufunc(self, a, b, otherwise)
-            x, y = a, b
+            x, y, size = a, b, 1
             edges: tuple[Edge, ...] = ()
             names: tuple[str, ...] = ()
-            if isinstance(a, Tensor) and type(x := a._array) is ndarray and x.size < LARGE:
+            if isinstance(a, Tensor) and type(x := a._array) is ndarray:
+                size = x.size
                 if first in rules and (node := a._node if a._view is None else a._current_node()):
                     edges, names = ((node, rules[first], first),), reads[first]
             elif type(a) not in _NUMBERS:
                 return otherwise(a, b)
-            if (
-                isinstance(b, Tensor)
-                and type(y := b._array) is ndarray
-                and (y.size < _NARROW or _stays_small(x, y))
-            ):
+            if isinstance(b, Tensor) and type(y := b._array) is ndarray:
+                size *= y.size  # the most that they can broadcast to
                 if "x2" in rules and (node := b._node if b._view is None else b._current_node()):
                     edges += ((node, rules["x2"], "x2"),)
                     names += reads["x2"]
             elif b is not _ABSENT and type(b) not in _NUMBERS:
                 return otherwise(a, b)
             try:
-                out = forward(x) if b is _ABSENT else forward(x, y)
+                run = forward if size < LARGE or not _has_large_result(x, y) else self._large
+                out = run(x) if b is _ABSENT else run(x, y)
             except (TypeError, ValueError):
                 return otherwise(a, b)
             result = wrap(out) if type(out) is ndarray else wrap_result(out)

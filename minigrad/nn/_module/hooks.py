@@ -236,13 +236,13 @@ class Hookable:
     _call_hooks: Hooks | None = None
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
-        if not hasattr(self, "forward"):
+        if (forward := getattr(self, "forward", None)) is None:
             raise NotImplementedError(f"{type(self).__name__} needs a forward method")
         token = module_call.set((weakref.ref(self), type(self), module_call.get()))
         try:
             if (found := watchers.get()) and not (len(found) == 1 and isinstance(found[0], Deferring)):
                 return watched("on_module", _call)(self, args, kwargs)
-            return self.forward(*args, **kwargs) if self._call_hooks is None else _call(self, args, kwargs)
+            return forward(*args, **kwargs) if self._call_hooks is None else _call(self, args, kwargs)
         finally:
             module_call.reset(token)
 

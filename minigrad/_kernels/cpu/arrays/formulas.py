@@ -15,6 +15,7 @@ from numpy import ndarray
 from numpy.lib.mixins import NDArrayOperatorsMixin
 
 from minigrad._base.caches import BoundedCache
+from minigrad._base.dispatch import Placeholder
 from minigrad._base.dtypes import Array, DType
 from minigrad._kernels.cpu.arrays import numpy_loops
 from minigrad._kernels.cpu.arrays.elementwise import MOST_STEPS, Step, plan
@@ -100,7 +101,7 @@ class _Trace:
         return self.step(function, tuple([x.value for x in map(self.converted, inputs, dtypes)]), dtypes)
 
 
-class Symbol(NDArrayOperatorsMixin):
+class Symbol(NDArrayOperatorsMixin, Placeholder):
     __slots__ = ("dtype", "trace", "value")
 
     def __init__(self, trace: _Trace, value: int, dtype: DType) -> None:
