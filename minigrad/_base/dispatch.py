@@ -48,7 +48,7 @@ class Call(NamedTuple):
 
 
 class Placeholder:
-    """Stands for an array while a formula is traced. A function with a CPU kernel refuses to be part of one."""
+    """An array in a formula that is being traced. A function with a CPU kernel refuses it."""
 
     __slots__ = ()
 

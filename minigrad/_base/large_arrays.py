@@ -16,7 +16,7 @@ import numpy as np
 from numpy import ndarray
 
 from minigrad._base.devices import namespace
-from minigrad._base.dispatch import specialized
+from minigrad._base.dispatch import overridable, specialized
 from minigrad._base.dtypes import Array, DType, Shape
 
 LARGE = 1 << 17
@@ -85,10 +85,14 @@ def _overwrite(out: Array, x: Array) -> None:
 
 def put(x: Array, key: tuple[Any, ...], values: Any) -> None:
     """`x[key] = values`."""
-    if type(values) is type(x) is ndarray and values.size >= LARGE and is_basic(key):
-        _overwrite(x[key if ... in key else (*key, ...)], values)
-    else:
-        x[key] = values
+    if type(x) is ndarray and x.size >= LARGE and getattr(values, "size", LARGE) >= 1024 and is_basic(key):
+        part = x[key if ... in key else (*key, ...)]
+        if part.size >= LARGE and type(values) is ndarray:
+            return _overwrite(part, values)
+        if part.size >= LARGE and type(values) in (bool, int, float):
+            (value := np.empty((), x.dtype))[...] = values
+            return _overwrite(part, value)
+    x[key] = values
 
 
 def is_basic(key: tuple[Any, ...]) -> bool:
@@ -146,6 +150,40 @@ def reduce(ufunc: Any, x: Array, axis: Shape, keepdims: bool) -> Array:
     if x.size < LARGE_MOVE * 2 or not axis:
         return ufunc.reduce(x, axis, None, None, keepdims)
     return _reduced(x, ufunc=ufunc, axis=axis, keepdims=keepdims)
+
+
+@specialized
+def _accumulated(x: Array, *, ufunc: Any, axis: int) -> Array:
+    return ufunc.accumulate(x, axis)
+
+
+def accumulate(ufunc: Any, x: Array, axis: int, dtype: DType | None) -> Array:
+    """`x.cumsum` or `x.cumprod`."""
+    if (
+        type(x) is ndarray
+        and x.size >= LARGE_MOVE
+        and x.dtype.kind == "f"
+        and (dtype is None or dtype == x.dtype)
+    ):
+        return _accumulated(x, ufunc=ufunc, axis=axis % x.ndim)
+    return (x.cumsum if ufunc is np.add else x.cumprod)(axis=axis, dtype=dtype)
+
+
+@overridable
+def _by_rows(*arrays: Array, function: Callable[..., Array]) -> Array:
+    return function(*arrays)
+
+
+def by_rows(function: Callable[..., Array], x: Array, *others: Array, axis: int | None = None) -> Array:
+    """`function(x, *others)`, which treats each element, or each line along `axis`, by itself.
+
+    The arrays have one length, and so has the result. Threads may each take a part of that first axis, so
+    the function should release the GIL, and must not warn.
+    """
+    large = type(x) is ndarray and x.size >= LARGE_MOVE and (axis is None or axis % x.ndim > 0)
+    if large and all(type(each) is ndarray and each.flags.c_contiguous for each in (x, *others)):
+        return _by_rows(x, *others, function=function)
+    return function(x, *others)
 
 
 def key_for(x: Array, indices: Sequence[Array], axes: Shape) -> tuple[Any, ...]:

@@ -18,7 +18,7 @@ from minigrad._base.casting import cast, widen
 from minigrad._base.devices import is_gpu_array
 from minigrad._base.dispatch import overridable
 from minigrad._base.dtypes import FLOAT64, FLOATS, HALVES, Array, DType, DTypeLike, Shape, accumulator
-from minigrad._base.large_arrays import LARGE_MOVE, reduce
+from minigrad._base.large_arrays import LARGE_MOVE, accumulate, reduce
 
 # Running totals of up to this many terms are left as NumPy has them. Longer ones are cut into blocks.
 LONGEST, BLOCK = 1024, 256
@@ -148,8 +148,8 @@ def running_sum(x: Array, axis: int, dtype: DTypeLike = None) -> Array:
     """`x.cumsum`, for raw arrays and Tensors."""
     own = x.dtype if dtype is None else dtype
     if x.shape[axis] <= LONGEST or own not in SINGLES or not (type(x) is np.ndarray or is_gpu_array(x)):
-        return x.cumsum(axis=axis, dtype=dtype)
-    return x.cumsum(axis=axis, dtype=double(own)).astype(own)
+        return accumulate(np.add, x, axis, dtype)
+    return cast(accumulate(np.add, cast(x, double(own)) if type(x) is ndarray else x, axis, double(own)), own)
 
 
 def dots(x1: Array, x2: Array) -> Array:

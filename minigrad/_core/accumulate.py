@@ -308,6 +308,7 @@ class Sum:
     def adopt(self, grad: Array, mask: Array) -> None:
         """Start from buffers that nothing else holds."""
         self.total, self.mask, self.owned = grad, mask, True
+        self.masked &= mask is not None
 
     def _add_mask(self, mask: Array, grad_shape: Shape) -> None:
         shape = self.node.shape

@@ -15,6 +15,7 @@ from numpy.lib.stride_tricks import as_strided
 
 from minigrad._base.devices import activate, device_of, is_gpu_array
 from minigrad._base.dtypes import Array
+from minigrad._base.large_arrays import copy
 from minigrad._core.storage import Storage, extent
 
 # Up to this many elements, copying an array is quicker than finding out whether a write reaches it.
@@ -111,7 +112,7 @@ def copy_saved(storage: Storage, buffer: Array, target: Array, key: tuple[Any, .
         layout = extent(array), array.shape, array.strides, array.dtype
         if layout not in copies:
             with activate(device_of(array)):
-                copies[layout] = array.copy(order="K"), Storage()
+                copies[layout] = copy(array, "K"), Storage()
         saved[name], saved.storages[name] = copies[layout]
 
     for saved in readers:

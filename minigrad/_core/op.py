@@ -118,7 +118,7 @@ class Op(Operation):
         return register
 
     def _bind(self, rule: Callable[..., Any], reads: tuple[str, ...]) -> Rule:
-        """`rule`, as a function of `g` and what was saved. An elementwise one takes large arrays in one pass."""
+        """`rule`, as a function of `g` and what was saved. On large arrays it may be fused."""
         least = LARGE if self.pattern == "elementwise" and not hasattr(rule, "__wrapped__") else math.inf
         if not reads:
             return lambda g, saved: call_large(rule, g) if type(g) is ndarray and g.size >= least else rule(g)
@@ -242,9 +242,10 @@ class Op(Operation):
     def gpu_forward(self) -> Callable[..., Any]:
         return self.forward
 
-    def forward_for(self, arrays: Sequence[Array]) -> Callable[..., Any]:
-        """What computes the op on these NumPy arrays, when nothing is recorded."""
-        return self.forward
+    def forward_for(self, arrays: Sequence[Array]) -> Callable[..., Any] | None:
+        """All that there is to the op on these NumPy arrays under `no_grad`, if that is one function."""
+        plain = type(self).execute is Op.execute and type(self)._place is Op._place
+        return self.forward if plain else None
 
     def execute(
         self, inputs: Sequence[Any], arrays: list[Array], options: dict[str, Any], forward: Callable[..., Any]

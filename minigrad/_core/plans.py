@@ -246,7 +246,10 @@ class _Planner(Watcher):
                 x is None for x in self.values[results]
             ):
                 return None
-            forward = op.forward if options else op.forward_for(inputs(values))
+            arrays = inputs(values)
+            if (forward := op.forward_for(arrays)) is None or any(type(x) in (tuple, list) for x in arrays):
+                return None
+            forward = op.forward if options else forward
             steps.append((forward, inputs, options, results, last_uses, op.name))
         return steps
 

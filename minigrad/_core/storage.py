@@ -9,6 +9,7 @@ from weakref import WeakValueDictionary
 import numpy as np
 
 from minigrad._base.dtypes import Array
+from minigrad._base.large_arrays import copy
 
 # One clock orders nodes, writes and conversions.
 tick = itertools.count(1).__next__
@@ -54,7 +55,7 @@ def exposed_storage() -> Storage:
 def keep(array: Array, storage: Storage) -> tuple[Array, Storage]:
     """What a node should hold so that no write that we cannot see changes it."""
     if storage.exposed:
-        return array.copy(order="K"), Storage()
+        return copy(array, "K"), Storage()
     storage.guarded = True
     return array, storage
 

@@ -16,7 +16,7 @@ import numpy as np
 from minigrad._base.channels_last import elementwise
 from minigrad._base.devices import activate, is_array, is_gpu_array, namespace
 from minigrad._base.dtypes import Array, Shape
-from minigrad._base.large_arrays import put
+from minigrad._base.large_arrays import LARGE, gather, put, take
 from minigrad._core.accumulate import Key, Selected, select
 from minigrad._core.copy_on_write import protect, same_values
 from minigrad._core.mutation import begin_write, check_write, end_write, spare_saved
@@ -44,6 +44,7 @@ class _Write(Operation):
         self.shape, self.last_step, self.key = shape, last_step, key
         self.survivors = survivors  # which values a repeated index did not overwrite, or None for all
         self.value_shape = value_shape
+        self.replaces = False  # whether the old contents are cut off from the tape
 
     def _items(self, saved: Saved) -> tuple[Any, ...]:
         """The index. Arrays that came from tensors are saved under their positions, for a trace to follow."""
@@ -63,6 +64,8 @@ class _Write(Operation):
 
     def split_in_place(self, g: Array, mask: Array) -> dict[str, tuple[Array, Array]] | None:
         """Clearing just the written part keeps backward through n writes linear in n."""
+        if self.replaces:
+            return {"value": (g, mask)}
         mask = namespace(g).ones(self.shape, bool) if mask is None else mask
         regions = [replay(self.last_step, whole) for whole in (g, mask)]
         if any(owner(a) is not owner(b) for a, b in zip(regions, (g, mask), strict=True)):
@@ -131,6 +134,12 @@ def _last_writes(target: Array, key: Key, value: Array) -> tuple[Array, Array]:
     last = xp.zeros(target.shape, np.uint64)
     shape = last[key.items].shape
     turns = xp.arange(math.prod(shape), dtype=np.uint64).reshape(shape)
+    if xp is np and max(LARGE, target.size // 4) <= turns.size:
+        # With one flat index the order of the writes is certain, and NumPy is many times quicker.
+        places = gather(np.arange(target.size).reshape(target.shape), key.items).reshape(-1)
+        (flat := last.reshape(-1).view(np.int64))[places] = turns.reshape(-1)
+        winners = take(flat, places, 0).reshape(shape)
+        return take(np.broadcast_to(value, shape).reshape(-1), winners, 0), winners == turns.view(np.int64)
     xp.maximum.at(last, key.items, turns)
     winners = xp.asarray(last[key.items])
     return np.broadcast_to(value, shape).reshape(-1)[winners], winners == turns
@@ -206,7 +215,8 @@ def _record(target: Tensor, key: Key, value: Tensor | None, survivors: Array, sa
     if value is not None and (node := value._current_node()) is not None:
         edges.append((node, write.to_value, "value"))
     whole = last_step is None and _is_whole(key)
-    if root._node is not None and not (whole and edges):
+    write.replaces = whole and bool(edges)
+    if root._node is not None and not write.replaces:
         edges.append((root._node, write.to_old, "old"))
     node = Node(write, tuple(edges), saved, {name: Storage() for name in saved}, root.shape, root.dtype)
     if root._storage.exposed:

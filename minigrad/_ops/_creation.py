@@ -9,6 +9,7 @@ import numpy as np
 
 from minigrad._base.devices import DeviceLike, activate, as_device, cupy, move
 from minigrad._base.dtypes import Array, DTypeLike, as_dtype, require_numeric
+from minigrad._base.large_arrays import put
 from minigrad._core.op import explain
 from minigrad._core.operands import SCALARS, as_tensor
 from minigrad._core.plans import creates
@@ -35,6 +36,15 @@ def create(name: str, make: Callable[[Any], Array], device: DeviceLike, requires
     return wrap(array).requires_grad_(requires_grad)
 
 
+def _new(xp: Any, name: str, *args: Any, **options: Any) -> Array:
+    """`getattr(xp, name)(...)`. Our threads fill an array where NumPy's one thread would."""
+    if xp is not np or name not in ("ones", "ones_like", "zeros_like"):
+        return getattr(xp, name)(*args, **options)
+    array = (np.empty if name == "ones" else np.empty_like)(*args, **options)
+    put(array, (...,), int(name != "zeros_like"))
+    return array
+
+
 def _shaped(name: str, doc: str) -> Callable[..., Tensor]:
     def function(
         shape: ShapeLike,
@@ -46,9 +56,7 @@ def _shaped(name: str, doc: str) -> Callable[..., Tensor]:
     ) -> Tensor:
         if isinstance(dtype, int):
             raise TypeError(f"{name}: the shape is one argument, as in NumPy: mg.{name}(({shape}, {dtype}))")
-        return create(
-            name, lambda xp: getattr(xp, name)(shape, as_dtype(dtype), order), device, requires_grad
-        )
+        return create(name, lambda xp: _new(xp, name, shape, as_dtype(dtype), order), device, requires_grad)
 
     function.__name__ = function.__qualname__ = name
     function.__doc__ = doc
@@ -70,7 +78,7 @@ def _like(name: str, doc: str) -> Callable[..., Tensor]:
 
         def make(xp: Any) -> Array:
             if model.stype == "dense" and (device is None or as_device(device) == model.device):
-                return getattr(xp, name)(model._array, dtype, order, shape=shape)
+                return _new(xp, name, model._array, dtype, order, shape=shape)
             plain = getattr(xp, name.removesuffix("_like"))
             size = model.shape if shape is None else shape
             return plain(size, model.dtype if dtype is None else dtype, "F" if order == "F" else "C")

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import contextlib
+import functools
 from collections.abc import Callable
 from typing import Any
 
@@ -9,8 +11,9 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 
 from minigrad._base.casting import cast, widen
-from minigrad._base.dtypes import FLOAT64, HALVES, Array, DType, DTypeLike, accumulator, as_dtype
-from minigrad._base.summation import running_sum
+from minigrad._base.dtypes import FLOAT32, FLOAT64, HALVES, Array, DType, DTypeLike, accumulator, as_dtype
+from minigrad._base.large_arrays import LARGE, accumulate, call_large
+from minigrad._base.summation import add_up, running_sum
 from minigrad._core.autocast import amp_class
 from minigrad._core.op import Op, op
 from minigrad._core.operands import as_tensor
@@ -50,12 +53,20 @@ _cumsum.linear("a")
 
 @op(amp="full")
 def _cumprod(a: Array, *, axis: int, dtype: Any) -> Array:
-    return _running(np.cumprod, a, axis, dtype)
+    return _running(functools.partial(accumulate, np.multiply), a, axis, dtype)
 
 
 @_cumprod.gradient("a")
 def _(g: Array, a: Array, axis: int) -> Array:
     # Element i multiplies what came before it by g[i] + a[i+1] * (g[i+1] + ...). Zeros are fine.
+    if type(a) is type(g) is np.ndarray and a.size >= LARGE and a.dtype == g.dtype == FLOAT32:
+        with np.errstate(all="raise"), contextlib.suppress(FloatingPointError):
+            # Where nothing is zero or leaves the range of float64, each term may be divided by its factor.
+            wide = cast(a, FLOAT64)
+            terms = call_large(np.multiply, accumulate(np.multiply, wide, axis, None), g)
+            quotients = call_large(np.divide, _reverse(running_sum(_reverse(terms, axis), axis), axis), wide)
+            if np.isfinite(add_up(quotients, None)):
+                return quotients
     dtype = widest(g.dtype)
     rows, g = cast(widen(a), dtype).swapaxes(axis, -1), cast(widen(g), dtype).swapaxes(axis, -1)
     return (products_before(rows) * _backward_recurrence(rows, g)).swapaxes(axis, -1)
@@ -68,7 +79,7 @@ def _shifted(x: Array, first: int) -> Array:
 
 def products_before(rows: Array) -> Array:
     """For each element, the product of those before it along the last axis."""
-    return _shifted(rows, 1).cumprod(axis=-1)
+    return accumulate(np.multiply, _shifted(rows, 1), -1, None)
 
 
 @op(amp="full", name="linear_recurrence")

@@ -8,6 +8,7 @@ import numpy as np
 
 from minigrad._base.casting import cast, widen
 from minigrad._base.dtypes import Array, Shape
+from minigrad._base.large_arrays import call_if_large, reduce
 from minigrad._base.summation import add_up
 from minigrad._core.op import op
 from minigrad._core.operands import as_operands, as_tensor, common_device
@@ -23,13 +24,25 @@ from minigrad._ops._ufunc_methods import AT_ONCE
 __all__ = ["logsumexp"]
 
 
+def _exponentials(a: Array, levels: Array, shift: Array) -> Array:
+    return np.exp(np.where(levels == np.inf, 0, a - shift))  # infinite terms tie
+
+
+def _leading_and_other(terms: Array, weighted: Array) -> tuple[Array, Array]:
+    return np.where(leads := terms == 1, weighted, 0), np.where(leads, 0, weighted)
+
+
+def _share(g: Array, terms: Array, total: Array) -> Array:
+    return g * ratio(terms, total)
+
+
 def _terms(a: Array, b: Array, axis: Shape) -> tuple[Array, Array, Array]:
     """A shift that keeps `exp(a - shift)` in range, those exponentials, and the same times `b`."""
     a = widen(a)
     levels = constant(a).real if b is None else np.where(b == 0, -np.inf, constant(a).real)
-    shift = levels.max(axis=axis, keepdims=True) if a.size else levels.sum(axis=axis, keepdims=True)
+    shift = reduce(np.maximum, levels, axis, True) if a.size else levels.sum(axis=axis, keepdims=True)
     shift = np.where(shift == -np.inf, 0, shift)
-    terms = np.exp(np.where(levels == np.inf, 0, a - shift))  # infinite terms tie
+    terms = call_if_large(_exponentials, a, levels, shift)
     if b is None:
         return shift, terms, terms
     return shift, terms, widen(b) * np.where((b == 0) & ~np.isfinite(terms), 0, terms)
@@ -40,9 +53,9 @@ def _logsumexp(a: Array, b: Array, *, axis: Shape, keepdims: bool) -> Array:
     with np.errstate(all="ignore"):
         shift, terms, weighted = _terms(a, b, axis)
         # Kept apart from the leading terms, the others still count when they are too small to change the sum.
-        leads = terms == 1
-        lead = add_up(np.where(leads, weighted, 0), axis, keepdims=True)
-        rest = add_up(np.where(leads, 0, weighted), axis, keepdims=True)
+        lead, rest = (
+            add_up(x, axis, keepdims=True) for x in call_if_large(_leading_and_other, terms, weighted)
+        )
         result = shift + np.where(lead == 1, np.log1p(rest), np.log(lead + rest))
     return cast(result, a.dtype).reshape(reduced_shape(a.shape, axis, keepdims))
 
@@ -53,7 +66,9 @@ def _logsumexp(a: Array, b: Array, *, axis: Shape, keepdims: bool) -> Array:
 @_logsumexp.gradient("a")
 def _(g: Array, a: Array, b: Array, axis: Shape) -> Array:
     _, _, weighted = _terms(a, b, axis)
-    return restore_axes(g, a.shape, axis) * ratio(weighted, add_up(weighted, axis, keepdims=True))
+    return call_if_large(
+        _share, restore_axes(g, a.shape, axis), weighted, add_up(weighted, axis, keepdims=True)
+    )
 
 
 @_logsumexp.gradient("b")

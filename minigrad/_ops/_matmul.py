@@ -49,6 +49,9 @@ class _Matmul(Op):
             return x1.dot(x2) if x1.ndim == 2 == x2.ndim and 1 not in x1.shape + x2.shape else x1 @ x2
         return super().__call__(x1, x2)
 
+    def forward_for(self, arrays: Sequence[Array]) -> Callable[..., Any]:
+        return self.forward
+
     def execute(
         self, inputs: Sequence[Any], arrays: list[Array], options: dict[str, Any], forward: Callable[..., Any]
     ) -> tuple[Tensor, ...]:

@@ -10,7 +10,7 @@ import numpy as np
 from minigrad._base.casting import cast, widen
 from minigrad._base.devices import activate, is_gpu_array
 from minigrad._base.dtypes import COMPLEXES, DIFFERENTIABLE, FLOAT64, Array, DTypeLike, Shape, as_dtype
-from minigrad._base.large_arrays import LARGE
+from minigrad._base.large_arrays import LARGE, call_if_large
 from minigrad._base.summation import add_up, drifts, spread
 from minigrad._base.warn_once import warn
 from minigrad._core.autocast import amp_class
@@ -110,8 +110,8 @@ def mean(
 
 def centered(x: Array, axis: Shape) -> Array:
     """`x` minus its mean. A second pass removes the rounding error of the first, which a large mean has."""
-    rough = x - _mean(constant(x), axis=axis, keepdims=True)
-    return rough - _mean(rough, axis=axis, keepdims=True)
+    rough = call_if_large(np.subtract, x, _mean(constant(x), axis=axis, keepdims=True))
+    return call_if_large(np.subtract, rough, _mean(rough, axis=axis, keepdims=True))
 
 
 def _squared(x: Array) -> Array:
@@ -129,7 +129,9 @@ def _spread(a: Array, *, axis: Shape, keepdims: bool, divisor: float, root: bool
         if x.size == 0:
             return _squared(x).sum(axis=axis, keepdims=True) / divisor
         center, count = _plain_mean(x, axis, True), _count(x.shape, axis)
-        if drifts(x, axis):
+        if type(x) is np.ndarray and x.size >= LARGE and x.dtype.kind == "f":
+            squares = _plain_mean(call_if_large(np.square, call_if_large(np.subtract, x, center)), axis, True)
+        elif drifts(x, axis):
             squares = _plain_mean(_squared(x - center), axis, True)
         else:
             squares = x.var(axis=axis, keepdims=True, mean=center)
@@ -143,16 +145,27 @@ def _spread(a: Array, *, axis: Shape, keepdims: bool, divisor: float, root: bool
     return cast(result, a.real.dtype)
 
 
+def _variance_slope(g: Array, deviations: Array, divisor: float) -> Array:
+    return g * (np.conjugate(deviations) / divisor) * 2
+
+
+def _deviation_slope(g: Array, deviations: Array, divisor: float, size: Array) -> Array:
+    return g * ratio(np.conjugate(deviations) / divisor, size)
+
+
 @_spread.gradient("a")
 def _(g: Array, a: Array, axis: Shape, divisor: float, root: bool, curvature: Any) -> Array:
     if a.size == 0:
         return np.zeros_like(a)
     wide = widen(a)
-    weight, slope = restore_axes(widen(g), a.shape, axis), np.conjugate(centered(wide, axis)) / divisor
+    weight, deviations = restore_axes(widen(g), a.shape, axis), centered(wide, axis)
     if not root:
-        return weight * slope * 2
+        return call_if_large(_variance_slope, weight, deviations, divisor)
     size = _spread(wide, axis=axis, keepdims=True, divisor=divisor, root=True)
-    return cone(weight * ratio(slope, size), g, slope, size, curvature)
+    gradient = call_if_large(_deviation_slope, weight, deviations, divisor, size)
+    if curvature is None:
+        return gradient
+    return cone(gradient, g, np.conjugate(deviations) / divisor, size, curvature)
 
 
 @per_signature

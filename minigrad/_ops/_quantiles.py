@@ -11,6 +11,7 @@ import numpy as np
 from minigrad._base.casting import cast, widen
 from minigrad._base.devices import is_gpu_array, namespace, to_host
 from minigrad._base.dtypes import COMPLEXES, DIFFERENTIABLE, FLOAT64, Array, DType, Shape
+from minigrad._base.large_arrays import by_rows
 from minigrad._core.accumulate import Key, Selected, scatter_add, select
 from minigrad._core.checks import Check, warn_if_any
 from minigrad._core.op import op
@@ -66,9 +67,9 @@ def _at_ranks(rows: Array, ranks: Array) -> Array:
     """The elements that sorting each row would put at `ranks`. NaN sorts last."""
     wide = widen(rows)
     if not is_gpu_array(rows) and 0 < len(wanted := np.unique(ranks)) <= 8:
-        ordered = np.partition(wide, wanted, axis=-1)
+        ordered = by_rows(lambda x: np.partition(x, wanted), wide, axis=-1)
     else:
-        ordered = np.sort(wide, axis=-1)
+        ordered = by_rows(np.sort, wide, axis=-1)
     return cast(np.take_along_axis(ordered, ranks, axis=-1), rows.dtype)
 
 

@@ -10,7 +10,8 @@ from numpy.lib.array_utils import normalize_axis_index
 
 from minigrad._base.casting import cast, widen
 from minigrad._base.devices import is_gpu_array, namespace
-from minigrad._base.dtypes import COMPLEXES, Array, Shape, is_bfloat16
+from minigrad._base.dtypes import COMPLEXES, FLOAT32, FLOAT64, Array, Shape, is_bfloat16
+from minigrad._base.large_arrays import by_rows
 from minigrad._core.accumulate import Key, Scattered
 from minigrad._core.op import op
 from minigrad._core.operands import as_tensor, as_tensors
@@ -35,12 +36,26 @@ def comparable(a: Array) -> Array:
     return widen(a) if is_bfloat16(a.dtype) else a
 
 
+def _ascending(a: Array, axis: int, kind: Any) -> Array:
+    """`np.argsort`. Its unstable sort is several times quicker, and serves for every row without a tie."""
+    many_rows = type(a) is np.ndarray and a.ndim > 1 and a.size > 4096 and axis in (-1, a.ndim - 1)
+    if kind != "stable" or not many_rows or a.dtype not in (FLOAT32, FLOAT64):
+        return np.argsort(a, axis, kind)
+    order, ordered = np.argsort(a), np.sort(a)
+    tied = ~(ordered[..., 1:] > ordered[..., :-1]).all(-1)
+    order[tied] = np.argsort(a[tied], kind="stable")
+    return order
+
+
 @op(amp="unchanged")
 def _argsort(a: Array, *, axis: int, kind: Any = "stable", descending: bool = False) -> Array:
-    if not descending:
-        return np.argsort(comparable(a), axis, kind)
-    # Reversed before and after, ties stay in their order.
-    return a.shape[axis] - 1 - np.flip(np.argsort(np.flip(comparable(a), axis), axis, kind), axis)
+    def ranked(x: Array) -> Array:
+        if not descending:
+            return _ascending(x, axis, kind)
+        # Reversed before and after, ties stay in their order.
+        return x.shape[axis] - 1 - np.flip(_ascending(np.flip(x, axis), axis, kind), axis)
+
+    return by_rows(ranked, comparable(a), axis=axis)
 
 
 def _in_order(a: Array, axis: int, descending: bool = False) -> Key:
@@ -51,7 +66,7 @@ def _in_order(a: Array, axis: int, descending: bool = False) -> Key:
 @op(amp="unchanged", pattern="moves")
 def _sort(a: Array, *, axis: int, kind: Any, descending: bool) -> Array:
     if not descending:
-        return cast(np.sort(comparable(a), axis, kind), a.dtype)
+        return cast(by_rows(lambda x: np.sort(x, axis, kind), comparable(a), axis=axis), a.dtype)
     return np.flip(np.sort(np.flip(comparable(a), axis), axis, kind), axis).astype(a.dtype)
 
 
@@ -113,7 +128,7 @@ def argsort(
 def _partition(a: Array, *, kth: Shape, axis: int) -> Array:
     if is_gpu_array(a) or not kth:
         return _sort(a, axis=axis, kind=None, descending=False)
-    return cast(np.partition(comparable(a), kth, axis), a.dtype)
+    return cast(by_rows(lambda x: np.partition(x, kth, axis), comparable(a), axis=axis), a.dtype)
 
 
 @_partition.gradient("a")
@@ -126,7 +141,7 @@ def _(g: Array, a: Array, out: Array, axis: int) -> Scattered:
 def _argpartition(a: Array, *, kth: Shape, axis: int) -> Array:
     if is_gpu_array(a) or not kth:
         return _argsort(a, axis=axis)
-    return np.argpartition(comparable(a), kth, axis)
+    return by_rows(lambda x: np.argpartition(x, kth, axis), comparable(a), axis=axis)
 
 
 def _ranks(caller: str, x: Tensor, kth: ArrayLike, axis: int, kind: str, order: Any) -> Shape:
@@ -162,7 +177,7 @@ def argpartition(
 def _extremes(rows: Array, k: int, largest: bool) -> Array:
     """The indices, in increasing order, of the `k` largest or smallest in each of NumPy's `rows`."""
     rank = rows.shape[-1] - k if largest else k - 1
-    last = np.partition(rows, rank)[..., rank, None]
+    last = by_rows(lambda x: np.partition(x, rank)[..., rank, None], rows, axis=-1)
     chosen = ~(rows < last if largest else rows > last)
     if np.count_nonzero(chosen) > k * last.size:  # ties with the last one in, or NaNs
         nans, last_nan = rows != rows, last != last
@@ -227,7 +242,10 @@ def lexsort(keys: ArrayLike, axis: int = -1) -> Tensor:
 
 @op(amp="unchanged")
 def _searchsorted(a: Array, v: Array, *, side: Any) -> Array:
-    return np.searchsorted(comparable(a), comparable(v), side)
+    ordered, v = comparable(a), comparable(v)
+    if type(v) is not np.ndarray or ordered.dtype != v.dtype or not ordered.flags.c_contiguous:
+        return np.searchsorted(ordered, v, side)
+    return by_rows(lambda x: np.searchsorted(ordered, x, side), v)
 
 
 def searchsorted(a: ArrayLike, v: ArrayLike, side: str = "left", sorter: ArrayLike = None) -> Tensor:

@@ -13,6 +13,7 @@ from minigrad._base.casting import cast, widen
 from minigrad._base.devices import is_gpu_array
 from minigrad._base.dtypes import HALVES, Array, accumulator, as_dtype
 from minigrad._base.interrupts import import_module
+from minigrad._base.large_arrays import LARGE, by_rows
 from minigrad._core import overflow
 from minigrad._core.accumulate import Selected, select
 from minigrad._core.op import Op, op
@@ -42,12 +43,23 @@ class _Deferred:
         wanted = promoted(*operands) if dtype is None else as_dtype(dtype)
         options = {"casting": casting} | ({} if dtype is None else {"dtype": accumulator(wanted)})
         operands = tuple(widen(x) if hasattr(x, "dtype") else x for x in operands)
+        if out is None and wanted not in HALVES and _may_be_shared(operands):
+            return by_rows(functools.partial(function, **options), *operands)
         if wanted not in HALVES:
             return function(*operands, out=out, **options)
         result = function(*operands, **options).astype(wanted)
         if out is not None:
             np.copyto(out, result, casting)
         return result
+
+
+def _may_be_shared(operands: tuple[Array, ...]) -> bool:
+    """Whether threads may each take some rows. SciPy's settings for errors hold in only one thread."""
+    if not all(type(x) is np.ndarray and x.size >= LARGE and x.shape == operands[0].shape for x in operands):
+        return False
+    return all(
+        how == "ignore" for kind, how in sys.modules["scipy.special"].geterr().items() if kind != "memory"
+    )
 
 
 _BY_SCIPY_NAME: dict[str, Ufunc] = {}
@@ -123,18 +135,22 @@ def _cotangent_derivative(x: Array, order: int) -> Array:
 @op(amp="full", pattern="elementwise")
 def _polygamma(x: Array, *, order: int) -> Array:
     """A derivative of digamma, from the first on. SciPy's is real only, and slow far below 0."""
-    with np.errstate(all="ignore"):
-        wide = cast(widen(x), widest(x.dtype))
-        reflected = wide.real < 0
-        z = np.where(reflected, 1 - wide, wide)
-        # The sum over k of (z + k) ** -(order + 1): some terms one by one, and Euler-Maclaurin for the rest.
-        steps = 12 + order
-        total = sum((1 / (z + k)) ** (order + 1) for k in range(steps))
-        r = 1 / (z + steps)
-        tail = sum(b * math.comb(k + order - 1, k) * r**k for k, b in _BERNOULLI.items())
-        total = (total + r**order * ((1 + tail) / order + r / 2)) * float(math.factorial(order))
-        direct = total if order % 2 else -total
-        return cast(np.where(reflected, -total - _cotangent_derivative(wide, order), direct), x.dtype)
+    return by_rows(functools.partial(_polygamma_series, order=order), x)
+
+
+@np.errstate(all="ignore")
+def _polygamma_series(x: Array, order: int) -> Array:
+    wide = cast(widen(x), widest(x.dtype))
+    reflected = wide.real < 0
+    z = np.where(reflected, 1 - wide, wide)
+    # The sum over k of (z + k) ** -(order + 1): some terms one by one, and Euler-Maclaurin for the rest.
+    steps = 12 + order
+    total = sum((1 / (z + k)) ** (order + 1) for k in range(steps))
+    r = 1 / (z + steps)
+    tail = sum(b * math.comb(k + order - 1, k) * r**k for k, b in _BERNOULLI.items())
+    total = (total + r**order * ((1 + tail) / order + r / 2)) * float(math.factorial(order))
+    direct = total if order % 2 else -total
+    return cast(np.where(reflected, -total - _cotangent_derivative(wide, order), direct), x.dtype)
 
 
 def _psi(x: Array) -> Array:
@@ -172,8 +188,12 @@ def _sinc(x: Array, *, order: int) -> Array:
     dtype = inexact(x.dtype)
     if order == 0:
         return cast(in_range(cast(x, accumulator(dtype)), np.sinc, _sinc_of_huge), dtype)
-    with np.errstate(all="ignore"):
+
+    @np.errstate(all="ignore")
+    def derivative(x: Array) -> Array:
         return cast(_sinc_derivative(np.pi * cast(widen(x), widest(dtype)), order) * np.pi**order, dtype)
+
+    return by_rows(derivative, x)
 
 
 _sinc.gradient("x")(lambda g, x, order: g * _sinc(x, order=order + 1))

@@ -208,3 +208,19 @@ def test_no_function_with_a_plan_reads_values(monkeypatch):
                 with contextlib.suppress(Exception):
                     call(row.ours), call(row.ours)
     assert not faults
+
+
+def test_a_plan_on_bare_arrays_keeps_views_and_errors():
+    x, weight, ids = mg.ones((2, 3, 4)), mg.ones((5, 4)), mg.arange(3)
+    view = plans.per_signature(lambda x: x.reshape(6, 4))
+    with mg.no_grad():
+        for _ in range(4):
+            y = F.linear(x, weight)
+            y[0] = 0
+            assert y.sum() == 15 * x[1, 0].sum() and not y.requires_grad
+            view(x)[-1] += 1
+            x[1] = x[1, 2]
+            F.embedding(ids, weight)
+        assert (x[1] == 5).all()
+        with pytest.raises(IndexError, match="embedding: ids must be at least 0 and below 5"):
+            F.embedding(ids + 3, weight)

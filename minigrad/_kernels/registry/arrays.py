@@ -19,7 +19,13 @@ for _name, _target, _dtypes in (
     ("zeros", "moves:zeros", _ANY),
     ("joined", "moves:joined", _ANY),
     ("reduced", "reductions:reduced", WIDE),
+    ("accumulated", "reductions:accumulated", WIDE),
     ("gathered", "indexing:gather", _ANY),
     ("added_at", "indexing:scatter_add", WIDE),
 ):
     dispatch.register(_name, "cpu", f"minigrad._kernels.cpu.arrays.{_target}", dtypes=_dtypes)
+
+# Its function is often made for the call, and must not be kept in a signature.
+dispatch.register(
+    "by_rows", "cpu", "minigrad._kernels.cpu.arrays.rows:by_rows", dtypes=_ANY, reads_values=True
+)

@@ -161,6 +161,42 @@ def test_reductions(ufunc):
         assert got == outcome(ufunc.reduce, x, axis, keepdims=keepdims), (x.shape, x.strides, axis)
 
 
+@pytest.mark.parametrize("ufunc", [np.add, np.multiply])
+def test_running_totals(ufunc):
+    for rng, shape in cases(24):
+        x, axis = draw(rng, shape, rng.choice(DTYPES[:3])), len(shape) - 1
+        got = outcome(run, "accumulated", x, ufunc=ufunc, axis=axis)
+        assert got == outcome(ufunc.accumulate, x, axis), (x.shape, x.strides)
+
+
+def test_stable_sorts_keep_ties_in_order():
+    x = np.random.default_rng(0).standard_normal((301, 200), np.float32)
+    x[::3], x[1, ::7] = x[::3].round(), np.nan
+    expected = np.argsort(x, stable=True)
+    np.testing.assert_array_equal(mg.argsort(x, stable=True).numpy(), expected, strict=True)
+    np.testing.assert_array_equal(mg.argsort(-x[2:], stable=True, descending=True).numpy(), expected[2:])
+    np.testing.assert_array_equal(mg.sort(x).numpy(), np.sort(x), strict=True)
+    np.testing.assert_array_equal(mg.searchsorted(np.sort(x[0]), x).numpy(), np.sort(x[0]).searchsorted(x))
+
+
+def test_the_last_of_repeated_writes_gets_the_gradient():
+    index = np.random.default_rng(0).integers(600, size=600)
+    values = mg.asarray(np.arange(600.0)[:, None].repeat(256, 1), requires_grad=True)
+    x, last = mg.zeros((600, 256)), {int(row): turn for turn, row in enumerate(index)}
+    x[index] = values
+    x.sum().backward()
+    assert x.numpy()[:, 5].tolist() == [last.get(row, 0) for row in range(600)]
+    assert values.grad.numpy()[:, 7].nonzero()[0].tolist() == sorted(last.values())
+
+
+@pytest.mark.parametrize("hard", [1.0, 0.0, 1e-30])
+def test_the_gradient_of_running_products_is_that_of_small_arrays(hard):
+    values = np.random.default_rng(0).uniform(0.5, 1.6, (LARGE // 64, 64)).astype(np.float32)
+    values[0, 20:40] *= hard
+    large, small = (mg.grad(lambda x: x.cumprod(1).sum())(x).numpy() for x in (values, values[:9]))
+    np.testing.assert_allclose(large[:9], small, rtol=1e-6)
+
+
 def draw_key(rng, shape):
     spread = [(), (150,), (20, 1), (1, 9), (20, 9)] if len(shape) > 1 else [(), (40000,), (200, 300)]
     common = spread[rng.integers(len(spread) - 1) + 1]
@@ -241,6 +277,9 @@ PROGRAMS = {
     "unselected": lambda x, w: mg.where(x > 0, mg.log(x) * w, mg.clip(x, -1, w) ** 3),
     "outer": lambda x, w: mg.logaddexp(x[:, :1], w) - mg.stack([x, x.T.copy().T], 1).min(1),
     "gathers": lambda x, w: x[np.arange(600) // 2] * mg.take_along_axis(x, mg.argsort(x), 1) * w,
+    "spreads": lambda x, w: x * w / x.std(0) + x.var(1)[:, None] + mg.logsumexp(x, 0),
+    "special": lambda x, w: mg.erf(x * w) + mg.sinc(x) + mg.fabs(x[:, ::-1]).cumsum(1),
+    "in place": lambda x, w: F.hardswish(F.relu(x * w, inplace=True) - 1, inplace=True) + mg.ones_like(x),
     "embedding": lambda x, w: F.embedding(mg.arange(600) % 7, x, padding_idx=3) * w,
     "scatter": lambda x, w: (np.add.at(y := x * w, np.arange(600) % 50, x * x), y)[1],
 }

@@ -10,6 +10,7 @@ loops         the few loops of our own: copies, casts, `where`, reductions and i
 elementwise   planning a list of elementwise steps
 formulas      any elementwise function of arrays
 moves         copies, `concatenate` and zeros
-reductions    sums, maxima and minima
+reductions    sums, maxima, minima and running totals
 indexing      gathers and scatter-adds
+rows          slow functions of NumPy's, on bands of rows
 """

@@ -36,7 +36,7 @@ class _Unsupported(Exception):
     pass
 
 
-_GIVING_UP = (_Unsupported, ArithmeticError, AttributeError, TypeError, ValueError)
+_LOGICAL = (np.logical_and, np.logical_or, np.logical_xor, np.logical_not)
 
 
 def can_cast(source: DType, target: DType) -> bool:
@@ -95,6 +95,12 @@ class _Trace:
         return self.step("cast", (x.value,), (x.dtype, dtype))
 
     def apply(self, function: Any, inputs: Sequence[Any]) -> Symbol:
+        if function in _LOGICAL and all(
+            type(x) is Symbol for x in inputs
+        ):  # NumPy's is quick only on booleans
+            inputs = [self.converted(x, BOOL) for x in inputs]
+        elif function is np.fabs and inputs[0].dtype.kind == "f":
+            function = np.absolute
         # A dtype equals the Python type that it stands for, but their hashes differ.
         if (dtypes := _resolve(function, tuple(map(_dtype_of, inputs)))) is None:
             raise _Unsupported
@@ -174,7 +180,7 @@ def evaluate(*operands: Any, function: Callable[..., Any]) -> Callable[..., Any]
         if not wanted:
             return None
         program, allocators = _plan(trace, wanted)
-    except _GIVING_UP:
+    except Exception:  # if it is a real error, NumPy will meet it too
         return None
     constants, name = trace.arrays[trace.given :], function.__name__.encode()
     places = [~value if value < 0 else len(trace.arrays) + wanted.index(value) for value in values]
@@ -195,7 +201,7 @@ def update(out: Array, *operands: Any, ufunc: Any) -> Callable[..., None] | None
     trace = _Trace([out if x is None else x for x in operands])
     try:
         program, _ = _plan(trace, (ufunc(*trace.symbols).value,), out)
-    except _GIVING_UP:
+    except Exception:
         return None
     constants, name = trace.arrays[trace.given :], ufunc.__name__.encode()
 

@@ -36,7 +36,7 @@ from minigrad._kernels.cpu.runtime.simd import (
     zeros,
 )
 
-# An argument's dtype, and its step in elements if that is 0 or 1.
+# An argument's dtype, and its step in elements if that is 0, 1 or -1.
 Kind: TypeAlias = tuple[DType, int | None]
 # In a loop, an argument is its address, its steps along a row and between rows, and its kind.
 Tile: TypeAlias = tuple[int, int, int, Kind]
@@ -48,7 +48,10 @@ _ROWS_AT_ONCE = 8
 
 
 def kinds_of(arguments: Sequence[Argument], dtypes: Sequence[DType]) -> tuple[Kind, ...]:
-    steps = [{0: 0, dtype.itemsize: 1}.get(x.step) for x, dtype in zip(arguments, dtypes, strict=True)]
+    steps = [
+        {0: 0, dtype.itemsize: 1, -dtype.itemsize: -1}.get(x.step)
+        for x, dtype in zip(arguments, dtypes, strict=True)
+    ]
     return tuple(zip(dtypes, steps, strict=True))
 
 
@@ -104,6 +107,9 @@ def _read(pointer: Pointer, lanes: int) -> Vector:
 
 @inline
 def _fetch(tile: Tile, row: int, column: int, lanes: int) -> Vector:
+    if tile[3][1] == -1 and lanes > 1:
+        backwards = _read(_at(tile, row, column + lanes - 1), lanes)
+        return shuffle(backwards, backwards, _partners(lanes, lanes - 1))
     return _read(_at(tile, row, column), 1 if tile[3][1] == 0 else lanes)
 
 
@@ -233,6 +239,21 @@ def reduce_rows(ufunc: str, dtype: DType, split: bool) -> Loop:
     lanes = VECTOR_BYTES // dtype.itemsize
     distances = tuple([lanes >> i for i in range(1, lanes.bit_length())])
     return _compile(_rows, [(dtype, 1), (dtype, 0), (INDEX, 0)][: 2 + split], ufunc, lanes, distances)
+
+
+@inline
+def _scan(rows: int, columns: int, tiles: Any, _: Pointer, ufunc: str) -> None:
+    x, out = tiles
+    for row in range(rows):
+        total = _at(out, row, 0)[0] = _at(x, row, 0)[0]
+        for i in range(1, columns):
+            total = _at(out, row, i)[0] = _apply(ufunc, total.dtype, 1, total, _at(x, row, i)[0])
+
+
+@functools.cache
+def scan_rows(ufunc: str, dtype: DType) -> Loop:
+    """The running totals along each row."""
+    return _compile(_scan, [(dtype, None), (dtype, None)], ufunc)
 
 
 @inline

@@ -17,6 +17,7 @@ from minigrad._kernels.cpu.arrays.program import (
     Call,
     Program,
     Tiling,
+    allocator,
     corner,
     dense_strides,
     merged_axes,
@@ -71,5 +72,23 @@ def reduced(x: Array, *, ufunc: Any, axis: Shape, keepdims: bool) -> Callable[[A
         if split:  # NumPy adds eight terms as a balanced tree
             return ufunc.reduce(out, -1)
         return out if shape else out[()]
+
+    return run
+
+
+def accumulated(x: Array, *, ufunc: Any, axis: int) -> Callable[[Array], Array] | None:
+    order = outermost_first(np.empty_like(x).strides)
+    if abs(x.strides[axis]) != x.itemsize or x.shape[axis] == 1 or 0 in x.strides:
+        return None
+    strides = dense_strides(x.shape, order, x.itemsize)
+    axes = merged_axes(x.shape, [x.strides, strides], [*(i for i in order if i != axis), axis], [axis])
+    tiling = Tiling(axes, max(1, LONE_TILE // x.shape[axis]), x.shape[axis])
+    call = Call(loops.scan_rows(ufunc.__name__, x.dtype), tiling.arguments(0, 1))
+    program, allocate = Program(tiling, [call], flattens=False), allocator(x.shape, x.dtype, strides)
+
+    def run(x: Array) -> Array:
+        if errors := program.run(x, out := allocate()):
+            numpy_loops.report_errors(b"accumulate", errors)
+        return out
 
     return run
