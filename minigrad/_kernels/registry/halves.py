@@ -12,7 +12,8 @@ from minigrad._base.dtypes import FLOAT16, FLOAT32, FLOATS, HALVES, Array, DType
 # Their callers have widened already, or they are not an op's own arithmetic.
 _NEVER_WIDENED = {
     "cosine", "cosine_backward", "euclidean", "euclidean_backward", "penalty", "penalty_backward",
-    "total_penalty", "prelu_slope_terms", "reduced", "accumulated", "added_at", "bilinear", "bilinear_backward",
+    "total_penalty", "prelu_slope_terms", "reduced", "accumulated",
+    "added_at", "bilinear", "bilinear_backward",
     "unit_vectors", "unit_vectors_backward", "gather_taps",
 }  # fmt: skip
 
