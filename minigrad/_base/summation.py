@@ -24,8 +24,10 @@ from minigrad._base.large_arrays import LARGE_MOVE, reduce
 LONGEST, BLOCK = 1024, 256
 # The same for products and scattered sums, which cost more to cut up.
 STRETCH = 4096
-# Below this BLAS keeps to one thread, and is done before a kernel has started.
+# With smaller operands, BLAS is done before a kernel has started.
 SMALLEST_MATRIX = 16384
+# From this many multiplications it wakes its own threads, which then spin against ours for a long while.
+THREADED_PRODUCT = 1 << 19
 _ON_HOST = (np.ndarray, np.generic)
 _add_up: Any = np.add.reduce
 _normalized = functools.lru_cache(maxsize=256)(normalize_axis_tuple)

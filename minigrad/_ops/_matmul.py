@@ -12,7 +12,7 @@ from numpy import ndarray
 from minigrad._base.casting import cast, widen
 from minigrad._base.dispatch import current, overridable
 from minigrad._base.dtypes import FLOAT32, FLOAT64, HALVES, Array, DTypeLike, Shape, accumulator
-from minigrad._base.summation import SMALLEST_MATRIX, matrix_product
+from minigrad._base.summation import SMALLEST_MATRIX, THREADED_PRODUCT, matrix_product
 from minigrad._core.autocast import amp_class
 from minigrad._core.modes import recording
 from minigrad._core.op import Op
@@ -44,6 +44,7 @@ class _Matmul(Op):
     def __call__(self, x1: Array, x2: Array) -> Array:
         """Rules multiply many small matrices, for which the way through the table costs more than BLAS."""
         small = type(x1) is ndarray is type(x2) and x1.size < SMALLEST_MATRIX and x2.size < SMALLEST_MATRIX
+        small = small and (x1.size * x2.size < THREADED_PRODUCT or x1.size * x2.shape[-1] < THREADED_PRODUCT)
         if small and x1.dtype is x2.dtype and x1.dtype in (FLOAT32, FLOAT64) and not current().any_size:
             # `dot` starts sooner, but takes a single number as a scale, and then 0 * inf is 0.
             return x1.dot(x2) if x1.ndim == 2 == x2.ndim and 1 not in x1.shape + x2.shape else x1 @ x2

@@ -7,7 +7,7 @@ from typing import Any
 
 from minigrad._base import dispatch
 from minigrad._base.dtypes import FLOAT64, FLOATS, HALVES, Array
-from minigrad._base.summation import SMALLEST_MATRIX
+from minigrad._base.summation import SMALLEST_MATRIX, THREADED_PRODUCT
 from minigrad._kernels.cpu.runtime.refusals import WIDE, empty, empty_window
 from minigrad._kernels.strides import memory_order
 
@@ -36,6 +36,11 @@ def _product(x1: Array, x2: Array) -> str | None:
     if rows == columns == 1 and max(x1.ndim, x2.ndim) < 3:
         return "neither is more than a vector"
     return _operands(x1, x2) or (_vector(x2) if rows == 1 else _vector(x1) if columns == 1 else None)
+
+
+def _small_product(x1: Array, x2: Array) -> str | None:
+    threaded = min(x1.ndim, x2.ndim) > 1 and math.prod(x1.shape[-2:]) * x2.shape[-1] >= THREADED_PRODUCT
+    return _product(x1, x2) if threaded else "BLAS does so little on one thread"
 
 
 def _linear(x: Array, weight: Array, bias: Array | None = None) -> str | None:
@@ -87,6 +92,11 @@ for _name, _module, _dtypes, _min_size, _refuses in (
     _target = f"minigrad._kernels.cpu.products.{_module}:{_name}"
     dispatch.register(_name, "cpu", _target, dtypes=_dtypes, min_size=_min_size, refuses=_refuses)
 
+dispatch.register(
+    "product", "cpu", "minigrad._kernels.cpu.products.product:product", dtypes=FLOATS, min_size=4096,
+    max_size=SMALLEST_MATRIX - 1, refuses=_small_product,
+)  # fmt: skip
+
 for _name, _target, _min_size, _refuses in (
     ("conv", "convolution.passes:conv", 4096, _windows),
     ("conv_input_grad", "convolution.passes:conv_input_grad", 4096, _windows),
@@ -98,11 +108,6 @@ for _name, _target, _min_size, _refuses in (
     dispatch.register(_name, "cpu", _target, dtypes=WIDE, min_size=_min_size, refuses=_refuses)
     if _refuses is _windows:
         dispatch.register(
-            _name,
-            "cpu",
-            _target,
-            dtypes=WIDE,
-            min_size=512,
-            max_size=_min_size - 1,
+            _name, "cpu", _target, dtypes=WIDE, min_size=512, max_size=_min_size - 1,
             refuses=_small_convolution,
-        )
+        )  # fmt: skip

@@ -81,3 +81,11 @@ def test_cache_sizes_come_from_the_system(tmp_path):
     assert target.caches(str(tmp_path)) == (48 << 10, 1 << 20)
     (folder / "size").write_text("0K\n")
     assert target.caches(str(tmp_path)) == (48 << 10, target.Caches().second)
+
+
+@pytest.mark.parametrize(("rows", "threaded"), [(32, False), (64, True)])
+def test_small_operands_reach_the_kernel_if_blas_would_wake_its_threads(rows, threaded):
+    x, weight, log = mg.ones((rows, 120), mg.float32), mg.ones((84, 120), mg.float32), []
+    with dispatch.settings(log=log, any_size=False):
+        np.testing.assert_array_equal(mg.nn.functional.linear(x, weight).numpy(), 120)
+    assert any(call.kernel for call in log) == threaded
