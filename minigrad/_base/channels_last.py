@@ -7,7 +7,7 @@ channels-last memory it both reads slowly and loses the layout. Here it is given
 from __future__ import annotations
 
 import operator
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from minigrad._base.dtypes import Array, DTypeLike, Shape
@@ -34,8 +34,13 @@ def empty_images(xp: Any, shape: Shape, dtype: DTypeLike, channels_last: bool) -
     return channels_to_second(xp.empty((shape[0], *shape[2:], shape[1]), dtype))
 
 
-def channels_last_rank(operands: Iterable[Any]) -> int:
+def channels_last_rank(operands: Sequence[Any]) -> int:
     """The rank of an elementwise result, if one of its largest operands is channels-last, and otherwise 0."""
+    for x in operands:
+        if getattr(x, "ndim", 0) > 2 and not getattr(x, "_c_contiguous", False):
+            break
+    else:
+        return 0
     images = [x for x in operands if getattr(x, "ndim", 0) > 2 and hasattr(x, "flags")]
     for x in images:
         if is_channels_last(x) and all(other.size <= x.size and other.ndim <= x.ndim for other in images):
