@@ -170,7 +170,7 @@ PROBES: dict[str, Probe] = {
     "SGD": functools.partial(_update, optim.SGD, momentum=0.9),
     **{
         kind.__name__: functools.partial(_update, kind)
-        for kind in (optim.Adam, optim.Adagrad, optim.RMSprop, optim.LAMB)
+        for kind in (optim.Adam, optim.Adagrad, optim.RMSprop, optim.LAMB, optim.Adadelta, optim.NAdam)
     },
     "sparse": _sparse,
 }

@@ -39,8 +39,8 @@ def benchmarks() -> dict[str, Benchmark]:
             ]
     for name, cases in layers.CASES.items():
         found.append(Benchmark(f"F.{name}", layers.category_of(name), find(f"F.{name}", minigrad), cases))
-    for name in optim.__all__:
+    for name in optim.__all__:  # the steps of LBFGS and Muon are many ops, which have their own cases
         kind = getattr(optim, name)
-        if isinstance(kind, type) and kind is not optim.Optimizer:
+        if isinstance(kind, type) and kind not in (optim.Optimizer, optim.LBFGS, optim.Muon):
             found.append(Benchmark(f"optim.{name}", "optimizer", kind, layers.optimizer_cases(name)))
     return {benchmark.name: benchmark for benchmark in sorted(found, key=lambda each: each.category)}

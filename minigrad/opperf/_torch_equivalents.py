@@ -38,7 +38,8 @@ def equivalent(torch: Any, name: str, device: str) -> Equivalent | None:
     if function is None or name.startswith("F."):
         return function
     if name.startswith("optim."):
-        fastest = {"RMSprop": {"foreach": True}, "SparseAdam": {}}.get(name[6:], {"fused": True})
+        hint = "fused" if name[6:] in ("SGD", "Adam", "AdamW", "Adagrad") else "foreach"
+        fastest = {} if name == "optim.SparseAdam" else {hint: True}
         return functools.partial(function, **fastest)
     return lambda *args, **kwargs: function(*args, **{_KEYWORDS.get(k, k): v for k, v in kwargs.items()})
 

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import numpy as np
 
+from minigrad._base.dispatch import multi_tensor
 from minigrad.optim._batches import Batch
-from minigrad.optim._moments import blend_squares, each_real_part, squarable
+from minigrad.optim._moments import Arrays, blend_squares, each_real_part, squarable
 from minigrad.optim._optimizer import Group, Optimizer, Parameters
 
 
@@ -35,11 +36,23 @@ class Adadelta(Optimizer):
             raise ValueError(f"Adadelta: rho must be at most 1, got {group['rho']}")
 
     def _update(self, batch: Batch, group: Group) -> None:
-        lr, rho, eps, decay = (float(group[name]) for name in ("lr", "rho", "eps", "weight_decay"))
-        lists = *batch.operands(), batch.state("square_avg"), batch.state("acc_delta")
-        for weights, grad, squares, steps in each_real_part(*lists, maximize=group["maximize"]):
-            grad = squarable(grad + decay * weights if decay else grad)
-            blend_squares(squares, grad, rho)
-            step = np.sqrt(steps + eps) / np.sqrt(squares + eps) * grad
-            blend_squares(steps, step, rho)
-            weights -= lr * step
+        _adadelta_step(
+            *batch.operands(),
+            batch.state("square_avg"),
+            batch.state("acc_delta"),
+            maximize=bool(group["maximize"]),
+            decay=float(group["weight_decay"]),
+            **{name: float(group[name]) for name in ("lr", "rho", "eps")},
+        )
+
+
+@multi_tensor
+def _adadelta_step(
+    *lists: Arrays | None, maximize: bool, decay: float, lr: float, rho: float, eps: float
+) -> None:
+    for weights, grad, squares, steps in each_real_part(*lists, maximize=maximize):
+        grad = squarable(grad + decay * weights if decay else grad)
+        blend_squares(squares, grad, rho)
+        step = np.sqrt(steps + eps) / np.sqrt(squares + eps) * grad
+        blend_squares(steps, step, rho)
+        weights -= lr * step

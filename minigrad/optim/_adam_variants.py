@@ -7,6 +7,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from minigrad._base.dispatch import multi_tensor
 from minigrad.optim._batches import Batch
 from minigrad.optim._moments import Arrays, blend, blend_squares, each_real_part, squarable
 from minigrad.optim._optimizer import Group, Optimizer, Parameters
@@ -17,21 +18,39 @@ class _Variant(Optimizer):
         self._require_nonnegative(group, "lr", "eps", "weight_decay")
         self._require_betas(group)
 
-    def _averaged(self, batch: Batch, group: Group, second: str = "exp_avg_sq") -> Iterator[Arrays]:
-        """Weights, gradients and both moments, after weight decay and the first moment's update."""
-        decay = float(group["weight_decay"])
-        lists = *batch.operands(), batch.state("exp_avg"), batch.state(second)
-        for weights, grad, mean, spread in each_real_part(*lists, maximize=group["maximize"]):
-            if decay and group.get("decoupled_weight_decay"):
-                weights *= 1 - float(group["lr"]) * decay
-            elif decay:
-                grad = grad + decay * weights
-            blend(mean, grad := squarable(grad), float(group["betas"][0]))
-            yield [weights, grad, mean, spread]
+    def _apply(self, batch: Batch, group: Group, peak: bool = False, **factors: float) -> None:
+        decay, decoupled = float(group["weight_decay"]), group.get("decoupled_weight_decay")
+        lr, beta1, beta2, eps = _numbers(group)
+        _adam_variant_step(
+            *batch.operands(),
+            batch.state("exp_avg"),
+            batch.state("exp_inf" if peak else "exp_avg_sq"),
+            peak=peak,
+            maximize=bool(group["maximize"]),
+            decay=0.0 if decoupled else decay,
+            shrink=1 - lr * decay if decoupled else 1.0,
+            **{"beta1": beta1, "beta2": beta2, "eps": eps, "ahead": 0.0, "correction": 1.0} | factors,
+        )
 
 
 def _numbers(group: Group) -> Iterator[float]:
     return map(float, (group["lr"], *group["betas"], group["eps"]))
+
+
+@multi_tensor
+def _adam_variant_step(
+    *lists: Arrays | None, peak: bool, maximize: bool, decay: float, shrink: float, lr: float, ahead: float,
+    beta1: float, beta2: float, correction: float, eps: float,
+) -> None:  # fmt: skip
+    """The step is `lr` of the mean gradient and `ahead` of the newest, over the gradients' typical size."""
+    for weights, grad, mean, spread in each_real_part(*lists, maximize=maximize):
+        blend(mean, grad := squarable(grad + decay * weights if decay else grad), beta1)
+        if peak:
+            spread[...] = np.maximum(spread * beta2, np.abs(grad) + eps)
+        else:
+            blend_squares(spread, grad, beta2)
+        size = spread if peak else np.sqrt(spread) * correction + eps
+        weights[...] = weights * shrink - (mean * lr + grad * ahead) / size
 
 
 class Adamax(_Variant):
@@ -55,10 +74,8 @@ class Adamax(_Variant):
         super().__init__(params, defaults | hints)
 
     def _update(self, batch: Batch, group: Group) -> None:
-        lr, beta1, beta2, eps = _numbers(group)
-        for weights, grad, mean, peak in self._averaged(batch, group, "exp_inf"):
-            peak[...] = np.maximum(peak * beta2, np.abs(grad) + eps)
-            weights -= mean / peak * (lr / (1 - beta1**batch.step))
+        lr, beta1, _, _ = _numbers(group)
+        self._apply(batch, group, peak=True, lr=lr / (1 - beta1**batch.step))
 
 
 class NAdam(_Variant):
@@ -89,7 +106,7 @@ class NAdam(_Variant):
         self._require_nonnegative(group, "momentum_decay")
 
     def _update(self, batch: Batch, group: Group) -> None:
-        lr, beta1, beta2, eps = _numbers(group)
+        lr, beta1, beta2, _ = _numbers(group)
         now, following = (
             beta1 * (1 - 0.5 * 0.96 ** (step * float(group["momentum_decay"])))
             for step in (batch.step, batch.step + 1)
@@ -97,10 +114,11 @@ class NAdam(_Variant):
         for parameter in batch.parameters:
             self.state[parameter]["mu_product"] = self.state[parameter].get("mu_product", 1.0) * now
         for product, part in batch.split_by("mu_product"):
-            for weights, grad, mean, squares in self._averaged(part, group):
-                blend_squares(squares, grad, beta2)
-                ahead = grad * ((1 - now) / (1 - product)) + mean * (following / (1 - product * following))
-                weights -= ahead / (np.sqrt(squares / (1 - beta2**batch.step)) + eps) * lr
+            rates = {
+                "lr": lr * following / (1 - product * following),
+                "ahead": lr * (1 - now) / (1 - product),
+            }
+            self._apply(part, group, False, correction=(1 - beta2**batch.step) ** -0.5, **rates)
 
 
 class RAdam(_Variant):
@@ -125,13 +143,13 @@ class RAdam(_Variant):
         super().__init__(params, defaults | {"decoupled_weight_decay": decoupled_weight_decay} | hints)
 
     def _update(self, batch: Batch, group: Group) -> None:
-        (lr, beta1, beta2, eps), step = _numbers(group), batch.step
+        (lr, beta1, beta2, _), step = _numbers(group), batch.step
         lr, filled = lr / (1 - beta1**step), 1 - beta2**step
         # How many gradients the running average is worth, in the end and now.
         most = 2 / (1 - beta2) - 1
         now = most - 2 * step * beta2**step / filled
-        if trusted := now > 5:
-            lr *= math.sqrt(filled * (now - 4) * (now - 2) * most / ((most - 4) * (most - 2) * now))
-        for weights, grad, mean, squares in self._averaged(batch, group):
-            blend_squares(squares, grad, beta2)
-            weights -= (mean / (np.sqrt(squares) + eps) if trusted else mean) * lr
+        if now > 5:
+            trust = math.sqrt(filled * (now - 4) * (now - 2) * most / ((most - 4) * (most - 2) * now))
+            self._apply(batch, group, lr=lr * trust)
+        else:
+            self._apply(batch, group, lr=lr, correction=0.0, eps=1.0)

@@ -28,7 +28,8 @@ def test_no_op_is_left_out_and_all_run(quick):
     report = once(small=True)
     assert [(result.op, result.error) for result in report.failures] == []
     ops = {row.name.replace("nn.functional.", "F.") for row in rows()}
-    optimizers = {f"optim.{name}" for name in mg.optim.__all__} - {"optim.Optimizer", "optim.lr_scheduler"}
+    others = {"Optimizer", "lr_scheduler", "swa_utils", "LBFGS", "Muon"}
+    optimizers = {f"optim.{name}" for name in set(mg.optim.__all__) - others}
     assert {result.op for result in report} == ops | optimizers
     layers = [r for r in report if r.op.startswith("F.")]
     assert [r.op for r in layers if "backward" not in r.times] == ["F.one_hot"]

@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 
 import minigrad as mg
+from minigrad._base import dispatch
 from minigrad._base.trees import map_tree
 from tests import emulator
 from tests.helpers import assert_close, leaf
@@ -132,6 +133,20 @@ def test_muon_matches_pytorch_without_its_rounding(shape, options, torch, device
     assert_close(*found, 1e-9)
     with pytest.raises(ValueError, match="only real matrices"):
         mg.optim.Muon([leaf([1.0])])
+
+
+@pytest.mark.parametrize("dtype", [mg.float32, mg.float16])
+@pytest.mark.parametrize("name", ["Adadelta", "Adamax", "NAdam", "RAdam"])
+def test_cpu_kernels_follow_their_references(name, dtype):
+    values = np.random.default_rng(0).standard_normal((8, 37))
+    params = [mg.tensor(values[0, :n], dtype, requires_grad=True) for n in (37, 5)]
+    optimizer = getattr(mg.optim, name)(params, weight_decay=0.1)
+    with dispatch.settings(any_size=True, check=True, log=(log := [])):
+        for grad in values[1:]:
+            for p in params:
+                p.grad = mg.tensor(grad[: p.size], dtype)
+            optimizer.step()
+    assert sum(call.name.endswith("_step") and call.kernel is not None for call in log) == 7
 
 
 def lamb_by_loops(w, grads, lr, eps=1e-6, weight_decay=0, bias_correction=True, **limits):

@@ -45,3 +45,7 @@ for _module, _name, _on_cpu, _on_cuda in (
         _package = "cpu.updates" if _device == "cpu" else _device
         _target = f"minigrad._kernels.{_package}.{_module}:{_name}"
         dispatch.register(_name, _device, _target, dtypes=FLOATS, min_size=_size, refuses=_refuses)
+
+for _name in "adadelta_step", "adam_variant_step":
+    _target = f"minigrad._kernels.cpu.updates.optimizers:{_name}"
+    dispatch.register(_name, "cpu", _target, dtypes=FLOATS, min_size=SMALLEST, refuses=_other_gradients)

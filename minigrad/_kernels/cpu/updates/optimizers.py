@@ -252,6 +252,49 @@ def _lamb(
         totals[item, 0], totals[item, 1] = sum_lanes(size), sum_lanes(length)
 
 
+@kernel(outputs=0)
+def _adadelta(
+    start: int, stop: int, table: Array, stored: Array, given: Array, wide: Array, floor: float,
+    maximize: bool, decay: float, lr: float, rho: float, eps: float,
+) -> None:  # fmt: skip
+    for item in range(start, stop):
+        row, begin, end = locate(table, item)
+        params, grads, masters = _operands(table, row, stored, given, wide)
+        squares, steps = pointer_to(wide, table[row, 5]), pointer_to(wide, table[row, 6])
+        for i in range(begin, end, lanes(wide)):
+            w, usual = _weights(params, masters, i, end), read(steps, i, end)
+            g = _squarable(_gradient(read(grads, i, end), w, maximize, decay))
+            square = read(squares, i, end) * rho + (1 - rho) * g * g
+            step = sqrt(usual + eps) / sqrt(square + eps) * g
+            write(squares, i, end, _flushed(square, floor))
+            write(steps, i, end, _flushed(usual * rho + (1 - rho) * step * step, floor))
+            _set_weights(params, masters, i, end, w - lr * step)
+
+
+@kernel(outputs=0)
+def _adam_variant(
+    start: int, stop: int, table: Array, stored: Array, given: Array, wide: Array, floor: float, peak: bool,
+    maximize: bool, decay: float, shrink: float, lr: float, ahead: float, beta1: float, beta2: float,
+    correction: float, eps: float,
+) -> None:  # fmt: skip
+    for item in range(start, stop):
+        row, begin, end = locate(table, item)
+        params, grads, masters = _operands(table, row, stored, given, wide)
+        means, spreads = pointer_to(wide, table[row, 5]), pointer_to(wide, table[row, 6])
+        for i in range(begin, end, lanes(wide)):
+            w, spread = _weights(params, masters, i, end), read(spreads, i, end) * beta2
+            g = _squarable(_gradient(read(grads, i, end), w, maximize, decay))
+            mean = _flushed(read(means, i, end) * beta1 + (1 - beta1) * g, floor)
+            if peak:
+                size = spread = where((spread > abs(g) + eps) | (spread != spread), spread, abs(g) + eps)
+            else:
+                spread = _flushed(spread + (1 - beta2) * g * g, floor)
+                size = sqrt(spread) * correction + eps
+            write(means, i, end, mean)
+            write(spreads, i, end, spread)
+            _set_weights(params, masters, i, end, w * shrink - (mean * lr + g * ahead) / size)
+
+
 def _run(kernel: Kernel, table: Table, lists: tuple[Any, ...], **named: Any) -> None:
     """Call `kernel` with the arguments that it names."""
     stored, given = lists[0][0].dtype, lists[1][0].dtype
@@ -284,6 +327,14 @@ def adagrad_step(*lists: Any, **options: Any) -> None:
 
 def rmsprop_step(*lists: Any, **options: Any) -> None:
     _step(_rmsprop, lists, options)
+
+
+def adadelta_step(*lists: Any, **options: Any) -> None:
+    _step(_adadelta, lists, options)
+
+
+def adam_variant_step(*lists: Any, **options: Any) -> None:
+    _step(_adam_variant, lists, options)
 
 
 def lamb_step(*lists: Any, lr: float, lower: float, upper: float, **options: Any) -> None:
