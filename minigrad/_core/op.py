@@ -54,6 +54,8 @@ _STRUCTURAL = ("axis", "keepdims", "dtype", "order")
 # result, and its position, which an option lacks. A plain tuple unpacks faster than a named one.
 _Source: TypeAlias = tuple[str, bool, bool, int | None]
 
+_new_tuple: Any = tuple.__new__  # a named tuple's own constructor takes twice as long
+
 
 class Op(Operation):
     """A differentiable primitive. Given tensors it records; given only raw arrays it just computes.
@@ -309,6 +311,20 @@ class Op(Operation):
             return x._array.astype(out.dtype), Storage()
         return keep(x._array, x._storage)
 
+    def view_of(self, source: Tensor, array: Array, options: dict[str, Any]) -> Tensor:
+        """`apply`, for a caller that has already taken the view `array`, with axes, of `unwatched(source)`."""
+        if (records := recording.get()) and (source._node or source._view) and source._current_node():
+            return self._place((source,), options)[0]
+        result, before = wrap(array, None, storage := source._storage), source._view
+        if before is None or before.base._storage is not storage:
+            base, previous, recorded = source, None, True
+        else:
+            base, previous, _, recorded = before
+        recorded = recorded and (records or base._node is None)
+        step = _new_tuple(Step, (previous, self, options))
+        result._view = _new_tuple(View, (base, step, base._node, recorded))
+        return result
+
     def _link_view(self, result: Tensor, source: Any, options: dict[str, Any]) -> None:
         if not isinstance(source, Tensor) or owner(result._array) is not owner(source._array):
             return
@@ -321,6 +337,13 @@ class Op(Operation):
         if node and array.size >= 1024 and self.pattern == "moves" and base._array.flags.c_contiguous:
             writable = array.flags.writeable if type(array) is ndarray else 0 not in array.strides
             node.step = step if writable else None
+
+
+def unwatched(x: Any) -> Array:
+    """The NumPy array of a tensor whose ops nobody is watching, or else None."""
+    if watchers.get() or not isinstance(x, Tensor):
+        return None
+    return array if type(array := x._array) is ndarray else None
 
 
 def op(*, amp: AmpClass, **traits: Any) -> Callable[[Callable[..., Any]], Op]:

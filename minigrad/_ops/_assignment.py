@@ -20,7 +20,7 @@ from minigrad._base.large_arrays import put
 from minigrad._core.accumulate import Key, Selected, select
 from minigrad._core.copy_on_write import protect, same_values
 from minigrad._core.mutation import begin_write, check_write, end_write, spare_saved
-from minigrad._core.op import explain
+from minigrad._core.op import explain, unwatched
 from minigrad._core.operands import SCALARS, as_tensor, common_device, is_tracked, tensors_in
 from minigrad._core.rules import run_as_one_step
 from minigrad._core.storage import Storage, owner
@@ -28,7 +28,7 @@ from minigrad._core.tape import Deferred, Edge, Node, Operation, Saved
 from minigrad._core.tensor import ArrayLike, Step, Tensor, describe, metadata, raw, replay, wrap
 from minigrad._core.watching import is_traced, trace_as_one_step
 from minigrad._ops._conversion import asarray, check_cast
-from minigrad._ops._indexing import make_key
+from minigrad._ops._indexing import make_key, plain_items
 
 
 class _Write(Operation):
@@ -145,12 +145,30 @@ def _as_value(target: Tensor, value: ArrayLike) -> Any:
     return asarray(as_tensor(value, "assignment", device), target.dtype)
 
 
+def _copied_in(target: Tensor, index: Any, value: ArrayLike) -> bool:
+    """Do the commonest write, of like values to a plain index off the tape, and say whether this was one."""
+    array, values = unwatched(target), unwatched(value)
+    if array is None or values is None or array.dtype is not values.dtype:
+        return False
+    if (items := plain_items(index)) is None or check_write("assignment", target, value):
+        return False
+    try:
+        spare_saved(target, items)
+        put(array, items, values)
+    except (ValueError, TypeError, IndexError):
+        return False
+    end_write(target)
+    return True
+
+
 @trace_as_one_step
 def assign(target: Tensor, index: Any, value: ArrayLike) -> list[Tensor]:
     """`target[index] = value`. Where an index repeats, the last value wins and gets the gradient.
 
     It returns what the tape saves of the tensors in `index`, as `trace_as_one_step` asks.
     """
+    if _copied_in(target, index, value):
+        return []
     target = as_tensor(target, "assignment")
     value = _as_value(target, value)
     recorded = check_write("assignment", target, value)

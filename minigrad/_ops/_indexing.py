@@ -23,7 +23,7 @@ from minigrad._base.devices import (
 from minigrad._base.dtypes import Array, Shape
 from minigrad._base.large_arrays import call_if_large, gather
 from minigrad._core.accumulate import Key, Scattered, Selected, select
-from minigrad._core.op import Op, op
+from minigrad._core.op import Op, op, unwatched
 from minigrad._core.operands import as_tensor, common_device, tensors_in
 from minigrad._core.rules import behind_lead
 from minigrad._core.sparse_fallback import sparse_aware
@@ -32,6 +32,34 @@ from minigrad._core.tape import Node
 from minigrad._core.tensor import ArrayLike, Tensor, describe, metadata
 
 __all__ = ["nonzero", "where"]
+
+
+_BOUNDS = frozenset({int, type(None)})
+
+
+def plain_items(index: Any) -> tuple[Any, ...] | None:
+    """The items of an index that has only ints, slices of them, None and `...`."""
+    items = index if type(index) is tuple else (index,)
+    for item in items:
+        if (kind := type(item)) is slice:
+            if not (
+                type(item.start) in _BOUNDS and type(item.stop) in _BOUNDS and type(item.step) in _BOUNDS
+            ):
+                return None
+        elif kind not in _BOUNDS and item is not Ellipsis:
+            return None
+    return items
+
+
+def quick_view(x: Tensor, index: Any) -> Tensor | None:
+    """`getitem`, if it gives a plain view on the CPU. None leaves all else to that, errors included."""
+    if (array := unwatched(x)) is None or (items := plain_items(index)) is None:
+        return None
+    try:
+        view = array[items]
+    except (IndexError, ValueError, OverflowError):
+        return None
+    return _getitem.view_of(x, view, {"key": Key(items, False)}) if view.shape else None
 
 
 def _item(item: Any, private: bool) -> Any:

@@ -172,7 +172,7 @@ class _Methods:
     def __getitem__(self: Any, key: Any) -> Tensor:
         if (found := watchers.get()) and isinstance(found[0], Deferring) and self._node is not None:
             return found[0].on_function(_indexing.getitem, (self, key), {})  # type: ignore[no-any-return]
-        return _indexing.getitem(self, key)
+        return view if (view := _indexing.quick_view(self, key)) is not None else _indexing.getitem(self, key)
 
     def __setitem__(self: Any, key: Any, value: Any) -> None:
         if type(key) is int:

@@ -13,7 +13,7 @@ from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 from minigrad._base import large_arrays
 from minigrad._base.dtypes import Array, Shape
 from minigrad._core.linked_copies import link_if_layout_forced
-from minigrad._core.op import op
+from minigrad._core.op import op, unwatched
 from minigrad._core.operands import as_tensor, as_tensors
 from minigrad._core.sparse_fallback import sparse_aware
 from minigrad._core.storage import owner
@@ -88,6 +88,14 @@ def _is_column_major(x: Tensor, order: str | None, caller: str) -> bool:
 
 def reshape(a: ArrayLike, /, shape: Any, order: str = "C", *, copy: bool | None = None) -> Tensor:
     """The same elements in `shape`, where one size may be -1. A view where the layout allows."""
+    if type(shape) is tuple and order == "C" and not copy and (array := unwatched(a)) is not None:
+        try:
+            view = array.reshape(shape, copy=False)
+        except (TypeError, ValueError):
+            pass
+        else:
+            if view.shape:
+                return _reshape.view_of(a, view, {"shape": view.shape})
     x, sizes = as_tensor(a, "reshape"), as_shape(shape)
     if _is_column_major(x, order, "reshape"):
         return transpose(reshape(transpose(x), sizes[::-1], copy=copy))
@@ -137,6 +145,12 @@ def _(t: Array, axes: Shape, lead: Shape) -> Array:
     return t.transpose((*range(len(lead)), *(len(lead) + axis for axis in axes)))
 
 
+def _transposed(x: Tensor, axes: Shape) -> Tensor:
+    if axes and (array := unwatched(x)) is not None:
+        return _transpose.view_of(x, array.transpose(axes), {"axes": axes})
+    return _transpose.apply(x, axes=axes)
+
+
 @sparse_aware
 def transpose(a: ArrayLike, axes: Axes | None = None) -> Tensor:
     """A view with the axes in the order `axes`, or reversed."""
@@ -149,7 +163,7 @@ def transpose(a: ArrayLike, axes: Axes | None = None) -> Tensor:
             f"transpose: axes must name all {x.ndim} axes of shape {x.shape}, got {axes}; "
             "to exchange two of them use swapaxes"
         )
-    return _transpose.apply(x, axes=order)
+    return _transposed(x, order)
 
 
 permute_dims = transpose
@@ -159,9 +173,12 @@ def swapaxes(a: ArrayLike, axis1: int, axis2: int) -> Tensor:
     """A view with two axes exchanged."""
     x = as_tensor(a, "swapaxes")
     order = list(range(x.ndim))
-    i, j = (normalize_axis_index(axis, x.ndim, "swapaxes") for axis in (axis1, axis2))
+    i, j = (
+        normalize_axis_index(axis1, len(order), "swapaxes"),
+        normalize_axis_index(axis2, len(order), "swapaxes"),
+    )
     order[i], order[j] = j, i
-    return _transpose.apply(x, axes=tuple(order))
+    return _transposed(x, tuple(order))
 
 
 def matrix_transpose(x: ArrayLike, /) -> Tensor:

@@ -6,13 +6,14 @@ import math
 from typing import Any
 
 from minigrad._base import dispatch
-from minigrad._base.dtypes import FLOAT64, FLOATS, HALVES, Array
+from minigrad._base.dtypes import FLOAT16, FLOAT64, FLOATS, HALVES, Array, and_bfloat16
 from minigrad._base.summation import SMALLEST_MATRIX
 from minigrad._kernels.cpu.runtime.refusals import WIDE, empty, empty_window
 from minigrad._kernels.strides import memory_order
 
 LEAST_UNFOLDED = 8192
 SMALLEST_STREAMED = 1 << 16  # for a matrix that multiplies a vector
+_WEIGHTS = and_bfloat16("int8", FLOAT16, *WIDE)
 
 
 def _operands(first: Array, *others: Array | None) -> str | None:
@@ -49,6 +50,12 @@ def _narrow(x: Array, weight: Array, *others: Array | None) -> str | None:
     return "it is in float64" if wide else empty(x, weight)
 
 
+def _untracked(x: Array, weight: Array, scale: Array | None, bias: Array | None) -> str | None:
+    if scale is not None:
+        return _narrow(x, weight, scale, bias)
+    return _vector(weight) if x.size == x.shape[-1] else None
+
+
 def _outer(g: Array, x: Array) -> str | None:
     # A few samples make a gradient that is larger than either argument.
     small = max(g.size, x.size, g.shape[1] * x.shape[1] // 4) < SMALLEST_MATRIX
@@ -81,6 +88,7 @@ for _name, _module, _dtypes, _min_size, _refuses in (
     ("linear", "linear", FLOATS, SMALLEST_MATRIX, _linear),
     ("linear_input_grad", "linear", FLOATS, SMALLEST_MATRIX, _linear),
     ("linear_weight_grad", "linear", FLOATS, 0, _outer),
+    ("untracked_linear", "linear", _WEIGHTS, SMALLEST_MATRIX, _untracked),
     ("narrow_linear", "linear", FLOATS, SMALLEST_MATRIX, _narrow),
     ("narrow_linear_input_grad", "linear", FLOATS, SMALLEST_MATRIX, _narrow),
 ):

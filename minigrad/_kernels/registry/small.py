@@ -6,7 +6,7 @@ import math
 from typing import Any
 
 from minigrad._base import dispatch
-from minigrad._base.dtypes import FLOAT32, Array, Shape
+from minigrad._base.dtypes import FLOAT16, FLOAT32, Array, Shape, and_bfloat16
 from minigrad._kernels.cpu.runtime.refusals import WIDE, empty, empty_window
 
 _LARGEST_TABLE = 16384  # cells, in all the windows together
@@ -26,7 +26,7 @@ def _folded(columns: Array, *, size: Shape, **_: Any) -> str | None:
 
 
 def _norm(*arrays: Array | None, eps: float, **_: Any) -> str | None:
-    if any(x is not None and x.dtype != FLOAT32 for x in arrays):
+    if any(x is not None and x.dtype not in (FLOAT32, arrays[0].dtype) for x in arrays):
         return "the dtypes differ"
     return empty(*arrays) if eps > 0 else "eps is 0"
 
@@ -48,7 +48,7 @@ def register() -> None:
         ("windows", "max_pool_backward", WIDE, 4095, _pooled),
         ("windows", "avg_pool", [FLOAT32], 4095, _pooled),
         ("windows", "avg_pool_backward", [FLOAT32], 4095, _pooled),
-        ("norms", "standardize", [FLOAT32], 4095, _norm),
+        ("norms", "standardize", and_bfloat16(FLOAT16, FLOAT32), 4095, _norm),
         ("norms", "standardize_backward", [FLOAT32], 4095, _norm),
         ("cross_entropy", "softmax_cross_entropy", WIDE, 511, _labels),
         ("cross_entropy", "softmax_cross_entropy_backward", WIDE, 511, _labels_backward),

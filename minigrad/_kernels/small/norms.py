@@ -1,4 +1,4 @@
-"""The norms of float32 arrays, in float64, where nothing can overflow and a large mean does no harm."""
+"""The norms of float32 and narrower arrays, in float64, where nothing can overflow and a large mean does no harm."""
 
 from __future__ import annotations
 
@@ -7,6 +7,7 @@ import math
 
 import numpy as np
 
+from minigrad._base.casting import cast, widen
 from minigrad._base.dtypes import FLOAT32, FLOAT64, Array, Shape
 
 _sum = np.add.reduce
@@ -17,8 +18,32 @@ def standardize(
     x: Array, weight: Array | None, bias: Array | None, *, axes: Shape, eps: float, center: bool
 ) -> tuple[Array, Array]:
     scores = x.astype(FLOAT64)
+    if x.size == x.shape[-1] and x.ndim - 1 in axes:
+        y, moments = _one_row(scores, eps, center)
+    else:
+        y, moments = _groups(scores, axes, eps, center)
+    if weight is not None:
+        y *= widen(weight)
+    if bias is not None:
+        y += widen(bias)
+    return cast(y, x.dtype), moments
+
+
+def _one_row(scores: Array, eps: float, center: bool) -> tuple[Array, Array]:
+    """As when a model decodes. Python's floats are quicker than arrays of one element."""
+    row, moments = scores.ravel(), np.zeros((3,) + (1,) * scores.ndim, FLOAT32)
+    if center:
+        moments[0] = mean = float(_sum(row)) / len(row)
+        moments[1] = mean - moments.item(0)
+        row -= mean
+    variance = float(row.dot(row)) / len(row)
+    moments[2] = math.sqrt(variance)
+    return (scores / math.sqrt(variance + eps)).astype(FLOAT32), moments
+
+
+def _groups(scores: Array, axes: Shape, eps: float, center: bool) -> tuple[Array, Array]:
     mean = _sum(scores, axes, keepdims=True)
-    moments, count = np.zeros((3, *mean.shape), FLOAT32), float(x.size // mean.size)
+    moments, count = np.zeros((3, *mean.shape), FLOAT32), float(scores.size // mean.size)
     if center:
         mean /= count
         scores -= mean
@@ -26,12 +51,7 @@ def standardize(
         moments[1] = mean - moments[0]
     variance = _sum(scores * scores, axes, keepdims=True) / count
     moments[2] = np.sqrt(variance)
-    y = (scores / np.sqrt(variance + eps)).astype(FLOAT32)
-    if weight is not None:
-        y *= weight
-    if bias is not None:
-        y += bias
-    return y, moments
+    return (scores / np.sqrt(variance + eps)).astype(FLOAT32), moments
 
 
 @functools.lru_cache(maxsize=256)

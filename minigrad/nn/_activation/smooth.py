@@ -34,7 +34,7 @@ def _gated(x: Array, gate: Array) -> Array:
 
 def _gate(x: Array) -> Array:
     """`_sigmoid` inside a formula, where a raw array is wide already and may overflow."""
-    return np.reciprocal(1 + np.exp(-x)) if type(x) is np.ndarray and x.size < 1024 else _sigmoid(x)
+    return np.reciprocal(1 + np.exp(-x)) if type(x) is np.ndarray and x.size < 8192 else _sigmoid(x)
 
 
 def _sigmoid_slope(x: Array) -> Array:

@@ -2,27 +2,36 @@
 
 from __future__ import annotations
 
+import functools
+import inspect
 import math
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, cast
 
 from numpy import ndarray
 
 from minigrad._base.arguments import as_axis, as_count
 from minigrad._base.devices import CPU, DeviceLike
-from minigrad._base.dispatch import overridable
-from minigrad._base.dtypes import FLOAT32, HALVES, Array, DTypeLike
+from minigrad._base.dispatch import overridable, specialized
+from minigrad._base.dtypes import FLOAT32, FLOATS, HALVES, Array, DTypeLike
 from minigrad._base.summation import LONGEST, SMALLEST_MATRIX, add_up_as, filled
 from minigrad._core.autocast import will_cast
-from minigrad._core.op import op
+from minigrad._core.modes import recording
+from minigrad._core.op import Function, op, unwatched
 from minigrad._core.operands import as_tensor, device_if_ready
 from minigrad._core.plans import per_signature
 from minigrad._core.sparse_fallback import sparse_aware
-from minigrad._core.tensor import ArrayLike, Tensor
+from minigrad._core.tensor import ArrayLike, Tensor, wrap
 from minigrad._ops._matmul import as_rows, product
 from minigrad.nn._activation.smooth import _gelu_tanh
 from minigrad.nn._arguments import affine_operands
-from minigrad.nn._linear.narrow import QuantizedWeight, features_error, over_rows, quantized_linear
+from minigrad.nn._linear.narrow import (
+    QuantizedWeight,
+    features_error,
+    narrow_linear,
+    over_rows,
+    quantized_linear,
+)
 from minigrad.nn._module.module import Module
 from minigrad.nn._module.parameter import new_parameter, reset_affine
 
@@ -78,12 +87,57 @@ def _is_narrow(x: Any, weight: Any, bias: Any) -> bool:
     return fits and plain and x.shape[-1:] == weight.shape[1:] != ()
 
 
+@specialized
+def _untracked_linear(x: Array, weight: Array, scale: Array, bias: Array) -> Array:
+    rows = x.reshape(-1, x.shape[-1])
+    y = (
+        _linear.forward(rows, weight, bias)
+        if scale is None
+        else narrow_linear.forward(rows, weight, scale, bias)
+    )
+    return y.reshape(*x.shape[:-1], len(weight))
+
+
+def infer(input: Any, weight: Any, scale: Tensor | None, bias: Any) -> Tensor | None:
+    """A plain layer on the CPU under `no_grad`, which needs no op and no views. None for any other call."""
+    if recording.get() or (x := unwatched(input)) is None or (w := unwatched(weight)) is None:
+        return None
+    s, b, dtype = None if scale is None else scale._array, None if bias is None else unwatched(bias), x.dtype
+    if (
+        dtype is not (w if s is None else s).dtype or dtype not in FLOATS or not (x.size and w.size)
+        or w.ndim != 2 or x.shape[-1:] != w.shape[1:] or not x.flags.c_contiguous
+        or not (bias is None or (b is not None and b.dtype is dtype and b.shape == w.shape[:1]))
+        or not (s is None or (type(s) is ndarray and s.shape == w.shape[:1]))
+    ):  # fmt: skip
+        return None
+    small = w.size < max(x.size, SMALLEST_MATRIX)
+    return wrap((_plain_linear if small else _untracked_linear)(x, w, s, b))
+
+
+_plain_linear = inspect.unwrap(_untracked_linear)
+
+
+def scaled_linear(input: ArrayLike, codes: Tensor, scale: Tensor, bias: ArrayLike) -> Tensor:
+    return (
+        quantized_linear(input, codes, scale, bias) if (y := infer(input, codes, scale, bias)) is None else y
+    )
+
+
+def _inferring(function: Function) -> Function:
+    @functools.wraps(function)
+    def call(input: ArrayLike, weight: ArrayLike, bias: ArrayLike = None) -> Any:
+        return function(input, weight, bias) if (y := infer(input, weight, None, bias)) is None else y
+
+    return cast(Function, call)
+
+
+@_inferring
 @per_signature
 @sparse_aware
 def linear(input: ArrayLike, weight: ArrayLike, bias: ArrayLike = None) -> Tensor:
     """`input @ weight.T + bias`, for input of shape (..., in_features)."""
     if isinstance(weight, QuantizedWeight) and not weight.transposed:
-        return quantized_linear(input, weight.codes, weight.scale, bias)
+        return scaled_linear(input, weight.codes, weight.scale, bias)
     if _is_narrow(input, weight, bias):
         return over_rows(input, weight, None, bias)
     x, w, b = affine_operands("linear", input, weight, bias)

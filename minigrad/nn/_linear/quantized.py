@@ -11,8 +11,8 @@ from minigrad._base.dtypes import FLOATS, finfo
 from minigrad._core.modes import no_grad
 from minigrad._core.tensor import ArrayLike, Tensor, describe
 from minigrad.nn._linear.embedding import Embedding
-from minigrad.nn._linear.linear import Linear
-from minigrad.nn._linear.narrow import READ_ONLY, QuantizedWeight, quantized_linear
+from minigrad.nn._linear.linear import Linear, scaled_linear
+from minigrad.nn._linear.narrow import READ_ONLY, QuantizedWeight
 from minigrad.nn._module.module import Module
 
 Model = TypeVar("Model", bound=Module)
@@ -43,7 +43,7 @@ class QuantizedLinear(_Quantized, Linear):
     """A `Linear` after `nn.utils.quantize`. Its weight is `weight_int8 * weight_scale[:, None]`."""
 
     def forward(self, input: ArrayLike) -> Tensor:
-        return quantized_linear(input, self.weight_int8, self.weight_scale, self.bias)
+        return scaled_linear(input, self.weight_int8, self.weight_scale, self.bias)
 
 
 class QuantizedEmbedding(_Quantized, Embedding):

@@ -12,7 +12,7 @@ from typing import NamedTuple, TypeAlias
 import numpy as np
 
 from minigrad._base.casting import cast, widen
-from minigrad._base.dtypes import FLOAT32, FLOAT64, Array, accumulator
+from minigrad._base.dtypes import FLOAT32, FLOAT64, Array, DType, accumulator
 from minigrad._kernels.cpu.products import instructions
 from minigrad._kernels.cpu.products.blocked import (
     BAND_ROWS,
@@ -27,7 +27,7 @@ from minigrad._kernels.cpu.products.dots import GROUP, TALLEST, dots, integer_do
 from minigrad._kernels.cpu.products.instructions import Instruction
 from minigrad._kernels.cpu.products.mixes import mixes
 from minigrad._kernels.cpu.runtime import memory, target, threads
-from minigrad._kernels.cpu.runtime.jit import ceil_div, even_block, kernel
+from minigrad._kernels.cpu.runtime.jit import Kernel, ceil_div, even_block, kernel
 from minigrad._kernels.cpu.runtime.layout import aligned, dense
 from minigrad._kernels.cpu.runtime.simd import VECTOR_BYTES, scratch
 from minigrad._kernels.cpu.runtime.work_stealing import call
@@ -56,18 +56,25 @@ def _dense_rows(x: Array) -> Array:
     return x if _is_dense(x, -1) else dense(x)
 
 
+def suits_dots(rows: int, b: Array) -> bool:
+    return rows <= FEW_ROWS and b.strides[-2] == b.itemsize and 16 <= b.shape[-2] <= DEEPEST_IN_PLACE
+
+
+def plan_dots(x: Array, weight: Array, using: Instruction | None) -> tuple[Kernel, DType, dict[str, int]]:
+    """The kernel for `x @ weight.mT`, the dtype in which it takes `x`, and its count and cost."""
+    rows, depth = x.shape[-2:]
+    groups = math.prod(weight.shape[:-2]) * ceil_div(weight.shape[-2], GROUP)
+    work = {"count": groups, "cost": groups * (depth + 32) * (rows + 1) // 2}
+    if using is not None and using.operands == "int8":
+        return integer_dots(using), FLOAT32, work
+    return dots(even_block(rows, TALLEST), using), x.dtype if using else accumulator(x.dtype), work
+
+
 def _by_dots(
     out: Array, x: Array, weight: Array, scale: Array, bias: Array, using: Instruction | None
 ) -> None:
-    rows, depth = x.shape[-2:]
-    if using is None:
-        loop, x = dots(rows if rows <= TALLEST else even_block(rows, TALLEST)), widen(x)
-    else:
-        loop = integer_dots(using) if using.operands == "int8" else dots(even_block(rows, TALLEST), using)
-    groups = out.size // (rows * out.shape[-1]) * -(-out.shape[-1] // GROUP)
-    loop.run(
-        out, _dense_rows(x), weight, scale, bias, count=groups, cost=groups * (depth + 32) * (rows + 1) // 2
-    )
+    loop, dtype, work = plan_dots(x, weight, using)
+    loop.run(out, _dense_rows(cast(x, dtype)), weight, scale, bias, **work)
 
 
 def _trial(x: Array, weight: Array, using: Instruction | None) -> Array:
@@ -76,14 +83,9 @@ def _trial(x: Array, weight: Array, using: Instruction | None) -> Array:
     return out
 
 
-def _instruction(x: Array, weight: Array) -> Instruction | None:
-    if weight.itemsize == 1:
-        return instructions.choose(weight.dtype, _trial) if x.ndim == 2 else None
-    return (
-        instructions.choose(weight.dtype, _trial)
-        if weight.itemsize == 2 and x.dtype == weight.dtype
-        else None
-    )
+def instruction_for(x: Array, weight: Array) -> Instruction | None:
+    fits = x.ndim == 2 if weight.itemsize == 1 else weight.itemsize == 2 and x.dtype == weight.dtype
+    return instructions.choose(weight.dtype, _trial) if fits else None
 
 
 def _by_mixes(out: Array, a: Array, b: Array) -> None:
@@ -141,7 +143,7 @@ def _in_pairs(a: Array, b: Array) -> tuple[Array, Array, Instruction] | None:
     """Two bfloat16 matrices with each pair along the depth as one float32, if an instruction can use that."""
     if not (PAIRS_PAY and b.itemsize == 2 and a.shape[-1] % 2 == 0 and _is_dense(a, -1) and _is_dense(b, -2)):
         return None
-    if (using := _instruction(a, b)) is None:
+    if (using := instruction_for(a, b)) is None:
         return None
     return aligned(a.view(FLOAT32)), aligned(b.mT.view(FLOAT32)).mT, using
 
@@ -197,16 +199,14 @@ def multiply(
     bias = absent if bias is None else dense(widen(bias))
     scale = absent if scale is None else dense(widen(scale))
     (rows, depth), columns = a.shape[-2:], b.shape[-1]
-    in_place = depth <= DEEPEST_IN_PLACE
-    if in_place and rows <= FEW_ROWS and b.strides[-2] == b.itemsize and depth >= 16:
-        using = None if b.itemsize > 2 else _instruction(a, b)
-        _by_dots(out, widen(a) if b.itemsize == 1 else a, b.mT, scale, bias, using)
+    if suits_dots(rows, b):
+        _by_dots(out, a, b.mT, scale, bias, instruction_for(a, b))
         if epilogue[0]:
             _finish(out, absent, absent, epilogue)
     elif columns == 1 < rows and _is_dense(out, -2) and b.itemsize > 1:
         multiply(out.mT, b.mT, a.mT)
         _finish(out, scale, bias, epilogue)
-    elif in_place and _is_dense(b, -1) and (rows <= TILE_ROWS or _is_small(a, b)):
+    elif depth <= DEEPEST_IN_PLACE and _is_dense(b, -1) and (rows <= TILE_ROWS or _is_small(a, b)):
         _by_mixes(out, a, b)
         _finish(out, scale, bias, epilogue)
     else:

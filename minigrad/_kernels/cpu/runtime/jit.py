@@ -64,9 +64,7 @@ class Kernel:
 
     def run(self, *given: Any, count: int, cost: int) -> None:
         """Share `count` items among the threads. `cost` is roughly the cycles that they take in all."""
-        kinds = tuple([(x.dtype, x.ndim) if isinstance(x, np.ndarray) else type(x) for x in given])
-        if (compiled := self.compiled.get(kinds)) is None:
-            compiled = self.compiled[kinds] = self._compile(kinds)
+        compiled = self._compiled_for(given)
         for output in given[: self.outputs]:
             if not output.flags.writeable:
                 raise ValueError(f"{self.function.__name__}: an output is read-only")
@@ -87,6 +85,22 @@ class Kernel:
             launch((table, threads.own.workspace, address, count, workers, each, *given))
 
         return run
+
+    def prepare(self, *examples: Any, count: int, cost: int) -> Callable[..., None]:
+        """A quicker `run` for arguments of these dtypes and shapes, whose outputs are known to be writable."""
+        _, address, launch, poll = self._compiled_for(examples)
+
+        def run(*given: Any) -> None:
+            table, workers, each = threads.wake_workers(poll, count, cost)
+            launch((table, threads.own.workspace, address, count, workers, each, *given))
+
+        return run
+
+    def _compiled_for(self, given: tuple[Any, ...]) -> _Compiled:
+        kinds = tuple([(x.dtype, x.ndim) if isinstance(x, np.ndarray) else type(x) for x in given])
+        if (compiled := self.compiled.get(kinds)) is None:
+            compiled = self.compiled[kinds] = self._compile(kinds)
+        return compiled
 
     def source(self, kinds: tuple[Any, ...]) -> str:
         """LLVM's text. `kinds` has a number's type, and an array's dtype and number of axes."""

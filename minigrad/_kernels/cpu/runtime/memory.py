@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ctypes
 import math
 import os
 import threading
@@ -105,7 +106,7 @@ def release() -> None:
 def allocate(size: int) -> Array:
     """Fresh bytes that start on a cache line."""
     raw = np.empty(size + CACHE_LINE, np.uint8)
-    start = -raw.__array_interface__["data"][0] % CACHE_LINE
+    start = -ctypes.addressof(ctypes.c_char.from_buffer(raw)) % CACHE_LINE  # the quickest way to an address
     return raw[start : start + size]
 
 
