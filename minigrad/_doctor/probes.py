@@ -103,6 +103,13 @@ def _update(kind: Callable[..., optim.Optimizer], new: Inputs, **options: Any) -
         optimizer.step()
 
 
+def _quantized(new: Inputs) -> Tensor:
+    layer = nn.utils.quantize(new.layer(nn.Linear(131, 130)))
+    with mg.no_grad():
+        layer(new(1, 131))
+    return layer(new(2, 131)) + layer(new(14, 2, 131))  # type: ignore[no-any-return]
+
+
 def _sparse(new: Inputs) -> None:
     x, dense = F.relu(new(5, 7, tracked=False)).tostype("csr"), new(7, 7, tracked=False)
     _ = x @ dense, mg.dot(x, dense), F.linear(x, dense), F.relu(x), x * 2, x.sum(), x[1:3], mg.transpose(x)
@@ -130,6 +137,8 @@ PROBES: dict[str, Probe] = {
     "sums": lambda new: new(40, 3, 44).sum((0, 2)),
     "transposition": lambda new: new(33, 31).T.reshape(-1),
     "linear": lambda new: F.linear(new(9, 33), new(31, 33), new(31)),
+    "linear, one row": lambda new: F.linear(new(1, 257), new(257, 257)),
+    "linear, int8": _quantized,
     "linear and GELU": _linear_and_gelu,
     "random numbers": _random_numbers,
     "matmul": lambda new: new(3, 9, 33) @ new(3, 33, 7),
@@ -159,6 +168,9 @@ PROBES: dict[str, Probe] = {
     ),
     "attention with dropout": lambda new: F.scaled_dot_product_attention(
         new(2, 9, 4), new(2, 9, 4), new(2, 9, 4), new(9, 9), 0.25
+    ),
+    "attention, one query": lambda new: F.scaled_dot_product_attention(
+        new(2, 4, 1, 20), new(2, 2, 9, 20), new(2, 2, 9, 20), enable_gqa=True
     ),
     "attention weights": _weights,
     "cross_entropy": lambda new: F.cross_entropy(new(5, 67), new.labels(67, 5)),

@@ -81,18 +81,18 @@ class Kernel:
         )
 
         def run(*given: Any) -> None:
-            table, workers, each = threads.wake_workers(poll, count, cost)
-            launch((table, threads.own.workspace, address, count, workers, each, *given))
+            table, workers, each = threads.wake_workers(compiled.poll, count, cost)
+            compiled.launch((table, threads.own.workspace, compiled.address, count, workers, each, *given))
 
         return run
 
     def prepare(self, *examples: Any, count: int, cost: int) -> Callable[..., None]:
         """A quicker `run` for arguments of these dtypes and shapes, whose outputs are known to be writable."""
-        _, address, launch, poll = self._compiled_for(examples)
+        compiled = self._compiled_for(examples)
 
         def run(*given: Any) -> None:
-            table, workers, each = threads.wake_workers(poll, count, cost)
-            launch((table, threads.own.workspace, address, count, workers, each, *given))
+            table, workers, each = threads.wake_workers(compiled.poll, count, cost)
+            compiled.launch((table, threads.own.workspace, compiled.address, count, workers, each, *given))
 
         return run
 
