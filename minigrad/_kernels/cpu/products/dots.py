@@ -13,7 +13,7 @@ import numpy as np
 from minigrad._base.dtypes import Array
 from minigrad._kernels.cpu.language.blocks import Blocks
 from minigrad._kernels.cpu.language.source import intrinsic
-from minigrad._kernels.cpu.products.formats import locate, read, step, unravel
+from minigrad._kernels.cpu.products.formats import locate, read, scale_and_shift, unravel
 from minigrad._kernels.cpu.products.instructions import Instruction, dot
 from minigrad._kernels.cpu.runtime.jit import Kernel, ceil_div, inline, kernel
 from minigrad._kernels.cpu.runtime.memory import CACHE_LINE
@@ -43,7 +43,7 @@ from minigrad._kernels.cpu.runtime.target import REGISTERS
 
 GROUP = 4  # rows of weights that are read together
 TALLEST = (REGISTERS.number - 1) // (GROUP + 1)  # rows of input whose sums fit in the registers
-AHEAD = 4096  # bytes. The processor's own prefetching is slow to follow several short rows.
+AHEAD = 384  # bytes
 DIGITS = 3
 
 Pointers = tuple[Pointer, ...]
@@ -91,7 +91,7 @@ def _accumulate(
 
 @inline
 def dot_tile(
-    zero: Vector, xs: Pointers, ws: Pointers, depth: int, ahead: int, instruction: Instruction | None = None
+    zero: Vector, xs: Pointers, ws: Pointers, depth: int, instruction: Instruction | None = None
 ) -> tuple[Vector, ...]:
     """For each row of `xs`, a vector of its products with the `GROUP` rows of `ws`."""
     width = length(zero) * (1 if instruction is None else 4 // itemsize(ws[0]))
@@ -100,7 +100,7 @@ def dot_tile(
     whole = depth - depth % stretch
     for k in range(0, whole, stretch):
         for n in range(GROUP * stretch // line):
-            prefetch(advance(ws[n % GROUP], k + ahead + n // GROUP * line))
+            prefetch(advance(ws[n % GROUP], k + AHEAD // itemsize(ws[0]) + n // GROUP * line))
         for part in range(0, stretch, width):
             sums = _accumulate(sums, xs, ws, k + part, width, instruction)
     for k in range(whole, depth, width):
@@ -115,20 +115,19 @@ def rows_from(matrix: Array, first: int, count: int) -> Pointers:
 
 
 @inline
-def distance_ahead(matrix: Array) -> int:
-    """How many elements on to prefetch, which is a whole number of groups."""
-    return ceil_div(AHEAD, GROUP * matrix.shape[-1] * itemsize(matrix)) * GROUP * step(matrix, -2)
+def _columns(weight: Array, first: int, end: int, turn: int) -> tuple[int, ...]:
+    """The rows of `weight` to read in one turn, of those in the groups from `first` to `end`.
+
+    Each of them goes on where the last turn stopped. Memory delivers a few long runs at once half again
+    as fast as it does one run.
+    """
+    return tuple(min(first * GROUP + i * (end - first) + turn, len(weight) - 1) for i in range(GROUP))
 
 
 @inline
-def finish(out: Array, row: int, column: int, sums: Vector, scale: Array, bias: Array) -> None:
-    """Store `sums * scale + bias`, of which the last two may be empty."""
-    count = out.shape[1] - column
-    if scale.size:
-        sums *= load(address(scale, (column,)), count, sums)
-    if bias.size:
-        sums += load(address(bias, (column,)), count, sums)
-    store(address(out, (row, column)), count, sums)
+def _scatter(out: Array, row: int, columns: tuple[int, ...], sums: Vector) -> None:
+    for i in range(GROUP):
+        store(address(out, (row, columns[i])), 1, shuffle(sums, sums, (i, i)))
 
 
 @functools.cache
@@ -137,17 +136,19 @@ def dots(height: int, instruction: Instruction | None = None) -> Kernel:
 
     @kernel(outputs=1)
     def _dots(start: int, stop: int, out: Array, x: Array, weight: Array, scale: Array, bias: Array) -> None:
-        (rows, depth), ahead = x.shape[-2:], distance_ahead(weight)
+        (rows, depth), groups = x.shape[-2:], ceil_div(out.shape[-1], GROUP)
         zero = (full(out, 0) if height == 1 else register(out)) if instruction is None else instruction.zero
-        for item in range(start, stop):
-            place = unravel(item, (*out.shape[:-2], ceil_div(out.shape[-1], GROUP)))
-            at, column = place[:-1], place[-1] * GROUP
-            ws = rows_from(weight[at], column, GROUP)
-            for top in range(0, rows, height):
-                sums = dot_tile(zero, rows_from(x[at], top, height), ws, depth, ahead, instruction)
-                for i in range(height):
-                    if top + i < rows:
-                        finish(out[at], top + i, column, sums[i], scale, bias)
+        for matrix in range(start // groups, ceil_div(stop, groups)):
+            at = unravel(matrix, out.shape[:-2])
+            first, end = max(start - matrix * groups, 0), min(stop - matrix * groups, groups)
+            for turn in range(end - first):
+                columns = _columns(weight[at], first, end, turn)
+                ws = tuple(locate(weight[at], (column,)) for column in columns)
+                for top in range(0, rows, height):
+                    sums = dot_tile(zero, rows_from(x[at], top, height), ws, depth, instruction)
+                    for i in range(height):
+                        _scatter(out[at], min(top + i, rows - 1), columns, sums[i])
+            scale_and_shift(out[at], 0, rows, first * GROUP, min(end * GROUP, out.shape[-1]), scale, bias)
 
     return _dots
 
@@ -187,21 +188,23 @@ def integer_dots(instruction: Instruction) -> Kernel:
     def _integer_dots(
         start: int, stop: int, out: Array, x: Array, weight: Array, scale: Array, bias: Array, room: Pointer
     ) -> None:
-        depth, ahead, digits = x.shape[1], distance_ahead(weight), reinterpret(room, np.int8)
+        depth, digits = x.shape[1], reinterpret(room, np.int8)
         xs = tuple(advance(digits, i * depth) for i in range(DIGITS))
         for row in range(len(x)):
             unit, totals = _to_digits(digits, address(x, (row,)), depth)
             excess = tuple(total * 128 * instruction.unsigned for total in totals)
-            for column in range(start * GROUP, stop * GROUP, GROUP):
-                ws = rows_from(weight, column, GROUP)
+            for turn in range(stop - start):
+                columns = _columns(weight, start, stop, turn)
+                ws = tuple(locate(weight, (column,)) for column in columns)
                 if unit:
-                    parts = dot_tile(instruction.zero, xs, ws, depth, ahead, instruction)
+                    parts = dot_tile(instruction.zero, xs, ws, depth, instruction)
                     low, middle, high = tuple(
                         (parts[i] - excess[i]).astype(np.float32) for i in range(DIGITS)
                     )
                     sums = fma(fma(high, 256.0, middle), 256.0, low) * unit
                 else:
-                    sums = dot_tile(register(x), rows_from(x, row, 1), ws, depth, ahead)[0]
-                finish(out, row, column, sums, scale, bias)
+                    sums = dot_tile(register(x), rows_from(x, row, 1), ws, depth)[0]
+                _scatter(out, row, columns, sums)
+        scale_and_shift(out, 0, len(x), start * GROUP, min(stop * GROUP, len(weight)), scale, bias)
 
     return _integer_dots

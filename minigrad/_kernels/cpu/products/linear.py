@@ -31,7 +31,7 @@ def untracked_linear(x: Array, weight: Array, *vectors: Array | None) -> Callabl
     loop, taken, work = plan_dots(rows, weight, instruction_for(rows, weight))
     dtype, wide, shape = x.dtype, accumulator(x.dtype), (*x.shape[:-1], len(weight))
     matrix, result, absent = rows.shape, (len(rows), len(weight)), np.empty(0, wide)
-    launch = loop.prepare(np.empty(result, wide), cast(rows, taken), weight, absent, absent, **work)
+    launch = loop.launcher(np.empty(result, wide), cast(rows, taken), weight, absent, absent, **work)
 
     def run(x: Array, weight: Array, scale: Array | None, bias: Array | None) -> Array:
         y, rows = np.empty(shape, wide), x.reshape(matrix)

@@ -64,7 +64,8 @@ def plan_dots(x: Array, weight: Array, using: Instruction | None) -> tuple[Kerne
     """The kernel for `x @ weight.mT`, the dtype in which it takes `x`, and its count and cost."""
     rows, depth = x.shape[-2:]
     groups = math.prod(weight.shape[:-2]) * ceil_div(weight.shape[-2], GROUP)
-    work = {"count": groups, "cost": groups * (depth + 32) * (rows + 1) // 2}
+    # The cost is understated, for few and long pieces: each starts its runs through memory afresh.
+    work = {"count": groups, "cost": groups * (depth + 32) * (rows + weight.itemsize) // 5}
     if using is not None and using.operands == "int8":
         return integer_dots(using), FLOAT32, work
     return dots(even_block(rows, TALLEST), using), x.dtype if using else accumulator(x.dtype), work

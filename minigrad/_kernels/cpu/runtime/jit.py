@@ -75,20 +75,7 @@ class Kernel:
 
     def launcher(self, *like: Any, count: int, cost: int) -> Callable[..., None]:
         """`run` for a caller that will often pass arguments of these kinds, and vouches for its outputs."""
-        kinds = tuple([(x.dtype, x.ndim) if isinstance(x, np.ndarray) else type(x) for x in like])
-        _, address, launch, poll = self.compiled.get(kinds) or self.compiled.setdefault(
-            kinds, self._compile(kinds)
-        )
-
-        def run(*given: Any) -> None:
-            table, workers, each = threads.wake_workers(compiled.poll, count, cost)
-            compiled.launch((table, threads.own.workspace, compiled.address, count, workers, each, *given))
-
-        return run
-
-    def prepare(self, *examples: Any, count: int, cost: int) -> Callable[..., None]:
-        """A quicker `run` for arguments of these dtypes and shapes, whose outputs are known to be writable."""
-        compiled = self._compiled_for(examples)
+        compiled = self._compiled_for(like)
 
         def run(*given: Any) -> None:
             table, workers, each = threads.wake_workers(compiled.poll, count, cost)
