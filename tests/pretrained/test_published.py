@@ -1,4 +1,4 @@
-"""The real weights, by name, beside PyTorch. The first run downloads 400 MB."""
+"""The real weights, by name, beside PyTorch. The first run downloads 670 MB."""
 
 import numpy as np
 import pytest
@@ -9,7 +9,7 @@ pytest.importorskip("PIL")
 pytest.importorskip("tokenizers")
 
 import minigrad as mg
-from examples import gpt2, hub, photos, pretrained_gpt2, pretrained_resnet
+from examples import gpt2, hub, llama, photos, pretrained_gpt2, pretrained_resnet, pretrained_smollm
 from minigrad._base import dispatch
 from tests.pretrained.pictures import stripes
 
@@ -22,6 +22,22 @@ def relative_error(got, expected):
     got, expected = got.numpy(), expected.detach().numpy()
     assert got.shape == expected.shape
     return (np.abs(got - expected).max(-1) / np.abs(expected).max(-1)).max()
+
+
+@pytest.mark.slow
+def test_smollm(torch):
+    transformers = pytest.importorskip("transformers")
+    model, tokenizer = pretrained_smollm.load()
+    folder = hub.fetch(pretrained_smollm.MODEL, "config.json").parent
+    theirs = transformers.LlamaForCausalLM.from_pretrained(folder, dtype=torch.float32).eval()
+    prompt = pretrained_smollm.ask(tokenizer, "What is the capital of France?")
+    answer = list(llama.generate(model, prompt, 20))
+    assert tokenizer.decode(answer) == "The capital of France is Paris."
+    with mg.no_grad(), torch.no_grad():
+        expected = theirs(torch.tensor([prompt + answer])).logits
+        assert relative_error(model(mg.tensor([prompt + answer])), expected) < 1e-4
+    assert expected[0, len(prompt) - 1 :].argmax(-1).tolist() == [*answer, model.config.eos_token_id]
+    assert list(llama.generate(mg.nn.utils.quantize(model), prompt, 20)) == answer
 
 
 @pytest.mark.slow

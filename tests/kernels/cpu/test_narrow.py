@@ -7,6 +7,8 @@ import sys
 import numpy as np
 import pytest
 
+import minigrad as mg
+from minigrad import nn
 from minigrad._base.dtypes import bfloat16
 from minigrad._kernels.cpu.products import formats, instructions, product
 from minigrad._kernels.cpu.products.instructions import INSTRUCTIONS
@@ -158,3 +160,17 @@ def test_kernels_for_other_processors_have_their_instructions(triple, cpu, expec
     command, variables = [sys.executable, "-c", _ASSEMBLE, triple], os.environ | {"MINIGRAD_CPU": cpu}
     done = subprocess.run(command, env=variables, capture_output=True, text=True)
     assert done.stdout.splitlines() == [f"{name} True" for name in expected.split()], done.stderr
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64", "bfloat16"])
+@pytest.mark.parametrize("quantized", [False, True])
+def test_no_grad_changes_no_bit_and_sees_every_write(dtype, quantized):
+    layer = nn.Linear(260, 257, dtype=dtype)
+    weight = nn.utils.quantize(layer).weight_int8 if quantized else layer.weight
+    for shape in (260,), (1, 1, 260), (2, 2, 260), (20, 260):
+        x = mg.random.normal(size=shape).astype(dtype)
+        for _ in range(2):
+            with mg.no_grad():
+                untracked = layer(x)
+            assert untracked.dtype == dtype and mg.array_equal(untracked, layer(x))
+            weight.data[:, 3] += 1

@@ -84,7 +84,9 @@ def read(pointer: Pointer, count: int, zero: Vector) -> Vector:
 
 
 @inline
-def scale_and_shift(out: Array, top: int, bottom: int, left: int, right: int, scale: Array, bias: Array) -> None:
+def scale_and_shift(
+    out: Array, top: int, bottom: int, left: int, right: int, scale: Array, bias: Array
+) -> None:
     """Multiply a block of a result by its weights' `scale`, and add `bias`. Either may be empty."""
     zero = register(out)
     for i in range(top, bottom if scale.size + bias.size else top):

@@ -126,11 +126,14 @@ def _backward(
 
 def _by_head(x: Array, shape: Shape) -> Array:
     """`x` broadcast to `shape`, with two batch axes and dense rows."""
-    x = np.broadcast_to(x, shape) if x.shape != shape else x
+    if x.shape != shape:
+        x = np.broadcast_to(x, shape)
+    elif len(shape) == 4 and x.strides[3] == x.itemsize and x.flags.aligned:
+        return x
     if not x.flags.aligned or (x.strides[-1] != x.itemsize and shape[-1] > 1):
         distinct = tuple(slice(None if stride else 1) for stride in x.strides[:-1])
         x = np.broadcast_to(dense(x[distinct]), shape)
-    return x if len(shape) == 4 else x.reshape(math.prod(shape[:-3]), *(1, *shape)[-3:])
+    return x.reshape(math.prod(shape[:-3]), *(1, *shape)[-3:])
 
 
 def _operands(q: Array, k: Array, v: Array, bias: Array, allowed: Array, kept: Array) -> list[Array]:
