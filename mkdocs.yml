@@ -35,6 +35,7 @@ nav:
       - distributed.md
       - notebooks.md
       - pretrained.md
+      - language-models.md
       - qabot.md
   - Speed:
       - performance.md

@@ -137,12 +137,10 @@ def main() -> None:
     command = [sys.executable, __file__, *sys.argv[1:], "--worker"]
     ours, theirs = (json.loads(subprocess.check_output([*command, name])) for name in ("minigrad", "torch"))
     machine, bandwidth, wide = describe_machine("cpu"), copy_bandwidth(), ours["float32"]
+    print(f"{machine['cpu']}, {machine['threads']} threads. A copy moves {bandwidth / 1e9:.1f} GB/s.\n")
     print(
-        f"{machine['cpu']}, {machine['threads']} threads. A copy reads and writes {bandwidth / 1e9:.1f} GB/s.\n"
-    )
-    print(
-        "| Weights | A token | Over float32 | Weights read | Of a copy | Perplexity | PyTorch's token | Speed ratio "
-        f"| {PROMPT} tokens of prompt | PyTorch's |\n|---|" + "--:|" * 9
+        "| Weights | A token | Over float32 | Weights read | Of a copy | Perplexity | PyTorch's token "
+        f"| Speed ratio | {PROMPT} tokens of prompt | PyTorch's |\n|---|" + "--:|" * 9
     )
     for dtype in DTYPES:
         own, other, rate = ours[dtype], theirs[dtype], ours[dtype]["bytes"] / ours[dtype]["token"]

@@ -1,4 +1,4 @@
-"""The norms of float32 and narrower arrays, in float64, where nothing can overflow and a large mean does no harm."""
+"""The norms of arrays of up to 32 bits, in float64, where nothing overflows and a large mean does no harm."""
 
 from __future__ import annotations
 
