@@ -302,6 +302,7 @@ def peak_bytes(work):
 
 def test_growing_a_cache_does_not_copy_its_saved_prefixes():
     w, cache = leaf(np.ones(5000)), mg.zeros((40, 5000))
+    mg.ones(cache.shape) @ w  # loads the kernel
 
     def decode():
         cache[0] = w
