@@ -89,6 +89,23 @@ def per_signature(function: Function) -> Function:
 
     @functools.wraps(function)
     def call(*args: Any, **kwargs: Any) -> Any:
+        short_key = None
+        if not (kwargs or recording.get() or watchers.get()):
+            # A plan on bare arrays is found again by a shorter signature, since it ignores the tape.
+            short: list[Any] = [dispatch.current(), function]
+            arrays: list[Any] = []
+            nested: list[Tensor] = []
+            for x in args:
+                if isinstance(x, Tensor) and type(array := x._array) is ndarray:
+                    short += array.dtype, array.shape, array.strides
+                    arrays.append(array)
+                elif x is None:
+                    short.append(x)
+                elif not _describe((x,), short, nested) or nested:
+                    break
+            else:
+                if short[0].log is None and (plan := plans.get(short_key := tuple(short))):
+                    return _run_on_arrays(plan, arrays)
         tensors: list[Tensor] = []
         signature = [function, recording.get(), *kwargs]
         for watcher in watchers.get():
@@ -100,11 +117,13 @@ def per_signature(function: Function) -> Function:
         ):
             return function(*args, **kwargs)
         if len(set(map(id, tensors))) < len(tensors):  # one tensor is several of the arguments
-            ids = list(map(id, tensors))
+            ids, short_key = list(map(id, tensors)), None
             signature += map(ids.index, ids)
         if plan := plans.get(key := tuple(signature)):
             if plan.on_arrays:
-                return _run_on_arrays(plan, tensors)
+                if short_key is not None:
+                    plans.add(short_key, plan)
+                return _run_on_arrays(plan, [x._array for x in tensors])
             values: list[Any] = tensors + plan.others
             for run, inputs, options, results, last_uses in plan.steps:
                 values[results] = run(inputs(values), options)
@@ -122,12 +141,12 @@ def per_signature(function: Function) -> Function:
     return cast(Function, call)
 
 
-def _run_on_arrays(plan: _Plan, tensors: list[Tensor]) -> Tensor:
+def _run_on_arrays(plan: _Plan, values: list[Any]) -> Tensor:
     _, others, result, steps = plan
-    values = [x._array for x in tensors] + others
+    values += others
     for forward, inputs, options, results, last_uses, name in steps:  # type: ignore[union-attr]
         try:
-            found = forward(*inputs(values), **options)
+            found = forward(*inputs(values), **options) if options else forward(*inputs(values))
         except (ValueError, TypeError, IndexError) as error:
             raise explain(error, name, inputs(values)) from None
         values[results] = found if type(found) is tuple else (found,)
