@@ -342,8 +342,9 @@ def convolver(
     fields = _layout(window, shape, steps, outputs)
     tiles, depth, strips = fields["tiles"], even_block(inputs, BLOCK, 16), ceil_div(outputs, WIDTH)
     blocks, deep, width = ceil_div(tiles, BLOCK), ceil_div(inputs, depth), even_block(outputs, BLOCK, WIDTH)
-    # Filters that serve few tiles are spread as they are used, and so never go through memory.
-    if spreads := blocks == 1 or (blocks == 2 and inputs * outputs > 128 * 128):
+    # Filters that are small or serve few tiles are spread as they are used, and so never go through memory.
+    spreads = blocks <= 2 or (blocks - 1) * inputs * outputs <= 32768
+    if spreads and blocks <= 2:
         width = min(width, ceil_div(strips * blocks, workers) * WIDTH)
     elif blocks < 4 * workers:
         blocks += -blocks % (workers // math.gcd(workers, ceil_div(outputs, width)))
