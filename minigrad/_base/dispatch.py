@@ -26,6 +26,9 @@ from minigrad._base.interrupts import setting, uninterrupted
 from minigrad._base.warn_once import warn_once
 
 Reference = TypeVar("Reference", bound=Callable[..., Any])
+Postponed = tuple[
+    Callable[..., Any], tuple[Any, ...], dict[str, Any]
+]  # a function, its lists and its options
 
 _KERNELS = "minigrad._kernels."
 # Allowed difference from the reference, relative to the largest finite value in the result.
@@ -45,6 +48,12 @@ class Call(NamedTuple):
         reasons = reasons if reasons or self.kernel else list(self.refusals)
         ran = "reference" if self.kernel is None else self.kernel.partition(":")[0].removeprefix(_KERNELS)
         return f"{self.name}: {ran}" + (f" ({', '.join(dict.fromkeys(reasons))})" if reasons else "")
+
+
+class Placeholder:
+    """An array in a formula that is being traced. A function with a CPU kernel refuses it."""
+
+    __slots__ = ()
 
 
 class Settings(NamedTuple):
@@ -75,6 +84,8 @@ _FROM_ENVIRONMENT = Settings(_switch("MINIGRAD_KERNELS", True), _switch("MINIGRA
 _settings = ContextVar("minigrad.dispatch", default=_FROM_ENVIRONMENT)
 # Set while a first-order backward pass is traced. It runs a function of arrays on Tensors, as one step.
 one_step: ContextVar[Callable[..., Any] | None] = ContextVar("minigrad.one_step", default=None)
+# Set while updates of lists of arrays are only to be listed, so that a CUDA graph can launch them.
+postponed: ContextVar[list[Postponed] | None] = ContextVar("minigrad.postponed", default=None)
 table: dict[str, list[Override]] = {}
 references: dict[str, Callable[..., Any]] = {}
 # Each gives the state of further switches that a GPU kernel's `refuses` reads.
@@ -134,6 +145,8 @@ def overridable(reference: Reference) -> Reference:
         if name not in table or not (type(first) is ndarray or is_array(first)):
             if (step := one_step.get()) is not None and any(hasattr(x, "_node") for x in arrays):
                 return step(dispatch, arrays, options)
+            if isinstance(first, Placeholder) and name in _smallest:
+                raise TypeError(f"{name} has a kernel of its own")
             return reference(*arrays, **options)
         for array in arrays:
             if array is not None and array.size > size:
@@ -167,7 +180,10 @@ def multi_tensor(reference: Reference) -> Reference:
     def dispatch(*lists: Any, **options: Any) -> Any:
         current, size = _settings.get(), sum([array.size for array in lists[0]])
         target = name in table and _choose(name, lists, lists[0][0], size, options, current)
-        if not target or (kernel := _load(target)) is None:
+        kernel = _load(target) if target else None
+        if (later := postponed.get()) is not None:
+            return later.append((kernel or reference, lists, options))
+        if kernel is None:
             return reference(*lists, **options)
         if not current.check:
             return kernel(*lists, **options)
@@ -259,7 +275,7 @@ def _choose_once(
     if on_host := isinstance(first := arrays[0], ndarray):
         signature.append(first.flags.aligned)
     else:
-        signature += first.device.id, *map(operator.call, gpu_switches)
+        signature += first.data.device_id, *map(operator.call, gpu_switches)
     try:
         return choices[key := tuple(signature)]
     except KeyError:
