@@ -87,6 +87,13 @@ def _large(new: Inputs) -> Tensor:
     return y - y.mean(1, keepdims=True)  # type: ignore[no-any-return]
 
 
+def _norm_and_activation(new: Inputs) -> None:
+    with mg.no_grad():
+        nn.Sequential(nn.BatchNorm2d(4, device=new.device), nn.Hardswish()).eval()(
+            new(3, 4, 9, 8).astype(mg.float32)
+        )
+
+
 def _autocast(new: Inputs) -> Tensor:
     layer = nn.Conv2d(4, 5, 3, device=new.device)
     with mg.amp.autocast(new.device, mg.float16):
@@ -146,6 +153,7 @@ PROBES: dict[str, Probe] = {
     "pad": _images(lambda: nn.ZeroPad2d(1)),
     "pad, reflected": _images(lambda: nn.ReflectionPad2d(1)),
     "grid_sample": lambda new: F.grid_sample(new(2, 3, 9, 8), new(2, 5, 7, 2) / 2, align_corners=False),
+    "batch norm and activation": _norm_and_activation,
     "interpolate": lambda new: F.interpolate(new(2, 3, 9, 8), (12, 5), mode="bilinear"),
     "one_hot": lambda new: F.one_hot(new.labels(512, LARGE // 512), 512) * new(512),
     "layer_norm": _images(lambda: nn.LayerNorm(8)),

@@ -82,6 +82,7 @@ from minigrad.nn._module.containers import ModuleDict, ModuleList, ParameterDict
 from minigrad.nn._module.module import Module
 from minigrad.nn._module.parameter import Parameter
 from minigrad.nn._module.stateless import functional_call
+from minigrad.nn._normalization import activated as _activated  # noqa: F401  (registers its fusion)
 from minigrad.nn._normalization.batch_norm import (
     BatchNorm1d,
     BatchNorm2d,

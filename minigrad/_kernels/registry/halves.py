@@ -14,7 +14,7 @@ _NEVER_WIDENED = {
     "cosine", "cosine_backward", "euclidean", "euclidean_backward", "penalty", "penalty_backward",
     "total_penalty", "prelu_slope_terms", "reduced", "accumulated",
     "added_at", "bilinear", "bilinear_backward",
-    "unit_vectors", "unit_vectors_backward", "gather_taps",
+    "unit_vectors", "unit_vectors_backward", "gather_taps", "activated_norm",
 }  # fmt: skip
 
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from minigrad._base import dispatch
-from minigrad._base.dtypes import FLOATS, Array, Shape
+from minigrad._base.dtypes import FLOAT32, FLOATS, Array, Shape
 from minigrad._kernels import groups
 from minigrad._kernels.cpu.runtime.refusals import WIDE, empty
 
@@ -68,6 +68,8 @@ for _device, _module, _dtypes, _min_size in (
         "standardize_by", _device, _target, dtypes=_dtypes, min_size=_min_size, refuses=_inference
     )
 
+_target = "minigrad._kernels.cpu.normalization.frozen:activated_norm"
+dispatch.register("activated_norm", "cpu", _target, dtypes=[FLOAT32], min_size=_SMALLEST, refuses=empty)
 dispatch.register(
     "blend_statistics", "cuda", "minigrad._kernels.cuda.norms:blend_statistics", dtypes=WIDE, refuses=_blend
 )

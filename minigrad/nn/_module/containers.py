@@ -2,13 +2,17 @@
 
 from __future__ import annotations
 
+import itertools
 import operator
 from collections import OrderedDict
 from collections.abc import ItemsView, Iterable, Iterator, KeysView, Mapping, Sequence, Set, ValuesView
 from typing import Any, Self
 
 from minigrad._base.devices import is_array
+from minigrad._core.modes import recording
 from minigrad._core.tensor import Tensor
+from minigrad._core.watching import watchers
+from minigrad.nn._module.fusion import fusers, fuses, is_stock
 from minigrad.nn._module.module import Module
 from minigrad.nn._module.parameter import Parameter
 
@@ -187,9 +191,27 @@ class Sequential(_List):
     __rmul__ = __mul__
 
     def forward(self, input: Any) -> Any:
+        if not recording.get() and not watchers.get():
+            return _run_fused(self, input, None)[0]
         for layer in self:
             input = layer(input)
         return input
+
+
+def _run_fused(sequence: Sequential, x: Any, after: Module | None) -> tuple[Any, bool]:
+    """The result, and whether the last layer did the work of the one `after` the sequence too."""
+    layers, done = [*sequence, after], False
+    for layer, following in itertools.pairwise(layers):
+        if done:
+            done = False
+        elif (run := fusers.get(type(layer))) and is_stock(layer) and (outcome := run(layer, x, following)):
+            x, done = outcome
+        else:
+            x = layer(x)
+    return x, done
+
+
+fuses(Sequential)(_run_fused)
 
 
 class ModuleList(_List):

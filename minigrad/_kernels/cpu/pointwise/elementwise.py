@@ -53,7 +53,7 @@ class Elementwise:
         parameters = inspect.signature(formula).parameters
         arrays = [name for name, parameter in parameters.items() if parameter.annotation == "Vector"]
         self.like, self.options = arrays.index("x"), list(parameters)[len(arrays) :]
-        self.__name__ = formula.__name__
+        self.formula, self.__name__ = formula, formula.__name__
         constants = {"FORMULA": inline(formula), "ARRAYS": len(arrays), "OPTIONS": len(self.options)}
         # The name tells one formula's cached code from another's.
         code = _map.__code__.replace(co_name=self.__name__, co_qualname=self.__name__)
