@@ -12,7 +12,7 @@ import math
 import operator
 import os
 import threading
-from collections.abc import Callable, Collection, Hashable
+from collections.abc import Callable, Collection, Hashable, Sequence
 from contextvars import ContextVar
 from typing import Any, NamedTuple, TypeVar, cast
 
@@ -93,6 +93,7 @@ gpu_switches: list[Callable[[], Hashable]] = []
 # The target that each signature got, or "" for the reference, or the function that was `specialized` for it.
 # Clear it when a kernel is withdrawn.
 choices: BoundedCache[Any] = BoundedCache()
+_dispatchers: dict[Callable[..., Any], str] = {}
 # The least `min_size` of each name's CPU kernels. Smaller calls need no signature.
 _smallest: dict[str, float] = {}
 
@@ -164,7 +165,22 @@ def overridable(reference: Reference) -> Reference:
             compare(Call(name, target, ()), result, _plainly(reference, arrays, options))
         return result
 
+    _dispatchers[dispatch] = name
     return cast(Reference, dispatch)
+
+
+def resolve(
+    function: Callable[..., Any], arrays: Sequence[Any], options: dict[str, Any]
+) -> Callable[..., Any]:
+    """What `function` comes to for every call with the signature of these NumPy arrays and this setting."""
+    name, current = _dispatchers.get(function, ""), _settings.get()
+    if name not in table or current.check or type(first := arrays[0]) is not ndarray:
+        return function
+    if any(override.reads_values for override in table[name] if override.device == "cpu"):
+        return function
+    size = max([x.size for x in arrays if x is not None])
+    target = _choose(name, tuple(arrays), first, size, options, current)
+    return (_load(target) if target else None) or function.__wrapped__  # type: ignore[attr-defined]
 
 
 def multi_tensor(reference: Reference) -> Reference:

@@ -90,21 +90,20 @@ def per_signature(function: Function) -> Function:
     @functools.wraps(function)
     def call(*args: Any, **kwargs: Any) -> Any:
         short_key = None
-        if not (kwargs or recording.get() or watchers.get()):
+        if not (kwargs or recording.get() or watchers.get()) and (settings := dispatch.current()).log is None:
             # A plan on bare arrays is found again by a shorter signature, since it ignores the tape.
-            short: list[Any] = [dispatch.current(), function]
+            short: list[Any] = [function, settings]
             arrays: list[Any] = []
-            nested: list[Tensor] = []
             for x in args:
-                if isinstance(x, Tensor) and type(array := x._array) is ndarray:
+                if isinstance(x, Tensor) and type(array := x._array) is ndarray and array.flags.aligned:
                     short += array.dtype, array.shape, array.strides
                     arrays.append(array)
-                elif x is None:
-                    short.append(x)
-                elif not _describe((x,), short, nested) or nested:
+                elif (kind := type(x)) in _PLAIN:
+                    short += kind, x
+                elif not _describe((x,), short, nested := []) or nested:  # type: ignore[var-annotated]
                     break
             else:
-                if short[0].log is None and (plan := plans.get(short_key := tuple(short))):
+                if (plan := dispatch.choices.get(short_key := tuple(short))) is not None:
                     return _run_on_arrays(plan, arrays)
         tensors: list[Tensor] = []
         signature = [function, recording.get(), *kwargs]
@@ -122,7 +121,7 @@ def per_signature(function: Function) -> Function:
         if plan := plans.get(key := tuple(signature)):
             if plan.on_arrays:
                 if short_key is not None:
-                    plans.add(short_key, plan)
+                    dispatch.choices.add(short_key, _with_kernel(plan, arrays))
                 return _run_on_arrays(plan, [x._array for x in tensors])
             values: list[Any] = tensors + plan.others
             for run, inputs, options, results, last_uses in plan.steps:
@@ -144,15 +143,26 @@ def per_signature(function: Function) -> Function:
 def _run_on_arrays(plan: _Plan, values: list[Any]) -> Tensor:
     _, others, result, steps = plan
     values += others
-    for forward, inputs, options, results, last_uses, name in steps:  # type: ignore[union-attr]
+    for forward, inputs, options, results, last_uses, op in steps:  # type: ignore[union-attr]
         try:
             found = forward(*inputs(values), **options) if options else forward(*inputs(values))
         except (ValueError, TypeError, IndexError) as error:
-            raise explain(error, name, inputs(values)) from None
+            raise explain(error, op.name, inputs(values)) from None
         values[results] = found if type(found) is tuple else (found,)
         for position in last_uses:
             values[position] = None
     return wrap(values[result])
+
+
+def _with_kernel(plan: _Plan, values: list[Any]) -> _Plan:
+    """`plan`, with a kernel chosen for its first step that is no view. Later layouts may vary."""
+    steps, values = list(plan.on_arrays or ()), values + plan.others
+    for i, (forward, inputs, options, results, *rest) in enumerate(steps):
+        if not rest[-1].view:
+            steps[i] = (dispatch.resolve(forward, inputs(values), options), inputs, options, results, *rest)
+            break
+        values[results] = (forward(*inputs(values), **options),)
+    return plan._replace(on_arrays=steps)
 
 
 def creates(function: Function) -> Function:
@@ -269,7 +279,7 @@ class _Planner(Watcher):
             if (forward := op.forward_for(arrays)) is None or any(type(x) in (tuple, list) for x in arrays):
                 return None
             forward = op.forward if options else forward
-            steps.append((forward, inputs, options, results, last_uses, op.name))
+            steps.append((forward, inputs, options, results, last_uses, op))
         return steps
 
 

@@ -34,8 +34,8 @@ def _count(shape: Shape, axis: Shape) -> int:
 
 
 def _plain_mean(x: Array, axis: Shape, keepdims: bool) -> Array:
-    large = type(x) is np.ndarray and x.size >= LARGE and x.dtype.kind == "f"
-    if large or drifts(x, axis) or (is_gpu_array(x) and x.size and x.dtype == FLOAT64):
+    real = type(x) is np.ndarray and x.size and x.dtype.kind == "f"  # `mean` is the same sum, and more Python
+    if real or drifts(x, axis) or (is_gpu_array(x) and x.size and x.dtype == FLOAT64):
         return add_up(x, axis, keepdims) / _count(x.shape, axis)
     return x.mean(axis=axis, keepdims=keepdims)
 

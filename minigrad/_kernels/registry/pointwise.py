@@ -12,6 +12,8 @@ from minigrad._kernels.cpu.runtime.refusals import WIDE, empty, one_dtype
 
 # Below this NumPy is about as quick, and LLVM need not load.
 _SMALLEST = 16384
+# The same where the reference makes several calls to NumPy.
+_SEVERAL_CALLS = 2048
 
 
 def _with_gradients(names: str) -> list[str]:
@@ -69,12 +71,12 @@ def _register(device: str, module: str, names: list[str], refuses: Any, min_size
         dispatch.register(name, device, target, dtypes=dtypes, min_size=min_size, refuses=refuses)
 
 
-_register("cpu", "relu", ["relu"], empty, 4 * _SMALLEST)
+_register("cpu", "relu", ["relu"], empty)
 _register("cpu", "relu", ["relu_backward"], empty)
-_register("cpu", "piecewise", [*_PIECEWISE, "prelu_slope_terms"], _mixed)
+_register("cpu", "piecewise", [*_PIECEWISE, "prelu_slope_terms"], _mixed, _SEVERAL_CALLS)
 _register("cpu", "piecewise", _with_gradients("prelu"), _slopes)
-_register("cpu", "smooth", _SMOOTH, _mixed)
-_register("cpu", "smooth", _EXPONENTIAL_UNITS, _growing)
+_register("cpu", "smooth", _SMOOTH, _mixed, _SEVERAL_CALLS)
+_register("cpu", "smooth", _EXPONENTIAL_UNITS, _growing, _SEVERAL_CALLS)
 _register("cpu", "glu", _with_gradients("glu"), one_dtype)
 _register("cpu", "dropout", ["masked_scale", "masked_affine"], _mask)
 dispatch.register(

@@ -21,8 +21,10 @@ WIDEST_SPREAD = 2.0**40
 
 
 def _in_range(moments: Array, eps: float) -> bool:
-    std = moments[2]
-    return bool(std.max() < WIDEST_SPREAD and (eps > WIDEST_SPREAD**-2 or std.min() > 1 / WIDEST_SPREAD))
+    std = moments[2]  # `argmax` also finds a NaN, and starts much sooner than `max`
+    return bool(
+        std.flat[std.argmax()] < WIDEST_SPREAD and (eps > WIDEST_SPREAD**-2 or std.min() > 1 / WIDEST_SPREAD)
+    )
 
 
 def _arranged(x: Array, layout: Groups) -> Array:

@@ -10,6 +10,7 @@ from types import FunctionType
 
 import numpy as np
 
+from minigrad._base.caches import BoundedCache
 from minigrad._base.dtypes import Array, Shape
 from minigrad._kernels.cpu.runtime import memory
 from minigrad._kernels.cpu.runtime.jit import Kernel, ceil_div, inline
@@ -58,21 +59,33 @@ class Elementwise:
         # The name tells one formula's cached code from another's.
         code = _map.__code__.replace(co_name=self.__name__, co_qualname=self.__name__)
         self.kernel = Kernel(FunctionType(code, globals() | constants), outputs=1)
+        self.unused = (0.0,) * (SLOTS - len(self.options))
+        self.launchers: BoundedCache[Callable[..., None]] = BoundedCache()
 
     def __call__(self, *arrays: Array, **options: float) -> Array:
         like = arrays[self.like]
-        out = memory.empty((like.size,), like.dtype)
-        form = like.shape, like.strides, like.itemsize
-        alike = all((x.shape, x.strides, x.itemsize) == form and x.flags.aligned for x in arrays)
-        if alike and _is_dense(*form):
-            matrices = [x.ravel("K")[None] for x in arrays]
-            result = np.ndarray(like.shape, like.dtype, out, 0, like.strides)
-        else:
-            order = memory_order(like)
-            moved = [broadcast_like(x, like).transpose(order) for x in arrays]
-            matrices, result = _as_matrices(moved), out.reshape(moved[0].shape).transpose(np.argsort(order))
+        shape, strides, dtype = form = like.shape, like.strides, like.dtype
+        alike = True
+        for x in arrays:
+            alike = alike and x.flags.aligned and (x is like or (x.shape, x.strides, x.dtype) == form)
+        if alike and (launch := self.launchers.get(form) or self._launcher(like)):
+            out, rows = memory.empty((1, like.size), dtype), [x.ravel("K")[None] for x in arrays]
+            numbers = [float(options[name]) for name in self.options] if options else ()
+            launch(out, *(rows * SLOTS)[:SLOTS], *numbers, *self.unused)
+            return np.ndarray(shape, dtype, out, 0, strides)
+        order = memory_order(like)
+        moved = [broadcast_like(x, like).transpose(order) for x in arrays]
+        matrices, out = _as_matrices(moved), memory.empty(moved[0].shape, dtype)
         self.fill(out.reshape(matrices[0].shape), *matrices, **options)
-        return result
+        return out.transpose(np.argsort(order))
+
+    def _launcher(self, like: Array) -> Callable[..., None] | None:
+        """For arrays that are all laid out as `like` is, if that is without gaps."""
+        if not _is_dense(like.shape, like.strides, like.itemsize):
+            return None
+        kinds = *[np.empty((0, 0), like.dtype)] * (1 + SLOTS), *[0.0] * SLOTS
+        launch = self.kernel.launcher(*kinds, count=ceil_div(like.size, BLOCK), cost=like.size)
+        return self.launchers.add((like.shape, like.strides, like.dtype), launch)
 
     def fill(self, out: Array, *matrices: Array, **options: float) -> None:
         """Write to `out`. It and the inputs are aligned matrices of one shape, with dense rows."""
@@ -81,7 +94,7 @@ class Elementwise:
             out,
             *(matrices * SLOTS)[:SLOTS],
             *[float(options[name]) for name in self.options],
-            *[0.0] * (SLOTS - len(self.options)),
+            *self.unused,
             count=rows * ceil_div(length, BLOCK),
             cost=out.size,
         )

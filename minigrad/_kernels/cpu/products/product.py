@@ -90,7 +90,7 @@ def _by_mixes(out: Array, a: Array, b: Array) -> None:
     (rows, depth), columns = a.shape[-2:], b.shape[-1]
     matrices, unit = out.size // (rows * columns), 2 * VECTOR_BYTES // out.itemsize
     # Each thread gets long runs of each row, and a few rows at a time, as prefetching needs.
-    width = ceil_div(columns, ceil_div(threads.get_num_threads(), matrices) * unit) * unit
+    width = ceil_div(columns, ceil_div(threads.recent_num_threads(), matrices) * unit) * unit
     width = even_block(min(width, columns), max(target.CACHES.first // (2 * rows * out.itemsize), unit), unit)
     block_depth = DEPTH if columns <= unit or depth * columns * b.itemsize <= target.CACHES.first else 16
     height = 1 if rows == 1 else TILE_ROWS // 2 if rows <= TILE_ROWS // 2 else TILE_ROWS
@@ -157,7 +157,7 @@ def _by_blocks(out: Array, a: Array, b: Array, scale: Array, bias: Array, epilog
     if transposed:
         a, b, rows, columns = b.mT, a.mT, columns, rows
     matrices = out.size // (rows * columns)
-    plan = _plan(matrices, rows, depth, columns, out.itemsize, transposed, threads.get_num_threads())
+    plan = _plan(matrices, rows, depth, columns, out.itemsize, transposed, threads.recent_num_threads())
     lead, work = (None,) * (4 - out.ndim), {"count": plan.items, "cost": plan.cost}
     if plan.slabs == 1:
         blocked(using).run(out[lead][None], a[lead], b[lead], scale, bias, plan.table, *epilogue, **work)

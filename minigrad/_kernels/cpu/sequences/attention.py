@@ -175,7 +175,7 @@ def _run(
 ) -> None:  # fmt: skip
     """`sizes` are the parts of a thread's workspace."""
     q, k, v, *_ = operands
-    workers = min(threads.get_num_threads(), math.prod(q.shape[:2]) * ceil_div(q.shape[2], span))
+    workers = min(threads.recent_num_threads(), math.prod(q.shape[:2]) * ceil_div(q.shape[2], span))
     parts = np.cumsum([0, *sizes])
     work, counter = memory.empty((workers, int(parts[-1])), q.dtype), np.zeros(1, np.int64)
     cost = math.prod(q.shape[:3]) * (100 + k.shape[2] * (1 + (q.shape[3] + v.shape[3]) // 32))

@@ -96,7 +96,7 @@ def _backward(
 def _run(loop: Kernel, sums: Array, w_hh: Array, mode: str, *arrays: Array) -> None:
     """Every worker reads all the weights at every step, so there are no more workers than threads."""
     steps, batch, all_sums = sums.shape
-    workers = min(threads.get_num_threads(), ceil_div(batch, TILE_ROWS))
+    workers = min(threads.recent_num_threads(), ceil_div(batch, TILE_ROWS))
     cost = steps * batch * (w_hh.size // 32 + 2 * all_sums)
     loop.run(*arrays, MODES.index(mode), all_sums - len(w_hh), workers, count=workers, cost=cost)
 
