@@ -89,6 +89,22 @@ def per_signature(function: Function) -> Function:
 
     @functools.wraps(function)
     def call(*args: Any, **kwargs: Any) -> Any:
+        short_key = None
+        if not (kwargs or recording.get() or watchers.get()) and (settings := dispatch.current()).log is None:
+            # A plan on bare arrays is found again by a shorter signature, since it ignores the tape.
+            short: list[Any] = [function, settings]
+            arrays: list[Any] = []
+            for x in args:
+                if isinstance(x, Tensor) and type(array := x._array) is ndarray and array.flags.aligned:
+                    short += array.dtype, array.shape, array.strides
+                    arrays.append(array)
+                elif (kind := type(x)) in _PLAIN:
+                    short += kind, x
+                elif not _describe((x,), short, nested := []) or nested:  # type: ignore[var-annotated]
+                    break
+            else:
+                if (plan := dispatch.choices.get(short_key := tuple(short))) is not None:
+                    return _run_on_arrays(plan, arrays)
         tensors: list[Tensor] = []
         signature = [function, recording.get(), *kwargs]
         for watcher in watchers.get():
@@ -100,11 +116,13 @@ def per_signature(function: Function) -> Function:
         ):
             return function(*args, **kwargs)
         if len(set(map(id, tensors))) < len(tensors):  # one tensor is several of the arguments
-            ids = list(map(id, tensors))
+            ids, short_key = list(map(id, tensors)), None
             signature += map(ids.index, ids)
         if plan := plans.get(key := tuple(signature)):
             if plan.on_arrays:
-                return _run_on_arrays(plan, tensors)
+                if short_key is not None:
+                    dispatch.choices.add(short_key, _with_kernel(plan, arrays))
+                return _run_on_arrays(plan, [x._array for x in tensors])
             values: list[Any] = tensors + plan.others
             for run, inputs, options, results, last_uses in plan.steps:
                 values[results] = run(inputs(values), options)
@@ -122,18 +140,29 @@ def per_signature(function: Function) -> Function:
     return cast(Function, call)
 
 
-def _run_on_arrays(plan: _Plan, tensors: list[Tensor]) -> Tensor:
+def _run_on_arrays(plan: _Plan, values: list[Any]) -> Tensor:
     _, others, result, steps = plan
-    values = [x._array for x in tensors] + others
-    for forward, inputs, options, results, last_uses, name in steps:  # type: ignore[union-attr]
+    values += others
+    for forward, inputs, options, results, last_uses, op in steps:  # type: ignore[union-attr]
         try:
-            found = forward(*inputs(values), **options)
+            found = forward(*inputs(values), **options) if options else forward(*inputs(values))
         except (ValueError, TypeError, IndexError) as error:
-            raise explain(error, name, inputs(values)) from None
+            raise explain(error, op.name, inputs(values)) from None
         values[results] = found if type(found) is tuple else (found,)
         for position in last_uses:
             values[position] = None
     return wrap(values[result])
+
+
+def _with_kernel(plan: _Plan, values: list[Any]) -> _Plan:
+    """`plan`, with a kernel chosen for its first step that is no view. Later layouts may vary."""
+    steps, values = list(plan.on_arrays or ()), values + plan.others
+    for i, (forward, inputs, options, results, *rest) in enumerate(steps):
+        if not rest[-1].view:
+            steps[i] = (dispatch.resolve(forward, inputs(values), options), inputs, options, results, *rest)
+            break
+        values[results] = (forward(*inputs(values), **options),)
+    return plan._replace(on_arrays=steps)
 
 
 def creates(function: Function) -> Function:
@@ -250,7 +279,7 @@ class _Planner(Watcher):
             if (forward := op.forward_for(arrays)) is None or any(type(x) in (tuple, list) for x in arrays):
                 return None
             forward = op.forward if options else forward
-            steps.append((forward, inputs, options, results, last_uses, op.name))
+            steps.append((forward, inputs, options, results, last_uses, op))
         return steps
 
 
