@@ -110,8 +110,7 @@ def infer(input: Any, weight: Any, scale: Tensor | None, bias: Any) -> Tensor | 
         or not (s is None or (type(s) is ndarray and s.shape == w.shape[:1]))
     ):  # fmt: skip
         return None
-    small = w.size < max(x.size, SMALLEST_MATRIX)
-    return wrap((_plain_linear if small else _untracked_linear)(x, w, s, b))
+    return wrap((_plain_linear if w.size < SMALLEST_MATRIX else _untracked_linear)(x, w, s, b))
 
 
 _plain_linear = inspect.unwrap(_untracked_linear)

@@ -42,6 +42,7 @@ from minigrad._kernels.cpu.runtime.work_stealing import call
 
 TILE_ROWS = REGISTERS.tile_rows  # a tile is this many rows of one vector each
 BAND_ROWS = 4 * TILE_ROWS  # rows of `a` that are copied together, where they have to be
+STORED_ROWS = 2 * BAND_ROWS  # rows of a transposed result that are stored together, as whole cache lines
 DEPTH = 256  # the most terms that are summed in registers. Longer running totals would lose accuracy.
 # A tile's rows take up to 3/8 of the first cache.
 DEPTH_BYTES = min(8 * DEPTH, 3 * CACHES.first // (8 * TILE_ROWS) // CACHE_LINE * CACHE_LINE)
@@ -72,6 +73,14 @@ def _copy(
 
 
 @inline
+def _fetch(x: Pointer, row_step: int, rows: int, columns: int, to_write: bool = False) -> None:
+    """Ask for all of a block at once. A transposition would wait for each line, often from another core."""
+    for i in range(rows):
+        for j in range(0, columns + CACHE_LINE // itemsize(x) - 1, CACHE_LINE // itemsize(x)):
+            prefetch(advance(x, i * row_step + min(j, columns - 1)), to_write)
+
+
+@inline
 def _pack(panel: Pointer, b: Pointer, row_step: int, column_step: int, depth: int, columns: int) -> None:
     width, zero = lanes(panel), full(panel, 0)
     if itemsize(b) != itemsize(panel) or column_step == 1:
@@ -85,6 +94,8 @@ def _pack(panel: Pointer, b: Pointer, row_step: int, column_step: int, depth: in
         strip, used = advance(panel, j * depth), min(width, columns - j)
         for k in range(depth if used < width else 0):  # leftovers could be subnormal, which is slow
             store(advance(strip, k * width), width, zero)
+        if row_step == 1:
+            _fetch(advance(b, j * column_step), column_step, used, depth)
         _copy(strip, width, advance(b, j * column_step), row_step, column_step, depth, used)
 
 
@@ -117,8 +128,8 @@ def _tile(
     zero, line = register(out), CACHE_LINE // itemsize(a)
     starts = tuple(advance(a, min(i, rows - 1) * a_step) for i in range(TILE_ROWS))
     for i in range(TILE_ROWS):
-        prefetch(advance(out, i * out_step))
-        prefetch(advance(out, i * out_step + parts * length(zero) - 1))
+        prefetch(advance(out, i * out_step), True)
+        prefetch(advance(out, i * out_step + parts * length(zero) - 1), True)
     sums, whole = (zero,) * (TILE_ROWS * parts), depth - depth % line
     for first in range(0, whole, line):
         for row in starts:
@@ -157,6 +168,24 @@ def _multiply(
                 _tile(REGISTERS.per_vector // 2, *tile)
 
 
+@inline
+def _multiply_rows(
+    out: Pointer, out_step: int, a: Pointer, row_step: int, column_step: int, band: Pointer, panel: Pointer,
+    rows: int, columns: int, depth: int, add: bool, instruction: Instruction | None,
+) -> None:  # fmt: skip
+    """`_multiply`, for rows that may first have to be copied to the `band`."""
+    pitch, sizes = (DEPTH_BYTES + CACHE_LINE) // itemsize(out), (columns, depth, add, instruction)
+    if itemsize(a) == itemsize(out) and column_step == 1:
+        _multiply(out, out_step, a, row_step, panel, rows, *sizes)
+        return
+    for i in range(0, rows, BAND_ROWS):
+        height = min(BAND_ROWS, rows - i)
+        if row_step == 1:
+            _fetch(advance(a, i), column_step, depth, height)
+        _copy(band, pitch, advance(a, i * row_step), row_step, column_step, height, depth)
+        _multiply(advance(out, i * out_step), out_step, band, pitch, panel, height, *sizes)
+
+
 @functools.cache
 def blocked(instruction: Instruction | None = None) -> Kernel:
     """The kernel. For an `instruction`, each float32 of the operands is two bfloat16 along the depth."""
@@ -172,7 +201,7 @@ def blocked(instruction: Instruction | None = None) -> Kernel:
         blocks = ceil_div(all_rows, block_rows), ceil_div(all_columns, block_columns)
         panel, band = carve(workspace, out, 0), carve(workspace, out, PANEL_BYTES // VECTOR_BYTES)
         result, span = advance(band, _BAND_BYTES // itemsize(out)), scratch(0, 2)
-        deep, pitch = ceil_div(all_depth, block_depth), (DEPTH_BYTES + CACHE_LINE) // itemsize(out)
+        deep = ceil_div(all_depth, block_depth)
         for item in range(start, stop):
             slab, outer, inner, down, across = unravel(item, (*out.shape[:3], *blocks))
             top, left, matrix = down * block_rows, across * block_columns, out[slab, outer, inner]
@@ -180,24 +209,28 @@ def blocked(instruction: Instruction | None = None) -> Kernel:
             sums, sums_step = address(matrix, (top, left)), step(matrix, 0)
             if transposed:
                 sums, sums_step = result, block_columns
-            first = deep * slab // slabs * block_depth
-            for k in range(first, deep * (slab + 1) // slabs * block_depth, block_depth):
+            first, end = deep * slab // slabs * block_depth, deep * (slab + 1) // slabs * block_depth
+            for k in range(first, end, block_depth):
                 depth = min(block_depth, all_depth - k)
                 _pack(panel, locate(b, (outer, inner, k, left)), step(b, 2), step(b, 3), depth, columns)
-                sizes = columns, depth, k > first, instruction
-                if itemsize(a) == itemsize(out) and step(a, 3) == 1:
-                    _multiply(
-                        sums, sums_step, locate(a, (outer, inner, top, k)), step(a, 2), panel, rows, *sizes
+                for i in range(0, rows, STORED_ROWS):
+                    height, part = min(STORED_ROWS, rows - i), advance(sums, i * sums_step)
+                    target, finishing = (
+                        address(matrix, (left, top + i)),
+                        transposed and k + block_depth >= end,
                     )
-                    continue
-                for i in range(0, rows, BAND_ROWS):
-                    height, corner = min(BAND_ROWS, rows - i), locate(a, (outer, inner, top + i, k))
-                    _copy(band, pitch, corner, step(a, 2), step(a, 3), height, depth)
-                    _multiply(advance(sums, i * sums_step), sums_step, band, pitch, panel, height, *sizes)
+                    if finishing:
+                        _fetch(target, step(matrix, 0), columns, height, True)
+                    corner, sizes = (
+                        (outer, inner, top + i, k),
+                        (height, columns, depth, k > first, instruction),
+                    )
+                    _multiply_rows(
+                        part, sums_step, locate(a, corner), step(a, 2), step(a, 3), band, panel, *sizes
+                    )
+                    if finishing:
+                        transpose_block(target, step(matrix, 0), part, sums_step, height, columns)
             if transposed:
-                for j in range(0, columns, lanes(out)):
-                    target, wide = address(matrix, (left + j, top)), min(lanes(out), columns - j)
-                    transpose_block(target, step(matrix, 0), advance(sums, j), sums_step, rows, wide)
                 top, left, rows, columns = left, top, columns, rows
             scale_and_shift(matrix, top, top + rows, left, left + columns, scale, bias)
             if epilogue:

@@ -3,12 +3,23 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 
 from minigrad._base.casting import cast, widen
 from minigrad._base.dtypes import Array, accumulator
-from minigrad._kernels.cpu.products.product import instruction_for, matmul, plan_dots, suits_dots
+from minigrad._kernels.cpu.products.blocked import blocked
+from minigrad._kernels.cpu.products.product import (
+    FEW_ROWS,
+    instruction_for,
+    matmul,
+    multiply,
+    plan_blocks,
+    plan_dots,
+    suits_dots,
+)
+from minigrad._kernels.cpu.runtime import memory, threads
 
 
 def linear(x: Array, weight: Array, bias: Array | None) -> Array:
@@ -24,20 +35,53 @@ def linear_weight_grad(g: Array, x: Array) -> Array:
 
 
 def untracked_linear(x: Array, weight: Array, *vectors: Array | None) -> Callable[..., Array] | None:
-    """The call for a few dense rows of this signature. A model that decodes makes hundreds for each token."""
-    rows = x.reshape(-1, x.shape[-1])
-    if not suits_dots(len(rows), weight.T) or not all(v is None or v.flags.c_contiguous for v in vectors):
+    """The call for dense rows of this signature, with every choice made. Inference repeats it very often."""
+    rows, dtype, wide = x.reshape(-1, x.shape[-1]), x.dtype, accumulator(x.dtype)
+    if not all(each is None or each.flags.c_contiguous for each in (weight, *vectors)):
         return None
-    loop, taken, work = plan_dots(rows, weight, instruction_for(rows, weight))
-    dtype, wide, shape = x.dtype, accumulator(x.dtype), (*x.shape[:-1], len(weight))
-    matrix, result, absent = rows.shape, (len(rows), len(weight)), np.empty(0, wide)
-    launch = loop.launcher(np.empty(result, wide), cast(rows, taken), weight, absent, absent, **work)
+    shape, absent = (*x.shape[:-1], len(weight)), np.empty(0, wide)
+    prepare = _dots_launcher if suits_dots(len(rows), weight.T) else _blocks_launcher
+    if (launch := prepare(memory.empty((len(rows), len(weight)), wide), rows, weight, absent)) is None:
+        return None
+    # Only the packed product gains from a result that starts on a cache line.
+    empty: Any = np.empty if prepare is _dots_launcher else memory.empty
 
     def run(x: Array, weight: Array, scale: Array | None, bias: Array | None) -> Array:
-        y, rows = np.empty(shape, wide), x.reshape(matrix)
         scale, bias = absent if scale is None else widen(scale), absent if bias is None else widen(bias)
-        launch(y.reshape(result), rows if taken is dtype else cast(rows, taken), weight, scale, bias)
+        launch(y := empty(shape, wide), x, weight, scale, bias)
         return y if wide is dtype else cast(y, dtype)
+
+    return run
+
+
+def _dots_launcher(out: Array, rows: Array, weight: Array, absent: Array) -> Callable[..., None]:
+    loop, taken, work = plan_dots(rows, weight, instruction_for(rows, weight))
+    launch = loop.launcher(out, cast(rows, taken), weight, absent, absent, **work)
+    result, matrix = out.shape, rows.shape
+    return lambda y, x, *others: launch(y.reshape(result), cast(x.reshape(matrix), taken), *others)
+
+
+def _blocks_launcher(out: Array, rows: Array, weight: Array, absent: Array) -> Callable[..., None] | None:
+    workers = threads.get_num_threads()
+    plan = plan_blocks(out, rows, weight.T, workers)
+    if len(rows) <= FEW_ROWS or min(weight.shape) == 1 or plan.slabs > 1 or rows.dtype != out.dtype:
+        return None
+    result, matrix = (1, 1, 1, *out.shape), (1, 1, *rows.shape)
+
+    def arguments(y: Array, x: Array, weight: Array, *vectors: Array) -> tuple[Any, ...]:
+        x, weight = x.reshape(matrix), weight[None, None]
+        operands = (weight, x.mT) if plan.transposed else (x, weight.mT)
+        return y.reshape(result), *operands, *vectors, plan.table, 0, 0
+
+    launch = blocked(None).launcher(
+        *arguments(out, rows, weight, absent, absent), count=plan.items, cost=plan.cost
+    )
+
+    def run(y: Array, x: Array, weight: Array, scale: Array, bias: Array) -> None:
+        if threads.recent_num_threads() == workers:
+            launch(*arguments(y, x, weight, scale, bias))
+        else:
+            multiply(y.reshape(result[3:]), x.reshape(matrix[2:]), weight.T, bias, scale)
 
     return run
 

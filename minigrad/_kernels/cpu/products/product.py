@@ -105,6 +105,7 @@ def _by_mixes(out: Array, a: Array, b: Array) -> None:
 
 class _Plan(NamedTuple):
     table: Array
+    transposed: bool
     slabs: int
     items: int
     cost: int
@@ -137,7 +138,7 @@ def _plan(
     block = min((x for x in blocks if not transposed or math.prod(x) * size <= RESULT_BYTES), key=time)
     items = slabs * matrices * ceil_div(rows, block[0]) * ceil_div(columns, block[1])
     table = np.array([*block, block_depth, transposed], np.int64)
-    return _Plan(table, slabs, items, TILE_ROWS * tiles * (depth + 10))
+    return _Plan(table, transposed, slabs, items, TILE_ROWS * tiles * (depth + 10))
 
 
 def _in_pairs(a: Array, b: Array) -> tuple[Array, Array, Instruction] | None:
@@ -149,18 +150,21 @@ def _in_pairs(a: Array, b: Array) -> tuple[Array, Array, Instruction] | None:
     return aligned(a.view(FLOAT32)), aligned(b.mT.view(FLOAT32)).mT, using
 
 
-def _by_blocks(out: Array, a: Array, b: Array, scale: Array, bias: Array, epilogue: Epilogue) -> None:
-    a, b, using = _in_pairs(a, b) or (widen(a), b, None)
+def plan_blocks(out: Array, a: Array, b: Array, workers: int) -> _Plan:
+    """For the product `a @ b`. If the plan is `transposed`, the kernel takes `b.mT` and `a.mT`."""
     (rows, depth), columns = a.shape[-2:], b.shape[-1]
     if b.dtype != out.dtype:  # it is converted as its dense axis is read
         transposed = not _is_dense(b, -1)
-        b = b if not transposed else _dense_rows(b.mT).mT
     else:  # packing `b` would transpose all of it, where this transposes only `a` and the result
         transposed = _is_dense(b, -2) and not _is_dense(b, -1) and rows * (depth + columns) < depth * columns
-    if transposed:
-        a, b, rows, columns = b.mT, a.mT, columns, rows
-    matrices = out.size // (rows * columns)
-    plan = _plan(matrices, rows, depth, columns, out.itemsize, transposed, threads.recent_num_threads())
+    sizes = (columns, depth, rows) if transposed else (rows, depth, columns)
+    return _plan(out.size // (rows * columns), *sizes, out.itemsize, transposed, workers)
+
+
+def _by_blocks(out: Array, a: Array, b: Array, scale: Array, bias: Array, epilogue: Epilogue) -> None:
+    a, b, using = _in_pairs(a, b) or (widen(a), b, None)
+    if (plan := plan_blocks(out, a, b, threads.recent_num_threads())).transposed:
+        a, b = _dense_rows(b.mT), a.mT
     lead, work = (None,) * (4 - out.ndim), {"count": plan.items, "cost": plan.cost}
     if plan.slabs == 1:
         blocked(using).run(out[lead][None], a[lead], b[lead], scale, bias, plan.table, *epilogue, **work)

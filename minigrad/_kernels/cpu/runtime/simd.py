@@ -182,9 +182,9 @@ def gather(code: Blocks, pointer: Pointer, step: Any) -> Vector:
 
 
 @intrinsic
-def prefetch(code: Blocks, pointer: Pointer) -> None:
+def prefetch(code: Blocks, pointer: Pointer, to_write: bool = False) -> None:
     """Start fetching the cache line at `pointer`, which need not be valid."""
-    code.write(f"call void @llvm.prefetch.p0({pointer.register}, i32 0, i32 3, i32 1)")
+    code.write(f"call void @llvm.prefetch.p0({pointer.register}, i32 {int(to_write)}, i32 3, i32 1)")
 
 
 @intrinsic
