@@ -167,7 +167,7 @@ def test_kernels_for_other_processors_have_their_instructions(triple, cpu, expec
 def test_no_grad_changes_no_bit_and_sees_every_write(dtype, quantized):
     layer = nn.Linear(260, 257, dtype=dtype)
     weight = nn.utils.quantize(layer).weight_int8 if quantized else layer.weight
-    for shape in (260,), (1, 1, 260), (2, 2, 260), (20, 260):
+    for shape in (260,), (1, 1, 260), (2, 2, 260), (2, 10, 260), (300, 260):
         x = mg.random.normal(size=shape).astype(dtype)
         for _ in range(2):
             with mg.no_grad():

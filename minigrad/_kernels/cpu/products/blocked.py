@@ -43,6 +43,7 @@ from minigrad._kernels.cpu.runtime.work_stealing import call
 TILE_ROWS = REGISTERS.tile_rows  # a tile is this many rows of one vector each
 BAND_ROWS = 4 * TILE_ROWS  # rows of `a` that are copied together, where they have to be
 STORED_ROWS = 2 * BAND_ROWS  # rows of a transposed result that are stored together, as whole cache lines
+UNROLLED = 4
 DEPTH = 256  # the most terms that are summed in registers. Longer running totals would lose accuracy.
 # A tile's rows take up to 3/8 of the first cache.
 DEPTH_BYTES = min(8 * DEPTH, 3 * CACHES.first // (8 * TILE_ROWS) // CACHE_LINE * CACHE_LINE)
@@ -122,20 +123,21 @@ def _add_terms(
 @inline
 def _tile(
     parts: int, out: Pointer, out_step: int, a: Pointer, a_step: int, strip: Pointer, rows: int, columns: int,
-    depth: int, add: bool, instruction: Instruction | None,
+    depth: int, add: bool, instruction: Instruction | None, ahead: Pointer, spread: int,
 ) -> None:  # fmt: skip
     """One tile, `parts` registers wide. Spare rows repeat the last, and are not stored."""
-    zero, line = register(out), CACHE_LINE // itemsize(a)
+    zero = register(out)
     starts = tuple(advance(a, min(i, rows - 1) * a_step) for i in range(TILE_ROWS))
     for i in range(TILE_ROWS):
         prefetch(advance(out, i * out_step), True)
         prefetch(advance(out, i * out_step + parts * length(zero) - 1), True)
-    sums, whole = (zero,) * (TILE_ROWS * parts), depth - depth % line
-    for first in range(0, whole, line):
-        for row in starts:
-            prefetch(advance(row, TILE_ROWS * a_step + first))
-        for k in range(first, first + line):
-            sums = _add_terms(sums, starts, strip, k, instruction)
+    sums, whole = (zero,) * (TILE_ROWS * parts), depth - depth % UNROLLED
+    for first in range(0, whole, UNROLLED):
+        coming = advance(ahead, first + (first // UNROLLED & 3) * spread)
+        prefetch(coming)
+        prefetch(advance(coming, a_step))
+        for k in range(UNROLLED):
+            sums = _add_terms(sums, starts, strip, first + k, instruction)
     for k in range(whole, depth):
         sums = _add_terms(sums, starts, strip, k, instruction)
     if rows >= TILE_ROWS and columns >= parts * length(zero):
@@ -158,10 +160,25 @@ def _multiply(
     add: bool, instruction: Instruction | None,
 ) -> None:  # fmt: skip
     """Dense rows of `a` times a panel."""
+    # Each tile fetches two of the next rows, which evens out the wait for memory. Too few tiles fetch them all.
+    spread = 2 * a_step if 2 * ceil_div(columns, lanes(out)) < TILE_ROWS else 0
     for top in range(0, rows, TILE_ROWS):
         for j in range(0, columns, lanes(out)):
             operands = advance(out, top * out_step + j), out_step, advance(a, top * a_step), a_step
-            tile = (*operands, advance(panel, j * depth), rows - top, columns - j, depth, add, instruction)
+            ahead = advance(
+                a, (top + TILE_ROWS + (0 if spread else min(2 * j // lanes(out), TILE_ROWS - 2))) * a_step
+            )
+            tile = (
+                *operands,
+                advance(panel, j * depth),
+                rows - top,
+                columns - j,
+                depth,
+                add,
+                instruction,
+                ahead,
+                spread,
+            )
             if columns - j > lanes(out) // 2:
                 _tile(REGISTERS.per_vector, *tile)
             else:

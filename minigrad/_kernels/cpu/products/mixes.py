@@ -8,7 +8,7 @@ from __future__ import annotations
 import functools
 
 from minigrad._base.dtypes import Array
-from minigrad._kernels.cpu.products.dots import Pointers, rows_from
+from minigrad._kernels.cpu.products.dots import AHEAD, Pointers, rows_from
 from minigrad._kernels.cpu.products.formats import locate, read, step, unravel
 from minigrad._kernels.cpu.runtime.jit import Kernel, ceil_div, inline, kernel
 from minigrad._kernels.cpu.runtime.memory import CACHE_LINE
@@ -34,11 +34,15 @@ def _tile(
     zero: Vector, outs: Pointers, rows: int, xs: Pointers, x_step: int, w: Pointer, w_step: int, depth: int,
     left: int, count: int, add: bool,
 ) -> None:  # fmt: skip
-    sums = (zero,) * len(xs)
+    # Long rows are fetched along their length, and short ones a block ahead.
+    sums, ahead = (
+        (zero,) * len(xs),
+        AHEAD // itemsize(w) if w_step * itemsize(w) > 2 * AHEAD else depth * w_step,
+    )
     for k in range(depth):
         row = advance(w, k * w_step + left)
         for line in range(0, length(zero), CACHE_LINE // itemsize(w)):
-            prefetch(advance(row, depth * w_step + line))
+            prefetch(advance(row, ahead + line))
         values = read(row, count, zero)
         sums = tuple(fma(x[k * x_step], values, total) for x, total in zip(xs, sums, strict=True))
     for i in range(len(xs)):
@@ -52,7 +56,7 @@ def mix_rows(
     outs: Pointers, rows: int, xs: Pointers, x_step: int, w: Pointer, w_step: int, depth: int, columns: int,
     add: bool,
 ) -> None:  # fmt: skip
-    """Write or add to the first `rows` of `outs`, and meanwhile fetch the next `depth` rows of `w`."""
+    """Write or add to the first `rows` of `outs`."""
     narrow = register(outs[0])
     width = length(narrow) * (4 if 4 * len(xs) < REGISTERS.number else REGISTERS.per_vector)
     whole, operands = columns - columns % width, (outs, rows, xs, x_step, w, w_step, depth)

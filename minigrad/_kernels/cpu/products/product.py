@@ -95,7 +95,7 @@ def _by_mixes(out: Array, a: Array, b: Array) -> None:
     # Each thread gets long runs of each row, and a few rows at a time, as prefetching needs.
     width = ceil_div(columns, ceil_div(threads.recent_num_threads(), matrices) * unit) * unit
     width = even_block(min(width, columns), max(target.CACHES.first // (2 * rows * out.itemsize), unit), unit)
-    block_depth = DEPTH if columns <= unit or depth * columns * b.itemsize <= target.CACHES.first else 16
+    block_depth = DEPTH if columns <= unit or depth * columns * b.itemsize <= target.CACHES.first else 8
     height = 1 if rows == 1 else TILE_ROWS // 2 if rows <= TILE_ROWS // 2 else TILE_ROWS
     cost = matrices * (100 + depth * (columns + 8) * (rows + 3) // 16)
     mixes(height).run(
@@ -211,7 +211,7 @@ def multiply(
     elif columns == 1 < rows and _is_dense(out, -2) and b.itemsize > 1:
         multiply(out.mT, b.mT, a.mT)
         _finish(out, scale, bias, epilogue)
-    elif depth <= DEEPEST_IN_PLACE and _is_dense(b, -1) and (rows <= TILE_ROWS or _is_small(a, b)):
+    elif depth <= DEEPEST_IN_PLACE and _is_dense(b, -1) and (rows <= FEW_ROWS or _is_small(a, b)):
         _by_mixes(out, a, b)
         _finish(out, scale, bias, epilogue)
     else:
