@@ -205,12 +205,15 @@ def readable(x: Array) -> Array:
 class Padding:
     """Makes images channels-last, with zeros around them. `steps` are the result's, as (N, C, ...).
 
-    Pixels a multiple of `clash` bytes apart would crowd into a few sets of the cache, so they get a gap.
+    Pixels a multiple of 256 bytes apart crowd into a few cache sets. For a caller that `rereads` them, they
+    get a gap.
     """
 
-    def __init__(self, shape: Shape, steps: Shape, itemsize: int, margins: list[Shape], clash: int) -> None:
+    def __init__(
+        self, shape: Shape, steps: Shape, itemsize: int, margins: list[Shape], rereads: bool
+    ) -> None:
         (batch, channels, *size), self.steps, self.plan = shape, steps, None
-        crowded = clash > 0 and channels * itemsize % clash == 0
+        crowded = rereads and channels * itemsize % 256 == 0
         if not crowded and not any(map(any, margins)):
             return
         pitch = channels + crowded * memory.CACHE_LINE // itemsize

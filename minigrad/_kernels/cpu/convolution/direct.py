@@ -183,11 +183,11 @@ def _plan(
     )  # fmt: skip
 
 
-def _padding(shape: Shape, steps: Shape, itemsize: int, windows: list[Window], clash: int) -> Any:
+def _padding(shape: Shape, steps: Shape, itemsize: int, windows: list[Window]) -> tuple[Padding, list[int]]:
     """The padding that serves all the `windows`, and where each of them starts in its result."""
     margins = np.max([[axis.margins() for axis in window] for window in windows], axis=0)
     overlaps = any(axis.taps > 1 and axis.stride < axis.span(1) for axis in windows[0])
-    pad = Padding(shape, steps, itemsize, margins.tolist(), clash * overlaps)
+    pad = Padding(shape, steps, itemsize, margins.tolist(), overlaps)
     return pad, [np.dot(margins[:, 0] + column(each, "origin"), pad.steps[2:]) for each in windows]
 
 
@@ -199,7 +199,7 @@ def convolver(
 
     `weight_steps` are those between groups, outputs, inputs, and the taps of each axis.
     """
-    pad, origins = _padding(shape, steps, itemsize, windows, 1024)
+    pad, origins = _padding(shape, steps, itemsize, windows)
     (image, channel, *pixel), (out_image, *out_pixel, _) = pad.steps, dense_steps(out_shape)
     inputs, outputs = shape[1] // groups, out_shape[-1] // groups
     by_group = np.outer(range(groups), (outputs, inputs * channel, weight_steps[0], outputs))
@@ -255,7 +255,7 @@ def correlator(
 
     The batch is that of so many `examples`, each of which gets its own.
     """
-    pad, (origin,) = _padding(shape, steps, itemsize, [window], 256)
+    pad, (origin,) = _padding(shape, steps, itemsize, [window])
     (image, channel, *pixel), taps = pad.steps, column(window, "taps")
     pixels = (shape[0] // examples, *column(window, "outputs"))
     x_steps, g_steps = (image, *column(window, "stride", pixel)), dense_steps((*pixels, outputs))[:-1]

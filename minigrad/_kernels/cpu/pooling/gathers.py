@@ -1,206 +1,161 @@
-"""The pooling kernels, which work on dense (images, rows, columns, channels), a few vectors at a time.
+"""The pooling kernels, which work on dense (images, rows, columns, channels), in the order of memory.
 
-Both directions gather, so no two threads write to one place. Tables say what each position gathers from, so
-the kernels see only rows and columns, and need not think about stride, padding or edges.
+Both directions gather, so no two threads write different values to one place. Tables say what each position
+gathers from, so the kernels need not think about stride, padding or edges. A unit of work is one chunk of one
+pixel's channels, and an item is up to `units` of them along a row.
 """
 
 from __future__ import annotations
 
-import math
+import functools
+from typing import NamedTuple
 
 import numpy as np
 
-from minigrad._base.dtypes import Array, Shape
-from minigrad._kernels.cpu.runtime.jit import ceil_div, inline, kernel
+from minigrad._base.dtypes import Array
+from minigrad._kernels.cpu.runtime.jit import Kernel, ceil_div, inline, kernel
+from minigrad._kernels.cpu.runtime.memory import CACHE_LINE
 from minigrad._kernels.cpu.runtime.simd import (
-    Pointer,
+    Vector,
     address,
-    advance,
     fma,
     full,
-    lanes,
+    itemsize,
     load,
-    scratch,
+    prefetch,
     store,
     sum_lanes,
     where,
+    zeros,
 )
 from minigrad._kernels.cpu.runtime.target import REGISTERS
 
-# Vectors, of one image or of several, that share each walk through the tables.
-SLOTS = REGISTERS.tile_rows // 2
+
+def chunk_of(x: Array) -> int:
+    """How many channels are done together: up to four registers, and at least one."""
+    lanes = REGISTERS.size // x.itemsize
+    return int(lanes * (4 if x.shape[3] >= 4 * lanes else 2 if x.shape[3] >= 2 * lanes else 1))
 
 
 @inline
-def _read(table: Array, position: int) -> tuple[int, int, int, int, int]:
+def _read(table: Array, position: int, count: int) -> tuple[int, ...]:
     row = address(table, (position,))
-    return row[0], row[1], row[2], row[3], row[4]
+    return tuple(row[i] for i in range(count))
 
 
 @inline
-def _pair(table: Array, position: int) -> tuple[int, int]:
-    row = address(table, (position,))
-    return row[0], row[1]
+def _span(item: int, out: Array, chunk: int, units: int) -> tuple[int, ...]:
+    """An item's image and row, its first pixel and channel, and its units."""
+    _, height, width, channels = out.shape
+    chunks = ceil_div(channels, chunk)
+    row, part = divmod(item, ceil_div(width * chunks, units))
+    j, first = divmod(part * units, chunks)
+    return *divmod(row, height), j, first * chunk, min(units, width * chunks - part * units)
 
 
 @inline
-def _fill_slots(
-    group: int, out: Array, x: Array, targets: Pointer, sources: Pointer, counts: Pointer
-) -> None:
-    """Where each vector of a group starts, and the channels from there on. Spare slots repeat the last."""
-    images, _, _, channels = out.shape
-    vectors = ceil_div(channels, lanes(out))
-    for s in range(SLOTS):
-        n, vector = divmod(min(group * SLOTS + s, images * vectors - 1), vectors)
-        c = vector * lanes(out)
-        targets[s], sources[s], counts[s] = (
-            n * (out.size // images) + c,
-            n * (x.size // images) + c,
-            channels - c,
-        )
+def _next(j: int, edge: int, chunk: int, channels: int) -> tuple[int, int]:
+    return (j, edge + chunk) if edge + chunk < channels else (j + 1, 0)
 
 
-@inline
-def _room(out: Array, j: int, count: int) -> int:
-    """How many lanes may be stored at column `j`. A pixel within one vector may run on to the row's end."""
-    _, _, width, channels = out.shape
-    return (width - j) * channels if channels < lanes(out) else count
+class Kernels(NamedTuple):
+    find_maxima: Kernel
+    sum_wins: Kernel
+    sum_links: Kernel
 
 
-@inline
-def _let_nan_win(
-    y: Pointer, winners: Pointer, x: Pointer, x_shape: Shape, used: int, lines: Array, columns: Array
-) -> None:
-    """Correct one row of one vector, so that the first NaN in a window is its maximum."""
-    _, _, breadth, channels = x_shape
-    for j in range(len(columns)):
-        wide, left, across, column_tap, _ = _read(columns, j)
-        for p in range(len(lines)):
-            row, row_tap = _pair(lines, p)
-            for q in range(wide):
-                for c in range(used):
-                    value, at = x[(row * breadth + left + q * across) * channels + c], j * channels + c
-                    if math.isnan(value) and not math.isnan(y[at]):
-                        y[at], winners[at] = value, row_tap + column_tap + q
+@functools.cache
+def kernels(chunk: int, narrow: bool) -> Kernels:
+    """A last chunk overlaps the one before. A `narrow` pixel is less than one, and runs on into the next."""
 
+    @inline
+    def get(x: Array, at: int, zero: Vector) -> Vector:
+        # A window has more streams than the processor can follow by itself.
+        for line in range(2 * chunk, 3 * chunk, CACHE_LINE // itemsize(x)):
+            prefetch(address(x, ()) + at + line)
+        return load(address(x, ()) + at, x.size - at if narrow else chunk, zero)
 
-@kernel(outputs=2)
-def find_maxima(
-    start: int, stop: int, y: Array, winners: Array, x: Array, bounds: Array, lines: Array, columns: Array
-) -> None:
-    (_, height, width, channels), lowest = y.shape, full(y, -np.inf)
-    targets, sources, counts = scratch(0, SLOTS), scratch(0, SLOTS), scratch(0, SLOTS)
-    best, winner = scratch(lowest, SLOTS), scratch(lowest, SLOTS)
-    for item in range(start, stop):
-        group, i = divmod(item, height)
-        _fill_slots(group, y, x, targets, sources, counts)
-        (top, bottom), sums = _pair(bounds, i), full(y, 0)
-        for j in range(width):
-            wide, left, across, column_tap, _ = _read(columns, j)
-            for s in range(SLOTS):
-                best[s], winner[s] = (
-                    lowest,
-                    full(y, _pair(lines, top)[1] + column_tap if top < bottom and wide else 0),
-                )
-            for p in range(top, bottom):
-                row, row_tap = _pair(lines, p)
-                cell, tap = address(x, (0, row, left)), full(y, row_tap + column_tap)
-                for _ in range(wide):
-                    seen = tap
-                    for s in range(SLOTS):
-                        value = load(advance(cell, sources[s]), counts[s], lowest)
-                        winner[s], best[s] = (
-                            where(value > best[s], tap, winner[s]),
-                            where(value > best[s], value, best[s]),
-                        )
-                        seen += value
-                    cell, tap, sums = advance(cell, across * channels), tap + 1, sums + seen
-            for s in range(SLOTS):
-                room = _room(y, j, counts[s])
-                store(advance(address(y, (0, i, j)), targets[s]), room, best[s])
-                store(advance(address(winners, (0, i, j)), targets[s]), room, winner[s])
-        for s in range(SLOTS if math.isnan(sum_lanes(sums)) else 0):  # a test a row is cheaper than one a tap
-            maxima, places = (
-                advance(address(y, (0, i)), targets[s]),
-                advance(address(winners, (0, i)), targets[s]),
-            )
-            image, used = advance(address(x, (0,)), sources[s]), min(counts[s], lanes(y))
-            _let_nan_win(maxima, places, image, x.shape, used, lines[top:bottom], columns)
+    @inline
+    def put(out: Array, pixel: tuple[int, int, int], c: int, left: int, values: Vector) -> None:
+        """There are `left` units in the item, with this one."""
+        store(address(out, pixel) + c, left * out.shape[3] if narrow else chunk, values)
 
+    @kernel(outputs=2)
+    def find_maxima(
+        start: int, stop: int, y: Array, winners: Array, x: Array, bounds: Array, lines: Array,
+        columns: Array, units: int,
+    ) -> None:  # fmt: skip
+        """The first NaN in a window is its maximum."""
+        (_, rows, breadth, channels), zero = x.shape, zeros(y.dtype, chunk)
+        for item in range(start, stop):
+            n, i, j, edge, count = _span(item, y, chunk, units)
+            top, bottom = _read(bounds, i, 2)
+            for unit in range(count):
+                c = 0 if narrow else min(edge, channels - chunk)
+                wide, left, across, column_tap = _read(columns, j, 4)
+                first = _read(lines, top, 2)[1] + column_tap if top < bottom and wide else 0
+                best, winner = full(zero, -np.inf), full(zero, first)
+                for p in range(top, bottom):
+                    row, row_tap = _read(lines, p, 2)
+                    at = ((n * rows + row) * breadth + left) * channels + c
+                    tap = full(zero, row_tap + column_tap)
+                    for _ in range(wide):
+                        value = get(x, at, zero)
+                        wins = ~(value <= best) & (best == best)
+                        best, winner = where(wins, value, best), where(wins, tap, winner)
+                        at, tap = at + across * channels, tap + 1
+                put(y, (n, i, j), c, count - unit, best)
+                put(winners, (n, i, j), c, count - unit, winner.astype(np.int32))
+                j, edge = _next(j, edge, chunk, channels)
 
-@kernel(outputs=1)
-def sum_wins(
-    start: int, stop: int, dx: Array, g: Array, winners: Array, bounds: Array, lines: Array, columns: Array
-) -> None:
-    (_, height, width, channels), zero = dx.shape, full(dx, 0)
-    targets, sources, counts = scratch(0, SLOTS), scratch(0, SLOTS), scratch(0, SLOTS)
-    totals = scratch(zero, SLOTS)
-    for item in range(start, stop):
-        group, i = divmod(item, height)
-        _fill_slots(group, dx, g, targets, sources, counts)
-        top, bottom = _pair(bounds, i)
-        for j in range(width):
-            wide, left, across, column_tap, column_tap_step = _read(columns, j)
-            for s in range(SLOTS):
-                totals[s] = zero
-            for p in range(top, bottom):
-                row, row_tap = _pair(lines, p)
-                cell, tap = (row * g.shape[2] + left) * channels, full(dx, row_tap + column_tap)
-                for _ in range(wide):
-                    for s in range(SLOTS):
-                        at = cell + sources[s]  # lanes past the pixel are read too, which is quicker
-                        won = load(advance(address(winners, (0,)), at), g.size - at, zero) == tap
-                        value = load(advance(address(g, (0,)), at), g.size - at, zero)
-                        totals[s] += where(won, value, zero)
-                    cell, tap = cell + across * channels, tap + column_tap_step
-            for s in range(SLOTS):
-                store(advance(address(dx, (0, i, j)), targets[s]), _room(dx, j, counts[s]), totals[s])
+    @kernel(outputs=1)
+    def sum_wins(
+        start: int, stop: int, dx: Array, g: Array, winners: Array, bounds: Array, lines: Array,
+        columns: Array, units: int,
+    ) -> None:  # fmt: skip
+        (_, rows, breadth, channels), zero, taps = g.shape, zeros(dx.dtype, chunk), zeros(np.int32, chunk)
+        for item in range(start, stop):
+            n, i, j, edge, count = _span(item, dx, chunk, units)
+            top, bottom = _read(bounds, i, 2)
+            for unit in range(count):
+                c, total = 0 if narrow else min(edge, channels - chunk), zero
+                wide, left, across, column_tap, tap_step = _read(columns, j, 5)
+                for p in range(top, bottom):
+                    row, row_tap = _read(lines, p, 2)
+                    at, tap = ((n * rows + row) * breadth + left) * channels + c, row_tap + column_tap
+                    for _ in range(wide):
+                        total += where(get(winners, at, taps) == tap, get(g, at, zero), zero)
+                        at, tap = at + across * channels, tap + tap_step
+                put(dx, (n, i, j), c, count - unit, total)
+                j, edge = _next(j, edge, chunk, channels)
 
+    @kernel(outputs=2)
+    def sum_links(
+        start: int, stop: int, out: Array, flaws: Array, x: Array, bounds: Array, lines: Array,
+        columns: Array, factors: Array, back: bool, units: int,
+    ) -> None:  # fmt: skip
+        """`factors` belong to the pooled positions: they divide `out`, or going `back`, multiply `x`.
 
-@kernel(outputs=2)
-def sum_links(
-    start: int,
-    stop: int,
-    out: Array,
-    flaws: Array,
-    x: Array,
-    bounds: Array,
-    lines: Array,
-    columns: Array,
-    factors: Array,
-    back: bool,
-) -> None:
-    """`factors` belong to the pooled positions: they divide those of `out`, or going `back`, multiply `x`'s.
-
-    An item's flaw is NaN if its results are not all finite, and otherwise 0.
-    """
-    (_, height, width, channels), zero = out.shape, full(out, 0)
-    targets, sources, counts = scratch(0, SLOTS), scratch(0, SLOTS), scratch(0, SLOTS)
-    totals, line = scratch(zero, SLOTS), scratch(zero, SLOTS)  # summing by lines keeps a big window accurate
-    for item in range(start, stop):
-        group, i = divmod(item, height)
-        _fill_slots(group, out, x, targets, sources, counts)
-        (top, bottom), poison = _pair(bounds, i), zero
-        for j in range(width):
-            wide, left, across, _, _ = _read(columns, j)
-            for s in range(SLOTS):
-                totals[s] = zero
-            for p in range(top, bottom):
-                row = _pair(lines, p)[0]
-                cell = address(x, (0, row, left))
-                for s in range(SLOTS):
-                    line[s] = zero
-                for q in range(wide):
-                    factor = (
-                        full(out, address(factors, (row, left + q * across))[0]) if back else full(out, 1)
-                    )
-                    for s in range(SLOTS):
-                        line[s] = fma(load(advance(cell, sources[s]), counts[s], zero), factor, line[s])
-                    cell = advance(cell, across * channels)
-                for s in range(SLOTS):
-                    totals[s] += line[s]
-            for s in range(SLOTS):
+        An item's flaw is 0 if its results are all finite.
+        """
+        (_, rows, breadth, channels), zero = x.shape, zeros(out.dtype, chunk)
+        for item in range(start, stop):
+            n, i, j, edge, count = _span(item, out, chunk, units)
+            (top, bottom), poison = _read(bounds, i, 2), zero
+            for unit in range(count):
+                c, total = 0 if narrow else min(edge, channels - chunk), zero
+                wide, left, across = _read(columns, j, 3)
+                for p in range(top, bottom):
+                    row, line = _read(lines, p, 1)[0], zero  # summing by lines keeps a big window accurate
+                    at = ((n * rows + row) * breadth + left) * channels + c
+                    for q in range(wide):
+                        values = get(x, at + q * across * channels, zero)
+                        line = fma(values, factors[row, left + q * across], line) if back else line + values
+                    total += line
                 if not back:
-                    totals[s], poison = totals[s] / address(factors, (i, j))[0], poison + totals[s] * zero
-                store(advance(address(out, (0, i, j)), targets[s]), _room(out, j, counts[s]), totals[s])
-        flaws[item] = sum_lanes(poison)
+                    total, poison = total / factors[i, j], fma(total, 0, poison)
+                put(out, (n, i, j), c, count - unit, total)
+                j, edge = _next(j, edge, chunk, channels)
+            flaws[item] = sum_lanes(poison)
+
+    return Kernels(find_maxima, sum_wins, sum_links)

@@ -10,17 +10,15 @@ import numpy as np
 from minigrad._base.casting import cast, widen
 from minigrad._base.dtypes import FLOAT64, Array, Shape
 from minigrad._kernels.cpu.pooling import links
-from minigrad._kernels.cpu.pooling.gathers import SLOTS, find_maxima, sum_links, sum_wins
+from minigrad._kernels.cpu.pooling.gathers import Kernels, chunk_of, kernels
 from minigrad._kernels.cpu.pooling.links import Axis
 from minigrad._kernels.cpu.pooling.means import means, spread
 from minigrad._kernels.cpu.runtime import memory
 from minigrad._kernels.cpu.runtime.jit import ceil_div
 from minigrad._kernels.cpu.runtime.layout import channels_first, channels_last, dense
-from minigrad._kernels.cpu.runtime.simd import (
-    VECTOR_BYTES,
-)
 
 FEW_CHANNELS = 2  # these would waste most of a vector, so the batch joins them
+ITEM_READS = 1024  # chunks
 # Past these sizes float32 would miscount the taps of a window, or drift in a running sum.
 MOST_TAPS, LONGEST_SUM = 2**24, 512
 # Scaling by a power of two is exact, and by this one keeps any window's sum in range.
@@ -64,11 +62,13 @@ def _longest(*windows: Shape) -> Shape:
     return tuple([axis.longest() for axis in map(Axis, *windows)])
 
 
-def _work(out: Array, pooled: Array, windows: tuple[Shape, ...]) -> dict[str, int]:
-    """An item is one row of one group of vectors."""
-    vectors = len(out) * ceil_div(out.shape[3] * out.itemsize, VECTOR_BYTES)
+def _work(out: Array, pooled: Array, windows: tuple[Shape, ...]) -> tuple[Kernels, int, dict[str, int]]:
+    """The kernels that fill `out`, the units in an item, and the items' number and cost."""
+    (images, rows, width, channels), chunk = out.shape, chunk_of(out)
     reads = pooled.size * math.prod(_longest(*windows))
-    return {"count": ceil_div(vectors, SLOTS) * out.shape[1], "cost": out.size + reads // 2}
+    units = ceil_div(ITEM_READS * out.size, reads + out.size)
+    count = images * rows * ceil_div(width * ceil_div(channels, chunk), units)
+    return kernels(chunk, channels < chunk), units, {"count": count, "cost": out.size + reads // 2}
 
 
 def _is_global(size: Shape, out_size: Shape, kernel: Shape, padding: Shape) -> bool:
@@ -86,7 +86,8 @@ def max_pool(
     windows = x.shape[2:], out_size, kernel, stride, padding, dilation
     source, y = _prepare(x, out_size, math.prod(kernel) > MOST_TAPS)
     winners = memory.empty(y.shape, np.dtype(np.uint8 if math.prod(kernel) <= 256 else np.int32))
-    find_maxima.run(y, winners, source, *_tables(False, *windows), **_work(y, y, windows))
+    chosen, units, work = _work(y, y, windows)
+    chosen.find_maxima.run(y, winners, source, *_tables(False, *windows), units, **work)
     return _result(y, x, out_size), _from_rows(winners, x.shape[:2] + out_size)
 
 
@@ -104,7 +105,8 @@ def max_pool_backward(
         return cast(spread(widen(g), winners, input_size), g.dtype)
     windows = input_size, g.shape[2:], kernel, stride, padding, dilation
     source, dx = _prepare(g, input_size, math.prod(kernel) > MOST_TAPS)
-    sum_wins.run(dx, source, _as_rows(winners), *_tables(True, *windows), **_work(dx, g, windows))
+    chosen, units, work = _work(dx, g, windows)
+    chosen.sum_wins.run(dx, source, _as_rows(winners), *_tables(True, *windows), units, **work)
     return _result(dx, g, input_size)
 
 
@@ -114,12 +116,12 @@ def _average(
     """The result as rows, and whether it is finite."""
     size, (*others, last) = windows[not back], _longest(*windows)
     source, out = _prepare(x, size, not back and max(math.prod(others), last) > LONGEST_SUM)
-    work = _work(out, x if back else out, windows)
+    chosen, units, work = _work(out, x if back else out, windows)
     flaws, factors = (
         np.empty(work["count"], out.dtype),
         links.factors(windows, with_padding, divisor, back, out.dtype),
     )
-    sum_links.run(out, flaws, source, *_tables(back, *windows), factors, back, **work)
+    chosen.sum_links.run(out, flaws, source, *_tables(back, *windows), factors, back, units, **work)
     return out, not flaws.any()
 
 
