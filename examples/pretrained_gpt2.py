@@ -79,7 +79,7 @@ def load(source: str = MODEL, device: str = "cpu") -> tuple[gpt2.GPT2, Tokenizer
         raise ValueError(f"{source} is a variant of GPT-2 that this example does not build: {others}")
     tokenizer = Tokenizer(hub.fetch(source, "tokenizer.json"))
     options = {f.name: config[f.name] for f in dataclasses.fields(gpt2.Config) if f.name in config}
-    model = gpt2.GPT2(gpt2.Config(**options))
+    model = mg.nn.utils.skip_init(gpt2.GPT2, gpt2.Config(**options))
     # Some files also hold the causal masks, and the embedding table a second time.
     spare = re.compile(r"\.attn\.(masked_)?bias$|^lm_head\.")
     weights = transposed(hub.read_weights(source))
