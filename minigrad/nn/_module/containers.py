@@ -200,7 +200,8 @@ class Sequential(_List):
 
 def _run_fused(sequence: Sequential, x: Any, after: Module | None) -> tuple[Any, bool]:
     """The result, and whether the last layer did the work of the one `after` the sequence too."""
-    layers, done = [*sequence, after], False
+    layers: list[Any] = [*sequence, after]
+    done = False
     for layer, following in itertools.pairwise(layers):
         if done:
             done = False

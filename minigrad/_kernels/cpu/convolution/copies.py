@@ -262,6 +262,6 @@ def _scan(dtype: DType, size: int) -> Plan:
 def is_finite(x: Array) -> bool:
     """Whether all of a dense array is."""
     if x.size <= _CHUNK:
-        return np.count_nonzero(np.isfinite(x)) == x.size
+        return bool(np.count_nonzero(np.isfinite(x)) == x.size)
     _find_flaws(_scan(x.dtype, x.size), flaws := np.zeros(1, INDEX), x)
     return not flaws[0]

@@ -50,7 +50,7 @@ class _Call(NamedTuple):
 
     def suits_winograd(self, window: Window, fewest_tiles: int) -> bool:
         plain = self.itemsize == 4 and self.groups == 1
-        return plain and winograd.suits(window, self.shape[0], *self.weight_shape[:2], fewest_tiles)
+        return plain and winograd.suits(window, self.shape[0], min(self.weight_shape[:2]), fewest_tiles)
 
 
 def _call(
@@ -200,7 +200,7 @@ def _from_few_outputs(g: Array, x: Array, kernel: Shape, padding: Shape, dilatio
         return None
     dw = conv_weight_grad(x, g, kernel=kernel, groups=1, **window)
     # The zeros are now around `g`, which shows only in values that are not finite.
-    return np.flip(dw.swapaxes(0, 1), range(2, dw.ndim)).copy() if is_finite(dw) else None
+    return np.flip(dw.swapaxes(0, 1), tuple(range(2, dw.ndim))).copy() if is_finite(dw) else None
 
 
 def conv_weight_grad(g: Array, x: Array, *, kernel: Shape, groups: int, **window: Shape) -> Array:

@@ -46,7 +46,7 @@ class Plan:
         for name, length in self.form:
             found = tuple([numbers.advance(code, at + i).load(code) for i in range(abs(length or 1))])
             fields[name] = (
-                found[0] if length is None else numbers.advance(code, *found) if length < 0 else found
+                found[0] if length is None else numbers.advance(code, found[0]) if length < 0 else found
             )
             at += len(found)
         return SimpleNamespace(**fields)

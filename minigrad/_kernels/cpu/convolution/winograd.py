@@ -55,11 +55,11 @@ FEWEST_CHANNELS = 16
 Square: TypeAlias = tuple[Vector, ...]  # row after row
 
 
-def suits(window: Window, batch: int, inputs: int, outputs: int, fewest_tiles: int) -> bool:
+def suits(window: Window, batch: int, channels: int, fewest_tiles: int) -> bool:
     if [(axis.taps, axis.stride, axis.dilation, axis.output_step) for axis in window] != [(3, 1, 1, 1)] * 2:
         return False
     tiles, pixels = batch * math.prod(_grid(window)), batch * math.prod(column(window, "outputs"))
-    return min(inputs, outputs) >= FEWEST_CHANNELS and tiles >= fewest_tiles and 18 * tiles + 48 < 9 * pixels
+    return channels >= FEWEST_CHANNELS and tiles >= fewest_tiles and 18 * tiles + 48 < 9 * pixels
 
 
 def _grid(window: Window) -> Shape:
