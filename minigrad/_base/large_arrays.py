@@ -22,6 +22,13 @@ from minigrad._base.dtypes import Array, DType, Shape
 LARGE = 1 << 17
 # NumPy is slow at strided copies and indexing, so their kernels pay sooner.
 LARGE_MOVE = LARGE // 4
+# These take many cycles for each element, so that threads pay on fewer.
+SLOW = frozenset({
+    np.exp, np.exp2, np.expm1, np.log, np.log2, np.log10, np.log1p, np.logaddexp, np.logaddexp2, np.cbrt,
+    np.sin, np.cos, np.tan, np.sinh, np.cosh, np.tanh, np.arcsin, np.arccos, np.arctan, np.arctan2,
+    np.arcsinh, np.arccosh, np.arctanh, np.hypot, np.fmod, np.remainder, np.floor_divide,
+})  # fmt: skip
+SLOWNESS = 8
 _PLAIN = frozenset({ndarray, bool, int, float, type(None), *np.sctypeDict.values()})
 
 
@@ -54,13 +61,9 @@ def call_if_large(function: Callable[..., Any], *operands: Any) -> Any:
     return function(*operands)
 
 
-def broadcasts_to_large(x: Array, y: Array) -> bool:
-    """Whether two arrays have a large result, as a column and a row may."""
-    return _broadcast_size(x.shape, y.shape) >= LARGE
-
-
 @functools.lru_cache(maxsize=1024)
-def _broadcast_size(first: Shape, second: Shape) -> int:
+def broadcast_size(first: Shape, second: Shape) -> int:
+    """That of the result for two shapes. A column and a row may have a large one."""
     return math.prod(map(max, itertools.zip_longest(first[::-1], second[::-1], fillvalue=1)))
 
 

@@ -47,7 +47,7 @@ class _Matmul(Op):
         small = small and (x1.size * x2.size < THREADED_PRODUCT or x1.size * x2.shape[-1] < THREADED_PRODUCT)
         if small and x1.dtype is x2.dtype and x1.dtype in (FLOAT32, FLOAT64) and not current().any_size:
             # `dot` starts sooner, but takes a single number as a scale, and then 0 * inf is 0.
-            return x1.dot(x2) if x1.ndim == 2 == x2.ndim and 1 not in x1.shape + x2.shape else x1 @ x2
+            return x1.dot(x2) if x1.ndim == 2 == x2.ndim and len(x2) > 1 else x1 @ x2
         return super().__call__(x1, x2)
 
     def forward_for(self, arrays: Sequence[Array]) -> Callable[..., Any]:

@@ -13,7 +13,7 @@ from minigrad._base.channels_last import elementwise
 from minigrad._base.devices import activate, is_gpu_array
 from minigrad._base.dtypes import FLOAT32, FLOAT64, Array, DTypeLike
 from minigrad._base.interrupts import import_module
-from minigrad._base.large_arrays import LARGE, broadcasts_to_large, call_large, compute_into
+from minigrad._base.large_arrays import LARGE, SLOW, SLOWNESS, broadcast_size, call_large, compute_into
 from minigrad._core.modes import recording
 from minigrad._core.mutation import begin_write, end_write
 from minigrad._core.op import AmpClass, Op, explain
@@ -34,10 +34,8 @@ _NOTHING: dict[str, Any] = {}
 _ABSENT: Any = object()
 
 
-def _has_large_result(x: Any, y: Any) -> bool:
-    if type(x) is ndarray and type(y) is ndarray:
-        return broadcasts_to_large(x, y)
-    return any(type(each) is ndarray and each.size >= LARGE for each in (x, y))
+def _result_size(x: Any, y: Any) -> int:
+    return broadcast_size(x.shape if type(x) is ndarray else (), y.shape if type(y) is ndarray else ())
 
 
 class Ufunc(UfuncMethods):
@@ -50,7 +48,7 @@ class Ufunc(UfuncMethods):
         super().__init__(ufunc, amp=amp, inputs=inputs, pattern="elementwise")
         self.float_options = False
         self.__name__, self.__doc__, self.__module__ = self.name, doc, "minigrad._ops"
-        self._large = partial(call_large, ufunc)
+        self._large, self._least = partial(call_large, ufunc), LARGE // SLOWNESS if ufunc in SLOW else LARGE
         self.plain_call = self.as_function(self.apply if self.nin == 2 else lambda a, _: self.apply(a))
 
     def __repr__(self) -> str:
@@ -75,7 +73,7 @@ class Ufunc(UfuncMethods):
         return super().apply(*inputs, **options)
 
     def forward_for(self, arrays: Sequence[Array]) -> Callable[..., Any]:
-        return self._large if _has_large_result(arrays[0], arrays[-1]) else self.forward  # type: ignore[no-any-return]
+        return self._large if _result_size(arrays[0], arrays[-1]) >= self._least else self.forward  # type: ignore[no-any-return]
 
     def execute(
         self, inputs: Sequence[Any], arrays: list[Array], options: dict[str, Any], forward: Callable[..., Any]
@@ -100,33 +98,34 @@ class Ufunc(UfuncMethods):
         Everything else, errors included, goes to `otherwise`.
         """
         forward, rules, reads, first = self.forward, self.rules, self.reads, self.inputs[0]
+        least = self._least
 
         def call(a: Any, b: Any = _ABSENT, /) -> Any:
             if found := watchers.get():
                 return found[0].on_ufunc(self, a, b, otherwise)
-            x, y, size = a, b, 1
+            x, y, size, records = a, b, 1, recording.get()
             edges: tuple[Edge, ...] = ()
             names: tuple[str, ...] = ()
             if isinstance(a, Tensor) and type(x := a._array) is ndarray:
                 size = x.size
-                if first in rules and (node := a._node if a._view is None else a._current_node()):
+                if records and first in rules and (node := a._node if a._view is None else a._current_node()):
                     edges, names = ((node, rules[first], first),), reads[first]
             elif type(a) not in _NUMBERS:
                 return otherwise(a, b)
             if isinstance(b, Tensor) and type(y := b._array) is ndarray:
                 size *= y.size  # the most that they can broadcast to
-                if "x2" in rules and (node := b._node if b._view is None else b._current_node()):
+                if records and "x2" in rules and (node := b._node if b._view is None else b._current_node()):
                     edges += ((node, rules["x2"], "x2"),)
                     names += reads["x2"]
             elif b is not _ABSENT and type(b) not in _NUMBERS:
                 return otherwise(a, b)
             try:
-                run = forward if size < LARGE or not _has_large_result(x, y) else self._large
+                run = forward if size < least or _result_size(x, y) < least else self._large
                 out = run(x) if b is _ABSENT else run(x, y)
             except (TypeError, ValueError):
                 return otherwise(a, b)
             result = wrap(out) if type(out) is ndarray else wrap_result(out)
-            if not edges or not recording.get():
+            if not edges:
                 return result
             saved: Saved = {}
             storages: dict[str, Any] = {}

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from minigrad._base.dtypes import Array, DType, Shape
+from minigrad._base.large_arrays import SLOW, SLOWNESS
 from minigrad._kernels.cpu.arrays import loops, numpy_loops
 from minigrad._kernels.cpu.arrays.program import (
     WORKSPACE,
@@ -73,7 +74,7 @@ def _call(step: Step, arguments: list[Argument]) -> Call:
         return Call(loops.elementwise(function, loops.kinds_of(arguments, dtypes)), arguments)
     loop = numpy_loops.find(function, dtypes)
     assert loop is not None
-    return Call(loop, arguments)
+    return Call(loop, arguments, SLOWNESS if function in SLOW else 1)
 
 
 def plan(
@@ -87,7 +88,8 @@ def plan(
     every = [*(spread_strides(x, len(shape)) for x in operands), *strides]
     itemsizes = [x.itemsize for x in operands] + [steps[i].dtypes[-1].itemsize for i in results]
     axes = merged_axes(shape, every, outermost_first(strides[0]))
-    tiling = _tiling(axes, itemsizes, LONE_TILE if len(steps) == 1 and axes[-1].size >= SHORT_ROW else TILE)
+    lone = len(steps) == 1 and steps[0].function not in SLOW and axes[-1].size >= SHORT_ROW
+    tiling = _tiling(axes, itemsizes, LONE_TILE if lone else TILE)
     places = {~i: tiling.argument(i) for i in range(len(operands))}
     places |= {step: tiling.argument(i) for i, step in enumerate(results, len(operands))}
     short = (

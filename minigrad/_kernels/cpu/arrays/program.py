@@ -50,6 +50,7 @@ class Argument(NamedTuple):
 class Call(NamedTuple):
     loop: Loop
     arguments: Sequence[Argument]
+    cycles: int = 1  # for each element, roughly
 
 
 def spread_strides(x: Array, ndim: int) -> Shape:
@@ -141,13 +142,13 @@ class Program:
             steps = [-height, -width, 0, *[step * length for step in axis.steps]]
             (outer if axis.independent else inner).append([-(-axis.size // length), *steps])
         items, tiles = (math.prod([each[0] for each in group]) for group in (outer, inner))
-        cost = math.prod([axis.size for axis in axes]) * len(calls)
+        cost = math.prod([axis.size for axis in axes]) * sum([call.cycles for call in calls])
         self.loops = [call.loop for call in calls]
         table = [numpy_loops.TAKE_ERRORS, tiles, len(axes), FIRST_ARRAY + len(axes[0].steps), len(calls)]
         table += axes[row_axis].size, axes[-1].size, rows, columns
         for counter in reversed(outer + inner):
             table += counter
-        for loop, arguments in calls:
+        for loop, arguments, _ in calls:
             flat = flattens and tiling.has_whole_rows and all(x.is_flat(columns) for x in arguments)
             mode = WHOLE_TILE if flat else ALL_ROWS if loop.takes_rows else EACH_ROW
             table += *loop[:3], mode, len(arguments)

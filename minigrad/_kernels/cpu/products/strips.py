@@ -13,7 +13,7 @@ import numpy as np
 from minigrad._base.dtypes import Array
 from minigrad._kernels.cpu.products.blocked import DEPTH, TILE_ROWS
 from minigrad._kernels.cpu.runtime.jit import inline, subroutine
-from minigrad._kernels.cpu.runtime.layout import contiguous, transpose_block
+from minigrad._kernels.cpu.runtime.layout import dense, transpose_block
 from minigrad._kernels.cpu.runtime.simd import (
     VECTOR_BYTES,
     Pointer,
@@ -46,7 +46,7 @@ def as_strips(b: Array) -> Array:
         padded = np.zeros_like(b, shape=(depth, columns + spare))
         padded[:, :columns] = b
         b = padded
-    return contiguous(b.reshape(depth, -1, VECTOR_BYTES // b.itemsize).swapaxes(0, 1))
+    return dense(b.reshape(depth, -1, VECTOR_BYTES // b.itemsize).swapaxes(0, 1))
 
 
 @subroutine

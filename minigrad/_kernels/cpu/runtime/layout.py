@@ -2,16 +2,12 @@
 
 from __future__ import annotations
 
-import numpy as np
-
-from minigrad._base.dtypes import FLOAT32, FLOAT64, Array
-from minigrad._kernels.cpu.runtime import memory
-from minigrad._kernels.cpu.runtime.jit import ceil_div, inline, kernel, subroutine
+from minigrad._base import large_arrays
+from minigrad._base.dtypes import Array
+from minigrad._kernels.cpu.runtime.jit import inline, subroutine
 from minigrad._kernels.cpu.runtime.simd import (
     Pointer,
-    address,
     advance,
-    itemsize,
     length,
     load,
     register,
@@ -19,9 +15,7 @@ from minigrad._kernels.cpu.runtime.simd import (
     store,
     transpose_square,
 )
-from minigrad._kernels.strides import as_transposed_matrices
 
-BLOCK = 64  # rows in a band: few enough for the lines being written to stay in the nearest cache
 _MOST_LANES = 16
 _TO_LAST = [(0, *range(2, ndim), 1) for ndim in range(65)]
 _TO_SECOND = [(0, -1, *range(1, ndim - 1)) for ndim in range(65)]
@@ -51,34 +45,9 @@ def transpose_block(out: Pointer, out_step: int, x: Pointer, x_step: int, rows: 
                 _transpose_part(target, out_step, source, x_step, rows - i, min(side, columns - j))
 
 
-@kernel(outputs=1)
-def _transpose(start: int, stop: int, out: Array, x: Array) -> None:
-    """Copy a stack of matrices whose columns are dense. An item is a band of rows."""
-    _, rows, columns = x.shape
-    bands, step = ceil_div(rows, BLOCK), x.strides[2] // itemsize(x)
-    for item in range(start, stop):
-        corner = (item // bands, item % bands * BLOCK)
-        height = min(BLOCK, rows - corner[1])
-        transpose_block(address(out, corner), columns, address(x, corner), step, columns, height)
-
-
-def contiguous(x: Array) -> Array:
-    """A C-ordered copy."""
-    out = memory.empty(x.shape, x.dtype)
-    matrices = as_transposed_matrices(x)
-    if matrices is not None and x.dtype in (FLOAT32, FLOAT64):
-        count, rows, _ = matrices.shape
-        _transpose.run(
-            out.reshape(matrices.shape), matrices, count=count * ceil_div(rows, BLOCK), cost=x.size
-        )
-    else:
-        np.copyto(out, x)
-    return out
-
-
 def dense(x: Array) -> Array:
     """`x`, C-ordered and aligned, copied only if it is not."""
-    return x if x.flags.c_contiguous and x.flags.aligned else contiguous(x)
+    return x if x.flags.c_contiguous and x.flags.aligned else large_arrays.copy(x)
 
 
 def aligned(x: Array) -> Array:
