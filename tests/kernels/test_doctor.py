@@ -1,5 +1,6 @@
 """`python -m minigrad doctor` reaches every kernel, and tells the truth about each."""
 
+import functools
 import re
 
 import pytest
@@ -32,6 +33,8 @@ def imitations(monkeypatch):
                 dispatch._plainly(dispatch.references[name], arrays, options)
             )
 
+        if ".arrays." in target and name != "by_rows":  # these are `specialized`
+            return lambda *_, **options: functools.partial(kernel, **options)
         return None if faults.get(name, kernel) is None else kernel
 
     monkeypatch.setattr(dispatch, "_load", imitate)
