@@ -88,6 +88,7 @@ one_step: ContextVar[Callable[..., Any] | None] = ContextVar("minigrad.one_step"
 postponed: ContextVar[list[Postponed] | None] = ContextVar("minigrad.postponed", default=None)
 table: dict[str, list[Override]] = {}
 references: dict[str, Callable[..., Any]] = {}
+planned: set[str] = set()  # the names that are `specialized`
 # Each gives the state of further switches that a GPU kernel's `refuses` reads.
 gpu_switches: list[Callable[[], Hashable]] = []
 # The target that each signature got, or "" for the reference, or the function that was `specialized` for it.
@@ -225,6 +226,7 @@ def specialized(reference: Reference) -> Reference:
     """
     name = reference.__name__.lstrip("_")
     references[name] = reference
+    planned.add(name)
 
     def plan(operands: tuple[Any, ...], options: dict[str, Any], current: Settings) -> Callable[..., Any]:
         arrays, plain = [x for x in operands if type(x) is ndarray], functools.partial(reference, **options)

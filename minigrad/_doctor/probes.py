@@ -83,7 +83,7 @@ def _large(new: Inputs) -> Tensor:
     x = new(512, LARGE // 512)
     y = mg.concatenate([mg.where(x > 0, x, 0) * x, x.T.copy().T, x[new.labels(512, 512)]])
     y[:512] = x
-    y += x.max(0) + mg.sort(x).cumsum(1)[0] / LARGE
+    y += x.max(0) + mg.sort(x).cumsum(1)[0] / 256
     return y - y.mean(1, keepdims=True)  # type: ignore[no-any-return]
 
 

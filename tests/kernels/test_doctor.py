@@ -33,7 +33,7 @@ def imitations(monkeypatch):
                 dispatch._plainly(dispatch.references[name], arrays, options)
             )
 
-        if ".arrays." in target and name != "by_rows":  # these are `specialized`
+        if name in dispatch.planned:
             return lambda *_, **options: functools.partial(kernel, **options)
         return None if faults.get(name, kernel) is None else kernel
 
