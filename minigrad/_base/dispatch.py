@@ -61,6 +61,7 @@ class Settings(NamedTuple):
     check: bool
     any_size: bool = False  # ignore `min_size`, so that small tests reach the kernels
     log: list[Call] | None = None
+    cudnn: tuple[tuple[str, Any], ...] = ()  # what the blocks of `backends.cudnn.flags` have changed
 
 
 class Override(NamedTuple):
@@ -90,6 +91,8 @@ table: dict[str, list[Override]] = {}
 references: dict[str, Callable[..., Any]] = {}
 # Each gives the state of further switches that a GPU kernel's `refuses` reads.
 gpu_switches: list[Callable[[], Hashable]] = []
+# Each is called before one of those changes for the whole process, for work that was put off until now.
+before_switching: list[Callable[[], None]] = []
 # The target that each signature got, or "" for the reference, or the function that was `specialized` for it.
 # Clear it when a kernel is withdrawn.
 choices: BoundedCache[Any] = BoundedCache()
@@ -103,6 +106,11 @@ def settings(**changes: Any) -> setting:
 
 
 current = _settings.get
+
+
+def announce_switch() -> None:
+    for function in before_switching:
+        function()
 
 
 def register(

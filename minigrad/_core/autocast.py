@@ -173,7 +173,8 @@ def _converts_itself(op: Op, inputs: Sequence[Any]) -> bool:
     """Whether this is a GPU's sum of float32 and 16 bits, as in a residual. It needs no cast first."""
     return (
         op.name in ("add", "subtract")
-        and all(isinstance(x, Tensor) and is_gpu_array(metadata(x)) and _is_narrow(x.dtype) for x in inputs)
+        and all(isinstance(x, Tensor) and x.device.index is not None and _is_narrow(x.dtype) for x in inputs)
+        and not any(map(is_sparse, inputs))
         and any(x.dtype == FLOAT32 for x in inputs)
     )
 

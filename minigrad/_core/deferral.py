@@ -12,6 +12,7 @@ from collections.abc import Callable, Sequence
 from contextvars import ContextVar
 from typing import Any, ClassVar, TypeVar, cast
 
+from minigrad._base import dispatch
 from minigrad._core.storage import Storage
 from minigrad._core.watching import Function, Watcher, watched, watchers
 
@@ -75,6 +76,9 @@ def run_waiting() -> None:
     for watcher in watchers.get():
         if isinstance(watcher, Deferring):
             watcher.pending.run()  # type: ignore[attr-defined]
+
+
+dispatch.before_switching.append(run_waiting)
 
 
 def undeferred(function: Callable[..., Result], /, *args: Any, **kwargs: Any) -> Result:

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
+from minigrad._base import dispatch
+
 
 class Switches(NamedTuple):
     cublaslt: bool = True
@@ -20,4 +22,5 @@ def current() -> Switches:
 
 def change(**values: bool) -> None:
     global _process
+    dispatch.announce_switch()
     _process = _process._replace(**values)

@@ -60,11 +60,8 @@ def flags(
     """Change the switches that are given, inside a `with` block and for this thread or task only."""
     given = zip(_SWITCHES, (enabled, benchmark, deterministic, allow_tf32, workspace_limit), strict=True)
     changes = {name: _checked(name, value) for name, value in given if value is not None}
-    token = _settings.scoped.set((_settings.scoped.get() or {}) | changes)
-    try:
+    with _settings.scoped(changes):
         yield
-    finally:
-        _settings.scoped.reset(token)
 
 
 def _checked(name: str, value: _typing.Any) -> bool | int:

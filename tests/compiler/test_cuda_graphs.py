@@ -13,12 +13,14 @@ import numpy as np
 import pytest
 
 import minigrad as mg
+from benchmarks.networks import NETWORKS, Framework
 from minigrad import nn, optim
 from minigrad._base import devices, dispatch, warn_once
 from minigrad._compiler.cuda import replayed
 from minigrad._kernels import switches
 from minigrad._kernels.cuda import constants, dropout
 from minigrad.nn import functional as F
+from tests.emulator.cudnn import standing_in
 from tests.emulator.driver import work
 
 pytestmark = [pytest.mark.cuda, pytest.mark.cupy]
@@ -345,6 +347,55 @@ def test_switches_streams_and_threads(driver):
     with driver.recording() as done:
         compiled(x)
     assert all(item.kind != "graph" for item in done)
+
+
+def test_waiting_ops_keep_the_switches_that_they_were_called_under(driver):
+    def function(x, images):
+        mg.backends.cuda.matmul.allow_tf32 = True
+        rough = x @ x.T + 1
+        mg.backends.cuda.matmul.allow_tf32 = False
+        return rough, x @ x.T + 1, F.conv2d(images, images) + 1
+
+    compiled, inputs = mg.compile(function), (rows(0), rows(1, 2, 2, 3, 3))
+    for enabled in (True, False):
+        with standing_in(), mg.backends.cudnn.flags(enabled=enabled):
+            expected = function(*inputs)
+            for _ in range(3):
+                with driver.recording() as done:
+                    got = compiled(*inputs)
+                assert any("cudnn" in item.name for item in done) == enabled
+                assert [x.tolist() for x in got[:2]] == [x.tolist() for x in expected[:2]]
+    assert expected[0].tolist() != expected[1].tolist()
+
+
+@pytest.mark.parametrize(
+    ("name", "precision", "with_cudnn", "pure"),
+    [
+        ("cnn", "float32", False, False),
+        ("cnn", "float32", True, True),
+        ("lstm", "float32", False, True),
+        ("lstm", "float32", True, False),
+        ("gpt", "bfloat16", True, False),
+    ],
+)
+def test_a_whole_network_is_one_graph(driver, name, precision, with_cudnn, pure):
+    losses = []
+    with standing_in(), mg.backends.cudnn.flags(enabled=with_cudnn):
+        for wrap in (lambda f: f, mg.compile(pure=pure)):
+            step = NETWORKS[name](Framework("minigrad", tiny=True, device="cuda", batch_scale=0.5))
+            step.optimizer = optim.SGD(step.model.parameters(), 0.002)
+            if precision != "float32":
+                step.loss = mg.amp.autocast("cuda", getattr(mg, precision))(step.loss)
+            step = wrap(step)
+            for _ in range(6):
+                with driver.recording() as done:
+                    loss = step()
+                losses.append(loss.item())
+                del loss
+    kinds = Counter(item.kind for item in done)
+    assert (kinds["graph"], kinds["library"], kinds["kernel"]) == (1, 0, not pure)
+    np.testing.assert_allclose(losses[6:], losses[:6], rtol=1e-3 if precision == "float32" else 1e-2)
+    assert losses[5] < losses[0]
 
 
 def test_a_written_argument_may_be_seen_through_another():

@@ -10,6 +10,7 @@ from __future__ import annotations
 import contextlib
 import functools
 import gc
+import itertools
 import threading
 import weakref
 from collections.abc import Callable, Collection, Sequence
@@ -138,10 +139,11 @@ class Graph:
                 xp.cuda.using_allocator(pool.malloc),
             ):
                 self.graph, arrays = _record(_capture_stream(self.device), work)
-            if len({x.data.mem.ptr for x in arrays if x.size}) < sum(x.size > 0 for x in arrays):
-                raise RuntimeError("two results share memory")
             self.results, self.kept = [_result(x, blocks) for x in arrays], [*blocks, *kept]
             arrays.clear()
+            spans = sorted((x.start.ptr, x.start.ptr + x.size) for x in self.results if x.size)
+            if any(end > start for (_, end), (start, _) in itertools.pairwise(spans)):
+                raise RuntimeError("two results share memory")  # which nothing would know once they are lent
         finally:  # the pool is in a cycle, so it would hold on to the blocks until the next collection
             blocks.clear()
             pool.free_all_blocks()

@@ -25,6 +25,10 @@ def _where(valid: Array, x: Array, otherwise: Array = None) -> Array:
     return cupy().where(valid, x, cupy().zeros((), x.dtype) if otherwise is None else otherwise)
 
 
+def _times(a: Array, b: Array) -> Array:
+    return multiply(a, b, a.dtype)
+
+
 def _rows(x: Array) -> Array:
     return x.reshape(x.shape[0] * x.shape[1], x.shape[2])
 
@@ -47,7 +51,7 @@ def recurrence(
     for t in reversed(range(steps)) if reverse else range(steps):
         before, after = (t + 1, t) if reverse else (t, t + 1)
         counts = None if valid is None else valid[t]
-        shares = from_input[t], hs[before] @ w_hh.T, b_ih, b_hh
+        shares = from_input[t], _times(hs[before], w_hh.T), b_ih, b_hh
         if w_hr is None:
             _cell(
                 grid, out[t], sums[t], hs[after], cs[after], *shares, hs[before], cs[before], counts, *sizes
@@ -55,7 +59,7 @@ def recurrence(
         else:  # h is narrower than the kernel's, so c stands in for it and the result is discarded
             shown, unused = xp.empty((2, batch, units), wide)
             _cell(grid, shown, sums[t], unused, cs[after], *shares, cs[before], cs[before], counts, *sizes)
-            out[t] = projected = shown @ w_hr.T
+            out[t] = projected = _times(shown, w_hr.T)
             hs[after] = _where(counts, projected, hs[before])
     seen = slice(1, None) if reverse else slice(steps)
     return out, cast(xp.concatenate([hs[last], cs[last]], 1), x.dtype), sums, hs[seen], cs[seen]
@@ -91,17 +95,19 @@ def recurrence_backward(
             dh = dh if through_weights is None else dh + through_weights
             d_projected[t] = _where(counts, dh + widen(d_out[t]))
             saved = None, sums[t], cs[t], cs[t], counts
-            _cell_backward(grid, d_projected[t] @ w_hr, *results, xp.zeros_like(dc), dc, *saved, *sizes)
+            _cell_backward(
+                grid, _times(d_projected[t], w_hr), *results, xp.zeros_like(dc), dc, *saved, *sizes
+            )
             dh = xp.zeros_like(dh) if counts is None else _where(~counts, dh)
-        through_weights = d_hidden[t] @ w_hh
+        through_weights = _times(d_hidden[t], w_hh)
 
     d_input, d_hidden = _rows(d_input), _rows(d_hidden)
     return (
-        (d_input @ widen(w_ih)).reshape(x.shape) if "x" in tracked else None,
+        (_times(d_input, widen(w_ih))).reshape(x.shape) if "x" in tracked else None,
         xp.concatenate([dh + through_weights, dc], 1),
-        d_input.T @ widen(_rows(_where(valid, x))) if "w_ih" in tracked else None,
-        d_hidden.T @ _rows(hs) if "w_hh" in tracked else None,
+        _times(d_input.T, widen(_rows(_where(valid, x)))) if "w_ih" in tracked else None,
+        _times(d_hidden.T, _rows(hs)) if "w_hh" in tracked else None,
         add_up(d_input, 0) if "b_ih" in tracked else None,
         add_up(d_hidden, 0) if "b_hh" in tracked else None,
-        _rows(d_projected).T @ _unprojected(_rows(sums), _rows(cs)) if "w_hr" in tracked else None,
+        _times(_rows(d_projected).T, _unprojected(_rows(sums), _rows(cs))) if "w_hr" in tracked else None,
     )

@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import functools
-from contextvars import ContextVar
 from typing import Any, NamedTuple
+
+from minigrad._base import dispatch
+from minigrad._base.interrupts import setting
 
 
 class Settings(NamedTuple):
@@ -16,23 +18,28 @@ class Settings(NamedTuple):
 
 
 _process = Settings()
-# What the `flags` blocks around this thread or task have changed.
-scoped: ContextVar[dict[str, Any] | None] = ContextVar("minigrad.cudnn", default=None)
 
 
-_changed = functools.lru_cache(Settings._replace)
+@functools.lru_cache
+def _changed(process: Settings, changes: tuple[tuple[str, Any], ...]) -> Settings:
+    return process._replace(**dict(changes))
 
 
 def current() -> Settings:
-    changes = scoped.get()
-    return _changed(_process, **changes) if changes else _process
+    changes = dispatch.current().cudnn
+    return _changed(_process, changes) if changes else _process
+
+
+def scoped(changes: dict[str, Any]) -> setting:
+    """A block for this thread or task. It is among the dispatch settings, which `mg.compile` follows."""
+    return dispatch.settings(cudnn=tuple((dict(dispatch.current().cudnn) | changes).items()))
 
 
 def change(name: str, value: Any) -> None:
     """Set a switch for the whole process, unless an enclosing block has taken it over."""
     global _process
-    changes = scoped.get() or {}
-    if name in changes:
-        scoped.set(changes | {name: value})
+    if name in dict(dispatch.current().cudnn):
+        scoped({name: value}).__enter__()  # the end of that block undoes this too
     else:
+        dispatch.announce_switch()
         _process = _process._replace(**{name: value})

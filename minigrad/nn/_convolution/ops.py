@@ -11,11 +11,12 @@ from collections.abc import Iterator
 from typing import Any
 
 from minigrad._base.casting import cast, widen
-from minigrad._base.devices import namespace
+from minigrad._base.devices import is_gpu_array, namespace
 from minigrad._base.dispatch import overridable
 from minigrad._base.dtypes import Array, Shape, accumulator
 from minigrad._base.summation import add_up
 from minigrad._core.op import op
+from minigrad._ops._matmul import product
 from minigrad.nn._convolution.unfolding import add_patches, patches
 from minigrad.nn._linear.linear import channel_sum
 from minigrad.nn._windows import output_size
@@ -32,6 +33,11 @@ def _chunks(batch: int, columns_per_sample: int) -> Iterator[slice]:
 def _by_group(x: Array, groups: int, length: int) -> Array:
     """(N, C, ...) as a matrix of `length` columns for each sample and group."""
     return widen(x).reshape((len(x), groups, math.prod(x.shape[1:]) // (groups * length), length))
+
+
+def _times(a: Array, b: Array) -> Array:
+    """CuPy's own product cannot be captured in a CUDA graph."""
+    return product.forward(a, b) if is_gpu_array(a) else a @ b
 
 
 def _filters(weight: Array, groups: int) -> Array:
@@ -52,7 +58,7 @@ def _conv(
     y = namespace(x).empty((len(x), len(weight), *out_size), accumulator(x.dtype))
     for part in _chunks(len(x), math.prod((x.shape[1], *kernel, *out_size))):
         columns = _columns(x[part], out_size, kernel, groups, stride, padding, dilation)
-        y[part] = (_filters(weight, groups) @ columns).reshape(y[part].shape)
+        y[part] = _times(_filters(weight, groups), columns).reshape(y[part].shape)
     if bias is not None:
         y += widen(bias).reshape((len(bias),) + (1,) * len(kernel))
     return cast(y, x.dtype)
@@ -75,7 +81,9 @@ def _conv_input_grad(
     kernel, out_size, channels = weight.shape[2:], dy.shape[2:], weight.shape[1] * groups
     dx = namespace(dy).zeros((len(dy), channels, *input_size), accumulator(dy.dtype))
     for part in _chunks(len(dy), math.prod((channels, *kernel, *out_size))):
-        columns = _filters(weight, groups).swapaxes(1, 2) @ _by_group(dy[part], groups, math.prod(out_size))
+        columns = _times(
+            _filters(weight, groups).swapaxes(1, 2), _by_group(dy[part], groups, math.prod(out_size))
+        )
         add_patches(dx[part], columns, out_size, kernel, stride, padding, dilation)
     if bias is not None:
         dx += widen(bias).reshape((channels,) + (1,) * len(kernel))
@@ -91,7 +99,7 @@ def _conv_weight_grad(
     dw = namespace(x).zeros((dy.shape[1], x.shape[1] // groups, *kernel), accumulator(x.dtype))
     for part in _chunks(len(x), math.prod((x.shape[1], *kernel, *out_size)) + dw.size):
         columns = _columns(x[part], out_size, kernel, groups, stride, padding, dilation)
-        products = _by_group(dy[part], groups, math.prod(out_size)) @ columns.swapaxes(2, 3)
+        products = _times(_by_group(dy[part], groups, math.prod(out_size)), columns.swapaxes(2, 3))
         dw += add_up(products, 0).reshape(dw.shape)
     return cast(dw, x.dtype)
 
