@@ -1,6 +1,6 @@
 """What a training step on "cuda" costs the host, beside PyTorch's whole step on the CPU. It needs no GPU.
 
-    python -m tests.emulator --dry benchmarks/host_time.py [network ...]
+    python benchmarks/host_time.py [network ...]
 
 The networks are tiny, so PyTorch's step is nearly all overhead too. minigrad runs the real CuPy on the
 pretend driver, where every launch returns at once: a real driver adds a few microseconds to each. Times are
@@ -9,19 +9,24 @@ the least processor time of 25 steps, on one thread. PyTorch's step is in float3
 
 from __future__ import annotations
 
+import importlib
+import os
 import sys
 import time
 from collections import Counter
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any
 
 import torch
+from networks import ALL_NETWORKS, NETWORKS, Framework
 
 import minigrad as mg
-from benchmarks.networks import ALL_NETWORKS, NETWORKS, Framework
-from tests import emulator
-from tests.emulator import driver
-from tests.emulator.cudnn import standing_in
+
+sys.path.insert(0, str(Path(__file__).parents[1]))
+emulator: Any = importlib.import_module("tests.emulator")
+cudnn: Any = importlib.import_module("tests.emulator.cudnn")
+driver = emulator.driver
 
 WARM_UP, COUNTED = 10, 10
 MODES: dict[str, Callable[[Any], Any]] = {
@@ -68,12 +73,12 @@ def report(name: str, precision: str, mode: str) -> None:
 
 
 def main(names: list[str]) -> None:
-    if not emulator.on_driver():
-        sys.exit(__doc__)
+    os.environ[emulator.USE_DRIVER] = "1"
+    emulator.install()
     torch.set_num_threads(1)
     headings = "launches", "graphs", "copies", "uploads", "waits", "host ms", "torch ms", "ratio"
     print(f"{'network':10}{'precision':10}{'mode':9}" + "".join(f"{heading:>9}" for heading in headings))
-    with standing_in():
+    with driver.dry(), cudnn.standing_in():
         for name in names or NETWORKS:
             for precision in ("float32", "bfloat16"):
                 for mode in MODES:

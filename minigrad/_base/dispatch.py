@@ -198,7 +198,7 @@ def multi_tensor(reference: Reference) -> Reference:
         copies = tuple(
             [x.copy(order="K") for x in each] if isinstance(each, list) else each for each in lists
         )
-        result, call = kernel(*lists, **options), Call(name, target, ())
+        result, call = kernel(*lists, **options), Call(name, str(target), ())
         if (expected := _plainly(reference, copies, options)) is not None:
             compare(call, result, expected)
         for changed, copied in zip(lists, copies, strict=True):

@@ -18,6 +18,7 @@ from minigrad import nn, optim
 from minigrad._base import devices, dispatch, warn_once
 from minigrad._compiler.cuda import replayed
 from minigrad._kernels import switches
+from minigrad._kernels.capturing import capture
 from minigrad._kernels.cuda import constants, dropout
 from minigrad.nn import functional as F
 from tests.emulator.cudnn import standing_in
@@ -305,7 +306,7 @@ def test_what_cannot_be_captured_runs_as_usual(function, reason, pure):
 @each_mode
 def test_a_capture_that_cuda_invalidates_leaves_the_stream_usable(driver, monkeypatch, pure):
     def wait(item):
-        if constants.capture.get() and item.kind == "library":
+        if capture.get() and item.kind == "library":
             devices.cupy().cuda.runtime.deviceSynchronize()
 
     with monkeypatch.context() as patch:
@@ -318,9 +319,7 @@ def test_a_capture_that_cuda_invalidates_leaves_the_stream_usable(driver, monkey
 @each_mode
 def test_a_frozen_seed_is_caught_by_the_first_replay(monkeypatch, pure):
     honest = dropout.seed_arguments
-    monkeypatch.setattr(
-        dropout, "seed_arguments", lambda seed: (None, 1) if constants.capture.get() else honest(seed)
-    )
+    monkeypatch.setattr(dropout, "seed_arguments", lambda seed: (None, 1) if capture.get() else honest(seed))
     with pytest.warns(RuntimeWarning, match="its first replay differed"):
         run = assert_like_eager(
             pure, model=lambda: mlp(nn.Dropout(), nn.BatchNorm1d(8)), optimizer=OPTIMIZERS["SGD"]

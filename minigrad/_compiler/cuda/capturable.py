@@ -32,7 +32,7 @@ def _leaves(steps: Iterable[Step]) -> Iterator[Step]:
 
 def obstacle(steps: Iterable[Step]) -> str | None:
     """Why `steps` must not be captured, if there is a reason."""
-    devices = set()
+    devices = set[int | None]()
     for step in _leaves(steps):
         op: Any = step.function
         module = str(getattr(getattr(op, "forward", op), "__module__", ""))

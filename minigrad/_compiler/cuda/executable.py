@@ -36,13 +36,13 @@ class Captured:
 
     def __call__(self, arrays: list[Array]) -> list[Array]:
         if not self.replayed.is_active():
-            return self.plain(arrays)
+            return list(self.plain(arrays))
         viewed = [x if needed else None for x, needed in zip(arrays, self.viewed, strict=True)]
         return self.views(self.replayed(arrays) + viewed)
 
     @property
     def saves(self) -> float:
-        return self.plain.saves + LAUNCH_COST * self.replayed.launches * self.replayed.is_active()
+        return float(self.plain.saves) + LAUNCH_COST * self.replayed.launches * self.replayed.is_active()
 
     def describe(self) -> list[str]:
-        return self.plain.describe() + self.replayed.describe()
+        return [*self.plain.describe(), *self.replayed.describe()]

@@ -23,6 +23,7 @@ from minigrad._base.dispatch import Postponed
 from minigrad._base.dtypes import Array, DType, Shape
 from minigrad._base.interrupts import setting, uninterrupted
 from minigrad._core.storage import extent
+from minigrad._kernels.capturing import Capture, capture
 from minigrad._kernels.cuda import constants
 from minigrad._kernels.cuda.optimizers import CapturedUpdate
 
@@ -135,7 +136,7 @@ class Graph:
         pool = xp.cuda.MemoryPool(new_block)
         try:
             with (
-                setting(constants.capture, constants.Capture(stream, upload, kept)),
+                setting(capture, Capture(stream, upload, kept)),
                 xp.cuda.using_allocator(pool.malloc),
             ):
                 self.graph, arrays = _record(_capture_stream(self.device), work)

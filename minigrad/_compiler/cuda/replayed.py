@@ -110,9 +110,10 @@ class Replayed:
 
     def _finish(self, results: list[Array], afterwards: Afterwards | None) -> list[Array]:
         if afterwards is not None:
+            updates: list[Postponed] = []
             with uninterrupted():
                 try:
-                    afterwards(results, updates := [])
+                    afterwards(results, updates)
                 finally:
                     _run(updates)
             self.updates = list(map(CapturedUpdate.kind_of, updates))

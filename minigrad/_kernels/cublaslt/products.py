@@ -15,10 +15,9 @@ from minigrad._base.devices import cupy
 from minigrad._base.dtypes import FLOAT32, Array, DType, Shape
 from minigrad._base.warn_once import warn_once
 from minigrad._kernels import switches
+from minigrad._kernels.capturing import capture
 from minigrad._kernels.cublaslt import library, self_test
 from minigrad._kernels.cublaslt.plans import Options, Plan, as_stack
-from minigrad._kernels.cuda.constants import capture
-from minigrad._kernels.cuda.launch import contiguous
 
 # For each signature: its plan, a function that makes the operands fit one, or None to leave it to CuPy.
 _plans: BoundedCache[Plan | Callable[..., tuple[Array, Array]] | None] = BoundedCache()
@@ -29,10 +28,12 @@ def multiply(
 ) -> Array:
     """`scale * a @ b + bias` as `dtype`, for matrices or stacks of one float dtype. 16 bits may give float32.
 
-    A `bias` is one dense row of `dtype`. With `gelu`, the tanh form of that follows.
+    A `bias` is one row of `dtype`. With `gelu`, the tanh form of that follows.
     """
     settings = switches.current()
     if settings.cublaslt:
+        if bias is not None and not bias._c_contiguous:
+            bias = bias.copy()
         first, second, third = a.data.ptr, b.data.ptr, 0 if bias is None else bias.data.ptr
         bits = first | second | third | 256
         options = dtype, scale, third != 0, gelu, settings.allow_tf32 and a.dtype == FLOAT32, bits & -bits
@@ -125,11 +126,11 @@ def product(x1: Array, x2: Array) -> Array:
 
 
 def linear(x: Array, weight: Array, bias: Array) -> Array:
-    return multiply(x, weight.T, x.dtype, 1.0, contiguous(bias))
+    return multiply(x, weight.T, x.dtype, 1.0, bias)
 
 
 def linear_gelu(x: Array, weight: Array, bias: Array) -> Array:
-    return multiply(x, weight.T, x.dtype, 1.0, contiguous(bias), True)
+    return multiply(x, weight.T, x.dtype, 1.0, bias, True)
 
 
 def linear_input_grad(g: Array, weight: Array) -> Array:

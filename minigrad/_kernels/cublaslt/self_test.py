@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Callable, Iterator
+from typing import Any
 
 import numpy as np
 
@@ -22,8 +23,8 @@ def _whole_numbers(dtype: DType, *shape: int) -> tuple[Array, Array]:
 
 def _layouts(multiply: Callable[..., Array], dtype: DType) -> Iterator[Case]:
     on_gpu, on_host = _whole_numbers(dtype, 3, 16, 24)
-    lefts = (lambda x: x[:, :4, :8]), (lambda x: x[:, 1:9, 1:5].swapaxes(1, 2))
-    rights = (lambda x: x[:, 8:, :16]), (lambda x: x[0, :6, 3:11].T)
+    lefts: Any = (lambda x: x[:, :4, :8]), (lambda x: x[:, 1:9, 1:5].swapaxes(1, 2))
+    rights: Any = (lambda x: x[:, 8:, :16]), (lambda x: x[0, :6, 3:11].T)
     results = itertools.cycle([dtype, FLOAT32, FLOAT32] if dtype in HALVES else [dtype])
     for (left, right), result in zip(itertools.product(lefts, rights), results, strict=False):
         yield multiply(left(on_gpu), right(on_gpu), result, 0.5), left(on_host) @ right(on_host) / 2

@@ -2,28 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from contextvars import ContextVar
-from typing import Any, NamedTuple
-
 from minigrad._base.caches import BoundedCache
 from minigrad._base.devices import cupy
 from minigrad._base.dtypes import Array
-
-
-class Capture(NamedTuple):
-    """A CUDA graph in the making. It holds addresses and no arrays, so it needs others to keep them."""
-
-    stream: Any  # that it will be launched on
-    upload: Callable[[Array], Array]  # which works now, and not in each replay
-    kept: list[Array]
+from minigrad._kernels.capturing import capture
 
 
 class _Uploads(BoundedCache[Array]):
     LIMIT = 256
 
 
-capture: ContextVar[Capture | None] = ContextVar("minigrad.capture", default=None)
 _uploads = _Uploads()
 
 

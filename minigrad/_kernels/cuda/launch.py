@@ -201,7 +201,7 @@ def _by_value(value: Any, dtype: DType) -> Any:
         raise TypeError("reading a device array here would wait for the GPU")
     if not dtype.names:
         return dtype.type(operator.index(value) if dtype.kind in "iu" else float(value))
-    fields = np.zeros(dtype.itemsize // 8, np.int64)
+    fields: Array = np.zeros(dtype.itemsize // 8, np.int64)
     if type(value) is list:  # a table, which need not be full
         fields[: len(value)] = value
     elif len(value) == len(fields):

@@ -12,7 +12,7 @@ from typing import Any
 from minigrad._base import dispatch
 from minigrad._base.dtypes import Array
 from minigrad._base.warn_once import warn_once
-from minigrad._kernels.cuda.constants import capture
+from minigrad._kernels.capturing import capture
 from minigrad._kernels.cudnn import attention, batch_norm, convolution, local_response, recurrence, settings
 from minigrad._kernels.cudnn.library import Failure, Library, find, found
 from minigrad._kernels.cudnn.self_test import SelfTest

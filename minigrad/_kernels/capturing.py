@@ -1,0 +1,20 @@
+"""What kernels may need to know of a CUDA graph that is being captured."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from contextvars import ContextVar
+from typing import Any, NamedTuple
+
+from minigrad._base.dtypes import Array
+
+
+class Capture(NamedTuple):
+    """A graph holds addresses and no arrays, so it needs others to keep them."""
+
+    stream: Any  # that it will be launched on
+    upload: Callable[[Array], Array]  # which works now, and not in each replay
+    kept: list[Array]
+
+
+capture: ContextVar[Capture | None] = ContextVar("minigrad.capture", default=None)
