@@ -61,6 +61,7 @@ class Settings(NamedTuple):
     check: bool
     any_size: bool = False  # ignore `min_size`, so that small tests reach the kernels
     log: list[Call] | None = None
+    cudnn: tuple[tuple[str, Any], ...] = ()  # what the blocks of `backends.cudnn.flags` have changed
 
 
 class Override(NamedTuple):
@@ -91,6 +92,8 @@ references: dict[str, Callable[..., Any]] = {}
 planned: set[str] = set()  # the names that are `specialized`
 # Each gives the state of further switches that a GPU kernel's `refuses` reads.
 gpu_switches: list[Callable[[], Hashable]] = []
+# Each is called before one of those changes for the whole process, for work that was put off until now.
+before_switching: list[Callable[[], None]] = []
 # The target that each signature got, or "" for the reference, or the function that was `specialized` for it.
 # Clear it when a kernel is withdrawn.
 choices: BoundedCache[Any] = BoundedCache()
@@ -105,6 +108,11 @@ def settings(**changes: Any) -> setting:
 
 
 current = _settings.get
+
+
+def announce_switch() -> None:
+    for function in before_switching:
+        function()
 
 
 def register(
@@ -207,7 +215,7 @@ def multi_tensor(reference: Reference) -> Reference:
         copies = tuple(
             [x.copy(order="K") for x in each] if isinstance(each, list) else each for each in lists
         )
-        result, call = kernel(*lists, **options), Call(name, target, ())
+        result, call = kernel(*lists, **options), Call(name, str(target), ())
         if (expected := _plainly(reference, copies, options)) is not None:
             compare(call, result, expected)
         for changed, copied in zip(lists, copies, strict=True):
