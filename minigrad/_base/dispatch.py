@@ -61,6 +61,7 @@ class Settings(NamedTuple):
     check: bool
     any_size: bool = False  # ignore `min_size`, so that small tests reach the kernels
     log: list[Call] | None = None
+    cudnn: tuple[tuple[str, Any], ...] = ()  # what the blocks of `backends.cudnn.flags` have changed
 
 
 class Override(NamedTuple):
@@ -88,8 +89,11 @@ one_step: ContextVar[Callable[..., Any] | None] = ContextVar("minigrad.one_step"
 postponed: ContextVar[list[Postponed] | None] = ContextVar("minigrad.postponed", default=None)
 table: dict[str, list[Override]] = {}
 references: dict[str, Callable[..., Any]] = {}
+planned: set[str] = set()  # the names that are `specialized`
 # Each gives the state of further switches that a GPU kernel's `refuses` reads.
 gpu_switches: list[Callable[[], Hashable]] = []
+# Each is called before one of those changes for the whole process, for work that was put off until now.
+before_switching: list[Callable[[], None]] = []
 # The target that each signature got, or "" for the reference, or the function that was `specialized` for it.
 # Clear it when a kernel is withdrawn.
 choices: BoundedCache[Any] = BoundedCache()
@@ -104,6 +108,11 @@ def settings(**changes: Any) -> setting:
 
 
 current = _settings.get
+
+
+def announce_switch() -> None:
+    for function in before_switching:
+        function()
 
 
 def register(
@@ -206,7 +215,7 @@ def multi_tensor(reference: Reference) -> Reference:
         copies = tuple(
             [x.copy(order="K") for x in each] if isinstance(each, list) else each for each in lists
         )
-        result, call = kernel(*lists, **options), Call(name, target, ())
+        result, call = kernel(*lists, **options), Call(name, str(target), ())
         if (expected := _plainly(reference, copies, options)) is not None:
             compare(call, result, expected)
         for changed, copied in zip(lists, copies, strict=True):
@@ -225,6 +234,7 @@ def specialized(reference: Reference) -> Reference:
     """
     name = reference.__name__.lstrip("_")
     references[name] = reference
+    planned.add(name)
 
     def plan(operands: tuple[Any, ...], options: dict[str, Any], current: Settings) -> Callable[..., Any]:
         arrays, plain = [x for x in operands if type(x) is ndarray], functools.partial(reference, **options)
