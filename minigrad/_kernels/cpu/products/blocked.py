@@ -160,7 +160,7 @@ def _multiply(
     add: bool, instruction: Instruction | None,
 ) -> None:  # fmt: skip
     """Dense rows of `a` times a panel."""
-    # Each tile fetches two of the next rows, which evens out the wait for memory. Too few tiles fetch them all.
+    # Each tile fetches two of the next rows, which evens out the wait for memory, or if need be all.
     spread = 2 * a_step if 2 * ceil_div(columns, lanes(out)) < TILE_ROWS else 0
     for top in range(0, rows, TILE_ROWS):
         for j in range(0, columns, lanes(out)):
