@@ -7,6 +7,7 @@ models take turns. Perplexity is on the first 1,024 tokens of Python's licence.
 from __future__ import annotations
 
 import argparse
+import importlib
 import json
 import math
 import os
@@ -62,9 +63,8 @@ class Theirs:
     """Its int8 is `quantize_dynamic`, which also rounds the activations and leaves the embedding alone."""
 
     def __init__(self, dtype: str) -> None:
-        import torch
-        import transformers
-
+        torch, transformers = map(importlib.import_module, ("torch", "transformers"))
+        transformers.logging.disable_progress_bar()
         folder = hub.fetch(pretrained_smollm.MODEL, "config.json").parent
         loaded = transformers.LlamaForCausalLM.from_pretrained(folder, dtype=dtype.replace("int8", "float32"))
         self.torch, self.model = torch, loaded.eval().requires_grad_(False)
