@@ -84,7 +84,7 @@ def count_flops(call: Callable[[], object]) -> int:
 
 def timed(call: Callable[[], object], seconds: float) -> float:
     """The median milliseconds of the calls that fit in `seconds`."""
-    times, end = [], time.perf_counter() + seconds
+    times, end = list[float](), time.perf_counter() + seconds
     while not times or time.perf_counter() < end:
         start = time.perf_counter()
         call()

@@ -303,7 +303,7 @@ def _choose_once(
     else:
         signature += first.data.device_id, *map(operator.call, gpu_switches)
     try:
-        return choices[key := tuple(signature)]
+        return choices[key := tuple(signature)]  # type: ignore[no-any-return]
     except KeyError:
         lasting = not any(o.reads_values and (o.device == "cpu") == on_host for o in table[name])
     except TypeError:  # an option is an array

@@ -84,7 +84,7 @@ def _large(new: Inputs) -> Tensor:
     y = mg.concatenate([mg.where(x > 0, x, 0) * x, x.T.copy().T, x[new.labels(512, 512)]])
     y[:512] = x
     y += x.max(0) + mg.sort(x).cumsum(1)[0] / 256
-    return y - y.mean(1, keepdims=True)  # type: ignore[no-any-return]
+    return y - y.mean(1, keepdims=True)
 
 
 def _norm_and_activation(new: Inputs) -> None:

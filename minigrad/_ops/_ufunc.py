@@ -73,7 +73,7 @@ class Ufunc(UfuncMethods):
         return super().apply(*inputs, **options)
 
     def forward_for(self, arrays: Sequence[Array]) -> Callable[..., Any]:
-        return self._large if _result_size(arrays[0], arrays[-1]) >= self._least else self.forward  # type: ignore[no-any-return]
+        return self._large if _result_size(arrays[0], arrays[-1]) >= self._least else self.forward
 
     def execute(
         self, inputs: Sequence[Any], arrays: list[Array], options: dict[str, Any], forward: Callable[..., Any]

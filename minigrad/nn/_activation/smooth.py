@@ -49,7 +49,7 @@ def sigmoid(input: ArrayLike) -> Tensor:
 
 def tanh(input: ArrayLike) -> Tensor:
     """The hyperbolic tangent."""
-    return _ops.tanh.plain_call(as_tensor(input, "tanh"))
+    return _ops.tanh.plain_call(as_tensor(input, "tanh"))  # type: ignore[no-any-return]
 
 
 @Activation

@@ -89,7 +89,7 @@ class _Trace:
             with np.errstate(over="raise"):
                 return self.operand(np.array(x, dtype))
         if x.dtype == dtype:
-            return x  # type: ignore[no-any-return]
+            return x
         if not can_cast(x.dtype, dtype):
             raise _Unsupported
         return self.step("cast", (x.value,), (x.dtype, dtype))

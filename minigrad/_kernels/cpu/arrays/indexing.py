@@ -91,7 +91,8 @@ def _plan_scatter(
     rest = [i for i in outermost_first(every[-1]) if i not in spanned]
     inner = rest[-1:] if rest and every[-1][rest[-1]] == total.itemsize else []
     order = [*rest[: len(rest) - len(inner)], *spanned, *inner]
-    merged, bounds = merged_axes(shape, [*every, strides], order, spanned), ()
+    merged = merged_axes(shape, [*every, strides], order, spanned)
+    bounds: tuple[Array, ...] = ()
     columns = merged[-1]
     alone = not any(axis.independent and axis.size > 1 for axis in merged[:-1])
     if bands > 1 and alone and columns.independent and columns.size >= SHORTEST_BANDED_ROW:

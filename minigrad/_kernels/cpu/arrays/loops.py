@@ -263,7 +263,7 @@ def _locate(band: Any, indices: Any, axes: Any, row: int, column: int) -> tuple[
     for i in range(len(indices)):
         (size, stride), index = axes[i], int(_at(indices[i], row, column)[0])
         index += index >> 63 & size
-        offset, inside = offset + index * stride, inside & (np.uint64(index) < np.uint64(size))
+        offset, inside = offset + index * stride, inside & bool(np.uint64(index) < np.uint64(size))
         if band and i == 0:
             wanted = (_at(band[0], row, 0)[0] <= index) & (index < _at(band[1], row, 0)[0])
     return offset, inside, wanted

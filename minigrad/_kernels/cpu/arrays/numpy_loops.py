@@ -38,7 +38,7 @@ class _CallInfo(ctypes.Structure):
 @functools.cache
 def find(ufunc: Any, dtypes: tuple[DType, ...]) -> Loop | None:
     """The loop for exactly these dtypes, if it can run without Python."""
-    if getattr(np, ufunc.__name__, None) is not ufunc or ufunc.signature or ufunc.nout != 1:
+    if vars(np).get(ufunc.__name__, np) is not ufunc or ufunc.signature or ufunc.nout != 1:
         return None
     if ufunc is np.power and dtypes[0].kind != "f":  # raises at a negative exponent
         return None

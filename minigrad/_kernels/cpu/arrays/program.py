@@ -6,7 +6,6 @@ those along the others in order, so no result depends on the number of threads.
 
 from __future__ import annotations
 
-import functools
 import math
 from collections.abc import Callable, Collection, Iterable, Sequence
 from typing import NamedTuple
@@ -55,9 +54,8 @@ class Call(NamedTuple):
 
 def spread_strides(x: Array, ndim: int) -> Shape:
     """The strides of `x` when it is broadcast."""
-    return (0,) * (ndim - x.ndim) + tuple(
-        [s if n > 1 else 0 for n, s in zip(x.shape, x.strides, strict=True)]
-    )
+    own = [s if n > 1 else 0 for n, s in zip(x.shape, x.strides, strict=True)]
+    return (*[0] * (ndim - x.ndim), *own)
 
 
 def dense_strides(shape: Shape, order: Sequence[int], itemsize: int) -> Shape:
@@ -79,7 +77,7 @@ def corner(x: Array) -> Array:
 
 def allocator(shape: Shape, dtype: DType, strides: Shape) -> Callable[[], Array]:
     if (size := math.prod(shape) * dtype.itemsize) < memory.SMALLEST_RECYCLED:
-        return functools.partial(np.ndarray, shape, dtype, None, 0, strides)
+        return lambda: np.ndarray(shape, dtype, None, 0, strides)
     return lambda: np.ndarray(shape, dtype, memory.recycled(size), 0, strides)
 
 
@@ -162,4 +160,4 @@ class Program:
         """Return the floating-point errors that were met, and `FAILED`."""
         status = np.zeros(1, np.int64)
         self.launch(status, self.table, id(arrays))
-        return status.item()  # type: ignore[no-any-return]
+        return status.item()
