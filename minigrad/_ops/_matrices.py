@@ -11,6 +11,7 @@ from numpy.lib.array_utils import normalize_axis_index
 from minigrad._base.casting import cast, widen
 from minigrad._base.devices import DeviceLike, activate, is_gpu_array, namespace
 from minigrad._base.dtypes import Array, DTypeLike, Shape, as_dtype
+from minigrad._base.large_arrays import LARGE, call_large
 from minigrad._core.accumulate import Key, Scattered, Selected, select
 from minigrad._core.autocast import amp_class
 from minigrad._core.op import op
@@ -116,6 +117,9 @@ def fill_diagonal(a: ArrayLike, val: ArrayLike, wrap: bool = False) -> None:
 
 @op(amp="unchanged", pattern="moves")
 def _triangle(m: Array, *, k: int, lower: bool) -> Array:
+    if type(m) is np.ndarray and m.size >= LARGE:
+        below, zero = np.tri(*m.shape[-2:], k if lower else k - 1, bool), m.dtype.type(0)
+        return call_large(np.where, below, *((m, zero) if lower else (zero, m)))
     return cast(np.tril(m, k) if lower else np.triu(m, k), m.dtype)
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 from collections.abc import Callable
 from typing import Any
@@ -10,8 +11,9 @@ import numpy as np
 
 from minigrad._base.casting import cast, widen
 from minigrad._base.devices import is_gpu_array, namespace, to_host
-from minigrad._base.dtypes import COMPLEXES, DIFFERENTIABLE, FLOAT64, Array, DType, Shape
-from minigrad._base.large_arrays import by_rows
+from minigrad._base.dtypes import COMPLEXES, DIFFERENTIABLE, FLOAT32, FLOAT64, Array, DType, Shape
+from minigrad._base.large_arrays import LARGE, by_rows, call_large
+from minigrad._base.summation import add_up
 from minigrad._core.accumulate import Key, Selected, scatter_add, select
 from minigrad._core.checks import Check, warn_if_any
 from minigrad._core.op import op
@@ -86,9 +88,34 @@ def _runs(rows: Array, ranks: Array) -> tuple[Array, Array]:
     return run, np.take_along_axis(run_at_rank, ranks, axis=-1)
 
 
+def _equal_and_ones(rows: Array, value: Array) -> tuple[Array, Array]:
+    equal = (rows == value) | ((rows != rows) & (value != value))
+    return equal, equal.astype(rows.dtype)
+
+
+def _shared_with_equals(g: Array, rows: Array, picked: Array) -> Selected:
+    """For a few ranks, a pass over the rows for each costs less than sorting them."""
+    parts = []
+    for i in range(picked.shape[-1]):
+        equal, ones = call_large(_equal_and_ones, rows, picked[:, i, None])
+        parts.append(select(equal, g[:, i, None] / add_up(ones, 1, keepdims=True)))
+    shares, masks = zip(*parts, strict=True)
+    return Selected(
+        functools.reduce(functools.partial(call_large, np.add), shares),
+        functools.reduce(np.bitwise_or, masks),
+    )
+
+
 @_at_ranks.gradient("rows")
-def _(g: Array, rows: Array, ranks: Array) -> Selected:
+def _(g: Array, rows: Array, ranks: Array, out: Array) -> Selected:
     """Equal values pool their gradients."""
+    if (
+        type(g) is np.ndarray
+        and rows.size >= LARGE
+        and out.shape[-1] <= 4
+        and rows.dtype == g.dtype in (FLOAT32, FLOAT64)
+    ):
+        return _shared_with_equals(g, rows, out)
     xp, (run, picked) = namespace(metadata(g)), run_as_one_step(_runs, (rows, ranks), {})
 
     def pooled(amounts: Array, runs: Array) -> Array:

@@ -197,6 +197,12 @@ def test_the_gradient_of_running_products_is_that_of_small_arrays(hard):
     np.testing.assert_allclose(large[:9], small, rtol=1e-6)
 
 
+def test_the_gradient_of_a_quantile_is_that_of_small_arrays():
+    values = np.random.default_rng(0).standard_normal((LARGE // 64, 64), np.float32).round(1)
+    gradient = mg.grad(lambda x: (mg.quantile(x, 0.3, 1) ** 2).sum())
+    np.testing.assert_allclose(gradient(values)[:99].numpy(), gradient(values[:99]).numpy(), rtol=1e-6)
+
+
 def draw_key(rng, shape):
     spread = [(), (150,), (20, 1), (1, 9), (20, 9)] if len(shape) > 1 else [(), (40000,), (200, 300)]
     common = spread[rng.integers(len(spread) - 1) + 1]
@@ -280,6 +286,7 @@ PROGRAMS = {
     "spreads": lambda x, w: x * w / x.std(0) + x.var(1)[:, None] + mg.logsumexp(x, 0),
     "special": lambda x, w: mg.erf(x * w) + mg.sinc(x) + mg.fabs(x[:, ::-1]).cumsum(1),
     "in place": lambda x, w: F.hardswish(F.relu(x * w, inplace=True) - 1, inplace=True) + mg.ones_like(x),
+    "triangles": lambda x, w: mg.tril(x, 3) * w + mg.triu(x * x, -2),
     "embedding": lambda x, w: F.embedding(mg.arange(600) % 7, x, padding_idx=3) * w,
     "scatter": lambda x, w: (np.add.at(y := x * w, np.arange(600) % 50, x * x), y)[1],
 }
