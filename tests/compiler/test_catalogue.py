@@ -60,12 +60,30 @@ def assert_public_names(report):
             assert name in PUBLIC or name in PHRASES or hasattr(special, name), report
 
 
+def _transformed(name, function):
+    """`function` under a transform of its first argument, if that is a tensor of floats."""
+
+    def transformed(*args, **kwargs):
+        if not args or not isinstance(x := args[0], mg.Tensor) or x.dtype.kind != "f" or x.stype != "dense":
+            return function(*args, **kwargs)
+
+        def results(x):
+            return list(tensors_in(function(x, *args[1:], **kwargs)))
+
+        if name == "vmap":
+            return mg.vmap(results)(np.stack([x, x * 0.875]))
+        return [y for part in mg.jvp(results, (x,), (np.cos(x),)) for y in part]
+
+    return transformed
+
+
 def check(row, draw, device, mode="default"):
     from tests.graph.test_catalogue import may_refuse  # which imports this file
 
     def function(*args, **kwargs):  # the copy puts the op inside a region
         return _copied(row.unseeded(*(map(_copied, args) if mode == "waiting operands" else args), **kwargs))
 
+    function = _transformed(mode, function) if mode in ("jvp", "vmap") else function
     call, compiled = row.sample(draw), mg.compile(function, pure=mode == "pure")
     if mode == "pure" and may_refuse(row.name, call):
         compiled = mg.compile(function)
@@ -84,10 +102,24 @@ def check(row, draw, device, mode="default"):
 
 @pytest.mark.parametrize(
     "mode",
-    ["default", *(pytest.param(mode, marks=pytest.mark.slow) for mode in ("waiting operands", "pure"))],
+    [
+        "default",
+        *(pytest.param(mode, marks=pytest.mark.slow) for mode in ("waiting operands", "pure")),
+    ],
 )
 @pytest.mark.parametrize("row", rows(), ids=lambda row: row.name)
 def test_a_replay_acts_as_the_op_does(row, mode):
+    replay(row, mode)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("mode", ["jvp", "vmap"])
+@pytest.mark.parametrize("row", list(rows())[::5], ids=lambda row: row.name)
+def test_a_waiting_transform_acts_as_an_eager_one(row, mode):
+    replay(row, mode)
+
+
+def replay(row, mode):
     @settings(max_examples=max(settings().max_examples // 30, 1), phases=[Phase.generate])
     @given(st.data())
     def holds(data):
