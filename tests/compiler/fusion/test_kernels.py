@@ -249,7 +249,7 @@ def test_a_sigmoid_keeps_the_results_below_its_exponentials_range(dtype, low):
     def function(x):
         return F.sigmoid(x + 0), F.silu(x + 0)
 
-    x = mg.full(2**18, low, dtype)
+    x = mg.full(2**19, low, dtype)
     gate, gated = twice(function, x)
     np.testing.assert_allclose([gate[0].item(), gated[0].item()], np.exp(low) * np.array([1, low]), rtol=1e-5)
 
