@@ -20,7 +20,9 @@ from minigrad._kernels.cpu.runtime.simd import (
     itemsize,
     length,
     load,
+    register,
     reinterpret,
+    store,
     where,
     zeros,
 )
@@ -79,3 +81,19 @@ def read(pointer: Pointer, count: int, zero: Vector) -> Vector:
     if pointer.dtype.kind == "i":
         return _from_float16(bits)
     return (bits.astype(np.uint32) << 16).view(np.float32)
+
+
+@inline
+def scale_and_shift(
+    out: Array, top: int, bottom: int, left: int, right: int, scale: Array, bias: Array
+) -> None:
+    """Multiply a block of a result by its weights' `scale`, and add `bias`. Either may be empty."""
+    zero = register(out)
+    for i in range(top, bottom if scale.size + bias.size else top):
+        for j in range(left, right, length(zero)):
+            values = load(address(out, (i, j)), right - j, zero)
+            if scale.size:
+                values *= load(address(scale, (j,)), right - j, zero)
+            if bias.size:
+                values += load(address(bias, (j,)), right - j, zero)
+            store(address(out, (i, j)), right - j, values)
