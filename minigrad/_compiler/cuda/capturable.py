@@ -9,6 +9,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator
 from typing import Any
 
+from minigrad._compiler.names import name_of
 from minigrad._compiler.partition import is_seed, is_view
 from minigrad._graph.graph import Step
 from minigrad._ops._ufunc import Ufunc
@@ -39,11 +40,11 @@ def obstacle(steps: Iterable[Step]) -> str | None:
         if not (isinstance(op, Ufunc) or module.startswith("minigrad.")):
             return f"{step.name} runs your own Python"
         if module.startswith(_LIBRARIES):
-            return f"{step.name} calls a library that cannot be captured"
+            return f"{name_of(step) or 'a step'} calls a library that cannot be captured"
         read = [x for x in step.operands if not is_seed(step, x)]
         devices.update(x.device.index for x in (*read, *step.results))
         if None in devices or len(devices) > 1:
-            return f"{step.name} involves another device"
+            return f"{name_of(step) or 'a step'} involves another device"
     return None
 
 
