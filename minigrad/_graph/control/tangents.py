@@ -132,7 +132,7 @@ def _(op: EagerCall, inputs: list[Tensor], t: Sparse) -> Sparse:
 def _(op: Cond, inputs: list[Tensor], t: Sparse) -> Sparse:
     if not (moving := _moving(op, t)):
         return {}
-    predicate, *operands = [*inputs, *t.values()]
+    predicate, *operands = inputs + list(t.values())
 
     def branch(body: Body, *args: Tensor) -> list[Tensor]:
         values, tangents = cut(args, len(body.inputs))
