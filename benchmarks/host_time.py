@@ -4,7 +4,8 @@
 
 The networks are tiny, so PyTorch's step is nearly all overhead too. minigrad runs the real CuPy on the
 pretend driver, where every launch returns at once: a real driver adds a few microseconds to each. Times are
-the least processor time of 25 steps, on one thread. PyTorch's step is in float32, its quickest on a CPU.
+the least processor time of 60 steps, taken in turns on one thread.
+PyTorch's step is in float32, its quickest on a CPU.
 """
 
 from __future__ import annotations
@@ -28,7 +29,7 @@ emulator: Any = importlib.import_module("tests.emulator")
 cudnn: Any = importlib.import_module("tests.emulator.cudnn")
 driver = emulator.driver
 
-WARM_UP, COUNTED = 10, 10
+WARM_UP, COUNTED, ROUNDS, REPEATS = 10, 10, 6, 10
 MODES: dict[str, Callable[[Any], Any]] = {
     "eager": lambda step: step,
     "compiled": mg.compile,
@@ -36,9 +37,9 @@ MODES: dict[str, Callable[[Any], Any]] = {
 }
 
 
-def torch_seconds(name: str) -> float:
-    step, times = ALL_NETWORKS[name](Framework("torch", tiny=True)), []
-    for _ in range(WARM_UP + 25):
+def least_seconds(step: Callable[[], Any]) -> float:
+    times = []
+    for _ in range(REPEATS):
         start = time.thread_time()
         step()
         times.append(time.thread_time() - start)
@@ -67,7 +68,9 @@ def report(name: str, precision: str, mode: str) -> None:
         kinds["copy"],
         kinds["upload"],
     )
-    ours, theirs = driver.host_seconds(step), torch_seconds(name)
+    peer = ALL_NETWORKS[name](Framework("torch", tiny=True))
+    rounds = [(driver.host_seconds(step, REPEATS), least_seconds(peer)) for _ in range(ROUNDS)]
+    ours, theirs = map(min, zip(*rounds, strict=True))
     counts = "".join(f"{total / COUNTED:>9g}" for total in (*totals, kinds["sync"]))
     print(f"{name:10}{precision:10}{mode:9}{counts}{ours * 1e3:9.3f}{theirs * 1e3:9.3f}{ours / theirs:9.2f}")
 
