@@ -64,7 +64,7 @@ def begin_update(caller: str, target: Tensor) -> None:
     array, storage = target._array, target._storage
     if (
         watchers.get() or waiting or open_journals.get() or storage.locked or storage.footprint
-        or type(array) is not ndarray or not array.flags.writeable
+        or not (array.flags.writeable if type(array) is ndarray else getattr(array, "_c_contiguous", False))
         or (storage.readers and any(map(operator.call, storage.readers)))
     ):  # fmt: skip
         call_in_mode(False, begin_write, caller, target)

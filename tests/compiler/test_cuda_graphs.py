@@ -221,6 +221,35 @@ def test_clipping_and_accumulating_come_between_the_graph_and_the_update(pure):
 
 
 @each_mode
+@pytest.mark.parametrize("weights", [mg.float32, mg.bfloat16])
+def test_loss_scaling_schedules_and_master_weights(weights, pure):
+    def run(wrap):
+        mg.manual_seed(0)
+        model, scaled = mlp().to("cuda", weights), weights is mg.float32
+        optimizer = OPTIMIZERS["SGD"](model)
+        schedule = optim.lr_scheduler.ExponentialLR(optimizer, 0.8)
+        scaler = mg.amp.GradScaler("cuda", init_scale=4, growth_interval=2, enabled=scaled)
+
+        @wrap
+        def step(x, y):
+            optimizer.zero_grad()
+            with mg.amp.autocast("cuda", enabled=scaled):
+                loss = F.cross_entropy(model(x), y)
+            scaler.scale(loss).backward()
+            scaler.step(optimizer) if scaled else optimizer.step()
+            scaler.update()
+            schedule.step()
+
+        for i in range(STEPS + 2):
+            step((rows(i) * (np.inf if scaled and i == 7 else 1)).astype(weights), labels(i))
+        return step, np.concatenate([x.numpy().astype(float).ravel() for x in model.parameters()])
+
+    (step, got), (_, expected) = run(mg.compile(pure=pure)), run(lambda f: f)
+    assert is_replayed(step)
+    np.testing.assert_allclose(got, expected, rtol=2**-7, atol=1e-3)
+
+
+@each_mode
 def test_a_replay_spares_what_another_tape_has_saved(pure):
     def differentiate_across_a_step(run, i):
         x = rows(i, 8).requires_grad_()
@@ -276,6 +305,18 @@ def assert_calls_agree(function, pure, inputs=None):
     for x, got in zip(inputs, list(map(compiled, inputs)), strict=True):
         np.testing.assert_allclose(got.numpy(), function(x).numpy(), rtol=1e-4, atol=1e-5)
     return compiled
+
+
+@each_mode
+def test_loops_and_branches(pure):
+    def looping(x):
+        return mg.scan(lambda carry, row: (layers(carry + row), carry.sum()), x, x)[0]
+
+    def branching(x):
+        return mg.cond(x.sum() > 0, layers, lambda y: layers(-2 * y), x)
+
+    assert is_replayed(assert_calls_agree(looping, pure, [rows(i, 2, 4) / 9 for i in range(7)]))
+    assert_calls_agree(branching, pure)
 
 
 @each_mode

@@ -25,6 +25,10 @@ _EPILOGUES = {
 }
 
 
+class Unsupported(RuntimeError):
+    """cuBLASLt has no way to do this product, which says nothing about others."""
+
+
 class Stack(NamedTuple):
     """Matrices as cuBLASLt takes them: `lines` of `length` adjacent elements. Steps count elements."""
 
@@ -92,9 +96,12 @@ class Plan:
             **{f"MATMUL_PREF_MIN_ALIGNMENT_{matrix}_BYTES": alignment for matrix in "ABCD"},
         )
         descriptors = self.operation, *self.layouts, self.layouts[2], preference
-        choice, found = library.matmulAlgoGetHeuristic(self.handle, *(x.address for x in descriptors), 1)
+        try:
+            choice, found = library.matmulAlgoGetHeuristic(self.handle, *(x.address for x in descriptors), 1)
+        except RuntimeError as error:
+            raise Unsupported(error) from None
         if not found or choice.state != api.STATUS_SUCCESS:
-            raise RuntimeError("it has no algorithm for these shapes")
+            raise Unsupported("it has no algorithm for some shapes")
         return choice  # type: ignore[no-any-return]
 
     def __call__(self, a: int, b: int, bias: int) -> Array:

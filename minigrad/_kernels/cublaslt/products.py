@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 from collections.abc import Callable
 from typing import Any
@@ -17,7 +18,7 @@ from minigrad._base.warn_once import warn_once
 from minigrad._kernels import switches
 from minigrad._kernels.capturing import capture
 from minigrad._kernels.cublaslt import library, self_test
-from minigrad._kernels.cublaslt.plans import Options, Plan, as_stack
+from minigrad._kernels.cublaslt.plans import Options, Plan, Unsupported, as_stack
 
 # For each signature: its plan, a function that makes the operands fit one, or None to leave it to CuPy.
 _plans: BoundedCache[Plan | Callable[..., tuple[Array, Array]] | None] = BoundedCache()
@@ -96,7 +97,9 @@ def _trusted(device: int, dtype: DType, tf32: bool, gelu: bool) -> bool:
         bits, batch = first | second | third | 256, a.shape[:-2]
         stacks: Any = as_stack(a, batch), as_stack(b, batch)
         options = Options(result, scale, bias is not None, gelu, tf32, bits & -bits)
-        return Plan(found, a, batch, stacks[0], stacks[1], options)(first, second, third)
+        with contextlib.suppress(Unsupported):
+            return Plan(found, a, batch, stacks[0], stacks[1], options)(first, second, third)
+        return None
 
     try:
         self_test.verify(run, dtype, tf32, gelu)

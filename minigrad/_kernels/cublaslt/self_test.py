@@ -11,7 +11,7 @@ import numpy as np
 from minigrad._base.devices import cupy
 from minigrad._base.dtypes import FLOAT32, HALVES, Array, DType
 
-# A product of arrays on the GPU, and what it should be.
+# A product of arrays on the GPU, or None if cuBLASLt has no algorithm for it, and what it should be.
 Case = tuple[Array, Array]
 
 
@@ -55,7 +55,10 @@ def verify(multiply: Callable[..., Array], dtype: DType, tf32: bool, gelu: bool)
     cases = (
         _gelu(multiply, dtype) if gelu else (*_layouts(multiply, dtype), *_precision(multiply, dtype, tf32))
     )
-    for got, expected in cases:
+    supported = [case for case in cases if case[0] is not None]
+    if not supported:
+        raise RuntimeError("it supports none of the products in a self-test")
+    for got, expected in supported:
         error = np.abs(got.get().astype(float) - expected).max()
         if not error <= (2**-7 * np.abs(expected).max() if gelu else 0):
             raise RuntimeError(f"it was off by {error:.2g} in a self-test")

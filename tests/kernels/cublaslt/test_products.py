@@ -131,7 +131,7 @@ def _refuse(*_):
 
 FAULTS = {
     "did not load": (library, "find", lambda: "it did not load"),
-    "NOT_SUPPORTED": (cublaslt, "_sizes", _refuse),
+    "supports none": (cublaslt, "_sizes", _refuse),
     "off by [0-9.]+ in a self-test": (cublaslt, "product", lambda a, b, *_: a @ b[..., ::-1]),
     "off by 2 in": (api, "REDUCTION_SCHEME_COMPUTE_TYPE", 7),
 }
@@ -145,6 +145,18 @@ def test_a_faulty_library_is_set_aside_with_one_warning(driver, monkeypatch, rea
         results = [products.linear(upload(x), upload(x), upload(x[0])) for _ in range(2)]
     assert len(caught) == 1
     assert_close(results[1], x.astype(float) @ x.astype(float).T + x[0].astype(float), x.dtype)
+
+
+def test_an_unsupported_layout_does_not_rule_out_the_others(driver, monkeypatch):
+    sizes = cublaslt._sizes
+    monkeypatch.setattr(
+        cublaslt, "_sizes", lambda how, *layouts: (_refuse if how.transb else sizes)(how, *layouts)
+    )
+    x = mg.tensor([[1.0, 2], [3, 4]], device="cuda")
+    x @ x
+    with driver.recording() as done, pytest.warns(RuntimeWarning, match="NOT_SUPPORTED"):
+        assert [(x @ x).tolist(), (x.T @ x).tolist()] == [[[7, 10], [15, 22]], [[10, 14], [14, 20]]]
+    assert [work.name for work in done if work.kind == "library"] == ["cublasLtMatmul", "cublasGemm"]
 
 
 def test_a_later_failure_leaves_only_those_shapes_to_cupy(driver, monkeypatch):
