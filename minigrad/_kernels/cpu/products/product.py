@@ -95,7 +95,7 @@ def _by_mixes(out: Array, a: Array, b: Array) -> None:
     # Each thread gets long runs of each row, and a few rows at a time, as prefetching needs.
     width = ceil_div(columns, ceil_div(threads.recent_num_threads(), matrices) * unit) * unit
     width = even_block(min(width, columns), max(target.CACHES.first // (2 * rows * out.itemsize), unit), unit)
-    block_depth = DEPTH if columns <= unit or depth * columns * b.itemsize <= target.CACHES.first else 16
+    block_depth = DEPTH if columns <= unit or depth * columns * b.itemsize <= target.CACHES.first else 8
     height = 1 if rows == 1 else TILE_ROWS // 2 if rows <= TILE_ROWS // 2 else TILE_ROWS
     cost = matrices * (100 + depth * (columns + 8) * (rows + 3) // 16)
     mixes(height).run(
@@ -105,6 +105,7 @@ def _by_mixes(out: Array, a: Array, b: Array) -> None:
 
 class _Plan(NamedTuple):
     table: Array
+    transposed: bool
     slabs: int
     items: int
     cost: int
@@ -137,7 +138,7 @@ def _plan(
     block = min((x for x in blocks if not transposed or math.prod(x) * size <= RESULT_BYTES), key=time)
     items = slabs * matrices * ceil_div(rows, block[0]) * ceil_div(columns, block[1])
     table = np.array([*block, block_depth, transposed], np.int64)
-    return _Plan(table, slabs, items, TILE_ROWS * tiles * (depth + 10))
+    return _Plan(table, transposed, slabs, items, TILE_ROWS * tiles * (depth + 10))
 
 
 def _in_pairs(a: Array, b: Array) -> tuple[Array, Array, Instruction] | None:
@@ -149,18 +150,21 @@ def _in_pairs(a: Array, b: Array) -> tuple[Array, Array, Instruction] | None:
     return aligned(a.view(FLOAT32)), aligned(b.mT.view(FLOAT32)).mT, using
 
 
-def _by_blocks(out: Array, a: Array, b: Array, scale: Array, bias: Array, epilogue: Epilogue) -> None:
-    a, b, using = _in_pairs(a, b) or (widen(a), b, None)
+def plan_blocks(out: Array, a: Array, b: Array, workers: int) -> _Plan:
+    """For the product `a @ b`. If the plan is `transposed`, the kernel takes `b.mT` and `a.mT`."""
     (rows, depth), columns = a.shape[-2:], b.shape[-1]
     if b.dtype != out.dtype:  # it is converted as its dense axis is read
         transposed = not _is_dense(b, -1)
-        b = b if not transposed else _dense_rows(b.mT).mT
     else:  # packing `b` would transpose all of it, where this transposes only `a` and the result
         transposed = _is_dense(b, -2) and not _is_dense(b, -1) and rows * (depth + columns) < depth * columns
-    if transposed:
-        a, b, rows, columns = b.mT, a.mT, columns, rows
-    matrices = out.size // (rows * columns)
-    plan = _plan(matrices, rows, depth, columns, out.itemsize, transposed, threads.recent_num_threads())
+    sizes = (columns, depth, rows) if transposed else (rows, depth, columns)
+    return _plan(out.size // (rows * columns), *sizes, out.itemsize, transposed, workers)
+
+
+def _by_blocks(out: Array, a: Array, b: Array, scale: Array, bias: Array, epilogue: Epilogue) -> None:
+    a, b, using = _in_pairs(a, b) or (widen(a), b, None)
+    if (plan := plan_blocks(out, a, b, threads.recent_num_threads())).transposed:
+        a, b = _dense_rows(b.mT), a.mT
     lead, work = (None,) * (4 - out.ndim), {"count": plan.items, "cost": plan.cost}
     if plan.slabs == 1:
         blocked(using).run(out[lead][None], a[lead], b[lead], scale, bias, plan.table, *epilogue, **work)
@@ -207,7 +211,7 @@ def multiply(
     elif columns == 1 < rows and _is_dense(out, -2) and b.itemsize > 1:
         multiply(out.mT, b.mT, a.mT)
         _finish(out, scale, bias, epilogue)
-    elif depth <= DEEPEST_IN_PLACE and _is_dense(b, -1) and (rows <= TILE_ROWS or _is_small(a, b)):
+    elif depth <= DEEPEST_IN_PLACE and _is_dense(b, -1) and (rows <= FEW_ROWS or _is_small(a, b)):
         _by_mixes(out, a, b)
         _finish(out, scale, bias, epilogue)
     else:
