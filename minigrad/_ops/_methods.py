@@ -170,9 +170,10 @@ class _Methods:
         return NotImplemented if _defers(other) else _ops.divmod(other, self)
 
     def __getitem__(self: Any, key: Any) -> Tensor:
-        if (found := watchers.get()) and isinstance(found[0], Deferring) and self._node is not None:
-            return found[0].on_function(_indexing.getitem, (self, key), {})  # type: ignore[no-any-return]
-        return view if (view := _indexing.quick_view(self, key)) is not None else _indexing.getitem(self, key)
+        x: Any = self
+        if (found := watchers.get()) and isinstance(found[0], Deferring) and x._node is not None:
+            return found[0].on_function(_indexing.getitem, (x, key), {})  # type: ignore[no-any-return]
+        return view if (view := _indexing.quick_view(x, key)) is not None else _indexing.getitem(x, key)
 
     def __setitem__(self: Any, key: Any, value: Any) -> None:
         if type(key) is int:
