@@ -1,5 +1,6 @@
 import os
 import signal
+import sys
 
 import pytest
 from hypothesis import HealthCheck, settings
@@ -51,6 +52,8 @@ def pytest_collection_modifyitems(config, items):
 
 
 def _can_run(item):
+    if item.get_closest_marker("cupy13") and not sys.modules["cupy"].__version__.startswith("13."):
+        return False
     if "driver" in item.fixturenames:
         return emulator.on_driver()
     return not (item.get_closest_marker("cupy") and emulator.is_standin())

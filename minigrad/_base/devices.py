@@ -14,7 +14,7 @@ from numpy import ndarray  # looked up once: NumPy has a module __getattr__, whi
 
 from minigrad._base import gpu_memory
 from minigrad._base.channels_last import elementwise
-from minigrad._base.dtypes import Array
+from minigrad._base.dtypes import Array, is_bfloat16
 from minigrad._base.interrupts import import_module
 
 _INSTALL_CUPY = (
@@ -165,6 +165,13 @@ def share_streams() -> Callable[[], None]:
     return adopt
 
 
+def require_gpu_dtype(dtype: object) -> None:
+    if is_bfloat16(dtype) and (version := cupy().__version__).startswith("13."):
+        raise TypeError(
+            f"bfloat16 on a GPU needs CuPy 14, and this is CuPy {version}. Upgrade it, or use float16."
+        )
+
+
 def move(x: Array, device: Device) -> Array:
     """`x` on `device`, copied only if it lives elsewhere."""
     if (source := device_of(x)) is device or source == device:
@@ -173,6 +180,7 @@ def move(x: Array, device: Device) -> Array:
         return x.map_buffers(lambda part: move(part, device))
     if device.index is None:
         return to_host(x)
+    require_gpu_dtype(x.dtype)
     with activate(device):
         # CuPy stages an upload in its pool of pinned memory, so the host does not wait for the copy.
         copy = functools.partial(gpu_memory.copy_from_peer, cupy()) if is_gpu_array(x) else cupy().asarray

@@ -36,7 +36,7 @@ from typing import Any, Literal, TypeAlias, TypeVar
 from numpy import ndarray
 
 from minigrad._base.channels_last import channels_last_rank, elementwise
-from minigrad._base.devices import CPU, activate, device_of
+from minigrad._base.devices import CPU, activate, device_of, require_gpu_dtype
 from minigrad._base.dtypes import COMPLEXES, DIFFERENTIABLE, Array
 from minigrad._core.modes import recording
 from minigrad._core.operands import PLAIN_OPERANDS, as_operands, device_if_ready
@@ -220,6 +220,8 @@ class Op(Operation):
         with activate(device):
             arrays = [x._array if isinstance(x, Tensor) else x for x in inputs]
             by_element = self.pattern == "elementwise" and not self.view and "axis" not in options
+            if "dtype" in options and device is not CPU:
+                require_gpu_dtype(options["dtype"])
             forward = self.forward if device is CPU else self.gpu_forward
             if by_element and device is not CPU and channels_last_rank(arrays):
                 forward = functools.partial(elementwise, forward)

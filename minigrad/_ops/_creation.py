@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from minigrad._base.devices import DeviceLike, activate, as_device, cupy, move
+from minigrad._base.devices import DeviceLike, activate, as_device, cupy, move, require_gpu_dtype
 from minigrad._base.dtypes import Array, DTypeLike, as_dtype, require_numeric
 from minigrad._core.op import explain
 from minigrad._core.operands import SCALARS, as_tensor
@@ -31,7 +31,12 @@ def create(name: str, make: Callable[[Any], Array], device: DeviceLike, requires
             array = move(make(np if where.type == "cpu" else cupy()), where)
     except (TypeError, ValueError) as error:
         raise explain(error, name, ()) from None
+    except KeyError as error:  # CuPy's, for a dtype that it lacks
+        require_gpu_dtype(np.dtype(error.args[0]) if isinstance(error.args[0], type) else error.args[0])
+        raise
     require_numeric(array.dtype, name)
+    if where.type == "cuda":
+        require_gpu_dtype(array.dtype)
     return wrap(array).requires_grad_(requires_grad)
 
 

@@ -9,6 +9,7 @@ import ctypes
 import importlib.util
 import os
 import time
+import warnings
 from pathlib import Path
 from unittest import mock
 
@@ -49,7 +50,9 @@ def install():
     if is_old:
         old_cupy.lend_nvrtc()
     linking.link(site, 12 if is_old else 13)
-    import cupy
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "(?s).*multiple CuPy packages")  # they are in separate folders
+        import cupy
 
     if is_old:
         old_cupy.compile_on_first_run(cupy)

@@ -1,197 +1,126 @@
-"""CuPy's functions and array methods: most built from `signatures`, the irregular ones written out."""
+"""NumPy's functions, on device arrays. Whether CuPy has them, and agrees, is for the real one to show."""
 
 import functools
+import warnings
 
 import numpy as np
 
-from tests.emulator.standin import quirks, signatures
-from tests.emulator.standin.array import array, is_view, ndarray, operand, view_of, wrap
+from tests.emulator.standin.array import BFLOAT16, is_view, ndarray, operand, poison, view_of, wrap
 from tests.emulator.standin.device import counts, require_current, synchronize
 from tests.emulator.standin.ufuncs import UFUNCS
 
-# Options that CuPy uploads or reads on the host. Any other refuses a NumPy array.
-_MAY_BE_ON_HOST = {"axes", "bins", "constant_values", "ind", "indices", "indices_or_sections", "newshape"}
-_MAY_BE_ON_HOST |= {"pad_width", "q", "reps", "shape", "shift", "v"}
-_REQUIRES_ARRAYS = {"searchsorted", "interp", "dot", "tensordot", "outer", "inner", "linalg.solve"}
+# These read only shapes, dtypes and addresses.
+_INSPECTING = """
+broadcast_shapes can_cast iscomplexobj isdtype isrealobj isscalar issubdtype may_share_memory ndim
+promote_types result_type shape shares_memory size
+"""
+# The host waits for these: the data decides the result's shape, or is checked before use.
+_SYNCING = """
+argwhere average bincount compress delete digitize eig eigvals extract flatnonzero gradient histogram
+histogram2d histogramdd intersect1d ix_ lstsq nanmax nanmin nonzero percentile place quantile
+ravel_multi_index real_if_close setdiff1d setxor1d tril_indices trim_zeros triu_indices union1d unique
+unique_all unique_counts unique_inverse unique_values unravel_index
+"""
+_METHODS = """
+all any argmax argmin argpartition argsort cumprod cumsum diagonal dot max mean min nonzero prod ptp put ravel
+repeat round searchsorted squeeze std sum swapaxes take trace var
+"""
+# A GPU adds 16-bit floats up in float32, where NumPy's sums would stall.
+_ADDING = ("dot", "einsum", "inner", "mean", "prod", "sum", "tensordot")
+_HALVES = (BFLOAT16, np.dtype(np.float16))
 
 
-def _build(signature, *, views=False, syncs=False):
-    path = signature.path
-    compute = quirks.REPLACEMENTS.get(path) or functools.reduce(getattr, path.split("."), np)
-    unwrap = _anywhere if views else operand
-
-    def function(*args, **kwargs):
-        operands, options = _bind(signature, args, kwargs)
-        arrays = [x for x in operands if isinstance(x, ndarray)]
-        hosts = _unwrap_operands(signature, operands, unwrap)
-        for name, value in options.items():
-            if isinstance(value, ndarray | np.ndarray | list | tuple):
-                options[name] = _unwrap_option(name, value, arrays)
-        if syncs:
-            synchronize()
-        with np.errstate(all="ignore"):
-            result = _rewrap(compute(*hosts, **options), arrays)
-        first = result[0] if isinstance(result, list | tuple) and result else result
-        if not views or (isinstance(first, ndarray) and first.base is None and first is not operands[0]):
-            for x in arrays:
-                require_current(x._device)
-            counts["launch"] += not path.startswith("empty")
-        return result
-
-    function.__name__ = path.rpartition(".")[2]
-    function.signature = signature
-    return function
+def _unwrapped(x, arrays):
+    if isinstance(x, ndarray):
+        arrays.append(x)
+        return x._host
+    return type(x)(_unwrapped(item, arrays) for item in x) if type(x) in (list, tuple) else x
 
 
-def _bind(signature, args, kwargs):
-    """Operands as a list and options as a dict, or the TypeError that CuPy's signature would give."""
-    path, names, option_names, keyword_only = signature
-    count = len(args) if names and names[0].startswith("*") else len(names)
-    operands = list(args[:count])
-    for name in names[len(operands) : count]:
-        if name.strip("[]") not in kwargs:
-            raise TypeError(f"cupy.{path}() is missing the argument {name!r}")
-        operands.append(kwargs.pop(name.strip("[]")))
-    if len(args) > count + len(option_names):
-        raise TypeError(f"cupy.{path}() got too many positional arguments")
-    options = dict(zip(option_names, args[count:], strict=False))
-    for name in kwargs:
-        if name in options or (name not in option_names and name not in keyword_only):
-            raise TypeError(f"cupy.{path}() got an unexpected keyword argument {name!r}")
-    return operands, options | kwargs
-
-
-def _unwrap_operands(signature, operands, unwrap):
-    if not operands:
-        return operands
-    if signature.operands[0].startswith("["):
-        return [[unwrap(_array_only(x)) for x in sequence] for sequence in operands]
-    for x in operands if signature.path in _REQUIRES_ARRAYS else operands[:1]:
-        _array_only(x)
-    return [None if x is None else unwrap(x) for x in operands]
-
-
-def _unwrap_option(name, value, arrays):
-    if isinstance(value, ndarray):
-        arrays.append(value)
-        return operand(value)
-    if isinstance(value, np.ndarray):
-        return value if name in _MAY_BE_ON_HOST else operand(value)
-    return value
-
-
-def _array_only(x):
-    if not isinstance(x, ndarray):
-        raise TypeError(f"Unsupported type {type(x)}: expected a cupy.ndarray")
-    return x
-
-
-def _anywhere(x):
-    return _array_only(x)._host
-
-
-def _rewrap(result, arrays):
-    if isinstance(result, np.ndarray):
-        for x in arrays:
-            if result is x._host:
-                return x
-            if is_view(result, x):
-                return view_of(x, result)
-    elif isinstance(result, list | tuple):
-        items = [_rewrap(item, arrays) for item in result]
-        # Of NumPy's named tuples, CuPy promises only those of the `unique` family.
-        if type(result).__name__.startswith("Unique"):
-            return type(result)(*items)
-        return items if isinstance(result, list) else tuple(items)
+def _rewrapped(result, arrays):
+    if isinstance(result, list | tuple):
+        items = [_rewrapped(item, arrays) for item in result]
+        return type(result)(*items) if hasattr(result, "_fields") else type(result)(items)
+    for x in arrays if isinstance(result, np.ndarray) else ():
+        if result is x._host:
+            return x
+        if is_view(result, x):
+            result.setflags(write=x._host.flags.writeable)  # as NumPy's diagonal is not
+            return view_of(x, result)
     return None if result is None else wrap(result)
 
 
-def astype(x, dtype, /, *, copy=True):
-    return x.astype(dtype, copy=copy)
+def _in_float32(function, *args, **options):
+    if function in (np.sum, np.mean, np.prod):
+        options |= dict(zip(("axis", "dtype", "out", "keepdims"), args[1:], strict=False))
+        args = args[:1]
+    dtype = np.dtype(options.get("dtype") or np.result_type(*(x for x in args if isinstance(x, np.ndarray))))
+    if dtype not in _HALVES:
+        return function(*args, **options)
+    options.pop("dtype", None)
+    result = function(*(x.astype(np.float32) if isinstance(x, np.ndarray) else x for x in args), **options)
+    return result if options.get("out") is not None else result.astype(dtype)
 
 
-def copy(a, order="K"):
-    return a.copy(order)
+def _compute(function, args, options):
+    name = function.__name__
+    if name in _ADDING:
+        function = functools.partial(_in_float32, function)
+    # A GPU does not warn. Catching warnings is not thread-safe, so that is done only where there may be one.
+    if name.startswith("nan") or (
+        name in ("mean", "std", "var") and (options.get("ddof") or not args[0].size)
+    ):
+        with warnings.catch_warnings(action="ignore", category=RuntimeWarning):
+            return function(*args, **options)
+    result = function(*args, **options)
+    return poison(result) if name.startswith("empty") else result
 
 
-def einsum(*operands, dtype=None, optimize=False):
-    hosts = [x if isinstance(x, str | list) else operand(array(x, copy=None)) for x in operands]
-    dtype = np.dtype(dtype or np.result_type(*(x for x in hosts if isinstance(x, np.ndarray))))
-    wide = np.float32 if dtype.itemsize == 2 and dtype.kind not in "iu" else dtype
-    hosts = [x.astype(wide, copy=False) if isinstance(x, np.ndarray) else x for x in hosts]
-    counts["launch"] += 1
-    with np.errstate(all="ignore"):
-        result = np.einsum(*hosts, optimize=optimize).astype(dtype, copy=False)
-    return _rewrap(result, [x for x in operands if isinstance(x, ndarray)])
+@functools.cache
+def on_device(function):
+    name = function.__name__
+    inspects, syncs = name in _INSPECTING.split(), name in _SYNCING.split()
+
+    def call(*args, **kwargs):
+        arrays = []
+        hosts = _unwrapped(args, arrays)
+        options = {key: _unwrapped(value, arrays) for key, value in kwargs.items()}
+        if inspects:
+            return function(*hosts, **options)
+        first = args[0] if args and type(args[0]) in (list, tuple) else args[:1]
+        if arrays and any(isinstance(x, np.ndarray) for x in (args if name == "where" else first)):
+            raise TypeError(f"cupy.{name} takes arrays on the device, got one from the host")
+        if syncs or (name == "where" and len(args) == 1):
+            synchronize()
+        with np.errstate(all="ignore"):
+            result = _rewrapped(_compute(function, hosts, options), arrays)
+        made = result[0] if isinstance(result, list | tuple) and result else result
+        if not isinstance(made, ndarray) or not (made.base is not None or (args and made is args[0])):
+            for x in arrays:
+                require_current(x._device)
+            counts["launch"] += not name.startswith("empty")
+        return result
+
+    return call
 
 
-def where(condition, x=None, y=None):
-    if x is None and y is None:
-        return condition.nonzero()
-    counts["launch"] += 1
-    with np.errstate(all="ignore"):
-        return wrap(
-            np.asarray(quirks.where(operand(_array_only(condition)), operand(x), operand(y)), order="C")
-        )
+def attribute_of(module):
+    """The `__getattr__` of the stand-in for one of NumPy's modules."""
 
+    def attribute(name):
+        if name.startswith("_"):
+            raise AttributeError(name)
+        found = getattr(module, name)
+        return on_device(found) if callable(found) and not isinstance(found, type) else found
 
-def take_along_axis(a, indices, axis):
-    a, axis = (a.ravel(), 0) if axis is None else (a, axis)
-    return a[_along_axis(a, indices, axis)]
-
-
-def put_along_axis(arr, indices, values, axis):
-    if axis is None:
-        FUNCTIONS["put"](arr, indices, values)
-    else:
-        arr[_along_axis(arr, indices, axis)] = values
-
-
-def _along_axis(a, indices, axis):
-    if indices.dtype.kind not in "iu":
-        raise IndexError("`indices` must be an integer array")
-    if indices.ndim != a.ndim:
-        raise ValueError("`indices` and `a` must have the same number of dimensions")
-    index = [wrap(positions) for positions in np.indices(a.shape, sparse=True)]
-    index[np.lib.array_utils.normalize_axis_index(axis, a.ndim)] = indices
-    return tuple(index)
-
-
-def may_share_memory(a, b):
-    return np.may_share_memory(_anywhere(a), _anywhere(b))
-
-
-def shares_memory(a, b):
-    synchronize()
-    return np.shares_memory(_anywhere(a), _anywhere(b))
-
-
-def _inspecting(name):
-    """A function that reads only shapes and dtypes."""
-    host = getattr(np, name)
-    return lambda *args: host(*(x._host if isinstance(x, ndarray) else x for x in args))
-
-
-def _functions():
-    built = [_build(s, views=True) for s in signatures.parse(signatures.VIEWS)]
-    built += [_build(s) for s in signatures.parse(signatures.KERNELS + signatures.CREATORS)]
-    built += [_build(s, syncs=True) for s in signatures.parse(signatures.SYNCING)]
-    table = {function.signature.path: function for function in built}
-    written = [astype, copy, einsum, where, take_along_axis, put_along_axis, may_share_memory, shares_memory]
-    table |= {function.__name__: function for function in written}
-    for name in ("can_cast", "iscomplexobj", "isrealobj", "isscalar", "ndim", "result_type", "shape", "size"):
-        table[name] = _inspecting(name)
-    return table | {"real": lambda val: val.real, "imag": lambda val: val.imag}
-
-
-FUNCTIONS = _functions()
+    return attribute
 
 
 def methods():
     """The computing methods of `ndarray`, by name."""
 
     def clip(self, min=None, max=None, out=None):
-        return FUNCTIONS["clip"](self, min, max, out)
+        return on_device(np.clip)(self, min, max, out=out)
 
     def conj(self):
         return UFUNCS["conjugate"](self) if self.dtype.kind == "c" else self
@@ -200,15 +129,8 @@ def methods():
         counts["launch"] += 1
         return wrap(operand(self).flatten(order))
 
-    def put(self, indices, values, mode="wrap"):
-        FUNCTIONS["put"](self, indices, values, mode)
-
     def sort(self, axis=-1, kind=None):
-        if not self.flags.c_contiguous:
-            raise NotImplementedError("Sorting non-contiguous array is not supported.")
-        self[...] = FUNCTIONS["sort"](self, axis, kind)
+        self[...] = on_device(np.sort)(self, axis, kind)
 
-    table = {name: FUNCTIONS[name] for name in signatures.METHODS.split()}
-    return (
-        table | {"conjugate": conj} | {method.__name__: method for method in (clip, conj, flatten, put, sort)}
-    )
+    table = {name: on_device(getattr(np, name)) for name in _METHODS.split()}
+    return table | {"conjugate": conj} | {method.__name__: method for method in (clip, conj, flatten, sort)}

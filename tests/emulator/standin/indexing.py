@@ -34,16 +34,14 @@ def setitem(self, index, value):
         host.flat[targets.ravel()[::-1]] = values.ravel()[::-1]
 
 
-def scatter(ufunc, dtypes, target, index, value):
-    """`ufunc.at`, which index arrays turn into atomics that exist only for some `dtypes`."""
+def scatter(ufunc, target, index, value):
+    """`ufunc.at`."""
     entries, advanced = _resolve(target, index)
     host = operand(target)
     counts["launch"] += 1
     with np.errstate(all="ignore"):
         if not advanced:
             ufunc(host[entries], operand(value), out=host[entries])
-        elif host.dtype not in dtypes:
-            raise TypeError(f"cupy.{ufunc.__name__}.at does not support {host.dtype}")
         else:
             ufunc.at(host, entries, _scattered(value, host.dtype).astype(host.dtype))
 

@@ -15,7 +15,6 @@ from tests.emulator.standin import (
     indexing,
     memory,
     random,
-    signatures,
     sparse,
     streams,
     ufuncs,
@@ -40,11 +39,11 @@ def _module(path, /, **names):
 
 @functools.cache
 def _special_function(name):
-    if name not in ufuncs.SPECIAL_NAMES.split():
-        raise AttributeError(f"module 'cupyx.scipy.special' has no attribute {name!r}")
+    if name.startswith("_"):
+        raise AttributeError(name)
     import scipy.special  # slow to import, and most tests never need it
 
-    return ufuncs.special_ufunc(getattr(scipy.special, name))
+    return ufuncs.ufunc(getattr(scipy.special, name))
 
 
 def _array_ufunc(self, ufunc, method, *inputs, **kwargs):
@@ -68,7 +67,7 @@ def _array_ufunc(self, ufunc, method, *inputs, **kwargs):
 
 def _array_function(self, func, types, args, kwargs):
     function = getattr(MODULES.get(func.__module__.replace("numpy", "cupy", 1)), func.__name__, None)
-    if function is None or function is func or not all(issubclass(t, ndarray | np.ndarray) for t in types):
+    if function is None or not all(issubclass(t, ndarray | np.ndarray) for t in types):
         return NotImplemented
     return function(*args, **kwargs)
 
@@ -78,9 +77,8 @@ _protocols |= {"__getitem__": indexing.getitem, "__setitem__": indexing.setitem}
 for _name, _method in (_protocols | ufuncs.operators() | functions.methods()).items():
     setattr(ndarray, _name, _method)
 
-for _path, _function in (functions.FUNCTIONS | ufuncs.UFUNCS).items():
-    _parent, _, _name = f"cupy.{_path}".rpartition(".")
-    _module(_parent, **{_name: _function})
+for _path in ("", ".fft", ".lib.stride_tricks", ".linalg"):
+    _module(f"cupy{_path}", __getattr__=functions.attribute_of(importlib.import_module(f"numpy{_path}")))
 
 cupy = _module(
     "cupy",
@@ -97,11 +95,11 @@ cupy = _module(
     from_dlpack=array.from_dlpack,
     get_default_memory_pool=lambda: memory.pool,
     get_default_pinned_memory_pool=lambda: memory.pinned_pool,
-    **{name: getattr(np, name) for name in signatures.SHARED.split()},
+    **ufuncs.UFUNCS,
 )
 special = _module("cupyx.scipy.special", __getattr__=_special_function)
 _module("cupyx.scipy.sparse", csr_matrix=sparse.csr_matrix)
-_module("cupy.linalg", matmul=ufuncs.matmul, LinAlgError=np.linalg.LinAlgError)
+_module("cupy.linalg", matmul=ufuncs.matmul)
 _module("cupy.random", Generator=random.Generator, default_rng=random.default_rng)
 _module(
     "cupy.cuda",

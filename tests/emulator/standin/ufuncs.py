@@ -4,24 +4,7 @@ import numpy as np
 
 from tests.emulator.standin import indexing
 from tests.emulator.standin.array import BFLOAT16, SCALARS, array, ndarray, operand, wrap
-from tests.emulator.standin.device import counts, synchronize
-
-NAMES = """
-abs absolute acos acosh add arccos arccosh arcsin arcsinh arctan arctan2 arctanh asin asinh atan atan2 atanh
-bitwise_and bitwise_count bitwise_invert bitwise_left_shift bitwise_not bitwise_or bitwise_right_shift
-bitwise_xor cbrt ceil conj conjugate copysign cos cosh deg2rad degrees divide divmod equal exp exp2 expm1 fabs
-float_power floor floor_divide fmax fmin fmod frexp gcd greater greater_equal heaviside hypot invert isfinite
-isinf isnan lcm ldexp left_shift less less_equal log log10 log1p log2 logaddexp logaddexp2 logical_and
-logical_not logical_or logical_xor maximum minimum mod modf multiply negative nextafter not_equal positive pow
-power rad2deg radians reciprocal remainder right_shift rint sign signbit sin sinh sqrt square subtract tan
-tanh true_divide trunc
-"""
-
-SPECIAL_NAMES = """
-beta betainc betaln binom digamma entr erf erfc erfcinv erfcx erfinv expit exprel gamma gammainc gammaincc
-gammaln gammasgn huber i0 i0e i1 i1e j0 j1 kl_div log_expit log_ndtr logit ndtr ndtri psi rel_entr rgamma
-xlog1py xlogy
-"""
+from tests.emulator.standin.device import counts
 
 COMPARISONS = {"eq": "equal", "ne": "not_equal", "lt": "less", "le": "less_equal"}
 COMPARISONS |= {"gt": "greater", "ge": "greater_equal"}
@@ -30,19 +13,6 @@ _BINARY = {"add": "add", "sub": "subtract", "mul": "multiply", "truediv": "divid
 _BINARY |= {"floordiv": "floor_divide", "mod": "remainder", "divmod": "divmod", "matmul": "matmul"}
 _BINARY |= {"and": "bitwise_and", "or": "bitwise_or", "xor": "bitwise_xor"}
 _BINARY |= {"lshift": "left_shift", "rshift": "right_shift"}
-
-_ATOMIC_DTYPES = {
-    name: frozenset(map(np.dtype, codes))
-    for name, codes in {
-        "add": "ilILefd",
-        "subtract": "iI",
-        "maximum": "ilILfd",
-        "minimum": "ilILfd",
-        "bitwise_and": "ilIL",
-        "bitwise_or": "ilIL",
-        "bitwise_xor": "ilIL",
-    }.items()
-}
 
 
 class ufunc:
@@ -59,21 +29,18 @@ class ufunc:
         counts["launch"] += 1
         with np.errstate(all="ignore"):
             if out is not None:
-                self._compute(*operands, out=operand(out), dtype=dtype, casting=casting)
+                self._host(*operands, out=operand(out), dtype=dtype, casting=casting)
                 return out
             # CuPy's results are C-contiguous, where NumPy's follow the operands' layout.
-            result = self._compute(*operands, dtype=dtype, casting=casting, order="C")
+            result = self._host(*operands, dtype=dtype, casting=casting, order="C")
         return wrap(result) if self.nout == 1 else tuple(map(wrap, result))
-
-    def _compute(self, *operands, **options):
-        return self._host(*operands, **options)
 
     def outer(self, A, B, **kwargs):
         A, B = array(A), array(B)
         return self(A.reshape(A.shape + (1,) * B.ndim), B, **kwargs)
 
     def at(self, a, indices, b=None):
-        indexing.scatter(self._host, self._pick("at", _ATOMIC_DTYPES), a, indices, b)
+        indexing.scatter(self._host, a, indices, b)
 
     def reduce(self, array, axis=0, dtype=None, out=None, keepdims=False):
         method = self._pick("reduce", {"add": array.sum, "multiply": array.prod})
@@ -82,31 +49,10 @@ class ufunc:
     def accumulate(self, array, axis=0, dtype=None, out=None):
         return self._pick("accumulate", {"add": array.cumsum, "multiply": array.cumprod})(axis, dtype, out)
 
-    def reduceat(self, array, indices, axis=0, dtype=None, out=None):
-        method = self._pick("reduceat", {"add": np.add.reduceat})
-        synchronize()
-        counts["launch"] += 1
-        indices = operand(indices) if isinstance(indices, ndarray) else indices
-        result = method(operand(array), indices, axis, dtype, None if out is None else operand(out))
-        return wrap(result) if out is None else out
-
     def _pick(self, method, choices):
         if self.__name__ not in choices:
             raise NotImplementedError(f"`{self.name}.{method}` is not supported yet")
         return choices[self.__name__]
-
-
-class special_ufunc(ufunc):
-    """These have no 16-bit loops: float16 gives float64 (float32 for a few) and bfloat16 float32."""
-
-    def _compute(self, *operands, **options):
-        widened = {BFLOAT16: np.float32, np.dtype(np.float16): np.float64}
-        if self.__name__ in ("erfinv", "erfcinv", "ndtri"):
-            widened[np.dtype(np.float16)] = np.float32
-        operands = [
-            x.astype(widened[x.dtype]) if getattr(x, "dtype", None) in widened else x for x in operands
-        ]
-        return self._host(*operands, **options)
 
 
 def ElementwiseKernel(in_params, out_params, operation, name):
@@ -114,28 +60,20 @@ def ElementwiseKernel(in_params, out_params, operation, name):
     return ufunc(getattr(np, name.removeprefix("minigrad_")))
 
 
-def product(host_function, a, b, out=None, dtype=None):
-    """A BLAS product of NumPy arrays: 16-bit floats add up in float32 and keep their dtype."""
+def matmul(x1, x2, /, out=None, *, dtype=None):
+    """16-bit floats add up in float32 and keep their dtype."""
+    a, b = operand(x1), operand(x2)
     dtype = np.result_type(a, b) if dtype is None else np.dtype(dtype)
     wide = np.float32 if dtype in (BFLOAT16, np.float16) else dtype
-    result = np.asarray(host_function(np.asarray(a, wide), np.asarray(b, wide)), dtype, order="C")
-    if out is None:
-        return result
-    np.copyto(out, result)
-    return out
-
-
-def matmul(x1, x2, /, out=None, *, dtype=None):
-    a, b = operand(x1), operand(x2)
-    if max(np.ndim(a), np.ndim(b)) > 2 and np.result_type(a, b) == BFLOAT16:
-        raise TypeError("CuPy has no bfloat16 matmul above two dimensions: flatten or upcast the operands")
     counts["launch"] += 1
     with np.errstate(all="ignore"):
-        result = product(np.matmul, a, b, None if out is None else operand(out), dtype)
+        result = np.asarray(np.asarray(a, wide) @ np.asarray(b, wide), dtype, order="C")
+    if out is not None:
+        np.copyto(operand(out), result)
     return wrap(result) if out is None else out
 
 
-UFUNCS = {name: ufunc(getattr(np, name)) for name in NAMES.split()} | {"matmul": matmul}
+UFUNCS = {name: ufunc(x) for name, x in vars(np).items() if isinstance(x, np.ufunc)} | {"matmul": matmul}
 
 
 def operators():

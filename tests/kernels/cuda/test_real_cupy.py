@@ -35,9 +35,8 @@ def has_nvrtc():
     return subprocess.run([sys.executable, "-c", code], capture_output=True, check=False).returncode == 0
 
 
-@pytest.mark.parametrize("subject", ["standin_names", "standin_parameters", "minigrad_names"])
-def test_cupy_has(check, subject):
-    check(subject)
+def test_cupy_has_every_name_that_minigrad_uses(check):
+    check("minigrad_names")
 
 
 @pytest.fixture

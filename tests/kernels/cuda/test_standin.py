@@ -1,18 +1,13 @@
-"""The stand-in refuses what CuPy refuses, and differs from NumPy where CuPy does."""
+"""The stand-in keeps host and device apart, and counts what would cost time on a GPU."""
 
-import contextlib
-import functools
-import inspect
 import pickle
 import threading
 
 import numpy as np
 import pytest
 from ml_dtypes import bfloat16
-from scipy import special
 
 from tests import emulator
-from tests.emulator.standin import functions, quirks
 from tests.emulator.standin.modules import cupy
 
 pytestmark = [pytest.mark.cuda, pytest.mark.hardware_free]
@@ -70,38 +65,13 @@ def test_numpy_calls_reach_it_and_agree(a, compute):
         (TypeError, lambda a: a + [1, 2, 3]),  # noqa: RUF005
         (TypeError, lambda a: np.concatenate([a, np.ones((1, 3))])),
         (TypeError, lambda a: np.where(np.ones(3, bool), a, a)),
-        (TypeError, lambda a: np.exp(a, where=True)),
-        (TypeError, lambda a: a.max(initial=0)),
-        (TypeError, lambda a: np.reshape(a, shape=6)),
-        (TypeError, lambda a: np.clip(a, min=0)),
-        (TypeError, lambda a: np.take_along_axis(a, a.argsort())),
-        (TypeError, lambda a: np.unstack(a)),
-        (TypeError, lambda a: np.vecdot(a, a)),
-        (TypeError, lambda a: np.add.at(a, (0, 1), 1)),
-        (TypeError, lambda a: cupy.add.at(a.astype(bfloat16), [0], 1)),
-        (TypeError, lambda a: a.astype(bfloat16)[None] @ a.astype(bfloat16).T),
         (TypeError, lambda a: range(a.argmax())),
         (ValueError, lambda a: a.__setitem__(0, np.ones(3))),
-        (ValueError, lambda a: a.argsort(kind="quicksort")),
-        (ValueError, lambda a: a.astype(np.longdouble)),
-        (IndexError, lambda a: a[2]),
-        (AttributeError, lambda a: a.flags.writeable),
-        (NotImplementedError, np.maximum.reduce),
     ],
 )
-def test_refuses_what_cupy_refuses(a, error, mistake):
+def test_refuses_to_mix_host_and_device(a, error, mistake):
     with pytest.raises(error):
         mistake(a)
-
-
-def test_numpy_takes_every_option_in_the_tables():
-    for path, function in functions.FUNCTIONS.items():
-        if not hasattr(function, "signature"):
-            continue
-        _, operands, options, keyword_only = function.signature
-        compute = quirks.REPLACEMENTS.get(path) or functools.reduce(getattr, path.split("."), np)
-        with contextlib.suppress(ValueError):  # older NumPy gives no signature for its C functions
-            inspect.signature(compute).bind(*operands, **dict.fromkeys(options + keyword_only))
 
 
 def test_other_array_types_get_their_turn(a):
@@ -118,7 +88,6 @@ def test_other_array_types_get_their_turn(a):
 
 def test_index_arrays_wrap_and_the_first_write_wins(a):
     equal(a[..., [4, -4]].get(), [[1, 2], [4, 5]])
-    equal(a.take(cupy.asarray([7])).get(), [1])
     a[0, [0, 3]] = cupy.asarray([8.0, 9.0])
     cupy.add.at(a, ([1, 1], [0, 0]), 1)
     equal(a.get(), [[8, 1, 2], [5, 4, 5]])
@@ -138,16 +107,12 @@ def test_sixteen_bit_floats():
     ones = cupy.ones((1000, 1), bfloat16)
     assert (float(ones.sum()), ones.sum().dtype) == (1000, bfloat16)
     assert (ones.T @ ones).dtype == bfloat16
-    assert np.where(ones > 0, ones, ones).dtype == np.float32
-    assert ones.var().dtype == np.float64
-    assert special.erf(ones.astype(np.float16)).dtype == np.float64
 
 
 def test_bad_numbers_raise_no_warning_or_error(a):
     assert np.isnan(cupy.empty(3).get()).all()
     assert np.isnan((a / 0).get()[0, 0])
     assert np.isnan(a[:0].mean().item())
-    assert np.isnan(np.linalg.inv(cupy.zeros((2, 2))).get()).all()
 
 
 def test_syncs_and_uploads_are_counted(a):
