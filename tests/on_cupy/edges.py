@@ -38,11 +38,12 @@ def outcome(function, *arguments):
         return next(kind for kind in ERRORS if isinstance(error, kind))
 
 
-def mismatches(got, expected, ulps, signed_zeros=False):
+def mismatches(got, expected, signed_zeros=False):
     """Where two arrays of one shape and dtype differ. Kernels flush what is below the normal range."""
     if expected.dtype not in DIFFERENTIABLE:
         return got != expected
     limits = finfo(expected.dtype)
+    ulps = 2 if expected.itemsize == 2 else 256 if expected.dtype.kind == "c" else 32
     with quiet():
         got, expected = (x.astype(np.result_type(x.dtype, np.float64)) for x in (got, expected))
         wrong = ~np.isclose(got, expected, ulps * float(limits.eps), float(limits.tiny), equal_nan=True)
@@ -70,8 +71,7 @@ def departure(function, *operands, signed_zeros=False):
     for ours, theirs in zip(got, expected, strict=True):
         if ours.dtype != theirs.dtype:
             return f"{title}: {ours.dtype} for {theirs.dtype}"
-        ulps = 2 if theirs.itemsize == 2 else 256 if theirs.dtype.kind == "c" else 32
-        if (wrong := mismatches(ours, theirs, ulps, signed_zeros)).any():
+        if (wrong := mismatches(ours, theirs, signed_zeros)).any():
             columns = [np.broadcast_to(x, wrong.shape)[wrong][:3].tolist() for x in (*operands, ours, theirs)]
             return (
                 f"{title}: {wrong.sum()} such as (operands, got, expected) {list(zip(*columns, strict=True))}"

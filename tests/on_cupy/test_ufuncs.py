@@ -9,7 +9,8 @@ import minigrad as mg
 from minigrad._base.dtypes import bfloat16
 from minigrad._ops._special import _BY_SCIPY_NAME
 from minigrad._ops._ufunc import Ufunc
-from tests.on_cupy.edges import DTYPES, departure, edge_values
+from tests.compiler.building import Built
+from tests.on_cupy.edges import DTYPES, departure, edge_values, mismatches, outcome
 
 pytestmark = pytest.mark.cupy
 
@@ -95,3 +96,25 @@ def test_bfloat16_gradients(name, cuda):
 
     values = np.array([[0.5, -2, 3], [1, 0.25, -4]], bfloat16())
     assert_none([departure(gradient, *values[: UFUNCS[name].nin])])
+
+
+@pytest.mark.parametrize("dtype", [np.dtype(np.float32), bfloat16()], ids=str)
+def test_fused_kernels_get_the_same_answers(dtype, cuda):
+    x, y = operands("add", dtype)
+    names = [name for name, ufunc in UFUNCS.items() if type(outcome(ufunc, *[x] * ufunc.nin)) is list]
+    functions = {name: lambda *xs, ufunc=UFUNCS[name]: ufunc(*xs[: ufunc.nin]) for name in names}
+    functions |= {f"x ** {n}": lambda x, y, n=n: x**n for n in (0, 2, 3, -1, 0.5, -0.5, 2.5)}
+    functions["clip"] = lambda x, y: mg.clip(x, y, 3)
+
+    def everything(*xs):
+        return [function(*xs) for function in functions.values()]
+
+    on_device = [mg.tensor(each, device=cuda) for each in (x, y)]
+    built = Built(everything, *on_device)
+    assert "fused" in built.names and not {"exp", "maximum", "erf"} & set(built.names)
+    results = zip(functions, built(*on_device), outcome(everything, mg.tensor(x), mg.tensor(y)), strict=True)
+    assert_none(
+        f"{name} of {x[wrong][0]} and {y[wrong][0]}"
+        for name, got, expected in results
+        if (wrong := mismatches(got.get(), expected)).any()
+    )

@@ -12,6 +12,8 @@ from benchmarks.networks import NETWORKS, Framework
 from minigrad._base import dispatch
 from tests import emulator
 
+pytestmark = [pytest.mark.cupy] if emulator.on_driver() else []  # these run on the stand-in too
+
 MODELS = ("cnn", "resnet", "lstm", "gpt")
 # The allowed error in a gradient, as a share of the whole gradient's length.
 TOLERANCE = {"float32": 1e-4, "float16": 1e-2, "bfloat16": 5e-2}
