@@ -22,7 +22,7 @@ def test_without_cupy_there_is_no_gpu(monkeypatch):
 
 def test_choosing_a_device(cuda):
     with emulator.emulating():
-        assert mg.cuda.is_available() and mg.cuda.get_device_name("cuda:1") == "Emulated GPU"
+        assert mg.cuda.is_available() and mg.cuda.get_device_name("cuda:1") == "stand-in on the CPU"
         with mg.cuda.device(np.argmax([0, 1])):
             assert (mg.cuda.current_device(), str(mg.ones(1, device="cuda").device)) == (1, "cuda:1")
         assert mg.cuda.current_device() == 0

@@ -184,6 +184,8 @@ def move(x: Array, device: Device) -> Array:
     with activate(device):
         # CuPy stages an upload in its pool of pinned memory, so the host does not wait for the copy.
         copy = functools.partial(gpu_memory.copy_from_peer, cupy()) if is_gpu_array(x) else cupy().asarray
+        if not x.ndim and type(x) is ndarray and x.dtype.kind == "f" and x == 0 and np.signbit(x):
+            return -copy(x)  # CuPy sets a lone zero with a memset, which loses the sign
         return elementwise(copy, x)
 
 

@@ -203,5 +203,7 @@ def add_at(total: Array, key: tuple[Any, ...], values: Array) -> None:
     """`np.add.at(total, key, values)`, for indices that are known to be in bounds."""
     if type(values) is ndarray and values.dtype == total.dtype and (found := _split_key(total, key)):
         _added_at(found[0], values, *found[1], axes=found[2])
+    elif type(total) is not ndarray and total.dtype == np.int64:  # CuPy 13 has only unsigned 64-bit atomics
+        namespace(total).add.at(total.view(np.uint64), key, values.astype(np.int64).view(np.uint64))
     else:
         namespace(total).add.at(total, key, values)

@@ -7,7 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from minigrad._base.dtypes import Array, Shape, accumulator
+from minigrad._base.devices import is_gpu_array
+from minigrad._base.dtypes import DIFFERENTIABLE, Array, Shape, accumulator
 from minigrad._base.large_arrays import LARGE, call_large, reduce
 from minigrad._base.summation import add_up
 from minigrad._core.accumulate import Selected, select
@@ -123,9 +124,17 @@ def min(
 amax, amin = max, min
 
 
+def _first_nan(found: Array, a: Array, axis: int | None, keepdims: bool) -> Array:
+    """Of several NaNs, CuPy's search may find any."""
+    if not is_gpu_array(a) or a.dtype not in DIFFERENTIABLE:
+        return found
+    nans = np.isnan(a)
+    return np.where(nans.any(axis, keepdims=keepdims), nans.argmax(axis, keepdims=keepdims), found)
+
+
 @op(amp="unchanged")
 def _argmax(a: Array, *, axis: int | None, keepdims: bool) -> Array:
-    return a.argmax(axis=axis, keepdims=keepdims)
+    return _first_nan(a.argmax(axis=axis, keepdims=keepdims), a, axis, keepdims)
 
 
 def argmax(a: ArrayLike, axis: int | None = None, out: Any = None, *, keepdims: bool = False) -> Tensor:
@@ -135,7 +144,7 @@ def argmax(a: ArrayLike, axis: int | None = None, out: Any = None, *, keepdims: 
 
 @op(amp="unchanged")
 def _argmin(a: Array, *, axis: int | None, keepdims: bool) -> Array:
-    return a.argmin(axis=axis, keepdims=keepdims)
+    return _first_nan(a.argmin(axis=axis, keepdims=keepdims), a, axis, keepdims)
 
 
 def argmin(a: ArrayLike, axis: int | None = None, out: Any = None, *, keepdims: bool = False) -> Tensor:

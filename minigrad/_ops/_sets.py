@@ -8,7 +8,7 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 
 from minigrad._base.casting import cast
-from minigrad._base.devices import is_gpu_array
+from minigrad._base.devices import device_of, is_gpu_array, move, to_host
 from minigrad._base.dtypes import Array
 from minigrad._core.op import op
 from minigrad._core.operands import as_tensor, as_tensors, is_tracked
@@ -38,8 +38,10 @@ class UniqueInverseResult(NamedTuple):
 
 @op(amp="unchanged", inputs=("ar",))
 def _unique(ar: Array, **options: Any) -> Any:
-    found = np.unique(comparable(ar), **options)
-    values, *rest = found if isinstance(found, tuple) else (found,)
+    # CuPy compares slices one by one from Python, and misplaces those that hold NaN.
+    by_slices = is_gpu_array(ar) and options.get("axis") is not None
+    found = np.unique(comparable(to_host(ar) if by_slices else ar), **options)
+    values, *rest = (move(x, device_of(ar)) for x in (found if isinstance(found, tuple) else (found,)))
     return (cast(values, ar.dtype), *rest)
 
 

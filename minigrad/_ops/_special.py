@@ -164,7 +164,8 @@ def _sinc_derivative(y: Array, order: int) -> Array:
 def _sinc_of_huge(x: Array) -> Array:
     """Where `pi * x` would overflow, `x` is an integer."""
     huge = np.isfinite(x) & (abs(x.real) > np.finfo(x.dtype).max / 4)
-    return np.where(huge, 0, np.sinc(np.where(huge, 0, x)))
+    # CuPy's sinc is 1 at NaN.
+    return np.where(huge, 0, np.where(np.isnan(x), x, np.sinc(np.where(huge, 0, x))))
 
 
 @op(amp="full", pattern="elementwise")

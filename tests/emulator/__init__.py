@@ -1,7 +1,7 @@
 """Ways to run "cuda" code on a machine with no GPU. docs/gpu.md says what each proves.
 
-`driver` is a pretend driver, under the real CuPy and NVRTC. `standin` needs neither: it is a strict imitation
-of `cupy` over NumPy arrays, and `cuda_c` runs the source of its RawKernels, checking every memory access.
+`driver` is a pretend driver, under the real CuPy and NVRTC. `standin` needs neither: it has NumPy's functions
+on arrays that keep to their device. `cuda_c` runs the source of its RawKernels, checking every access.
 """
 
 import contextlib

@@ -11,7 +11,7 @@ from tests.emulator.cudnn import standing_in
 def standin(cuda, monkeypatch):
     """cuDNN switched on, with the stand-in as the library and nothing yet known about it."""
     if not emulator.is_emulated():
-        pytest.skip("the stand-in for cuDNN needs the emulated GPU")
+        pytest.skip("the stand-in for cuDNN needs an emulated device")
     monkeypatch.setattr("minigrad._base.warn_once._warned", set())
     monkeypatch.setattr(devices, "_fault_words", {})
     monkeypatch.setattr(dispatch, "choices", type(dispatch.choices)())

@@ -17,11 +17,16 @@ pytestmark = pytest.mark.cupy
 PLANTS = {"NaN": [np.nan], "infinities": [np.inf, -np.inf], "zeros and ties": [0.0, -0.0, 1.0]}
 
 
-def planted(call, values):
+# The position of the argument that has to stay in order.
+SORTED = {"searchsorted": 0, "digitize": 1, "interp": 1}
+
+
+def planted(row, call, values):
+    kept = call.args[SORTED[row.name]] if row.name in SORTED else None
     rng = np.random.default_rng(0)
 
     def plant(x):
-        if isinstance(x, Fixed) or x.dtype.kind != "f" or not x.size:
+        if x is kept or isinstance(x, Fixed) or x.dtype.kind != "f" or not x.size:
             return x
         x, count = x.copy(), x.size // 3 + 1
         x.flat[rng.integers(x.size, size=count)] = rng.choice(values, count)
@@ -43,7 +48,8 @@ def assert_as_on_the_cpu(row, call, title):
         return
     for ours, theirs in zip(got, expected, strict=True):
         limit = tolerance(theirs, *(x for x in call.args if isinstance(x, np.ndarray)))
-        if theirs.dtype.kind == "c":  # libraries differ over which parts of an undefined result are NaN
+        # Libraries differ over which parts of an undefined result are NaN, and so do orders of elimination.
+        if theirs.dtype.kind == "c" or row.name in ("linalg.det", "linalg.slogdet"):
             ours, theirs = (np.where(np.isfinite(x), x, np.nan) for x in (ours, theirs))
         np.testing.assert_allclose(ours, theirs, limit, limit, err_msg=title, strict=True)
 
@@ -62,4 +68,4 @@ def test_values_gradients_and_edge_values(row, cuda):
     if not isinstance(row.ours, Ufunc):  # those have a sweep of their own
         for call in calls:  # whose kernels are compiled by now
             for title, values in PLANTS.items():
-                assert_as_on_the_cpu(row, planted(call, values), title)
+                assert_as_on_the_cpu(row, planted(row, call, values), title)

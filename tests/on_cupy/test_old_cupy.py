@@ -3,6 +3,8 @@
 PYTHONPATH=.venv/cupy13 python -m tests.emulator -m pytest tests/on_cupy/test_old_cupy.py
 """
 
+import contextlib
+
 import numpy as np
 import pytest
 
@@ -22,6 +24,9 @@ class Fewest(SeededDraw):
 
     def shape(self, min_dims=0, max_dims=3, min_side=0):
         return super().shape(min_dims, min_dims, min_side)
+
+    def index(self, shape):
+        return super().index(shape) if shape else ()
 
 
 class SmallIntegers(SeededDraw):
@@ -65,12 +70,11 @@ def test_dtypes_are_the_cpus(row, driver):
                     expected = dtypes(row, call, "cpu")
             except ERRORS:  # rows also draw calls that NumPy refuses
                 continue
-            try:
-                with driver.dry():
-                    got = dtypes(row, call, "cuda")
-            except Exception:  # perhaps only for want of values
+            got = None
+            with contextlib.suppress(Exception), driver.dry():
                 got = dtypes(row, call, "cuda")
-        assert got == expected, call
+            if got != expected:  # perhaps only for want of values
+                assert dtypes(row, call, "cuda") == expected, call
 
 
 @pytest.mark.parametrize("name", ["median", "quantile"])

@@ -1,4 +1,4 @@
-"""A stand-in for libcudnn, called through ctypes as the real one is, on the emulated GPU's memory.
+"""A stand-in for libcudnn, called through ctypes as the real one is, on an emulated device's memory.
 
 It follows our own reading of cuDNN's manual. So it tests the code around cuDNN, such as layouts, caching and
 falling back, and says nothing about what cuDNN itself computes.

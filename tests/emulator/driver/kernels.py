@@ -65,14 +65,18 @@ class _Deferred:
     dynamic_shared_limit = SHARED_BYTES
 
     def __init__(self, compiled, name):
-        self.name = name
-        self.kernel = functools.cache(lambda: _objects[compiled().get_function(name).ptr])
+        self.name, self._compiled = name, compiled
+
+    @functools.cached_property
+    def kernel(self):
+        module = self._compiled()
+        return _objects[module.get_function((module.mapping or {}).get(self.name, self.name)).ptr]
 
     def pack(self, addresses):
-        return None if "kernel" in work.skipped else self.kernel().pack(addresses)
+        return None if "kernel" in work.skipped else self.kernel.pack(addresses)
 
     def run(self, shape, arguments):
-        self.kernel().run(shape, arguments)
+        self.kernel.run(shape, arguments)
 
 
 def deferred_image(compiled):

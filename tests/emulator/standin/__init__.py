@@ -1,1 +1,1 @@
-"""CuPy 14.2 imitated over NumPy. Where the two differ it follows CuPy, and where unsure it refuses."""
+"""A stand-in for `cupy` that needs no CuPy: it computes as NumPy does, and keeps host and device apart."""

@@ -1,4 +1,4 @@
-"""Two pretend GPUs, which of them is current, and a tally of what would cost time on real ones."""
+"""Two pretend devices, and which of them is current."""
 
 import threading
 

@@ -121,7 +121,7 @@ _module(
     driverGetVersion=lambda: 13000,
     getDevice=device.get_device,
     getDeviceCount=lambda: device.DEVICE_COUNT,
-    getDeviceProperties=lambda device: {"name": b"Emulated GPU", "major": 8, "minor": 0},
+    getDeviceProperties=lambda device: {"name": b"stand-in on the CPU", "major": 8, "minor": 0},
     memGetInfo=memory.mem_get_info,
     runtimeGetVersion=lambda: 13000,
     setDevice=device.set_device,
