@@ -12,7 +12,7 @@ import math
 import operator
 import os
 import threading
-from collections.abc import Callable, Collection, Hashable
+from collections.abc import Callable, Collection, Hashable, Sequence
 from contextvars import ContextVar
 from typing import Any, NamedTuple, TypeVar, cast
 
@@ -26,6 +26,9 @@ from minigrad._base.interrupts import setting, uninterrupted
 from minigrad._base.warn_once import warn_once
 
 Reference = TypeVar("Reference", bound=Callable[..., Any])
+Postponed = tuple[
+    Callable[..., Any], tuple[Any, ...], dict[str, Any]
+]  # a function, its lists and its options
 
 _KERNELS = "minigrad._kernels."
 # Allowed difference from the reference, relative to the largest finite value in the result.
@@ -47,11 +50,18 @@ class Call(NamedTuple):
         return f"{self.name}: {ran}" + (f" ({', '.join(dict.fromkeys(reasons))})" if reasons else "")
 
 
+class Placeholder:
+    """An array in a formula that is being traced. A function with a CPU kernel refuses it."""
+
+    __slots__ = ()
+
+
 class Settings(NamedTuple):
     kernels: bool
     check: bool
     any_size: bool = False  # ignore `min_size`, so that small tests reach the kernels
     log: list[Call] | None = None
+    cudnn: tuple[tuple[str, Any], ...] = ()  # what the blocks of `backends.cudnn.flags` have changed
 
 
 class Override(NamedTuple):
@@ -75,13 +85,19 @@ _FROM_ENVIRONMENT = Settings(_switch("MINIGRAD_KERNELS", True), _switch("MINIGRA
 _settings = ContextVar("minigrad.dispatch", default=_FROM_ENVIRONMENT)
 # Set while a first-order backward pass is traced. It runs a function of arrays on Tensors, as one step.
 one_step: ContextVar[Callable[..., Any] | None] = ContextVar("minigrad.one_step", default=None)
+# Set while updates of lists of arrays are only to be listed, so that a CUDA graph can launch them.
+postponed: ContextVar[list[Postponed] | None] = ContextVar("minigrad.postponed", default=None)
 table: dict[str, list[Override]] = {}
 references: dict[str, Callable[..., Any]] = {}
+planned: set[str] = set()  # the names that are `specialized`
 # Each gives the state of further switches that a GPU kernel's `refuses` reads.
 gpu_switches: list[Callable[[], Hashable]] = []
+# Each is called before one of those changes for the whole process, for work that was put off until now.
+before_switching: list[Callable[[], None]] = []
 # The target that each signature got, or "" for the reference, or the function that was `specialized` for it.
 # Clear it when a kernel is withdrawn.
 choices: BoundedCache[Any] = BoundedCache()
+_dispatchers: dict[Callable[..., Any], str] = {}
 # The least `min_size` of each name's CPU kernels. Smaller calls need no signature.
 _smallest: dict[str, float] = {}
 
@@ -92,6 +108,11 @@ def settings(**changes: Any) -> setting:
 
 
 current = _settings.get
+
+
+def announce_switch() -> None:
+    for function in before_switching:
+        function()
 
 
 def register(
@@ -134,6 +155,8 @@ def overridable(reference: Reference) -> Reference:
         if name not in table or not (type(first) is ndarray or is_array(first)):
             if (step := one_step.get()) is not None and any(hasattr(x, "_node") for x in arrays):
                 return step(dispatch, arrays, options)
+            if isinstance(first, Placeholder) and name in _smallest:
+                raise TypeError(f"{name} has a kernel of its own")
             return reference(*arrays, **options)
         for array in arrays:
             if array is not None and array.size > size:
@@ -151,7 +174,22 @@ def overridable(reference: Reference) -> Reference:
             compare(Call(name, target, ()), result, _plainly(reference, arrays, options))
         return result
 
+    _dispatchers[dispatch] = name
     return cast(Reference, dispatch)
+
+
+def resolve(
+    function: Callable[..., Any], arrays: Sequence[Any], options: dict[str, Any]
+) -> Callable[..., Any]:
+    """What `function` comes to for every call with the signature of these NumPy arrays and this setting."""
+    name, current = _dispatchers.get(function, ""), _settings.get()
+    if name not in table or current.check or type(first := arrays[0]) is not ndarray:
+        return function
+    if any(override.reads_values for override in table[name] if override.device == "cpu"):
+        return function
+    size = max([x.size for x in arrays if x is not None])
+    target = _choose(name, tuple(arrays), first, size, options, current)
+    return (_load(target) if target else None) or function.__wrapped__  # type: ignore[attr-defined]
 
 
 def multi_tensor(reference: Reference) -> Reference:
@@ -167,14 +205,17 @@ def multi_tensor(reference: Reference) -> Reference:
     def dispatch(*lists: Any, **options: Any) -> Any:
         current, size = _settings.get(), sum([array.size for array in lists[0]])
         target = name in table and _choose(name, lists, lists[0][0], size, options, current)
-        if not target or (kernel := _load(target)) is None:
+        kernel = _load(target) if target else None
+        if (later := postponed.get()) is not None:
+            return later.append((kernel or reference, lists, options))
+        if kernel is None:
             return reference(*lists, **options)
         if not current.check:
             return kernel(*lists, **options)
         copies = tuple(
             [x.copy(order="K") for x in each] if isinstance(each, list) else each for each in lists
         )
-        result, call = kernel(*lists, **options), Call(name, target, ())
+        result, call = kernel(*lists, **options), Call(name, str(target), ())
         if (expected := _plainly(reference, copies, options)) is not None:
             compare(call, result, expected)
         for changed, copied in zip(lists, copies, strict=True):
@@ -193,6 +234,7 @@ def specialized(reference: Reference) -> Reference:
     """
     name = reference.__name__.lstrip("_")
     references[name] = reference
+    planned.add(name)
 
     def plan(operands: tuple[Any, ...], options: dict[str, Any], current: Settings) -> Callable[..., Any]:
         arrays, plain = [x for x in operands if type(x) is ndarray], functools.partial(reference, **options)
@@ -259,7 +301,7 @@ def _choose_once(
     if on_host := isinstance(first := arrays[0], ndarray):
         signature.append(first.flags.aligned)
     else:
-        signature += first.device.id, *map(operator.call, gpu_switches)
+        signature += first.data.device_id, *map(operator.call, gpu_switches)
     try:
         return choices[key := tuple(signature)]
     except KeyError:

@@ -29,6 +29,7 @@ from __future__ import annotations
 
 import functools
 import inspect
+import math
 import operator
 from collections.abc import Callable, Sequence
 from typing import Any, Literal, TypeAlias, TypeVar
@@ -38,6 +39,7 @@ from numpy import ndarray
 from minigrad._base.channels_last import channels_last_rank, elementwise
 from minigrad._base.devices import CPU, activate, device_of, require_gpu_dtype
 from minigrad._base.dtypes import COMPLEXES, DIFFERENTIABLE, Array
+from minigrad._base.large_arrays import LARGE, call_large
 from minigrad._core.modes import recording
 from minigrad._core.operands import PLAIN_OPERANDS, as_operands, device_if_ready
 from minigrad._core.storage import Storage, keep, owner
@@ -53,6 +55,8 @@ _STRUCTURAL = ("axis", "keepdims", "dtype", "order")
 # Where a value that a rule reads comes from: its name, whether only the shape is read, whether it is a
 # result, and its position, which an option lacks. A plain tuple unpacks faster than a named one.
 _Source: TypeAlias = tuple[str, bool, bool, int | None]
+
+_new_tuple: Any = tuple.__new__  # a named tuple's own constructor takes twice as long
 
 
 class Op(Operation):
@@ -107,7 +111,7 @@ class Op(Operation):
             for name in names:
                 if name not in self.inputs:
                     raise ValueError(f"{self.name} has no input {name!r}, only {self.inputs}")
-                bound = self.bind(rule, reads)
+                bound = self._bind(rule, reads)
                 self.reads[name] = reads
                 self.rules[name] = _with_indices(bound) if self.variadic and "indices" in reads else bound
                 self._sources[name] = tuple(map(self._source, reads))
@@ -115,15 +119,26 @@ class Op(Operation):
 
         return register
 
-    def bind(self, rule: Callable[..., Any], reads: tuple[str, ...]) -> Rule:
-        """`rule`, as a function of `g` and what was saved."""
+    def _bind(self, rule: Callable[..., Any], reads: tuple[str, ...]) -> Rule:
+        """`rule`, as a function of `g` and what was saved. On large arrays it may be fused."""
+        least = LARGE if self.pattern == "elementwise" and not hasattr(rule, "__wrapped__") else math.inf
         if not reads:
-            return lambda g, saved: rule(g)
+            return lambda g, saved: call_large(rule, g) if type(g) is ndarray and g.size >= least else rule(g)
         if len(reads) == 1:
             (name,) = reads
-            return lambda g, saved: rule(g, saved[name])
+            return lambda g, saved: (
+                call_large(rule, g, saved[name])
+                if type(g) is ndarray and g.size >= least
+                else rule(g, saved[name])
+            )
         fetch = operator.itemgetter(*reads)
-        return lambda g, saved: rule(g, *fetch(saved))
+        if least > LARGE:
+            return lambda g, saved: rule(g, *fetch(saved))
+        return lambda g, saved: (
+            call_large(rule, g, *fetch(saved))
+            if type(g) is ndarray and g.size >= least
+            else rule(g, *fetch(saved))
+        )
 
     def batching(self, rule: Function) -> Function:
         """Register how `vmap` applies the op to a whole batch: see `_graph.batching.call.Call`."""
@@ -231,6 +246,11 @@ class Op(Operation):
     def gpu_forward(self) -> Callable[..., Any]:
         return self.forward
 
+    def forward_for(self, arrays: Sequence[Array]) -> Callable[..., Any] | None:
+        """All that there is to the op on these NumPy arrays under `no_grad`, if that is one function."""
+        plain = type(self).execute is Op.execute and type(self)._place is Op._place
+        return self.forward if plain else None
+
     def execute(
         self, inputs: Sequence[Any], arrays: list[Array], options: dict[str, Any], forward: Callable[..., Any]
     ) -> tuple[Tensor, ...]:
@@ -316,6 +336,20 @@ class Op(Operation):
             return x._array.astype(out.dtype), Storage()
         return keep(x._array, x._storage)
 
+    def view_of(self, source: Tensor, array: Array, options: dict[str, Any]) -> Tensor:
+        """`apply`, for a caller that already has the view `array`, with axes, of `unwatched(source)`."""
+        if (records := recording.get()) and (source._node or source._view) and source._current_node():
+            return self._place((source,), options)[0]
+        result, before = wrap(array, None, storage := source._storage), source._view
+        if before is None or before.base._storage is not storage:
+            base, previous, recorded = source, None, True
+        else:
+            base, previous, _, recorded = before
+        recorded = recorded and (records or base._node is None)
+        step = _new_tuple(Step, (previous, self, options))
+        result._view = _new_tuple(View, (base, step, base._node, recorded))
+        return result
+
     def _link_view(self, result: Tensor, source: Any, options: dict[str, Any]) -> None:
         if not isinstance(source, Tensor) or owner(result._array) is not owner(source._array):
             return
@@ -328,6 +362,13 @@ class Op(Operation):
         if node and array.size >= 1024 and self.pattern == "moves" and base._array.flags.c_contiguous:
             writable = array.flags.writeable if type(array) is ndarray else 0 not in array.strides
             node.step = step if writable else None
+
+
+def unwatched(x: Any) -> Array:
+    """The NumPy array of a tensor whose ops nobody is watching, or else None."""
+    if watchers.get() or not isinstance(x, Tensor):
+        return None
+    return array if type(array := x._array) is ndarray else None
 
 
 def op(*, amp: AmpClass, **traits: Any) -> Callable[[Callable[..., Any]], Op]:

@@ -83,8 +83,15 @@ def _large(new: Inputs) -> Tensor:
     x = new(512, LARGE // 512)
     y = mg.concatenate([mg.where(x > 0, x, 0) * x, x.T.copy().T, x[new.labels(512, 512)]])
     y[:512] = x
-    y += x.max(0)
+    y += x.max(0) + mg.sort(x).cumsum(1)[0] / 256
     return y - y.mean(1, keepdims=True)  # type: ignore[no-any-return]
+
+
+def _norm_and_activation(new: Inputs) -> None:
+    with mg.no_grad():
+        nn.Sequential(nn.BatchNorm2d(4, device=new.device), nn.Hardswish()).eval()(
+            new(3, 4, 9, 8).astype(mg.float32)
+        )
 
 
 def _autocast(new: Inputs) -> Tensor:
@@ -101,6 +108,13 @@ def _update(kind: Callable[..., optim.Optimizer], new: Inputs, **options: Any) -
             p.grad = new(*p.shape, tracked=False)
         nn.utils.clip_grad_norm_(params, 5.0)
         optimizer.step()
+
+
+def _quantized(new: Inputs) -> Tensor:
+    layer = nn.utils.quantize(new.layer(nn.Linear(131, 130)))
+    with mg.no_grad():
+        layer(new(1, 131))
+    return layer(new(2, 131)) + layer(new(14, 2, 131))  # type: ignore[no-any-return]
 
 
 def _sparse(new: Inputs) -> None:
@@ -130,6 +144,8 @@ PROBES: dict[str, Probe] = {
     "sums": lambda new: new(40, 3, 44).sum((0, 2)),
     "transposition": lambda new: new(33, 31).T.reshape(-1),
     "linear": lambda new: F.linear(new(9, 33), new(31, 33), new(31)),
+    "linear, one row": lambda new: F.linear(new(1, 257), new(257, 257)),
+    "linear, int8": _quantized,
     "linear and GELU": _linear_and_gelu,
     "random numbers": _random_numbers,
     "matmul": lambda new: new(3, 9, 33) @ new(3, 33, 7),
@@ -146,6 +162,7 @@ PROBES: dict[str, Probe] = {
     "pad": _images(lambda: nn.ZeroPad2d(1)),
     "pad, reflected": _images(lambda: nn.ReflectionPad2d(1)),
     "grid_sample": lambda new: F.grid_sample(new(2, 3, 9, 8), new(2, 5, 7, 2) / 2, align_corners=False),
+    "batch norm and activation": _norm_and_activation,
     "interpolate": lambda new: F.interpolate(new(2, 3, 9, 8), (12, 5), mode="bilinear"),
     "one_hot": lambda new: F.one_hot(new.labels(512, LARGE // 512), 512) * new(512),
     "layer_norm": _images(lambda: nn.LayerNorm(8)),
@@ -160,6 +177,9 @@ PROBES: dict[str, Probe] = {
     "attention with dropout": lambda new: F.scaled_dot_product_attention(
         new(2, 9, 4), new(2, 9, 4), new(2, 9, 4), new(9, 9), 0.25
     ),
+    "attention, one query": lambda new: F.scaled_dot_product_attention(
+        new(2, 4, 1, 20), new(2, 2, 9, 20), new(2, 2, 9, 20), enable_gqa=True
+    ),
     "attention weights": _weights,
     "cross_entropy": lambda new: F.cross_entropy(new(5, 67), new.labels(67, 5)),
     "ctc_loss": lambda new: F.ctc_loss(F.log_softmax(new(9, 2, 5), -1), new.labels(5, 2, 3), [9, 8], [3, 2]),
@@ -170,7 +190,7 @@ PROBES: dict[str, Probe] = {
     "SGD": functools.partial(_update, optim.SGD, momentum=0.9),
     **{
         kind.__name__: functools.partial(_update, kind)
-        for kind in (optim.Adam, optim.Adagrad, optim.RMSprop, optim.LAMB)
+        for kind in (optim.Adam, optim.Adagrad, optim.RMSprop, optim.LAMB, optim.Adadelta, optim.NAdam)
     },
     "sparse": _sparse,
 }

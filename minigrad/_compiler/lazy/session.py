@@ -15,7 +15,7 @@ import numpy as np
 from minigrad._base import dispatch
 from minigrad._base.trees import map_tree
 from minigrad._compiler import names, report
-from minigrad._compiler.lazy import eligible
+from minigrad._compiler.lazy import eligible, statistics
 from minigrad._compiler.lazy.cache import Cache
 from minigrad._compiler.lazy.pending import CLOSED, Pending
 from minigrad._compiler.lazy.shortcuts import shortcut
@@ -57,7 +57,7 @@ class Session(Deferring):
         self.settings, self.errstate = dispatch.current(), ERRSTATE.get()
         self.root = cache.root(self.settings)
         self.pending = Pending(self, self.root)
-        self.alone = None if self.learning else (self,)
+        self.alone: tuple[Watcher, ...] | None = None if self.learning else (self,)
         self.missed = self.learning  # whether an op of this call was new
         self.settled = True  # whether all that could be compiled was
         self.gain = -_CALL_COST
@@ -115,7 +115,7 @@ class Session(Deferring):
         elif (first := pending.slots.get(id(a))) is None:
             first, number = eligible.number_kind(a), a
         if op.nin == 1:
-            second = 0
+            second: Any = 0
         elif type(b) is Lazy and b._pending is pending:
             second = b._slot
         elif (second := pending.slots.get(id(b))) is None and number is None:
@@ -187,7 +187,7 @@ class Session(Deferring):
         inputs = eligible.private(given)
         if inputs is not given:
             self.effects += 1
-        if op.checks and isinstance(op, Gathering):
+        if op.checks and isinstance(op, Gathering) and inputs[0].device.index is None:
             try:
                 self._check(eligible.bounds_check(op, inputs[0], options), inputs[1:])
             except IndexError:  # the op words its own error
@@ -298,6 +298,10 @@ class Session(Deferring):
             return found
         self.effects += 1
         self.gain -= _OP_COST
+        if function is statistics.UPDATE and self.is_in_charge():
+            with (pending := self.pending).lock:
+                if statistics.postpone(pending, args):
+                    return None
         if function is _OVERWRITE:
             self._learn_in_place(*args)
         return undeferred(proceed, function, args, kwargs)

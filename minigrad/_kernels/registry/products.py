@@ -6,13 +6,14 @@ import math
 from typing import Any
 
 from minigrad._base import dispatch
-from minigrad._base.dtypes import FLOAT64, FLOATS, HALVES, Array
-from minigrad._base.summation import SMALLEST_MATRIX
+from minigrad._base.dtypes import FLOAT16, FLOAT64, FLOATS, HALVES, Array, and_bfloat16
+from minigrad._base.summation import SMALLEST_MATRIX, THREADED_PRODUCT
 from minigrad._kernels.cpu.runtime.refusals import WIDE, empty, empty_window
 from minigrad._kernels.strides import memory_order
 
 LEAST_UNFOLDED = 8192
 SMALLEST_STREAMED = 1 << 16  # for a matrix that multiplies a vector
+_WEIGHTS = and_bfloat16("int8", FLOAT16, *WIDE)
 
 
 def _operands(first: Array, *others: Array | None) -> str | None:
@@ -38,6 +39,11 @@ def _product(x1: Array, x2: Array) -> str | None:
     return _operands(x1, x2) or (_vector(x2) if rows == 1 else _vector(x1) if columns == 1 else None)
 
 
+def _small_product(x1: Array, x2: Array) -> str | None:
+    threaded = min(x1.ndim, x2.ndim) > 1 and math.prod(x1.shape[-2:]) * x2.shape[-1] >= THREADED_PRODUCT
+    return _product(x1, x2) if threaded else "BLAS does so little on one thread"
+
+
 def _linear(x: Array, weight: Array, bias: Array | None = None) -> str | None:
     return _operands(x, weight, bias) or (_vector(weight) if len(x) == 1 else None)
 
@@ -47,6 +53,12 @@ def _narrow(x: Array, weight: Array, *others: Array | None) -> str | None:
         return "the weight is neither int8 nor 16-bit"
     wide = any(each is not None and each.dtype == FLOAT64 for each in (x, *others))
     return "it is in float64" if wide else empty(x, weight)
+
+
+def _untracked(x: Array, weight: Array, scale: Array | None, bias: Array | None) -> str | None:
+    if scale is not None:
+        return _narrow(x, weight, scale, bias)
+    return _vector(weight) if x.size == x.shape[-1] else None
 
 
 def _outer(g: Array, x: Array) -> str | None:
@@ -81,11 +93,17 @@ for _name, _module, _dtypes, _min_size, _refuses in (
     ("linear", "linear", FLOATS, SMALLEST_MATRIX, _linear),
     ("linear_input_grad", "linear", FLOATS, SMALLEST_MATRIX, _linear),
     ("linear_weight_grad", "linear", FLOATS, 0, _outer),
+    ("untracked_linear", "linear", _WEIGHTS, SMALLEST_MATRIX, _untracked),
     ("narrow_linear", "linear", FLOATS, SMALLEST_MATRIX, _narrow),
     ("narrow_linear_input_grad", "linear", FLOATS, SMALLEST_MATRIX, _narrow),
 ):
     _target = f"minigrad._kernels.cpu.products.{_module}:{_name}"
     dispatch.register(_name, "cpu", _target, dtypes=_dtypes, min_size=_min_size, refuses=_refuses)
+
+dispatch.register(
+    "product", "cpu", "minigrad._kernels.cpu.products.product:product", dtypes=FLOATS, min_size=4096,
+    max_size=SMALLEST_MATRIX - 1, refuses=_small_product,
+)  # fmt: skip
 
 for _name, _target, _min_size, _refuses in (
     ("conv", "convolution.passes:conv", 4096, _windows),
@@ -98,11 +116,6 @@ for _name, _target, _min_size, _refuses in (
     dispatch.register(_name, "cpu", _target, dtypes=WIDE, min_size=_min_size, refuses=_refuses)
     if _refuses is _windows:
         dispatch.register(
-            _name,
-            "cpu",
-            _target,
-            dtypes=WIDE,
-            min_size=512,
-            max_size=_min_size - 1,
+            _name, "cpu", _target, dtypes=WIDE, min_size=512, max_size=_min_size - 1,
             refuses=_small_convolution,
-        )
+        )  # fmt: skip

@@ -15,6 +15,7 @@ from numpy import ndarray
 from numpy.lib.mixins import NDArrayOperatorsMixin
 
 from minigrad._base.caches import BoundedCache
+from minigrad._base.dispatch import Placeholder
 from minigrad._base.dtypes import Array, DType
 from minigrad._kernels.cpu.arrays import numpy_loops
 from minigrad._kernels.cpu.arrays.elementwise import MOST_STEPS, Step, plan
@@ -35,7 +36,7 @@ class _Unsupported(Exception):
     pass
 
 
-_GIVING_UP = (_Unsupported, ArithmeticError, AttributeError, TypeError, ValueError)
+_LOGICAL = (np.logical_and, np.logical_or, np.logical_xor, np.logical_not)
 
 
 def can_cast(source: DType, target: DType) -> bool:
@@ -94,13 +95,19 @@ class _Trace:
         return self.step("cast", (x.value,), (x.dtype, dtype))
 
     def apply(self, function: Any, inputs: Sequence[Any]) -> Symbol:
+        if function in _LOGICAL and all(
+            type(x) is Symbol for x in inputs
+        ):  # NumPy's is quick only on booleans
+            inputs = [self.converted(x, BOOL) for x in inputs]
+        elif function is np.fabs and inputs[0].dtype.kind == "f":
+            function = np.absolute
         # A dtype equals the Python type that it stands for, but their hashes differ.
         if (dtypes := _resolve(function, tuple(map(_dtype_of, inputs)))) is None:
             raise _Unsupported
         return self.step(function, tuple([x.value for x in map(self.converted, inputs, dtypes)]), dtypes)
 
 
-class Symbol(NDArrayOperatorsMixin):
+class Symbol(NDArrayOperatorsMixin, Placeholder):
     __slots__ = ("dtype", "trace", "value")
 
     def __init__(self, trace: _Trace, value: int, dtype: DType) -> None:
@@ -173,7 +180,7 @@ def evaluate(*operands: Any, function: Callable[..., Any]) -> Callable[..., Any]
         if not wanted:
             return None
         program, allocators = _plan(trace, wanted)
-    except _GIVING_UP:
+    except Exception:  # if it is a real error, NumPy will meet it too
         return None
     constants, name = trace.arrays[trace.given :], function.__name__.encode()
     places = [~value if value < 0 else len(trace.arrays) + wanted.index(value) for value in values]
@@ -194,7 +201,7 @@ def update(out: Array, *operands: Any, ufunc: Any) -> Callable[..., None] | None
     trace = _Trace([out if x is None else x for x in operands])
     try:
         program, _ = _plan(trace, (ufunc(*trace.symbols).value,), out)
-    except _GIVING_UP:
+    except Exception:
         return None
     constants, name = trace.arrays[trace.given :], ufunc.__name__.encode()
 

@@ -55,11 +55,11 @@ FEWEST_CHANNELS = 16
 Square: TypeAlias = tuple[Vector, ...]  # row after row
 
 
-def suits(window: Window, batch: int, inputs: int, outputs: int, fewest_tiles: int) -> bool:
+def suits(window: Window, batch: int, channels: int, fewest_tiles: int) -> bool:
     if [(axis.taps, axis.stride, axis.dilation, axis.output_step) for axis in window] != [(3, 1, 1, 1)] * 2:
         return False
     tiles, pixels = batch * math.prod(_grid(window)), batch * math.prod(column(window, "outputs"))
-    return min(inputs, outputs) >= FEWEST_CHANNELS and tiles >= fewest_tiles and 18 * tiles + 48 < 9 * pixels
+    return channels >= FEWEST_CHANNELS and tiles >= fewest_tiles and 18 * tiles + 48 < 9 * pixels
 
 
 def _grid(window: Window) -> Shape:
@@ -342,8 +342,9 @@ def convolver(
     fields = _layout(window, shape, steps, outputs)
     tiles, depth, strips = fields["tiles"], even_block(inputs, BLOCK, 16), ceil_div(outputs, WIDTH)
     blocks, deep, width = ceil_div(tiles, BLOCK), ceil_div(inputs, depth), even_block(outputs, BLOCK, WIDTH)
-    # Filters that serve few tiles are spread as they are used, and so never go through memory.
-    if spreads := blocks == 1 or (blocks == 2 and inputs * outputs > 128 * 128):
+    # Filters that are small or serve few tiles are spread as they are used, and so never go through memory.
+    spreads = blocks <= 2 or (blocks - 1) * inputs * outputs <= 32768
+    if spreads and blocks <= 2:
         width = min(width, ceil_div(strips * blocks, workers) * WIDTH)
     elif blocks < 4 * workers:
         blocks += -blocks % (workers // math.gcd(workers, ceil_div(outputs, width)))

@@ -13,7 +13,7 @@ import functools
 import numpy as np
 
 from minigrad._base.dtypes import Array
-from minigrad._kernels.cpu.products.formats import locate, read, step, unravel
+from minigrad._kernels.cpu.products.formats import locate, read, scale_and_shift, step, unravel
 from minigrad._kernels.cpu.products.instructions import Instruction, dot
 from minigrad._kernels.cpu.runtime.jit import Kernel, ceil_div, inline, kernel, subroutine
 from minigrad._kernels.cpu.runtime.layout import transpose_block
@@ -157,22 +157,6 @@ def _multiply(
                 _tile(REGISTERS.per_vector // 2, *tile)
 
 
-@inline
-def _scale_and_shift(
-    out: Array, top: int, left: int, rows: int, columns: int, scale: Array, bias: Array
-) -> None:
-    zero = register(out)
-    for i in range(rows if scale.size + bias.size else 0):
-        for j in range(left, left + columns, length(zero)):
-            at, count = address(out, (top + i, j)), left + columns - j
-            values = load(at, count, zero)
-            if scale.size:
-                values *= load(address(scale, (j,)), count, zero)
-            if bias.size:
-                values += load(address(bias, (j,)), count, zero)
-            store(at, count, values)
-
-
 @functools.cache
 def blocked(instruction: Instruction | None = None) -> Kernel:
     """The kernel. For an `instruction`, each float32 of the operands is two bfloat16 along the depth."""
@@ -215,7 +199,7 @@ def blocked(instruction: Instruction | None = None) -> Kernel:
                     target, wide = address(matrix, (left + j, top)), min(lanes(out), columns - j)
                     transpose_block(target, step(matrix, 0), advance(sums, j), sums_step, rows, wide)
                 top, left, rows, columns = left, top, columns, rows
-            _scale_and_shift(matrix, top, left, rows, columns, scale, bias)
+            scale_and_shift(matrix, top, top + rows, left, left + columns, scale, bias)
             if epilogue:
                 span[0], span[1] = left, columns
                 call(epilogue, job, top, top + rows, span)

@@ -64,9 +64,7 @@ class Kernel:
 
     def run(self, *given: Any, count: int, cost: int) -> None:
         """Share `count` items among the threads. `cost` is roughly the cycles that they take in all."""
-        kinds = tuple([(x.dtype, x.ndim) if isinstance(x, np.ndarray) else type(x) for x in given])
-        if (compiled := self.compiled.get(kinds)) is None:
-            compiled = self.compiled[kinds] = self._compile(kinds)
+        compiled = self._compiled_for(given)
         for output in given[: self.outputs]:
             if not output.flags.writeable:
                 raise ValueError(f"{self.function.__name__}: an output is read-only")
@@ -77,16 +75,19 @@ class Kernel:
 
     def launcher(self, *like: Any, count: int, cost: int) -> Callable[..., None]:
         """`run` for a caller that will often pass arguments of these kinds, and vouches for its outputs."""
-        kinds = tuple([(x.dtype, x.ndim) if isinstance(x, np.ndarray) else type(x) for x in like])
-        _, address, launch, poll = self.compiled.get(kinds) or self.compiled.setdefault(
-            kinds, self._compile(kinds)
-        )
+        compiled = self._compiled_for(like)
 
         def run(*given: Any) -> None:
-            table, workers, each = threads.wake_workers(poll, count, cost)
-            launch((table, threads.own.workspace, address, count, workers, each, *given))
+            table, workers, each = threads.wake_workers(compiled.poll, count, cost)
+            compiled.launch((table, threads.own.workspace, compiled.address, count, workers, each, *given))
 
         return run
+
+    def _compiled_for(self, given: tuple[Any, ...]) -> _Compiled:
+        kinds = tuple([(x.dtype, x.ndim) if isinstance(x, np.ndarray) else type(x) for x in given])
+        if (compiled := self.compiled.get(kinds)) is None:
+            compiled = self.compiled[kinds] = self._compile(kinds)
+        return compiled
 
     def source(self, kinds: tuple[Any, ...]) -> str:
         """LLVM's text. `kinds` has a number's type, and an array's dtype and number of axes."""

@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 
 from minigrad._base.dtypes import Array
-from minigrad._kernels.cpu.products.dots import GROUP, TALLEST, distance_ahead, dot_tile, rows_from
+from minigrad._kernels.cpu.products.dots import GROUP, TALLEST, dot_tile, rows_from
 from minigrad._kernels.cpu.products.formats import locate, step, unravel
 from minigrad._kernels.cpu.products.mixes import mix_rows
 from minigrad._kernels.cpu.runtime import memory
@@ -29,10 +29,10 @@ def _kernel(height: int) -> Kernel:
         for item in range(start, stop):
             sample, head, band = unravel(item, (samples, heads, ceil_div(queries, height)))
             at, top = (sample, head), band * height
-            rows, ahead = min(height, queries - top), distance_ahead(k)
+            rows = min(height, queries - top)
             qs, weights = rows_from(q[at], top, height), rows_from(scores[item][:rows], 0, height)
             for key in range(0, keys, GROUP):
-                sums = dot_tile(register(out), qs, rows_from(k[at], key, GROUP), width, ahead)
+                sums = dot_tile(register(out), qs, rows_from(k[at], key, GROUP), width)
                 for i in range(height):
                     store(advance(weights[i], key), GROUP, sums[i] * scale)
             softmax(weights[0], pitch, rows, keys, bias, allowed, kept, gain, (sample, head, top), causal)
