@@ -9,7 +9,7 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 
 from minigrad._base.casting import cast, widen
-from minigrad._base.devices import is_gpu_array, namespace
+from minigrad._base.devices import is_gpu_array, namespace, to_host
 from minigrad._base.dtypes import COMPLEXES, FLOAT32, FLOAT64, Array, Shape, is_bfloat16
 from minigrad._base.large_arrays import by_rows
 from minigrad._core.accumulate import Key, Scattered
@@ -264,6 +264,8 @@ def searchsorted(a: ArrayLike, v: ArrayLike, side: str = "left", sorter: ArrayLi
 
 @op(amp="unchanged")
 def _digitize(x: Array, bins: Array, *, right: bool) -> Array:
+    if is_gpu_array(bins):  # CuPy does not check that they are in order
+        np.digitize([], to_host(comparable(bins)))
     return np.digitize(comparable(x), comparable(bins), right)
 
 

@@ -5,6 +5,7 @@ import dataclasses
 import numpy as np
 import pytest
 
+import minigrad as mg
 from minigrad._base import dispatch
 from minigrad._ops._ufunc import Ufunc
 from minigrad.opperf._draw import Fixed
@@ -69,3 +70,15 @@ def test_values_gradients_and_edge_values(row, cuda):
         for call in calls:  # whose kernels are compiled by now
             for title, values in PLANTS.items():
                 assert_as_on_the_cpu(row, planted(row, call, values), title)
+
+
+def test_digitize_refuses_bins_that_are_out_of_order(cuda):
+    with pytest.raises(ValueError, match="monotonically"):
+        mg.digitize(mg.ones(2, device=cuda), mg.tensor([0.0, 2, 1], device=cuda))
+
+
+@pytest.mark.parametrize("mode", ["full", "same", "valid"])
+def test_a_convolution_keeps_small_values_beside_a_large_one(cuda, mode):
+    a, v = np.array([1e20, 0, 0, 0, 1e-20, 2e-20, 0]), np.array([1.0, 2.0])
+    got = mg.convolve(mg.tensor(a, device=cuda), mg.tensor(v, device=cuda), mode)
+    np.testing.assert_allclose(got.numpy(), np.convolve(a, v, mode), 1e-15)

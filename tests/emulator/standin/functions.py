@@ -4,9 +4,11 @@ import functools
 import warnings
 
 import numpy as np
+from numpy.lib.array_utils import normalize_axis_index
 
 from tests.emulator.standin.array import BFLOAT16, is_view, ndarray, operand, poison, view_of, wrap
 from tests.emulator.standin.device import counts, require_current, synchronize
+from tests.emulator.standin.indexing import wrapped
 from tests.emulator.standin.ufuncs import UFUNCS
 
 # These read only shapes, dtypes and addresses.
@@ -45,7 +47,6 @@ def _rewrapped(result, arrays):
         if result is x._host:
             return x
         if is_view(result, x):
-            result.setflags(write=x._host.flags.writeable)  # as NumPy's diagonal is not
             return view_of(x, result)
     return None if result is None else wrap(result)
 
@@ -62,10 +63,17 @@ def _in_float32(function, *args, **options):
     return result if options.get("out") is not None else result.astype(dtype)
 
 
+def _take(a, indices, axis=None, out=None):
+    length = a.size if axis is None or not a.ndim else a.shape[normalize_axis_index(axis, a.ndim)]
+    return np.take(a, wrapped(np.asarray(indices), length), axis, out)
+
+
 def _compute(function, args, options):
     name = function.__name__
     if name in _ADDING:
         function = functools.partial(_in_float32, function)
+    elif name == "take":
+        function = _take
     # A GPU does not warn. Catching warnings is not thread-safe, so that is done only where there may be one.
     if name.startswith("nan") or (
         name in ("mean", "std", "var") and (options.get("ddof") or not args[0].size)
@@ -73,6 +81,10 @@ def _compute(function, args, options):
         with warnings.catch_warnings(action="ignore", category=RuntimeWarning):
             return function(*args, **options)
     result = function(*args, **options)
+    if name == "diagonal":
+        result.setflags(write=args[0].flags.writeable)
+    if name == "where" and len(args) == 3:
+        return np.asarray(result, order="C")  # as a ufunc's is
     return poison(result) if name.startswith("empty") else result
 
 
