@@ -136,6 +136,8 @@ class Kernel:
                 type(x) is ndarray and x.dtype is dtype and x._c_contiguous and x.data.device_id == device
             ):
                 self._check_array(self.parameters[position], x, dtype, device)
+                if x is None:  # CuPy 13 would pass on some bytes of a Python object, and not a null pointer
+                    passed[position] = 0
         for position, dtype, is_index in values:
             x = arguments[position]
             if not (is_index and type(x) is int and -_INDEX_LIMIT <= x < _INDEX_LIMIT):

@@ -77,7 +77,7 @@ class _Function:
         """The bytes CuPy would put in this parameter, if they are what the kernel expects there."""
         expected = f"{self.name} takes {dtype}{'*' * pointer} as argument {position}"
         if pointer:
-            if argument is None:
+            if argument is None or (type(argument) is int and argument == 0):
                 return np.zeros((), np.uintp)
             if not isinstance(argument, ndarray):
                 raise TypeError(f"{expected}, got {type(argument).__name__} from the host")

@@ -95,6 +95,15 @@ def test_kernels_launch_once_and_never_wait(emulated, device):
     assert emulator.counts - before == {"raw_launch": 6, "launch": 7}  # the seventh zeroes the fault word
 
 
+def test_a_missing_array_goes_as_a_zero(emulated, monkeypatch):
+    """CuPy 13.6 does not turn None into a null pointer."""
+    passed = []
+    monkeypatch.setattr(launch, "_compiled", lambda *_: lambda grid, block, values: passed.extend(values))
+    logits, labels = emulated.ones((2, 3), np.float32), emulated.zeros(2, np.int64)
+    cross_entropy.softmax_cross_entropy(logits, labels, None, ignore_index=-100, smoothing=0.0)
+    assert passed[2:4] == [0, 0]
+
+
 def test_every_registered_kernel_exists():
     overrides = [(name, o) for name, listed in dispatch.table.items() for o in listed if o.device == "cuda"]
     assert overrides
