@@ -68,19 +68,20 @@ class Theirs:
         folder = hub.fetch(pretrained_smollm.MODEL, "config.json").parent
         loaded = transformers.LlamaForCausalLM.from_pretrained(folder, dtype=dtype.replace("int8", "float32"))
         self.torch, self.model = torch, loaded.eval().requires_grad_(False)
+        self.new_cache = transformers.DynamicCache
         if dtype == "int8":
             layers = {torch.nn.Linear: torch.ao.quantization.per_channel_dynamic_qconfig}
             with warnings.catch_warnings(action="ignore"):
                 torch.ao.quantization.quantize_dynamic(self.model, layers, inplace=True)
 
     def start(self, capacity: int) -> Predict:
-        cache = None
+        cache = self.new_cache(config=self.model.config)
 
         def predict(tokens: list[int]) -> int:
-            nonlocal cache
             with self.torch.inference_mode():
-                result = self.model(self.torch.tensor([tokens]), past_key_values=cache, logits_to_keep=1)
-            cache = result.past_key_values
+                result = self.model(
+                    self.torch.tensor([tokens]), cache=cache, use_cache=True, logits_to_keep=1
+                )
             return int(result.logits.argmax())
 
         return predict

@@ -88,6 +88,7 @@ def _channel_sum(g: Array) -> str | None:
     return empty(g) or (None if innermost == [1] else "the channels are not innermost in memory")
 
 
+_refuses: Any
 for _name, _module, _dtypes, _min_size, _refuses in (
     ("product", "product", FLOATS, SMALLEST_MATRIX, _product),
     ("linear", "linear", FLOATS, SMALLEST_MATRIX, _linear),

@@ -25,7 +25,7 @@ def _folded(columns: Array, *, size: Shape, **_: Any) -> str | None:
     return empty_window(columns, input_size=size)
 
 
-def _norm(*arrays: Array | None, eps: float, **_: Any) -> str | None:
+def _norm(*arrays: Any, eps: float, **_: Any) -> str | None:
     if any(x is not None and x.dtype not in (FLOAT32, arrays[0].dtype) for x in arrays):
         return "the dtypes differ"
     return empty(*arrays) if eps > 0 else "eps is 0"

@@ -141,7 +141,7 @@ class QuantizedWeight:
         return self._as_tensor().__array__(dtype, copy=copy)
 
     def __rmatmul__(self, x: Any) -> Tensor:
-        return quantized_linear(x, self.codes, self.scale) if self.transposed else x @ self.dequantize()  # type: ignore[no-any-return]
+        return quantized_linear(x, self.codes, self.scale) if self.transposed else x @ self.dequantize()
 
     def __repr__(self) -> str:
         return f"QuantizedWeight(shape={self.shape}, dtype={self.dtype})"
