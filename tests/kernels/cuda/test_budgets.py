@@ -20,7 +20,7 @@ def launches(driver, step):
     return [work.name for work in done]
 
 
-@pytest.mark.parametrize(("name", "most"), [("resnet", 300), ("gpt", 350)])
+@pytest.mark.parametrize(("name", "most"), [("resnet", 290), ("gpt", 260)])
 def test_bfloat16_launches_hardly_more_than_float32(driver, standin, name, most):
     with driver.dry():
         step = NETWORKS[name](Framework("minigrad", device="cuda"))
