@@ -141,7 +141,8 @@ def blocked_attention_backward(
 ) -> tuple[Array, ...]:  # fmt: skip
     call, k, v = _Attention(q, k, bias, allowed, seed, **options), _stacked(k), _stacked(v)
     blocks, dtype, wide = list(call.blocks()), q.dtype, call.wide
-    dq = dk = dv = d_bias = None
+    d_bias: Array = None
+    dq = dk = dv = None
     if blocks[0].pairs != call.pairs:
         dk, dv = cupy().zeros(k.shape, wide), cupy().zeros(v.shape, wide)
     if bias_tracked:

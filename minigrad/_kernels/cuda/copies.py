@@ -33,7 +33,8 @@ def copy_all(targets: list[Array], sources: list[Array]) -> None:
             jobs.append((source.data.ptr, target.data.ptr, size, rows, columns))
     likes = cupy().empty(0, sources[0].dtype), cupy().empty(0, targets[0].dtype)
     for start in range(0, len(jobs), _JOBS):
-        entries, blocks, chosen = [], 0, jobs[start : start + _JOBS]
+        entries: list[int] = []
+        blocks, chosen = 0, jobs[start : start + _JOBS]
         for job in chosen:
             entries += blocks, *job
             blocks += -(-job[2] // _CHUNK)

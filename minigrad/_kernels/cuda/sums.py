@@ -72,7 +72,8 @@ def _plan(shape: Shape, summed: tuple[bool, ...], aligned: bool) -> list[_Pass]:
 
 def sum_axes(x: Array, *, axes: Shape, dtype: DType) -> Array:
     order = list(range(x.ndim)) if x.flags.c_contiguous else memory_order(x)
-    data, summed = contiguous(x.transpose(order)), tuple([axis in axes for axis in order])
+    data: Array = contiguous(x.transpose(order))
+    summed = tuple([axis in axes for axis in order])
     shape = [1 if sums else n for n, sums in zip(data.shape, summed, strict=True)]
     passes = _plan(data.shape, summed, widest_pack(WIDE, data) == WIDE)
     for step in passes:

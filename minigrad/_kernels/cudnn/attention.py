@@ -108,8 +108,8 @@ def _as_bias(allowed: Array, dtype: DType) -> list[Array]:
 @functools.lru_cache(descriptors.REMEMBERED)
 def _graph(library: Library, device: int, kind: Kind, scale: float, backward: bool, *forms: Form) -> Graph:
     """`forms` are those of the inputs, then of any bias, and then of the results."""
-    names = ("q", "k", "v", "o", "dO", "stats") if backward else ("q", "k", "v")
-    names += () if kind.mask is None else ("bias",)
+    names = ["q", "k", "v", "o", "dO", "stats"] if backward else ["q", "k", "v"]
+    names += [] if kind.mask is None else ["bias"]
     with Graph.building(library, kind.dtype) as graph:
         arguments = {name: graph.input(form) for name, form in zip(names, forms, strict=False)}
         arguments |= {"attn_scale": scale, "diagonal_band_right_bound": 0 if kind.causal else None}

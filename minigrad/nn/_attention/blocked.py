@@ -104,4 +104,5 @@ def _(
     scale: float, causal: bool, dropout: float, gain: float,
 ) -> Array:  # fmt: skip
     t = {position: for_each_query_head(x, q) if position in (1, 2) else x for position, x in t.items()}
-    return _attention_tangent(t, *_restated(q, k, v, bias, allowed, seed, dropout), scale, causal, gain)
+    q, k, v, bias, allowed, kept = _restated(q, k, v, bias, allowed, seed, dropout)
+    return _attention_tangent(t, q, k, v, bias, allowed, kept, scale, causal, gain)
