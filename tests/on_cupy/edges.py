@@ -7,7 +7,7 @@ from minigrad._base import dispatch
 from minigrad._base.dtypes import DIFFERENTIABLE, bfloat16, finfo
 from tests.catalogue.test_rows import flatten, quiet
 
-ERRORS = (TypeError, OverflowError, IndexError, ValueError, ZeroDivisionError, NotImplementedError)
+ERRORS = (TypeError, OverflowError, IndexError, ValueError, ZeroDivisionError, RuntimeError)
 DTYPES = [np.dtype(code) for code in "?bBhHiIlLefdFD"] + [bfloat16()]
 
 
@@ -33,6 +33,7 @@ def outcome(function, *arguments):
             return [
                 y.numpy() if isinstance(y, mg.Tensor) else np.asarray(y)
                 for y in flatten(function(*arguments))
+                if y is not None
             ]
     except ERRORS as error:
         return next(kind for kind in ERRORS if isinstance(error, kind))

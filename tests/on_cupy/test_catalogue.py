@@ -45,7 +45,7 @@ def assert_as_on_the_cpu(row, call, title):
     got, title = outcome(run, "cuda"), f"with {title}: {call}"
     if isinstance(got, type) or isinstance(expected, type):
         # A GPU reports a value that is out of range as it does a label.
-        assert got is expected or (got, expected) == (IndexError, ValueError), title
+        assert got is expected or (got is IndexError and expected in (ValueError, RuntimeError)), title
         return
     for ours, theirs in zip(got, expected, strict=True):
         limit = tolerance(theirs, *(x for x in call.args if isinstance(x, np.ndarray)))

@@ -309,9 +309,9 @@ def nll_loss(
 @Check
 def _check_probabilities(p: Array, *, caller: str) -> None:
     most = 1.01  # rounding may pass 1
-    if is_gpu_array(p) or (p.min(initial=0) >= 0 and p.max(initial=0) <= most):
-        return
-    if (bad := (p < 0) | (p > most)).any():
+    if is_gpu_array(p):
+        flag_fault((p < 0) | (p > most), BAD_LABEL)
+    elif not (p.min(initial=0) >= 0 and p.max(initial=0) <= most) and (bad := (p < 0) | (p > most)).any():
         raise ValueError(
             f"{caller}: input must be between 0 and 1, got {p[bad][0]}; use cross_entropy on logits"
         )
