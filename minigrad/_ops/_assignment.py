@@ -199,6 +199,8 @@ def assign(target: Tensor, index: Any, value: ArrayLike) -> list[Tensor]:
             else:
                 put(array, key.items, values)
         except (ValueError, TypeError, IndexError) as error:
+            if error.args == ("Out shape is mismatched",):  # CuPy's words
+                error.args = ("could not broadcast the value to the shape of the elements that it replaces",)
             raise explain(error, "assignment", (target, value)) from None
     if not recorded:
         end_write(target)

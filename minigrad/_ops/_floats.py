@@ -6,7 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from minigrad._base.casting import widen
+from minigrad._base.casting import cast, widen
+from minigrad._base.devices import is_gpu_array
 from minigrad._base.dtypes import Array
 from minigrad._core.op import op
 from minigrad._core.operands import SCALARS, as_tensor, is_tracked
@@ -26,6 +27,12 @@ def _as_exponent(saved: Array) -> Array:
     return np.clip(widen(constant(saved)), -(2**20), 2**20).astype(np.int32)
 
 
+def _split(ufunc: np.ufunc, x: Array) -> Any:
+    if is_gpu_array(x):  # NumPy chooses the dtype or refuses it, as for any other ufunc
+        x = cast(x, ufunc.resolve_dtypes((x.dtype, None, None))[0])
+    return ufunc(x)
+
+
 ldexp = Ufunc(np.ldexp, "`x1 * 2**x2`, for integers `x2`.", "unchanged")
 
 
@@ -36,7 +43,7 @@ def _(g: Array, x2: Array) -> Array:
 
 @op(amp="unchanged", pattern="elementwise", residuals=("exponent",))
 def _frexp(x: Array) -> Any:
-    return np.frexp(x)
+    return _split(np.frexp, x)
 
 
 @_frexp.gradient("x")
@@ -52,7 +59,7 @@ def frexp(x: ArrayLike, /, out: tuple[Any, Any] = (None, None)) -> tuple[Tensor,
 
 @op(amp="unchanged", pattern="elementwise", residuals=("whole",))
 def _modf(x: Array) -> Any:
-    return np.modf(x)
+    return _split(np.modf, x)
 
 
 @_modf.gradient("x")

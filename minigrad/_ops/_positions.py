@@ -112,7 +112,11 @@ def count_nonzero(a: ArrayLike, axis: Axes | None = None, *, keepdims: bool = Fa
 
 @op(amp="unchanged", checks=True)
 def _unravel_index(indices: Array, *, shape: Shape, order: Any) -> Any:
-    return tuple(np.unravel_index(indices, shape, order))
+    try:
+        return tuple(np.unravel_index(indices, shape, order))
+    except ValueError:
+        np.unravel_index(to_host(indices), shape, order)  # whose message has the index, as CuPy's does not
+        raise
 
 
 def unravel_index(indices: ArrayLike, shape: Any, order: str = "C") -> tuple[Tensor, ...]:
