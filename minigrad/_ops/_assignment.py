@@ -130,7 +130,13 @@ class _Write(Operation):
 
 def _last_writes(target: Array, key: Key, value: Array) -> tuple[Array, Array]:
     """Give every repeat of an index the last of their values, and say which values those were."""
-    xp = namespace(target)
+    xp, first = namespace(target), key.items[0]
+    if xp is np and len(key.items) == 1 and first.ndim == 1 and value.size >= max(LARGE, len(target)):
+        # Whole rows, which NumPy writes in order.
+        rows, turns = np.empty(len(target), np.intp), np.arange(len(first))
+        rows[first] = turns
+        survivors = (rows[first] == turns).reshape(-1, *[1] * (target.ndim - 1))
+        return value, np.broadcast_to(survivors, (len(first), *target.shape[1:]))
     last = xp.zeros(target.shape, np.uint64)
     shape = last[key.items].shape
     turns = xp.arange(math.prod(shape), dtype=np.uint64).reshape(shape)

@@ -315,7 +315,9 @@ def _stretch_sums(rows: Tensor, starts: Tensor) -> Tensor:
 
 def _indexed_shape(shape: Shape, indices: tuple[Any, ...]) -> Shape:
     """The shape that an index picks, or its error. Elements with no fields cost nothing to copy."""
-    return np.empty(shape, dtype=[])[indices].shape  # type: ignore[no-any-return]
+    rows = len(indices) == 1 and type(indices[0]) is np.ndarray and indices[0].dtype != bool
+    indexed = 1 if rows else len(shape)
+    return (*np.empty(shape[:indexed], dtype=[])[indices].shape, *shape[indexed:])
 
 
 def _only_masks(indices: Any) -> bool:

@@ -179,11 +179,12 @@ def test_stable_sorts_keep_ties_in_order():
     np.testing.assert_array_equal(mg.searchsorted(np.sort(x[0]), x).numpy(), np.sort(x[0]).searchsorted(x))
 
 
-def test_the_last_of_repeated_writes_gets_the_gradient():
+@pytest.mark.parametrize("rest", [(), (slice(None),)])
+def test_the_last_of_repeated_writes_gets_the_gradient(rest):
     index = np.random.default_rng(0).integers(600, size=600)
     values = mg.asarray(np.arange(600.0)[:, None].repeat(256, 1), requires_grad=True)
     x, last = mg.zeros((600, 256)), {int(row): turn for turn, row in enumerate(index)}
-    x[index] = values
+    x[index, *rest] = values
     x.sum().backward()
     assert x.numpy()[:, 5].tolist() == [last.get(row, 0) for row in range(600)]
     assert values.grad.numpy()[:, 7].nonzero()[0].tolist() == sorted(last.values())

@@ -24,6 +24,7 @@ from minigrad._kernels.cpu.arrays.program import (
     outermost_first,
 )
 from minigrad._kernels.cpu.llvm.scalars import identity
+from minigrad._kernels.cpu.runtime import threads
 from minigrad._kernels.strides import memory_order
 
 # The totals of a band of columns stay in the nearest cache. Narrow bands read memory less well.
@@ -52,7 +53,8 @@ def reduced(x: Array, *, ufunc: Any, axis: Shape, keepdims: bool) -> Callable[[A
             tuple([n for i, n in enumerate(each) if i not in axis]) for each in (shape, strides)
         )
     if columns.independent:
-        width = columns.size if totals >= count * columns.size else -(-columns.size // count // 16) * 16
+        bands = 1 if totals >= count * columns.size else threads.get_num_threads()
+        width = -(-columns.size // bands // 16) * 16
         width = min(columns.size, WIDEST_BAND, max(width, NARROWEST_BAND))
         tiling = Tiling(axes, max(1, LONE_TILE // width) if rows.independent else rows.size, width)
         call = Call(loops.reduce_columns(name, dtype, not rows.independent), tiling.arguments(0, 1))
