@@ -5,6 +5,7 @@ import dataclasses
 import numpy as np
 import pytest
 
+import minigrad as mg
 from minigrad._base import dispatch
 from minigrad._ops._ufunc import Ufunc
 from minigrad.opperf._draw import Fixed
@@ -17,11 +18,16 @@ pytestmark = pytest.mark.cupy
 PLANTS = {"NaN": [np.nan], "infinities": [np.inf, -np.inf], "zeros and ties": [0.0, -0.0, 1.0]}
 
 
-def planted(call, values):
+# The position of the argument that has to stay in order.
+SORTED = {"searchsorted": 0, "digitize": 1, "interp": 1}
+
+
+def planted(row, call, values):
+    kept = call.args[SORTED[row.name]] if row.name in SORTED else None
     rng = np.random.default_rng(0)
 
     def plant(x):
-        if isinstance(x, Fixed) or x.dtype.kind != "f" or not x.size:
+        if x is kept or isinstance(x, Fixed) or x.dtype.kind != "f" or not x.size:
             return x
         x, count = x.copy(), x.size // 3 + 1
         x.flat[rng.integers(x.size, size=count)] = rng.choice(values, count)
@@ -43,7 +49,8 @@ def assert_as_on_the_cpu(row, call, title):
         return
     for ours, theirs in zip(got, expected, strict=True):
         limit = tolerance(theirs, *(x for x in call.args if isinstance(x, np.ndarray)))
-        if theirs.dtype.kind == "c":  # libraries differ over which parts of an undefined result are NaN
+        # Libraries differ over which parts of an undefined result are NaN, and so do orders of elimination.
+        if theirs.dtype.kind == "c" or row.name in ("linalg.det", "linalg.slogdet"):
             ours, theirs = (np.where(np.isfinite(x), x, np.nan) for x in (ours, theirs))
         np.testing.assert_allclose(ours, theirs, limit, limit, err_msg=title, strict=True)
 
@@ -62,4 +69,16 @@ def test_values_gradients_and_edge_values(row, cuda):
     if not isinstance(row.ours, Ufunc):  # those have a sweep of their own
         for call in calls:  # whose kernels are compiled by now
             for title, values in PLANTS.items():
-                assert_as_on_the_cpu(row, planted(call, values), title)
+                assert_as_on_the_cpu(row, planted(row, call, values), title)
+
+
+def test_digitize_refuses_bins_that_are_out_of_order(cuda):
+    with pytest.raises(ValueError, match="monotonically"):
+        mg.digitize(mg.ones(2, device=cuda), mg.tensor([0.0, 2, 1], device=cuda))
+
+
+@pytest.mark.parametrize("mode", ["full", "same", "valid"])
+def test_a_convolution_keeps_small_values_beside_a_large_one(cuda, mode):
+    a, v = np.array([1e20, 0, 0, 0, 1e-20, 2e-20, 0]), np.array([1.0, 2.0])
+    got = mg.convolve(mg.tensor(a, device=cuda), mg.tensor(v, device=cuda), mode)
+    np.testing.assert_allclose(got.numpy(), np.convolve(a, v, mode), 1e-15)
