@@ -27,6 +27,7 @@ sys.path.append(str(Path(__file__).parent.parent / "examples"))
 
 import gpt2
 import hub
+import pretrained_gpt2
 import pretrained_smollm
 
 import minigrad as mg
@@ -41,7 +42,7 @@ def text_tokens(count: int) -> list[int]:
     licence = Path(os.__file__).with_name("LICENSE.txt")
     if not licence.exists():  # Windows keeps it a folder higher
         licence = licence.parent.parent / licence.name
-    tokenizer = pretrained_smollm.Tokenizer(hub.fetch(pretrained_smollm.MODEL, "tokenizer.json"))
+    tokenizer = pretrained_gpt2.Tokenizer(hub.fetch(pretrained_smollm.MODEL, "tokenizer.json"))
     return list(tokenizer.encode(" ".join(licence.read_text("utf-8").split())).ids[:count])
 
 

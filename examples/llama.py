@@ -165,7 +165,7 @@ def generate(
     capacity = int(min(limit, len(prompt) + count - 1))
     caches = [Cache(capacity) for _ in model.layers]
     while caches[0].length + len(unseen) <= capacity:
-        logits = model.next_logits(mg.tensor([unseen], device=model.norm.weight.device), caches)
+        logits = model.next_logits(mg.tensor([unseen], device=model.lm_head.weight.device), caches)
         unseen = [choose(logits[0].astype(mg.float32, copy=False))]
         if unseen == [model.config.eos_token_id]:
             return

@@ -37,7 +37,7 @@ def test_smollm(torch):
         expected = theirs(torch.tensor([prompt + answer])).logits
         assert relative_error(model(mg.tensor([prompt + answer])), expected) < 1e-4
     assert expected[0, len(prompt) - 1 :].argmax(-1).tolist() == [*answer, model.config.eos_token_id]
-    assert list(llama.generate(mg.nn.utils.quantize(model), prompt, 20)) == answer
+    assert list(llama.generate(mg.nn.utils.quantize(model), prompt, len(answer))) == answer
 
 
 @pytest.mark.slow

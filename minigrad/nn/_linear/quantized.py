@@ -67,7 +67,8 @@ def _scale(name: str, weight: Tensor) -> Tensor:
         )
     limits = finfo(weight.dtype)
     above = peaks * ((1 + float(limits.eps)) / LARGEST_CODE) + float(limits.smallest_subnormal)
-    return _ops.where(peaks > 0, above, 0).astype(weight.dtype)
+    scale: Tensor = _ops.where(peaks > 0, above, 0)
+    return scale.astype(weight.dtype)
 
 
 def _codes(weight: Tensor, scale: Tensor) -> Tensor:

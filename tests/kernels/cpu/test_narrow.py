@@ -15,6 +15,7 @@ from minigrad._kernels.cpu.products.instructions import INSTRUCTIONS
 from minigrad._kernels.cpu.runtime import target
 from minigrad._kernels.cpu.runtime.jit import kernel
 from minigrad._kernels.cpu.runtime.simd import address, register, store
+from tests.helpers import ROOT
 from tests.kernels.cpu.harness import assert_close, normal, refusal, run, scramble, sprinkle
 
 pytestmark = pytest.mark.slow
@@ -174,3 +175,31 @@ def test_no_grad_changes_no_bit_and_sees_every_write(dtype, quantized):
                 untracked = layer(x)
             assert untracked.dtype == dtype and mg.array_equal(untracked, layer(x))
             weight.data[:, 3] += 1
+
+
+_OTHER_REGISTERS = """
+import sys, numpy as np
+from minigrad._kernels.cpu.runtime import target
+
+target.REGISTERS, target.CACHES = target.Registers(*map(int, sys.argv[1:])), target.Caches(16 << 10, 4 << 20)
+from tests.kernels.cpu.harness import assert_close, reference, run
+
+rng = np.random.default_rng(0)
+for dtype, stored in (np.float32, np.int8), (np.float64, np.float64):
+    name = "narrow_linear" if stored == np.int8 else "linear"
+    scale = [None] * (stored == np.int8)
+    for rows in 1, 45:
+        shapes = (rows, 301), (rows, 277), (277, 301)
+        x, g, weight = (rng.integers(-9, 9, shape).astype(dtype) for shape in shapes)
+        assert np.array_equal(run(name, x, weight.astype(stored), *scale, g[0]), x @ weight.T + g[0])
+        assert np.array_equal(run(name + "_input_grad", g, weight.astype(stored), *scale), g @ weight)
+arrays = (*(rng.normal(size=(1, 2, n, 70)).astype(np.float32) for n in (3, 41, 41)), None, None, None)
+options = {"scale": 0.1, "causal": False, "gain": 1.0}
+assert_close(run("attention", *arrays, **options), reference("attention", *arrays, **options), np.float32)
+"""
+
+
+@pytest.mark.parametrize("registers", ["64 32", "16 32"], ids=["AVX-512", "NEON"])
+def test_the_tiles_of_other_processors(registers):
+    """LLVM splits or joins their registers to fit this processor's."""
+    subprocess.run([sys.executable, "-c", _OTHER_REGISTERS, *registers.split()], cwd=ROOT, check=True)
