@@ -39,7 +39,7 @@ def call(
 ) -> Array:
     """NumPy's or SciPy's `ufunc` of GPU arrays and numbers."""
     # The scalar types of dtypes, since `float` equals the dtype float64 and would share its key.
-    kinds = tuple([type(x) if type(x) in _WEAK or type(x) is bool else x.dtype.type for x in operands])
+    kinds: Any = tuple([type(x) if type(x) in _WEAK or type(x) is bool else x.dtype.type for x in operands])
     loop = _loop(ufunc, kinds, None if out is None else out.dtype, dtype, casting)
     try:
         given = _converted(operands, loop, exactly=loop.replacement is not None or dtype is not None)
