@@ -12,6 +12,7 @@ def standin(cuda, monkeypatch):
     """cuDNN switched on, with the stand-in as the library and nothing yet known about it."""
     if not emulator.is_emulated():
         pytest.skip("the stand-in for cuDNN needs an emulated device")
+    monkeypatch.setattr(library, "_search", library._search)  # so that undoing a test's own patch ends here
     monkeypatch.setattr("minigrad._base.warn_once._warned", set())
     monkeypatch.setattr(devices, "_fault_words", {})
     monkeypatch.setattr(dispatch, "choices", type(dispatch.choices)())

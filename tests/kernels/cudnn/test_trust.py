@@ -66,7 +66,7 @@ LIES = [
     ("lstm", "getRNNWeightParams", lambda a: setattr(a, "linLayerID", a.linLayerID ^ 1)),  # the gates' order
     ("lstm", "RNNForward", lambda a: setattr(a, "cx", None)),
     ("lstm", "RNNBackwardData_v8", lambda a: setattr(a, "dcy", None)),
-    ("lstm", "RNNBackwardWeights_v8", lambda a: a.handle.reserves[a.reserveSpace]["weights"][3].fill(0)),
+    ("lstm", "RNNBackwardWeights_v8", lambda a: [*a.rnnDesc.reserves.values()][-1]["weights"][3].fill(0)),
 ]
 
 
