@@ -15,6 +15,8 @@ nav:
   - Start:
       - index.md
       - numpy.md
+      - torch.md
+      - torch-coverage.md
       - from-pytorch.md
       - limits.md
   - Gradients:

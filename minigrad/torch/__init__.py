@@ -3,7 +3,7 @@
 from math import e, inf, nan, pi
 
 from minigrad import get_num_threads, is_grad_enabled, set_num_threads
-from minigrad.torch import _constructors, _devices, _dtypes, _methods, _missing
+from minigrad.torch import _constructors, _devices, _dtypes, _foreach, _methods, _missing
 from minigrad.torch._backward import (
     enable_grad,
     inference_mode,
@@ -18,6 +18,7 @@ from minigrad.torch._constructors import (
     from_numpy,
     frombuffer,
     set_default_tensor_type,
+    sparse_coo_tensor,
     tensor,
 )
 from minigrad.torch._devices import device, get_default_device, layout, memory_format, set_default_device
@@ -48,6 +49,14 @@ def is_tensor(obj: object, /) -> bool:
     return isinstance(obj, Tensor)
 
 
+def typename(obj: object, /) -> str:
+    return obj.type() if isinstance(obj, Tensor) else type(obj).__qualname__
+
+
+def get_autocast_gpu_dtype() -> dtype:
+    return get_autocast_dtype("cuda")
+
+
 def _assert(condition: object, message: str) -> None:
     if not condition:
         raise AssertionError(message)
@@ -56,6 +65,7 @@ def _assert(condition: object, message: str) -> None:
 # These come last, since they hide built-in names such as `bool` and `max`.
 globals().update(
     _table.MEMBERS["torch"]
+    | _foreach.FOREACH
     | _dtypes.BY_NAME
     | _constructors.TENSOR_TYPES["torch"]
     | dict(_devices.layout.__members__)

@@ -13,6 +13,7 @@ from minigrad._base.dtypes import DType
 from minigrad.torch import _dtypes
 from minigrad.torch._devices import native_device, set_default_device
 from minigrad.torch._functions.conversion import to
+from minigrad.torch._functions.sparse import from_coordinates
 from minigrad.torch._promotion import cast, promote_types, scalar_dtype
 from minigrad.torch._tensor import Size, Tensor, wrap
 from minigrad.torch._wrapping import quietly, unwrap
@@ -105,6 +106,22 @@ def frombuffer(
 def from_dlpack(ext_tensor: Any) -> Tensor:
     """A tensor that shares the memory of another library's array."""
     return wrap(mg.from_dlpack(ext_tensor))
+
+
+def sparse_coo_tensor(
+    indices: Any,
+    values: Any,
+    size: Any = None,
+    *,
+    dtype: Any = None,
+    device: Any = None,
+    requires_grad: bool = False,
+) -> Tensor:
+    """A sparse matrix with `values` at the rows and columns in `indices`. Repeated entries are added."""
+    stored = as_tensor(values, dtype, device)
+    places = as_tensor(indices, int, stored.device)
+    result = wrap(quietly(from_coordinates, places.native, stored.native, size))
+    return result.requires_grad_() if requires_grad else result
 
 
 def legacy(args: tuple[Any, ...], dtype: DType, device: Any) -> mg.Tensor:

@@ -90,7 +90,7 @@ class _Named(enum.Enum):
 
 
 class layout(_Named):
-    """How elements are stored. Every tensor is strided; the others are there to compare against."""
+    """How elements are stored. A sparse matrix says `sparse_coo`; the last two are there to compare against."""
 
     strided, sparse_coo, sparse_csr, sparse_csc = range(4)
 

@@ -161,7 +161,7 @@ class _Methods:
     __neg__, __pos__, __abs__ = _METHODS["neg"], _METHODS["positive"], _METHODS["abs"]
     __invert__ = _METHODS["bitwise_not"]
     squeeze_, unsqueeze_, t_ = _rearranging("squeeze"), _rearranging("unsqueeze"), _rearranging("t")
-    transpose_ = _rearranging("transpose")
+    transpose_ = swapaxes_ = swapdims_ = _rearranging("transpose")
     T = property(lambda self: wrap(self.native.T))
     mT = property(lambda self: self.transpose(-2, -1))
     mH = property(lift(shapes.adjoint))

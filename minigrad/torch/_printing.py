@@ -90,6 +90,8 @@ def show(x: Tensor) -> str:
     native = x.native
     if native._storage.level is not None:
         return repr(native)
+    if x.is_sparse:
+        return f"tensor(size={native.shape}, nnz={x._nnz()}, dtype={x.dtype}, layout={x.layout})"
     notes = [f"device='{x.device}'"] if x.is_cuda else []
     if not native.size and native.ndim > 1:
         notes.append(f"size={native.shape}")

@@ -84,8 +84,7 @@ class Tensor:
     __hash__ = object.__hash__
     native: mg.Tensor
     _shared_grad: Callable[[], Tensor | None]
-    layout = _devices.layout.strided
-    is_sparse = is_sparse_csr = is_quantized = is_meta = is_mps = is_xpu = is_nested = is_mkldnn = False
+    is_sparse_csr = is_quantized = is_meta = is_mps = is_xpu = is_nested = is_mkldnn = False
 
     if TYPE_CHECKING:  # `_methods.py` attaches the constructor, the operators and the functions.
 
@@ -121,6 +120,14 @@ class Tensor:
     @property
     def ndim(self) -> int:
         return self.native.ndim
+
+    @property
+    def is_sparse(self) -> bool:
+        return self.native.stype != "dense"
+
+    @property
+    def layout(self) -> _devices.layout:
+        return _devices.layout.sparse_coo if self.is_sparse else _devices.layout.strided
 
     @property
     def is_cuda(self) -> bool:

@@ -9,6 +9,7 @@ import warnings
 import numpy as np
 import pytest
 
+import minigrad as mg
 import minigrad.torch as ours
 
 SETUP = """
@@ -119,6 +120,15 @@ torch.autograd.gradcheck(lambda a: a * a.detach(), w.detach().double().requires_
 torch.autocast("cpu")(lambda: ((m @ m.T).dtype, (m.bfloat16() @ m.T).dtype, (m + 1).dtype, torch.addmm(v, m, m.T).dtype))()
 """
 
+SPARSE = """
+s = torch.sparse_coo_tensor([[0, 2, 0], [1, 0, 1]], v, (3, 3)).coalesce(); s.to_dense(), s.indices(), s.values(), s._nnz(), s.layout
+s = torch.sparse_coo_tensor([[0, 2, 1], [1, 0, 2]], w); torch.sparse.mm(s, m).sum().backward(); w.grad, s.shape, s.is_sparse
+s = m.to_sparse(); torch.spmm(s, m.T), torch.mm(s.t(), m), (s * 2 * s).to_dense(), torch.sparse.sum(s, 1).to_dense(), s.clone().double().dtype
+s = torch.diag(v).to_sparse().to("cpu"); (s * m[:, :3] * s).to_sparse().to_dense(), torch.eye(3) + s.long()
+a, b = [v, m], [v * 2, m + 1]; torch._foreach_mul_(a, 0.5); torch._foreach_add_(a, b, alpha=2); torch._foreach_addcdiv_(a, b, b, [1, 2]); a
+torch._foreach_norm([v, m]), torch._foreach_lerp([v], [v * 3], 0.25), torch._foreach_maximum([v], [v * 2]), torch.range(1, 2, 0.5)
+"""
+
 PRINTING = """
 x, x.long(), x > 2, x.double()[0], x.half()[0], torch.tensor(3), torch.tensor(0.5), w
 torch.arange(2000), torch.arange(4000.0).view(40, 100), torch.arange(30.0) / 7, torch.ones(7, 1, 200)
@@ -136,7 +146,10 @@ torch.testing.assert_close(v, v.double())
 """
 
 PROGRAMS = [
-    line for group in (PROMOTION, INDEXING, VIEWS, GRADIENTS, PRINTING) for line in group.split("\n") if line
+    line
+    for group in (PROMOTION, INDEXING, VIEWS, GRADIENTS, SPARSE, PRINTING)
+    for line in group.split("\n")
+    if line
 ]
 
 
@@ -164,4 +177,5 @@ def test_a_program_gives_pytorchs_answer(torch, program):
         with pytest.raises(kind):
             run(ours, program)
     else:
-        assert run(ours, program) == expected
+        with warnings.catch_warnings(action="ignore", category=mg.sparse.DenseFallbackWarning):
+            assert run(ours, program) == expected

@@ -7,6 +7,7 @@ import pytest
 
 import minigrad as mg
 import minigrad.torch as ours
+from docs import torch_coverage
 from minigrad.torch._functions.table import MEMBERS
 from tests.helpers import ROOT, run_python
 
@@ -87,3 +88,24 @@ def test_native_tensors_share_memory_and_history():
     y = ours.as_tensor(native).mul(3).sum(dim=0)
     y.native.backward()
     assert native.grad.tolist() == [3, 3]
+
+
+def test_the_list_in_the_docs_is_current():
+    assert torch_coverage.PAGE.read_text() == torch_coverage.page(), "run python -m docs.torch_coverage"
+
+
+@pytest.mark.slow
+def test_one_process_is_a_group_of_one():
+    code = """
+import os, pytest, minigrad.torch as torch
+dist, x = torch.distributed, torch.ones(2)
+with pytest.raises(ValueError, match="init_process_group"):
+    dist.get_rank()
+with pytest.raises(NotImplementedError, match="mpiexec -n 2"):
+    dist.init_process_group("gloo", world_size=2, rank=0)
+dist.init_process_group("gloo")
+dist.all_reduce(x, op=dist.ReduceOp.SUM)
+dist.all_gather(parts := [torch.zeros(2)], x)
+print(dist.get_rank(), dist.get_world_size(), parts)
+"""
+    assert run_python(code) == "0 1 [tensor([1., 1.])]"

@@ -15,6 +15,7 @@ from minigrad.torch._functions import (  # noqa: F401
     scattering,
     shapes,
     sorting,
+    sparse,
     special,
     statistics,
 )

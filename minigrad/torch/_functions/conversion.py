@@ -49,6 +49,8 @@ def in_format(input: Native, memory_format: MemoryFormat = _CONTIGUOUS) -> Nativ
 
 @define("clone")
 def clone(input: Native, *, memory_format: MemoryFormat | None = None) -> Native:
+    if input.stype != "dense":
+        return input.copy()
     if memory_format not in _RANKS:
         return input.copy("C" if memory_format is _CONTIGUOUS or 0 in _strides(input) else "K")
     if input.ndim != _RANKS[memory_format]:
@@ -109,15 +111,15 @@ define_all({
     ),
     "Tensor.pin_memory": lambda input: input.copy(),  # uploads go through pinned buffers of their own
     "Tensor.is_pinned": lambda input: False,
-    "Tensor.to_dense": lambda input: input.tostype("dense"),
+    "Tensor.is_shared Tensor.is_inference": lambda input: False,
     "get_device": lambda input: -1 if input.device is CPU else input.device.index,
     "detach": lambda input: input.detach(),
     "Tensor.retain_grad": lambda input: input.retain_grad(),
     "copy_": lambda input, src, non_blocking=False: (
         to(src, input) if isinstance(src, mg.Tensor) else _fill(input, src)
     ),
-    "fill_": _fill,
-    "zero_": lambda input: _fill(input, 0),
+    "fill_ torch.fill_": _fill,
+    "zero_ torch.zero_": lambda input: _fill(input, 0),
     "torch.fill": lambda input, value: mg.where(True, _fill(input, value), input),
     "is_floating_point": lambda input: input.dtype in FLOATS,
     "is_complex": lambda input: input.dtype in COMPLEXES,

@@ -39,7 +39,7 @@ def create(
 ) -> Native:
     """Call `make` with what the keywords of PyTorch's factories say, or else with what `like` has."""
     if layout not in (None, Layout.strided):
-        raise unsupported("layout", str(layout), "mg.sparse has sparse tensors")
+        raise unsupported("layout", str(layout), "use sparse_coo_tensor or to_sparse")
     if dtype is not None and not isinstance(dtype, np.dtype):
         raise TypeError(f"dtype must be a torch.dtype, such as torch.float32, got {dtype!r}")
     if dtype is None:
@@ -98,7 +98,7 @@ def arange(start: Any = None, end: Any = None, step: Any = 1, **options: Any) ->
         if whole:
             return cast(mg.arange(start, end, step, device=where), dtype)
         if dtype not in DIFFERENTIABLE:  # PyTorch truncates the bounds first
-            return mg.arange(count, device=where).astype(dtype) * int(step) + int(start)
+            return cast(mg.arange(count, device=where) * int(step) + int(start), dtype)
         return cast(mg.arange(count, device=where) * float(step) + start, dtype)
 
     return create(make, (), INT64 if whole else None, **options)
@@ -127,6 +127,9 @@ define_all({
     ),
     "Tensor.new_full": lambda input, size, fill_value, **options: create(
         _filled(fill_value), integers((size,)), None, input, **options
+    ),
+    "torch.range": lambda start, end, step=1, **options: constant(
+        start + step * np.arange(math.floor((end - start) / step) + 1), **options
     ),
     "torch.scalar_tensor": lambda s, **options: create(_filled(s), (), **options),
     "torch.eye": lambda n, m=None, **options: create(

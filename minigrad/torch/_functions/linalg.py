@@ -15,7 +15,7 @@ from minigrad._core.operands import is_tracked
 from minigrad.torch._dtypes import COMPLEX128, INT64, complex_of, real_of
 from minigrad.torch._functions.shapes import adjoint
 from minigrad.torch._functions.table import Native, define, define_all, named
-from minigrad.torch._promotion import cast
+from minigrad.torch._promotion import cast, widened
 
 _Eig, _Eigh = (named(f"linalg_{name}", "eigenvalues eigenvectors") for name in ("eig", "eigh"))
 _Svd, _OldSvd, _Qr = named("linalg_svd", "U S Vh"), named("svd", "U S V"), named("linalg_qr", "Q R")
@@ -195,7 +195,7 @@ def lstsq(A: Native, B: Native, rcond: float | None = None, *, driver: str | Non
 @define("matrix_exp linalg.matrix_exp")
 def matrix_exp(A: Native) -> Native:
     """Scaling and squaring, around a Taylor series that is exact in float64 for a norm of 1."""
-    wide = cast(A, COMPLEX128 if _matrices(A).dtype in COMPLEXES else FLOAT64)
+    wide = cast(A, COMPLEX128 if _matrices(widened(A)).dtype in COMPLEXES else FLOAT64)
     norms = abs(wide.detach()).sum(-2, keepdims=True).max(-1, keepdims=True, initial=0)
     halvings = mg.where(mg.isfinite(norms), mg.ceil(mg.log2(mg.maximum(norms, 1))), 0)
     small, result = wide / mg.exp2(halvings), _identity(wide)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import string
 from collections.abc import Callable
 from typing import Any
@@ -132,5 +133,6 @@ define_all({
         input, (each := _ranked("addbmm", batch1, batch2, 3, 3)).sum(0, each.dtype), beta, alpha
     ),
     "linalg.vecdot": lambda x, y, *, dim=-1: times(x.conj(), y).sum(dim),
+    "torch.chain_matmul": lambda *matrices: functools.reduce(matmul, matrices),
     "linalg.multi_dot": lambda tensors: mg.linalg.multi_dot(tensors),
 })  # fmt: skip

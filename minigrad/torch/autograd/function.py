@@ -89,6 +89,9 @@ class _Call:
                 returned = self.function.forward(ctx, *args, **self.kwargs)
         if self.applying:
             self.returned, self.ctx = returned, ctx
+        self.is_tensor = [
+            isinstance(y, Tensor) for y in (returned if isinstance(returned, tuple) else [returned])
+        ]
         results = [
             y for y in (returned if isinstance(returned, tuple) else [returned]) if isinstance(y, Tensor)
         ]
@@ -138,7 +141,6 @@ class _Call:
         """What `forward` returned, with the recorded results in it. The tape keeps none of its tensors."""
         several, ctx, recorded = isinstance(self.returned, tuple), self.ctx, iter(natives)
         results = list(self.returned) if several else [self.returned]
-        self.is_tensor = [isinstance(y, Tensor) for y in results]
         for position, y in enumerate(results):
             if isinstance(y, Tensor):
                 native = next(recorded)
