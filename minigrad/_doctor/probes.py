@@ -83,7 +83,7 @@ def _large(new: Inputs) -> Tensor:
     x = new(512, LARGE // 512)
     y = mg.concatenate([mg.where(x > 0, x, 0) * x, x.T.copy().T, x[new.labels(512, 512)]])
     y[:512] = x
-    y += x.max(0)
+    y += x.max(0) + mg.sort(x).cumsum(1)[0] / LARGE
     return y - y.mean(1, keepdims=True)  # type: ignore[no-any-return]
 
 
@@ -153,6 +153,12 @@ PROBES: dict[str, Probe] = {
     **{kind.__name__: _sequences(kind) for kind in (nn.RNN, nn.GRU, nn.LSTM)},
     "attention": lambda new: F.scaled_dot_product_attention(
         new(2, 2, 9, 4), new(2, 2, 9, 4), new(2, 2, 9, 4), is_causal=True
+    ),
+    "attention, grouped and masked": lambda new: F.scaled_dot_product_attention(
+        new(1, 4, 65, 8), new(1, 2, 70, 8), new(1, 2, 70, 8), new(65, 70, tracked=False) > -1, enable_gqa=True
+    ),
+    "attention with dropout": lambda new: F.scaled_dot_product_attention(
+        new(2, 9, 4), new(2, 9, 4), new(2, 9, 4), new(9, 9), 0.25
     ),
     "attention weights": _weights,
     "cross_entropy": lambda new: F.cross_entropy(new(5, 67), new.labels(67, 5)),

@@ -18,6 +18,7 @@ from tests.emulator.driver import (  # noqa: F401
     cublaslt,
     cufft,
     cusolver,
+    graphs,
     kernels,
     linking,
     old_cupy,
@@ -33,6 +34,7 @@ __all__ = ["dry", "host_seconds", "install", "recording"]
 FIRST_USE_CHECKS = {
     "minigrad._kernels.cudnn.guarded._self_test_failure": None,
     "minigrad._kernels.cublaslt.products._trusted": True,
+    "minigrad._compiler.cuda.replayed._agree": True,
 }
 
 
@@ -64,7 +66,7 @@ def dry():
     """Kernels are compiled, and they and library calls are counted, but not run. Results are meaningless."""
     flag = ctypes.c_bool.in_dll(linking.native(), "dry")
     with contextlib.ExitStack() as stack:
-        stack.enter_context(mock.patch.object(work, "skipped", {"kernel", "library"}))
+        stack.enter_context(mock.patch.object(work, "skipped", {"kernel", "library", "graph"}))
         for name, passed in FIRST_USE_CHECKS.items():
             stack.enter_context(mock.patch(name, lambda *_, passed=passed, **__: passed))
         stack.callback(setattr, flag, "value", flag.value)
