@@ -14,8 +14,8 @@ import minigrad.torch
 PAGE = Path(__file__).with_name("torch-coverage.md")
 _HEAD = """# What minigrad.torch has
 
-Any other name raises an error that says so. [Running PyTorch programs](torch.md) says how these differ from PyTorch's.
-`python -m docs.torch_coverage` writes this page.
+Any other name raises an error that says so. [Running PyTorch programs](torch.md) says how these differ from
+PyTorch's. `python -m docs.torch_coverage` writes this page.
 """
 
 

@@ -140,7 +140,7 @@ def end_write(target: Tensor, node: Node | None = None) -> None:
         bypassed.append(root)
     else:
         root._node, storage.guarded = node, True
-    for tensor in bypassed:
+    for tensor in () if storage.keeps_history else bypassed:
         if tensor._node is not None and tensor._node.edges and tensor._node.op is not UNKNOWN:
             message = (
                 f"backward: the result of {tensor._node.op.name} ({describe(tensor)}) was changed in place "

@@ -27,6 +27,8 @@ class Storage:
     locked: str | None = None
     # Tensors that share the buffer without being views of one another, as after `detach`.
     aliases: WeakValueDictionary[int, Any] | None = None
+    # A write that is not recorded leaves the histories as they are, as PyTorch's programs expect.
+    keeps_history = False
     # Holds a result that NumPy would give as a scalar, so `+=` must make a new tensor.
     scalar = False
     # Copies that must behave like views of the buffer: see `linked_copies`.

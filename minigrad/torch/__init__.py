@@ -3,7 +3,8 @@
 from math import e, inf, nan, pi
 
 from minigrad import get_num_threads, is_grad_enabled, set_num_threads
-from minigrad.torch import _constructors, _devices, _dtypes, _foreach, _methods, _missing
+from minigrad.torch import _constructors, _devices, _dtypes, _foreach, _missing
+from minigrad.torch import _methods as _methods
 from minigrad.torch._backward import (
     enable_grad,
     inference_mode,
@@ -31,6 +32,8 @@ from minigrad.torch._settings import (
     are_deterministic_algorithms_enabled,
     get_float32_matmul_precision,
     set_float32_matmul_precision,
+    set_flush_denormal,
+    set_num_interop_threads,
     use_deterministic_algorithms,
 )
 from minigrad.torch._tensor import Size, Tensor
@@ -38,9 +41,22 @@ from minigrad.torch.amp import GradScaler, autocast, get_autocast_dtype, is_auto
 from minigrad.torch.compiler import compile
 from minigrad.torch.func import vmap
 from minigrad.torch.random import get_rng_state, initial_seed, manual_seed, seed, set_rng_state
-from minigrad.torch.version import __version__
+from minigrad.torch.version import __version__ as __version__
 
-newaxis = None
+__all__ = [
+    "Generator", "GradScaler", "OutOfMemoryError", "Size", "Tensor", "are_deterministic_algorithms_enabled",
+    "as_tensor", "asarray", "autocast", "compile", "default_generator", "detach", "device", "dtype", "e",
+    "enable_grad", "finfo", "from_dlpack", "from_numpy", "frombuffer", "get_autocast_dtype",
+    "get_autocast_gpu_dtype", "get_default_device", "get_default_dtype", "get_float32_matmul_precision",
+    "get_num_threads", "get_rng_state", "iinfo", "inf", "inference_mode", "initial_seed", "install",
+    "is_autocast_enabled", "is_grad_enabled", "is_inference_mode_enabled", "is_tensor", "layout",
+    "manual_seed", "memory_format", "nan", "newaxis", "no_grad", "pi", "seed", "set_default_device",
+    "set_default_dtype", "set_default_tensor_type", "set_float32_matmul_precision", "set_flush_denormal",
+    "set_grad_enabled", "set_num_interop_threads", "set_num_threads", "set_printoptions", "set_rng_state",
+    "sparse_coo_tensor", "tensor", "typename", "use_deterministic_algorithms", "vmap",
+]  # fmt: skip
+
+newaxis, detach = None, Tensor.detach
 OutOfMemoryError = MemoryError
 __getattr__ = _missing.module_getattr(__name__)
 
@@ -63,7 +79,7 @@ def _assert(condition: object, message: str) -> None:
 
 
 # These come last, since they hide built-in names such as `bool` and `max`.
-globals().update(
+_tabled = (
     _table.MEMBERS["torch"]
     | _foreach.FOREACH
     | _dtypes.BY_NAME
@@ -71,3 +87,5 @@ globals().update(
     | dict(_devices.layout.__members__)
     | dict(_devices.memory_format.__members__)
 )
+globals().update(_tabled)
+__all__ += [name for name in _tabled if not name.startswith("_")]

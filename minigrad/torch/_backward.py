@@ -93,7 +93,7 @@ def backward(
     outputs = _natives(tensors)
     seeds = [None] * len(outputs) if grad_tensors is None else _natives(grad_tensors)
     owners = [] if create_graph else list(with_shared_grad.values())
-    held = [(x.native, grad.native) for x in owners if (grad := x._held_grad()) is not None]
+    held: list[Any] = [(x.native, grad.native) for x in owners if (grad := x._held_grad()) is not None]
     if inputs is not None:
         targets = list({id(x): x for x in _natives(inputs)}.values())
         options = {"retain_graph": retain_graph, "allow_unused": True}

@@ -86,7 +86,7 @@ def asarray(
         raise ValueError("asarray: copy=False, but this input, dtype or device needs a copy")
     if requires_grad is None or requires_grad == result.requires_grad:
         return result
-    return result.detach().requires_grad_(requires_grad)  # type: ignore[no-any-return]
+    return result.detach().requires_grad_(requires_grad)
 
 
 def from_numpy(ndarray: Any, /) -> Tensor:

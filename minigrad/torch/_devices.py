@@ -90,7 +90,7 @@ class _Named(enum.Enum):
 
 
 class layout(_Named):
-    """How elements are stored. A sparse matrix says `sparse_coo`; the last two are there to compare against."""
+    """How elements are stored. Programs compare against the last two, which no tensor here has."""
 
     strided, sparse_coo, sparse_csr, sparse_csc = range(4)
 

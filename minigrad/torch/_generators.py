@@ -72,7 +72,11 @@ class _GlobalGenerator(Generator):
     def _start(self) -> None:
         mg.manual_seed(self._seed)
 
-    _position, _move_to = staticmethod(mg.random.get_state), staticmethod(mg.random.set_state)
+    def _position(self) -> Any:
+        return mg.random.get_state()
+
+    def _move_to(self, position: Any) -> None:
+        mg.random.set_state(position)
 
 
 default_generator = _GlobalGenerator()

@@ -18,7 +18,7 @@ from minigrad.torch._functions.table import MEMBERS, integers
 from minigrad.torch._missing import unsupported
 from minigrad.torch._printing import show
 from minigrad.torch._tensor import Tensor, wrap
-from minigrad.torch._wrapping import lift, quietly, unwrap, write
+from minigrad.torch._wrapping import lift, quietly, unwrap, writable, write
 
 _METHODS = MEMBERS["Tensor"]
 
@@ -36,7 +36,7 @@ def _update(name: str, function: Callable[..., Any], quick: Any) -> Callable[[An
     def update(x: Any, y: Any) -> Any:
         alike = type(y) in (int, float) or (isinstance(y, mg.Tensor) and y.dtype == x.dtype and y.ndim)
         if quick and alike and x.ndim and x.dtype in (FLOAT32, FLOAT64):
-            quick(x, y)  # with no temporary
+            quick(writable(x), y)  # with no temporary
         else:
             write(name, x, function(x, y))
         return x
@@ -88,8 +88,10 @@ def _rearranging(name: str) -> Callable[..., Tensor]:
 
 
 class _Methods:
-    def __init__(self: Any, *args: Any, device: Any = None) -> None:
+    def __new__(cls, *args: Any, device: Any = None) -> Any:
+        self: Any = object.__new__(cls)
         self.native = _constructors.legacy(args, _dtypes.default_float(), device)
+        return self
 
     def new(self: Any, *args: Any, device: Any = None) -> Tensor:
         return wrap(_constructors.legacy(args, self.native.dtype, device or self.device))

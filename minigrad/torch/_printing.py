@@ -17,7 +17,7 @@ _PROFILES: dict[str, dict[str, Any]] = {
     "short": {"precision": 2, "threshold": 1000, "edgeitems": 2, "linewidth": 80},
     "full": {"precision": 4, "threshold": math.inf, "edgeitems": 3, "linewidth": 80},
 }
-_options = _PROFILES["default"] | {"sci_mode": None}
+_options: dict[str, Any] = _PROFILES["default"] | {"sci_mode": None}
 _INDENT = len("tensor(")
 
 

@@ -27,3 +27,12 @@ def use_deterministic_algorithms(mode: bool, *, warn_only: bool = False) -> None
 
 def are_deterministic_algorithms_enabled() -> bool:
     return bool(_chosen["deterministic"])
+
+
+def set_num_interop_threads(count: int, /) -> None:
+    """A limit on how many ops run at once. Here that is always one."""
+
+
+def set_flush_denormal(mode: bool, /) -> bool:
+    """False, which is PyTorch's answer where subnormal numbers cannot be flushed to zero."""
+    return False

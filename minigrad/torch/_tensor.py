@@ -88,13 +88,16 @@ class Tensor:
 
     if TYPE_CHECKING:  # `_methods.py` attaches the constructor, the operators and the functions.
 
-        def __init__(self, *args: Any, **kwargs: Any) -> None: ...
+        def __new__(cls, *args: Any, **kwargs: Any) -> Self: ...
         def __getitem__(self, key: Any) -> Tensor: ...
         def __setitem__(self, key: Any, value: Any) -> None: ...
         def _operator(self, other: Any, /) -> Tensor: ...
 
         __add__ = __radd__ = __sub__ = __rsub__ = __mul__ = __rmul__ = __matmul__ = __pow__ = _operator
         __truediv__ = __rtruediv__ = __lt__ = __le__ = __gt__ = __ge__ = __and__ = __or__ = _operator
+
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        """`__new__` does the work, and is what subclasses override, as in PyTorch."""
 
     def __init_subclass__(cls, **kwargs: Any) -> None:
         super().__init_subclass__(**kwargs)
@@ -154,7 +157,8 @@ class Tensor:
     def __iter__(self) -> Iterator[Tensor]:
         if not self.native.ndim:
             raise TypeError("iteration over a 0-d tensor")
-        return iter(self.unbind())
+        rows: tuple[Tensor, ...] = self.unbind()
+        return iter(rows)
 
     # Gradients
 
@@ -222,7 +226,7 @@ class Tensor:
 
     @property
     def data(self) -> Tensor:
-        return wrap(self.native.detach())
+        return self.detach()
 
     @data.setter
     def data(self, value: Tensor) -> None:
@@ -241,6 +245,11 @@ class Tensor:
             self.native = core.wrap(new._array.copy(), old._current_node())  # a straight-through estimator
         else:
             raise unsupported("data", "giving a result another shape, dtype or device")
+
+    def detach(self) -> Tensor:
+        alias = self.native.detach()
+        alias._storage.keeps_history = True
+        return wrap(alias)
 
     def detach_(self) -> Self:
         if self.is_leaf:
@@ -321,6 +330,10 @@ class Tensor:
 
     # Copies
 
+    @staticmethod
+    def _make_subclass(cls: type[Tensor], data: Tensor, require_grad: bool = False) -> Tensor:
+        return _restore(cls, data.native.detach(), require_grad)
+
     def __reduce__(self) -> tuple[Any, ...]:
         fields = (type(self), self.native.detach(), self.requires_grad)
         return _restore, fields, vars(self) or None
@@ -351,9 +364,6 @@ class Parameter(Tensor):
         values = mg.empty(0, _dtypes.default_float()) if data is None else data.native
         self.native = mg.nn.Parameter(values, requires_grad=False)
         return self.requires_grad_(requires_grad)
-
-    def __init__(self, *args: Any, **kwargs: Any) -> None:
-        """Subclasses override `__new__`, as they do in PyTorch."""
 
     def __repr__(self) -> str:
         return f"Parameter containing:\n{super().__repr__()}"

@@ -12,6 +12,7 @@ import numpy as np
 import minigrad as mg
 from minigrad._base.dtypes import DIFFERENTIABLE
 from minigrad._base.trees import map_tree
+from minigrad._core.modes import recording
 from minigrad._ops._assignment import assign
 from minigrad.torch import _devices, _dtypes
 from minigrad.torch._missing import ArgumentError, LinAlgError
@@ -85,6 +86,13 @@ def quietly(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
         ERRSTATE.reset(token)
 
 
+def writable(target: mg.Tensor) -> mg.Tensor:
+    """`target`, about to be written to. Under `no_grad`, that leaves a result's history as it is."""
+    if not recording.get():
+        target._storage.keeps_history = True
+    return target
+
+
 def write(caller: str, target: mg.Tensor, values: Any) -> None:
     """Put `values` into `target`, which may lose precision but not go from floats to integers."""
     if values is target:
@@ -96,7 +104,7 @@ def write(caller: str, target: mg.Tensor, values: Any) -> None:
         )
     if values.shape != target.shape and np.broadcast_shapes(values.shape, target.shape) != target.shape:
         raise ValueError(f"{caller}: a result of shape {values.shape} does not fit into {target.shape}")
-    assign(target, ..., cast(together(target, values)[1], target.dtype))
+    assign(writable(target), ..., cast(together(target, values)[1], target.dtype))
 
 
 def _deliver(caller: str, result: Any, out: Any) -> Any:

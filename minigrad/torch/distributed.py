@@ -55,7 +55,7 @@ def destroy_process_group() -> None:
     _joined = False
 
 
-def _in_world(function: Callable[..., Any]) -> Callable[..., Any]:
+def _in_world(function: Any) -> Callable[..., Any]:
     def call(*args: Any, group: Any = None, async_op: bool = False, **kwargs: Any) -> Any:
         if group is not None or async_op:
             raise unsupported(function.__name__, "group= or async_op=True")

@@ -36,9 +36,32 @@ ANY_PHASE = {"svd", "linalg.svd", "linalg.eigh", "linalg.eig"}
 # PyTorch does not say which index of a tie these give, so only the values are compared.
 ANY_TIE = {"topk", "kthvalue", "median", "nanmedian", "mode"}
 # These raise for a dtype that PyTorch takes.
-LACKING = {("logaddexp", "complex128"), ("logcumsumexp", "complex128")}
-# These rows need a view's whole storage, which is not converted; or a GPU; or test PyTorch's Python.
-NOT_CONVERTED = {"partial_views", "triton_optimized", "grad_oriented"}
+LACKING = {
+    ("logaddexp", "complex128"),
+    ("logcumsumexp", "complex128"),
+    ("complex", "float16"),
+    ("view_as_complex", "float16"),
+}
+# docs/torch.md lists these: PyTorch wraps around in uint8, and finds the bins in 16 bits.
+INEXACT_IN_PYTORCH = {
+    ("trapz", "uint8"), ("trapezoid", "uint8"), ("cumulative_trapezoid", "uint8"),
+    ("histc", "bfloat16"), ("histc", "float16"),
+}  # fmt: skip
+# Where PyTorch gives a view, these may give a copy. It is read-only, or the view was a conjugate one.
+MAY_COPY = {
+    "as_strided",
+    "view_as_real",
+    "view_as_complex",
+    "conj",
+    "H",
+    "mH",
+    "adjoint",
+    "resize_",
+    "resize_as_",
+}
+# These rows need a view's whole storage or a sparse layout, which are not converted; or a GPU; or are no
+# function of PyTorch's.
+NOT_CONVERTED = {"partial_views", "sparse.mm", "to_sparse", "triton_optimized", "grad_oriented"}
 
 
 def departs(name, variant, args):
@@ -107,7 +130,7 @@ def rows():
         from torch.testing._internal.common_methods_invocations import op_db
     found = {}
     for row in op_db:
-        if find(row.name) and row.variant_test_name not in NOT_CONVERTED:
+        if find(row.name) and not {row.name, row.variant_test_name} & NOT_CONVERTED:
             found.setdefault(row.name, []).append(row)
     return found
 
@@ -132,6 +155,13 @@ def assert_same(torch, got, expected, tolerance, values=True):
         torch.testing.assert_close(got, expected.detach(), rtol=tolerance, atol=atol, equal_nan=True)
 
 
+def check_views(torch, pairs, our_input, their_input):
+    for a, b in pairs:
+        if isinstance(b, torch.Tensor) and b.numel():
+            is_view = b.untyped_storage().data_ptr() == their_input.untyped_storage().data_ptr()
+            assert np.shares_memory(a.native.numpy(), our_input.native.numpy()) == is_view, f"{is_view=}"
+
+
 def check(torch, row, sample, dtype):
     name, tolerance = row.name, TOLERANCES.get(dtype, 1e-7)
     theirs = [sample.input, *sample.args], sample.kwargs
@@ -144,7 +174,7 @@ def check(torch, row, sample, dtype):
         COUNTS["refused"] += 1
         return
     if (name, dtype) in LACKING:
-        with pytest.raises(TypeError):
+        with pytest.raises((TypeError, RuntimeError)):
             find(name)(*args, **kwargs)
         return
     got = prepared(name, find(name), row, dtype)(*args, **kwargs)
@@ -155,6 +185,14 @@ def check(torch, row, sample, dtype):
         pairs = [(abs(a), abs(b)) for a, b in pairs]
     for position, (a, b) in enumerate(pairs):
         assert_same(torch, a, b, tolerance, name not in UNDETERMINED and not (name in ANY_TIE and position))
+    if isinstance(sample.input, torch.Tensor) and name not in UNDETERMINED | ANY_PHASE:
+        if name not in MAY_COPY and sample.input.is_contiguous():
+            check_views(torch, pairs, args[0], sample.input)
+        in_place = row.inplace_variant and "polygamma" not in name and MEMBERS["Tensor"].get(f"{name}_")
+        if in_place and (got.shape, got.dtype) == (args[0].shape, args[0].dtype):
+            target = args[0].clone()
+            assert in_place(target, *args[1:], **kwargs) is target
+            assert_same(torch, target, expected, tolerance)
     tracked = [(a, b) for a, b in pairs if getattr(b, "requires_grad", False)]
     leaves = zip(*(parts([given[0], list(given[1].values())]) for given in (mine, theirs)), strict=True)
     inputs = [(a, b) for a, b in leaves if getattr(b, "requires_grad", False)]
@@ -181,7 +219,10 @@ def failures(torch, name, dtypes=DTYPES, everything=EVERYTHING):
     """Each sample of a function on which we differ or raise, with the error."""
     for row in rows()[name]:
         for dtype in dtypes:
-            if not row.supports_dtype(kind := getattr(torch, dtype), "cpu"):
+            if (
+                not row.supports_dtype(kind := getattr(torch, dtype), "cpu")
+                or (name, dtype) in INEXACT_IN_PYTORCH
+            ):
                 continue
             tracked = row.supports_autograd and kind in row.supported_backward_dtypes("cpu")
             tracked &= dtype in ("float64", "float32", "complex128")

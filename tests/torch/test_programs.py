@@ -95,6 +95,10 @@ flat = torch.zeros(4); w.grad = flat[1:]; w.sum().backward(); flat
 w.sum().backward(); w.data -= w.grad.data; w.grad.data.zero_(); w.data.mul_(2); w, w.grad
 w.data = v; v += 1; (w * w).sum().backward(); w.grad, w.is_leaf
 y = w * 2; y.data = y.data.sign(); (y * v).sum().backward(); w.grad
+y = w * v; y.data.masked_fill_(v < 0, -torch.inf); y.detach()[0] += 1; (y.softmax(0) * v).sum().backward(); w.grad
+y = w * v; torch.no_grad()(lambda: y.clamp_(max=4).add_(1))(); (y * y).sum().backward(); w.grad
+v.add_(-2, i), v.addcmul_(2, v, v), torch.add(v, 3, i), m.addmm_(1, -2, torch.eye(3), m.clone()), v.addcdiv(2, v, v)
+C = type("C", (torch.Tensor,), {}); c = torch.Tensor._make_subclass(C, v, True); type(c) is C, c.requires_grad, C([1]).tolist()
 w.add_(1)
 w.backward()
 v.sum().backward()

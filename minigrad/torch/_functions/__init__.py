@@ -3,6 +3,7 @@
 from minigrad.torch._functions import (  # noqa: F401
     conversion,
     creation,
+    elimination,
     fourier,
     indexing,
     joining,

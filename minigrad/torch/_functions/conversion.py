@@ -22,7 +22,7 @@ _RANKS = {MemoryFormat.channels_last: 4, MemoryFormat.channels_last_3d: 5}
 
 def _strides(x: Native) -> Any:
     """Under `compile`, asking a tensor for its strides would run the ops that are waiting."""
-    return getattr(x, "_form", x).strides
+    return (x._form if hasattr(x, "_form") else x).strides
 
 
 @define("Tensor.is_contiguous")
@@ -42,7 +42,8 @@ def is_contiguous(input: Native, memory_format: MemoryFormat = _CONTIGUOUS) -> b
 
 @define("Tensor.contiguous")
 def in_format(input: Native, memory_format: MemoryFormat = _CONTIGUOUS) -> Native:
-    if memory_format is _PRESERVE or is_contiguous(input, memory_format):
+    stands_for_view = not hasattr(input, "_form") and input._storage.locked
+    if memory_format is _PRESERVE or (is_contiguous(input, memory_format) and not stands_for_view):
         return input
     return clone(input, memory_format=memory_format)
 
@@ -113,7 +114,6 @@ define_all({
     "Tensor.is_pinned": lambda input: False,
     "Tensor.is_shared Tensor.is_inference": lambda input: False,
     "get_device": lambda input: -1 if input.device is CPU else input.device.index,
-    "detach": lambda input: input.detach(),
     "Tensor.retain_grad": lambda input: input.retain_grad(),
     "copy_": lambda input, src, non_blocking=False: (
         to(src, input) if isinstance(src, mg.Tensor) else _fill(input, src)

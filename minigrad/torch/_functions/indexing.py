@@ -16,6 +16,7 @@ from minigrad.torch._functions.shapes import broadcast, diagonal
 from minigrad.torch._functions.table import Native, along, axis_of, define, define_all, with_axis
 from minigrad.torch._missing import NegativeIndexError
 from minigrad.torch._promotion import cast, together
+from minigrad.torch._wrapping import writable
 
 _ALL = slice(None)
 
@@ -80,7 +81,7 @@ def setitem(x: Native, index: Any, value: Any) -> None:
     value = cast(value, x.dtype)
     if gathers and value.ndim and value.size == 1:
         value = value.reshape(())
-    assign(target, key, value)
+    assign(writable(target), key, value)
 
 
 def positions(caller: str, index: Native) -> Native:
@@ -190,9 +191,7 @@ def fill_diagonal(input: Native, fill_value: Any, wrap: bool = False) -> Native:
 define_all({
     "take": lambda input, index: input.ravel()[index.ravel()].reshape(index.shape),
     "argwhere": lambda input: mg.argwhere(input),
-    "torch.unravel_index": lambda indices, shape: tuple(
-        each.astype(indices.dtype) for each in mg.unravel_index(indices, shape)
-    ),
+    "torch.unravel_index": lambda indices, shape: tuple(mg.unravel_index(indices, shape)),
     "select_scatter": lambda input, src, dim, index: _replaced(
         input, lambda x: along(x, axis_of(dim, x.ndim), index), src
     ),

@@ -96,7 +96,7 @@ def meshgrid(*tensors: Any, indexing: str | None = None) -> tuple[Native, ...]:
     vectors = tensors[0] if len(tensors) == 1 and isinstance(tensors[0], list | tuple) else tensors
     if len({x.dtype for x in vectors}) != 1 or any(x.ndim > 1 for x in vectors):
         raise ValueError("meshgrid: needs vectors of one dtype")
-    return tuple(mg.meshgrid(*vectors, indexing=indexing or "ij"))
+    return tuple(mg.meshgrid(*vectors, copy=False, indexing=indexing or "ij"))
 
 
 @define("torch.cartesian_prod")

@@ -26,7 +26,7 @@ _CholeskyEx, _InvEx = named("linalg_cholesky_ex", "L info"), named("linalg_inv_e
 _SolveEx = named("linalg_solve_ex", "result info")
 
 
-def _matrices(A: Native) -> Native:
+def matrices(A: Native) -> Native:
     if A.dtype not in (FLOAT32, FLOAT64, *COMPLEXES):
         raise RuntimeError(f"linalg: needs float32, float64 or complex matrices, got {A.dtype}; use .float()")
     return A
@@ -34,7 +34,7 @@ def _matrices(A: Native) -> Native:
 
 def _hermitian(A: Native) -> Native:
     """`A`, of which one triangle is read. As in PyTorch, its gradient is spread over both."""
-    if not is_tracked(_matrices(A)):
+    if not is_tracked(matrices(A)):
         return A
     symmetric = (A + adjoint(A)) / 2
     return A.detach() + mg.where(mg.isfinite(symmetric), symmetric - symmetric.detach(), cast(0, A.dtype))
@@ -54,8 +54,8 @@ def solve(A: Native, B: Native, *, left: bool = True) -> Native:
     if not left:
         return solve(A.mT, B.mT).mT
     if B.ndim == 1 or B.shape == A.shape[:-1]:
-        return linalg.solve(_matrices(A), B[..., None])[..., 0]
-    return linalg.solve(_matrices(A), B)
+        return linalg.solve(matrices(A), B[..., None])[..., 0]
+    return linalg.solve(matrices(A), B)
 
 
 @define("linalg.solve_triangular")
@@ -65,7 +65,7 @@ def solve_triangular(
     if not left:
         return solve_triangular(A.mT, B.mT, upper=not upper, unitriangular=unitriangular).mT
     triangle = mg.triu(A, int(unitriangular)) if upper else mg.tril(A, -int(unitriangular))
-    triangle = _matrices(triangle + _identity(A) if unitriangular else triangle)
+    triangle = matrices(triangle + _identity(A) if unitriangular else triangle)
     if upper:
         return linalg.solve(triangle, B)
     # Reversed, it is an upper triangle, on which elimination does nothing and is plain substitution.
@@ -113,7 +113,7 @@ def _with_info(
 
 @define("linalg.svd")
 def svd(A: Native, full_matrices: bool = True, *, driver: str | None = None) -> Any:
-    return _Svd(*linalg.svd(_matrices(A), full_matrices))
+    return _Svd(*linalg.svd(matrices(A), full_matrices))
 
 
 @define("svd")
@@ -122,16 +122,16 @@ def old_svd(input: Native, some: bool = True, compute_uv: bool = True) -> Any:
         U, S, Vh = svd(input, not some)
         return _OldSvd(U, S, adjoint(Vh))
     U, V = (mg.zeros((*input.shape[:-2], n, n), input.dtype, device=input.device) for n in input.shape[-2:])
-    return _OldSvd(U, linalg.svdvals(_matrices(input)), V)
+    return _OldSvd(U, linalg.svdvals(matrices(input)), V)
 
 
 @define("linalg.qr")
 def qr(A: Native, mode: str = "reduced") -> Any:
     if mode == "r":
-        return _Qr(mg.empty(0, A.dtype, device=A.device), linalg.qr(_matrices(A), "r"))
+        return _Qr(mg.empty(0, A.dtype, device=A.device), linalg.qr(matrices(A), "r"))
     if mode not in ("reduced", "complete"):
         raise ValueError(f"qr: mode must be 'reduced', 'complete' or 'r', got {mode!r}")
-    return _Qr(*linalg.qr(_matrices(A), mode))
+    return _Qr(*linalg.qr(matrices(A), mode))
 
 
 def _singular_values(A: Native, hermitian: bool) -> Native:
@@ -150,7 +150,7 @@ def _cutoff(A: Native, values: Native, atol: Any, rtol: Any) -> Native:
 def matrix_rank(
     A: Native, tol: Any = None, hermitian: bool = False, *, atol: Any = None, rtol: Any = None
 ) -> Native:
-    values = _singular_values(_matrices(A), hermitian)
+    values = _singular_values(matrices(A), hermitian)
     cutoff = _cutoff(A, values, atol, rtol) if tol is None else _cutoff(A, values, tol, 0.0)
     return (values > cutoff[..., None]).sum(-1)
 
@@ -161,14 +161,14 @@ def pinv(
 ) -> Native:
     rtol = rtol if rcond is None else rcond
     if atol is not None:
-        values = _singular_values(_matrices(A), hermitian)
+        values = _singular_values(matrices(A), hermitian)
         rtol = mg.nan_to_num(_cutoff(A, values, atol, rtol) / values.max(-1, initial=0))
     elif rtol is None:
-        rtol = float(finfo(_matrices(A).dtype).eps) * max(A.shape[-2:])
+        rtol = float(finfo(matrices(A).dtype).eps) * max(A.shape[-2:])
     if hermitian:  # only the lower triangle is read
         below = mg.tril(A.detach(), -1)
         A = below + adjoint(below) + A.detach().real * _identity(A) + (A - A.detach())
-    return linalg.pinv(_matrices(A), rtol=rtol)
+    return linalg.pinv(matrices(A), rtol=rtol)
 
 
 @define("linalg.lstsq")
@@ -195,7 +195,7 @@ def lstsq(A: Native, B: Native, rcond: float | None = None, *, driver: str | Non
 @define("matrix_exp linalg.matrix_exp")
 def matrix_exp(A: Native) -> Native:
     """Scaling and squaring, around a Taylor series that is exact in float64 for a norm of 1."""
-    wide = cast(A, COMPLEX128 if _matrices(widened(A)).dtype in COMPLEXES else FLOAT64)
+    wide = cast(A, COMPLEX128 if matrices(widened(A)).dtype in COMPLEXES else FLOAT64)
     norms = abs(wide.detach()).sum(-2, keepdims=True).max(-1, keepdims=True, initial=0)
     halvings = mg.where(mg.isfinite(norms), mg.ceil(mg.log2(mg.maximum(norms, 1))), 0)
     small, result = wide / mg.exp2(halvings), _identity(wide)
@@ -208,7 +208,7 @@ def matrix_exp(A: Native) -> Native:
 
 @define("logdet")
 def logdet(input: Native) -> Native:
-    sign, magnitude = linalg.slogdet(_matrices(input))
+    sign, magnitude = linalg.slogdet(matrices(input))
     if input.dtype in COMPLEXES:
         return mg.log(sign) + magnitude
     return mg.where(sign < 0, cast(math.nan, input.dtype), magnitude)
@@ -234,23 +234,23 @@ define_all({
         _CholeskyEx, "potrfU" if upper else "potrfL", lambda x: cholesky(x, upper=upper), A, check_errors
     ),
     "linalg.inv_ex": lambda A, *, check_errors=False: _with_info(
-        _InvEx, "getrf", linalg.inv, _matrices(A), check_errors
+        _InvEx, "getrf", linalg.inv, matrices(A), check_errors
     ),
     "linalg.solve_ex": lambda A, B, *, left=True, check_errors=False: _with_info(
         _SolveEx, "getrf", lambda x: solve(x, B, left=left), A, check_errors
     ),
-    "linalg.inv inverse": lambda A: linalg.inv(_matrices(A)),
-    "linalg.det det": lambda A: linalg.det(_matrices(A)),
-    "linalg.slogdet slogdet": lambda A: _Slogdet(*linalg.slogdet(_matrices(A))),
+    "linalg.inv inverse": lambda A: linalg.inv(matrices(A)),
+    "linalg.det det": lambda A: linalg.det(matrices(A)),
+    "linalg.slogdet slogdet": lambda A: _Slogdet(*linalg.slogdet(matrices(A))),
     "linalg.matrix_power matrix_power": lambda A, n: linalg.matrix_power(A, n).copy(),
-    "linalg.svdvals": lambda A, *, driver=None: linalg.svdvals(_matrices(A)),
-    "linalg.eig": lambda A: _Eig(*_complex(A, linalg.eig(_matrices(A)))),
-    "linalg.eigvals": lambda A: _complex(A, [linalg.eigvals(_matrices(A))])[0],
+    "linalg.svdvals": lambda A, *, driver=None: linalg.svdvals(matrices(A)),
+    "linalg.eig": lambda A: _Eig(*_complex(A, linalg.eig(matrices(A)))),
+    "linalg.eigvals": lambda A: _complex(A, [linalg.eigvals(matrices(A))])[0],
     "linalg.eigh": lambda A, UPLO="L": _Eigh(*linalg.eigh(_hermitian(A), UPLO)),
     "linalg.eigvalsh": lambda A, UPLO="L": linalg.eigvalsh(_hermitian(A), UPLO),
-    "linalg.cond": lambda A, p=None: cast(linalg.cond(_matrices(A), p), real_of(A.dtype)),
-    "linalg.tensorinv": lambda A, ind=2: linalg.tensorinv(_matrices(A), ind),
-    "linalg.tensorsolve": lambda A, B, dims=None: linalg.tensorsolve(_matrices(A), B, dims),
+    "linalg.cond": lambda A, p=None: cast(linalg.cond(matrices(A), p), real_of(A.dtype)),
+    "linalg.tensorinv": lambda A, ind=2: linalg.tensorinv(matrices(A), ind),
+    "linalg.tensorsolve": lambda A, B, dims=None: linalg.tensorsolve(matrices(A), B, dims),
     "qr": lambda input, some=True: qr(input, "reduced" if some else "complete"),
     "pinverse": lambda input, rcond=1e-15: pinv(input, rcond),
     "torch.vander": lambda x, N=None, increasing=False: mg.vander(x, N, increasing),

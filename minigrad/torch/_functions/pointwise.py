@@ -217,7 +217,9 @@ def to_complex(real: Native, imag: Native) -> Native:
         )
     if is_tracked((real, imag)) or real._storage.level or imag._storage.level:
         return real + imag * 1j
-    result = mg.empty(np.broadcast_shapes(real.shape, imag.shape), complex_of(real.dtype), device=real.device)
+    result: Native = mg.empty(
+        np.broadcast_shapes(real.shape, imag.shape), complex_of(real.dtype), device=real.device
+    )
     result.real, result.imag = real, imag  # multiplying an infinite part would make the other NaN
     return result
 
@@ -228,7 +230,8 @@ def isclose(
 ) -> Native:
     if input.dtype != other.dtype:
         raise RuntimeError(f"isclose: the dtypes must match, got {input.dtype} and {other.dtype}")
-    return mg.isclose(*together(widened(input), widened(other)), rtol, atol, equal_nan)
+    x, y = together(widened(input), widened(other))
+    return mg.isclose(x, y, rtol, atol, equal_nan)
 
 
 @define("sign sign_")

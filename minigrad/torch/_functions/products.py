@@ -58,6 +58,12 @@ def _promoting(function: Callable[..., Native]) -> Callable[..., Native]:
     return lambda input, other: function(*promote_all([input, other]))
 
 
+def _sums_within_an_operand(inputs: str, output: str | None) -> bool:
+    kept = {".", *(label for label in inputs if inputs.count(label) == 1)} if output is None else set(output)
+    terms = inputs.split(",")
+    return any(sum(label in term for term in terms) == 1 for label in set(inputs) - kept - {","})
+
+
 @define("torch.einsum")
 def einsum(equation: Any, *operands: Any) -> Native:
     if not isinstance(equation, str):  # each operand is followed by the numbers of its axes
@@ -72,6 +78,8 @@ def einsum(equation: Any, *operands: Any) -> Native:
         operands = tuple(operands[0])
     tensors = operands if autocast_state() is not None else promote_all(operands)
     inputs, arrow, output = equation.replace(" ", "").partition("->")
+    if tensors[0].dtype not in DIFFERENTIABLE and _sums_within_an_operand(inputs, output if arrow else None):
+        tensors = [cast(x, INT64) for x in tensors]  # as in `sum`
     if arrow and "..." in inputs and "..." not in output:  # NumPy will not sum over those axes
         result = mg.einsum(f"{inputs}->...{output}", *tensors, optimize=len(tensors) > 2)
         return result.sum(tuple(range(result.ndim - len(output))), result.dtype)
@@ -86,7 +94,8 @@ def tensordot(a: Native, b: Native, dims: Any = 2) -> Native:
         for i, j in zip(*dims, strict=True):
             if a.shape[i] != b.shape[j] and 1 in (a.shape[i], b.shape[j]):
                 a, b = a.sum(i, a.dtype, keepdims=True), b.sum(j, b.dtype, keepdims=True)
-    return mg.tensordot(*promote_all([a, b]), dims)
+    a, b = promote_all([a, b])
+    return mg.tensordot(a, b, dims)
 
 
 @define("linalg.cross")

@@ -68,7 +68,7 @@ def _bounds(caller: str, args: tuple[Any, ...], low: Any, high: Any) -> tuple[An
     given = [*([] if low is None else [low]), *args, *([] if high is None else [high])]
     if len(given) not in (1, 2):
         raise TypeError(f"{caller}: takes high, or low and high, got {given}")
-    return (0, *given)[-2:]
+    return given[0] if len(given) == 2 else 0, given[-1]
 
 
 @define("torch.randint")

@@ -15,6 +15,7 @@ from minigrad.torch._functions.indexing import lanes, locate, positions, setitem
 from minigrad.torch._functions.pointwise import scaled
 from minigrad.torch._functions.table import Native, define, with_axis
 from minigrad.torch._promotion import cast, together
+from minigrad.torch._wrapping import writable
 
 _UFUNCS = {"sum": mg.add, "mean": mg.add, "prod": mg.multiply, "amax": mg.maximum, "amin": mg.minimum}
 
@@ -28,7 +29,7 @@ def _writing(name: str) -> Callable[[Callable[..., None]], None]:
 
             @functools.wraps(update)
             def call(input: Native, *args: Any, _copies: bool = not suffix, **kwargs: Any) -> Native:
-                update(target := input.copy() if _copies else input, *args, **kwargs)
+                update(target := input.copy() if _copies else writable(input), *args, **kwargs)
                 return target
 
             define(name + suffix)(call)

@@ -164,7 +164,10 @@ def unfold(input: Native, dimension: int, size: int, step: int) -> Native:
         raise ValueError(f"unfold: step must be positive, got {step}")
     if not input.ndim:
         return input.reshape(1)[:size]
-    return along(mg.sliding_window_view(input, size, axis), axis, slice(None, None, step))
+    if not 0 <= size <= input.shape[axis]:
+        raise ValueError(f"unfold: a window of {size} does not fit a dimension of size {input.shape[axis]}")
+    places = np.arange(0, input.shape[axis] - size + 1, step)[:, None] + np.arange(size)
+    return _unwritable("unfold", mg.moveaxis(along(input, axis, places), axis + 1, -1))
 
 
 @define("roll")

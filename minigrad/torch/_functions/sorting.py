@@ -111,6 +111,14 @@ def searchsorted(
     return cast(found, np.int32 if out_int32 else INT64)
 
 
+@define("torch.isin")
+def isin(
+    elements: Native, test_elements: Native, *, assume_unique: bool = False, invert: bool = False
+) -> Native:
+    sought, among = promote(elements, test_elements)
+    return mg.isin(sought, among, invert=invert)
+
+
 def _asked_for(values: Native, inverse: Native, counts: Native, with_inverse: bool, with_counts: bool) -> Any:
     parts = (values, *[inverse] * bool(with_inverse), *[counts] * bool(with_counts))
     return parts if len(parts) > 1 else values
@@ -148,8 +156,5 @@ define_all({
     "msort": lambda input: sort(input, 0).values,
     "torch.bucketize": lambda input, boundaries, *, out_int32=False, right=False: searchsorted(
         boundaries, input, out_int32=out_int32, right=right
-    ),
-    "torch.isin": lambda elements, test_elements, *, assume_unique=False, invert=False: mg.isin(
-        *promote(elements, test_elements), invert=invert
     ),
 })  # fmt: skip

@@ -13,7 +13,7 @@ from minigrad._base.dtypes import DIFFERENTIABLE, FLOAT32, FLOAT64
 from minigrad.torch._dtypes import real_of
 from minigrad.torch._functions.reductions import mean
 from minigrad.torch._functions.table import Native, axes_of, define, define_all, named, number, with_axis
-from minigrad.torch._promotion import cast, floating, widened
+from minigrad.torch._promotion import cast, floating, promote_all, widened
 
 
 def _spread(name: str, with_mean: bool) -> Callable[..., Any]:
@@ -64,7 +64,7 @@ def _quantile(function: Callable[..., Native]) -> Callable[..., Native]:
 def cov(input: Native, *, correction: int = 1, fweights: Native = None, aweights: Native = None) -> Native:
     if input.ndim > 2:
         raise ValueError(f"cov: expects at most 2 dimensions, got {input.ndim}")
-    x = mg.atleast_2d(floating(input))
+    x = mg.atleast_2d(floating(input if aweights is None else promote_all([input, aweights])[0]))
     weights = mg.ones(x.shape[1], real_of(x.dtype), device=x.device)
     for each in (fweights, aweights):
         weights = weights if each is None else weights * cast(each, weights.dtype)

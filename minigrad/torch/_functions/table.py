@@ -18,6 +18,12 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 # The public functions of "torch", "Tensor", "linalg", "fft" and "special".
 MEMBERS: dict[str, dict[str, Callable[..., Any]]] = collections.defaultdict(dict)
 RETURN_TYPES: dict[str, Any] = {}
+# How many operands follow the input, and the factors that may come between.
+_FACTORS = {
+    **dict.fromkeys(("add", "sub"), (1, ["alpha"])),
+    **dict.fromkeys(("addcmul", "addcdiv"), (2, ["value"])),
+    **dict.fromkeys(("addmm", "addmv"), (2, ["beta", "alpha"])),
+}
 
 
 def _in_place(name: str, function: Callable[..., Any]) -> Callable[..., Any]:
@@ -27,6 +33,20 @@ def _in_place(name: str, function: Callable[..., Any]) -> Callable[..., Any]:
         return input
 
     return update
+
+
+def _factors_first(name: str, function: Callable[..., Any]) -> Callable[..., Any]:
+    """Older programs give the factors by position, as in `x.add_(-rate, gradient)`."""
+    operands, keywords = _FACTORS[name]
+
+    @functools.wraps(function)
+    def call(*args: Any, **kwargs: Any) -> Native:
+        if 0 < (extra := len(args) - 1 - operands) <= len(keywords) and not getattr(args[1], "ndim", 0):
+            kwargs |= zip(keywords, args[1 : 1 + extra], strict=False)
+            args = (args[0], *args[1 + extra :])
+        return function(*args, **kwargs)
+
+    return call
 
 
 def define(names: str) -> Callable[[Function], Function]:
@@ -42,8 +62,10 @@ def define(names: str) -> Callable[[Function], Function]:
             if position == 0 and hasattr(function, "__code__"):  # Python's errors about arguments show this
                 function.__qualname__ = f"minigrad.torch.{path.removeprefix('torch.')}"
             in_place = name.endswith("_")
+            stem = name.removesuffix("_")
+            call = _factors_first(stem, function) if stem in _FACTORS else function
             for each in [home] if home else ["Tensor"] if in_place else ["torch", "Tensor"]:
-                public = MEMBERS[each][name] = lift(_in_place(name, function) if in_place else function, name)
+                public = MEMBERS[each][name] = lift(_in_place(name, call) if in_place else call, name)
                 public.__module__ = "minigrad.torch" + ("" if each in ("torch", "Tensor") else f".{each}")
                 public.__qualname__ = f"Tensor.{name}" if each == "Tensor" else name
         return function
@@ -64,8 +86,8 @@ def named(name: str, fields: str = "values indices") -> Any:
         parts = ",\n".join(f"{field}={value!r}" for field, value in self._asdict().items())
         return f"torch.return_types.{name}(\n{parts})"
 
-    base.__repr__, base.__module__ = show, "minigrad.torch.return_types"
-    return RETURN_TYPES.setdefault(name, base)
+    members = {"__slots__": (), "__repr__": show, "__module__": "minigrad.torch.return_types"}
+    return RETURN_TYPES.setdefault(name, type(name, (base,), members))
 
 
 def axis_of(dim: Any, ndim: int) -> int:

@@ -61,7 +61,7 @@ def _argument(x: Tensor | None, array: Any) -> Any:
 def _handed_back(returned: Any, like: Any) -> list[Any]:
     """Gradients or tangents as the engine takes them: native if it gave those, and otherwise raw."""
     listed = returned if isinstance(returned, tuple | list) else [returned]
-    convert = (lambda x: x) if any(isinstance(each, mg.Tensor) for each in like) else core.raw
+    convert: Any = (lambda x: x) if any(isinstance(each, mg.Tensor) for each in like) else core.raw
     return [convert(x.native) if isinstance(x, Tensor) else x for x in listed]
 
 
