@@ -37,6 +37,7 @@ nav:
       - distributed.md
       - notebooks.md
       - pretrained.md
+      - language-models.md
       - qabot.md
   - Speed:
       - performance.md
