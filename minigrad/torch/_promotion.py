@@ -7,6 +7,7 @@ tensors, which outrank Python's numbers.
 from __future__ import annotations
 
 import functools
+import math
 from typing import Any
 
 import numpy as np
@@ -85,6 +86,14 @@ def cast(x: Any, dtype: Any) -> Any:
     if x.dtype in COMPLEXES and dtype not in COMPLEXES and dtype != BOOL:
         return x.real.astype(dtype)
     return x.astype(dtype)
+
+
+def fitted(caller: str, value: Any, dtype: DType) -> Any:
+    """`cast`, for a value to fill with. A finite number must not become infinite."""
+    result = cast(value, dtype)
+    if type(value) in (int, float) and dtype in FLOATS and math.isinf(result) and math.isfinite(value):
+        raise RuntimeError(f"{caller}: {value} overflows {dtype}; use torch.finfo(x.dtype).min or .max")
+    return result
 
 
 def floating(x: Any) -> Any:

@@ -30,6 +30,8 @@ torch.tensor([np.float32(1), 2]), torch.tensor([np.ones(2), np.ones(2)]), torch.
 torch.tensor([1.7], dtype=torch.long), torch.tensor([1], dtype=float), torch.full((2,), 1), torch.full((2,), True)
 torch.set_default_dtype(torch.float64); r = repr((torch.ones(1).dtype, i / 2, v)); torch.set_default_dtype(torch.float32); r
 v == None, v != "a", v == 2, i == 2.0, i.byte() < 300, torch.tensor(2**40) + 1, v.log(), v / 0, i / 0
+torch.xlogy(v, 2.0), torch.xlogy(2, v), torch.special.xlog1py(i, 0.5), v.addcmul(v.bfloat16(), v, value=3.14), v.log().neg().lgamma()
+v.half().masked_fill(v > 0, -1e9)
 i // 0
 i += 0.5
 i.mean()

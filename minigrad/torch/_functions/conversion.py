@@ -14,7 +14,7 @@ from minigrad.torch._devices import memory_format as MemoryFormat
 from minigrad.torch._devices import native_device
 from minigrad.torch._dtypes import BY_NAME
 from minigrad.torch._functions.table import Native, define, define_all
-from minigrad.torch._promotion import cast, category
+from minigrad.torch._promotion import cast, category, fitted
 
 _CONTIGUOUS, _PRESERVE = MemoryFormat.contiguous_format, MemoryFormat.preserve_format
 _RANKS = {MemoryFormat.channels_last: 4, MemoryFormat.channels_last_3d: 5}
@@ -99,7 +99,7 @@ def _fill(input: Native, value: Any) -> Native:
         raise ValueError(
             f"fill_: the value must be a number or 0-d, got shape {list(value.shape)}; use copy_"
         )
-    return to(value, input) if isinstance(value, mg.Tensor) else cast(value, input.dtype)
+    return to(value, input) if isinstance(value, mg.Tensor) else fitted("fill_", value, input.dtype)
 
 
 define_all({

@@ -18,7 +18,7 @@ from minigrad.torch._dtypes import INT64, default_float
 from minigrad.torch._functions.conversion import in_format
 from minigrad.torch._functions.table import Native, define, define_all, integers, number
 from minigrad.torch._missing import unsupported
-from minigrad.torch._promotion import cast, inexact, result_type, scalar_dtype
+from minigrad.torch._promotion import cast, fitted, inexact, result_type, scalar_dtype
 
 Maker = Callable[[Shape, DType, Device], Native]
 
@@ -62,7 +62,9 @@ def constant(values: Any, usual_dtype: DType | None = None, /, **options: Any) -
 
 
 def _filled(value: Any) -> Maker:
-    return lambda shape, dtype, where: mg.full(shape, cast(number(value), dtype), dtype, device=where)
+    return lambda shape, dtype, where: mg.full(
+        shape, fitted("full", number(value), dtype), dtype, device=where
+    )
 
 
 def _factories(name: str, make: Maker) -> None:

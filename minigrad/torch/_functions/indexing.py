@@ -15,7 +15,7 @@ from minigrad.torch._dtypes import BOOL
 from minigrad.torch._functions.shapes import broadcast, diagonal
 from minigrad.torch._functions.table import Native, along, axis_of, define, define_all, with_axis
 from minigrad.torch._missing import NegativeIndexError
-from minigrad.torch._promotion import cast, together
+from minigrad.torch._promotion import cast, fitted, together
 from minigrad.torch._wrapping import writable
 
 _ALL = slice(None)
@@ -145,7 +145,7 @@ def masked_fill(input: Native, mask: Native, value: Any) -> Native:
     _require_mask("masked_fill", mask)
     if getattr(value, "ndim", 0):
         raise ValueError(f"masked_fill: the value must be a number or 0-d, got shape {list(value.shape)}")
-    return mg.where(*together(mask, cast(value, input.dtype), input))
+    return mg.where(*together(mask, fitted("masked_fill", value, input.dtype), input))
 
 
 @define("masked_select")

@@ -251,6 +251,15 @@ def angle(input: Native) -> Native:
     return mg.abs(mg.minimum(mg.sign(x), cast(0, x.dtype))) * cast(math.pi, x.dtype)
 
 
+def _adding(combine: _Binary) -> Callable[..., Native]:
+    def call(input: Native, tensor1: Native, tensor2: Native, *, value: Any = 1) -> Native:
+        x, y, z = promote(input, tensor1, tensor2)
+        value = value if x.dtype in DIFFERENTIABLE else int(value)
+        return cast(plus(widened(x), combine(scaled(widened(y), value), widened(z))), x.dtype)
+
+    return call
+
+
 def _imag(input: Native) -> Native:
     if input.dtype not in COMPLEXES:
         raise RuntimeError(f"imag: a tensor of {input.dtype} has no imaginary part")
@@ -315,12 +324,8 @@ _WITH_IN_PLACE: dict[str, Callable[..., Any]] = {
     "clamp_min": lambda input, min: clamp(input, min),
     "clamp_max": lambda input, max: clamp(input, None, max),
     "conj_physical": lambda input: mg.conj(input) if input.dtype in COMPLEXES else input,
-    "addcmul": lambda input, tensor1, tensor2, *, value=1: plus(
-        input, times(scaled(tensor1, value), tensor2)
-    ),
-    "addcdiv": lambda input, tensor1, tensor2, *, value=1: plus(
-        input, true_divide(scaled(tensor1, value), tensor2)
-    ),
+    "addcmul": _adding(times),
+    "addcdiv": _adding(true_divide),
 }
 define_all({with_in_place(names): function for names, function in _WITH_IN_PLACE.items()})
 define_all({

@@ -15,7 +15,7 @@ from minigrad._ops._ufunc import Ufunc
 from minigrad.nn import functional as F
 from minigrad.torch._functions.pointwise import binary, clamp, in_float32, of_floats
 from minigrad.torch._functions.table import Native, define, define_all
-from minigrad.torch._promotion import floating
+from minigrad.torch._promotion import cast, floating, promote
 
 _ROOT_TWO_PI, _ROOT_PI = math.sqrt(2 * math.pi), math.sqrt(math.pi)
 
@@ -52,10 +52,19 @@ _gammaincc = binary(_scipy("gammaincc", 2, x2=lambda g, x1, x2: -_gamma_density(
 
 
 def _x_times(logarithm: Any) -> Any:
-    return binary(
-        lambda x, y: mg.where((x == 0) & (y == y) & ~mg.isfinite(logarithm(y)), x - x, x * logarithm(y)),
-        to_float=True,
-    )
+    """`x * logarithm(y)`, and 0 where `x` is, unless `y` is NaN."""
+
+    def call(input: Native, other: Native) -> Native:
+        x, y = promote(input, other, to_float=True)
+        factor = logarithm(y)
+        return x * mg.where((x == 0) & (y == y) & ~mg.isfinite(factor), cast(0, factor.dtype), factor)
+
+    return call
+
+
+def _lgamma(input: Native) -> Native:
+    x = floating(input)
+    return mg.gammaln(mg.where(x == -math.inf, cast(math.inf, x.dtype), x))  # SciPy's is -inf there
 
 
 @define("sigmoid sigmoid_ torch.sigmoid_ special.expit")
@@ -78,14 +87,14 @@ def polygamma(n: int, input: Native) -> Native:
 
 def _multigammaln(input: Native, p: int) -> Native:
     halves = mg.arange(p, dtype=input.dtype, device=input.device) / 2
-    return mg.gammaln(input[..., None] - halves).sum(-1) + p * (p - 1) * math.log(math.pi) / 4
+    return _lgamma(input[..., None] - halves).sum(-1) + p * (p - 1) * math.log(math.pi) / 4
 
 
 define_all({
     "erf erf_ special.erf": of_floats(mg.erf),
     "erfc erfc_ special.erfc": of_floats(_special._erfc),
     "erfinv erfinv_ special.erfinv": of_floats(_special._erfinv),
-    "lgamma lgamma_ special.gammaln": of_floats(mg.gammaln),
+    "lgamma lgamma_ special.gammaln": _lgamma,
     "digamma digamma_ special.digamma special.psi": of_floats(_special._digamma),
     "Tensor.polygamma polygamma_": lambda input, n: polygamma(n, input),
     "mvlgamma mvlgamma_ special.multigammaln": in_float32(_multigammaln),

@@ -67,6 +67,8 @@ def cov(input: Native, *, correction: int = 1, fweights: Native = None, aweights
     x = mg.atleast_2d(floating(input if aweights is None else promote_all([input, aweights])[0]))
     weights = mg.ones(x.shape[1], real_of(x.dtype), device=x.device)
     for each in (fweights, aweights):
+        if each is not None and (each.size != len(weights) or each.ndim > 1 or (each < 0).any()):
+            raise ValueError(f"cov: needs a weight of 0 or more for each of {len(weights)} observations")
         weights = weights if each is None else weights * cast(each, weights.dtype)
     total = weights.sum()
     lost = (
