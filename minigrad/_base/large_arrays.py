@@ -22,6 +22,13 @@ from minigrad._base.dtypes import Array, DType, Shape
 LARGE = 1 << 17
 # NumPy is slow at strided copies and indexing, so their kernels pay sooner.
 LARGE_MOVE = LARGE // 4
+# These take many cycles for each element, so that threads pay on fewer.
+SLOW = frozenset({
+    np.exp, np.exp2, np.expm1, np.log, np.log2, np.log10, np.log1p, np.logaddexp, np.logaddexp2, np.cbrt,
+    np.sin, np.cos, np.tan, np.sinh, np.cosh, np.tanh, np.arcsin, np.arccos, np.arctan, np.arctan2,
+    np.arcsinh, np.arccosh, np.arctanh, np.hypot, np.fmod, np.remainder, np.floor_divide,
+})  # fmt: skip
+SLOWNESS = 8
 _PLAIN = frozenset({ndarray, bool, int, float, type(None), *np.sctypeDict.values()})
 
 
@@ -54,13 +61,9 @@ def call_if_large(function: Callable[..., Any], *operands: Any) -> Any:
     return function(*operands)
 
 
-def broadcasts_to_large(x: Array, y: Array) -> bool:
-    """Whether two arrays have a large result, as a column and a row may."""
-    return _broadcast_size(x.shape, y.shape) >= LARGE
-
-
 @functools.lru_cache(maxsize=1024)
-def _broadcast_size(first: Shape, second: Shape) -> int:
+def broadcast_size(first: Shape, second: Shape) -> int:
+    """That of the result for two shapes. A column and a row may have a large one."""
     return math.prod(map(max, itertools.zip_longest(first[::-1], second[::-1], fillvalue=1)))
 
 
@@ -245,5 +248,7 @@ def add_at(total: Array, key: tuple[Any, ...], values: Array) -> None:
     """`np.add.at(total, key, values)`, for indices that are known to be in bounds."""
     if type(values) is ndarray and values.dtype == total.dtype and (found := _split_key(total, key)):
         _added_at(found[0], values, *found[1], axes=found[2])
+    elif type(total) is not ndarray and total.dtype == np.int64:  # CuPy 13 has only unsigned 64-bit atomics
+        namespace(total).add.at(total.view(np.uint64), key, values.astype(np.int64).view(np.uint64))
     else:
         namespace(total).add.at(total, key, values)

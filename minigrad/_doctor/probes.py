@@ -83,8 +83,8 @@ def _large(new: Inputs) -> Tensor:
     x = new(512, LARGE // 512)
     y = mg.concatenate([mg.where(x > 0, x, 0) * x, x.T.copy().T, x[new.labels(512, 512)]])
     y[:512] = x
-    y += x.max(0) + mg.sort(x).cumsum(1)[0] / LARGE
-    return y - y.mean(1, keepdims=True)  # type: ignore[no-any-return]
+    y += x.max(0) + mg.sort(x).cumsum(1)[0] / 256
+    return y - y.mean(1, keepdims=True)
 
 
 def _norm_and_activation(new: Inputs) -> None:
@@ -190,7 +190,7 @@ PROBES: dict[str, Probe] = {
     "SGD": functools.partial(_update, optim.SGD, momentum=0.9),
     **{
         kind.__name__: functools.partial(_update, kind)
-        for kind in (optim.Adam, optim.Adagrad, optim.RMSprop, optim.LAMB)
+        for kind in (optim.Adam, optim.Adagrad, optim.RMSprop, optim.LAMB, optim.Adadelta, optim.NAdam)
     },
     "sparse": _sparse,
 }

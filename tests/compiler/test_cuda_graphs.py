@@ -13,12 +13,15 @@ import numpy as np
 import pytest
 
 import minigrad as mg
+from benchmarks.networks import NETWORKS, Framework
 from minigrad import nn, optim
 from minigrad._base import devices, dispatch, warn_once
 from minigrad._compiler.cuda import replayed
 from minigrad._kernels import switches
+from minigrad._kernels.capturing import capture
 from minigrad._kernels.cuda import constants, dropout
 from minigrad.nn import functional as F
+from tests.emulator.cudnn import standing_in
 from tests.emulator.driver import work
 
 pytestmark = [pytest.mark.cuda, pytest.mark.cupy]
@@ -218,6 +221,35 @@ def test_clipping_and_accumulating_come_between_the_graph_and_the_update(pure):
 
 
 @each_mode
+@pytest.mark.parametrize("weights", [mg.float32, mg.bfloat16])
+def test_loss_scaling_schedules_and_master_weights(weights, pure):
+    def run(wrap):
+        mg.manual_seed(0)
+        model, scaled = mlp().to("cuda", weights), weights is mg.float32
+        optimizer = OPTIMIZERS["SGD"](model)
+        schedule = optim.lr_scheduler.ExponentialLR(optimizer, 0.8)
+        scaler = mg.amp.GradScaler("cuda", init_scale=4, growth_interval=2, enabled=scaled)
+
+        @wrap
+        def step(x, y):
+            optimizer.zero_grad()
+            with mg.amp.autocast("cuda", enabled=scaled):
+                loss = F.cross_entropy(model(x), y)
+            scaler.scale(loss).backward()
+            scaler.step(optimizer) if scaled else optimizer.step()
+            scaler.update()
+            schedule.step()
+
+        for i in range(STEPS + 2):
+            step((rows(i) * (np.inf if scaled and i == 7 else 1)).astype(weights), labels(i))
+        return step, np.concatenate([x.numpy().astype(float).ravel() for x in model.parameters()])
+
+    (step, got), (_, expected) = run(mg.compile(pure=pure)), run(lambda f: f)
+    assert is_replayed(step)
+    np.testing.assert_allclose(got, expected, rtol=2**-7, atol=1e-3)
+
+
+@each_mode
 def test_a_replay_spares_what_another_tape_has_saved(pure):
     def differentiate_across_a_step(run, i):
         x = rows(i, 8).requires_grad_()
@@ -276,6 +308,18 @@ def assert_calls_agree(function, pure, inputs=None):
 
 
 @each_mode
+def test_loops_and_branches(pure):
+    def looping(x):
+        return mg.scan(lambda carry, row: (layers(carry + row), carry.sum()), x, x)[0]
+
+    def branching(x):
+        return mg.cond(x.sum() > 0, layers, lambda y: layers(-2 * y), x)
+
+    assert is_replayed(assert_calls_agree(looping, pure, [rows(i, 2, 4) / 9 for i in range(7)]))
+    assert_calls_agree(branching, pure)
+
+
+@each_mode
 def test_inputs_in_any_layout_and_results_that_are_views(pure):
     for view in (lambda x: x[::2, ::-1], lambda x: x.T, lambda x: mg.broadcast_to(x[0], (5, 4))):
         assert is_replayed(
@@ -303,7 +347,7 @@ def test_what_cannot_be_captured_runs_as_usual(function, reason, pure):
 @each_mode
 def test_a_capture_that_cuda_invalidates_leaves_the_stream_usable(driver, monkeypatch, pure):
     def wait(item):
-        if constants.capture.get() and item.kind == "library":
+        if capture.get() and item.kind == "library":
             devices.cupy().cuda.runtime.deviceSynchronize()
 
     with monkeypatch.context() as patch:
@@ -316,9 +360,7 @@ def test_a_capture_that_cuda_invalidates_leaves_the_stream_usable(driver, monkey
 @each_mode
 def test_a_frozen_seed_is_caught_by_the_first_replay(monkeypatch, pure):
     honest = dropout.seed_arguments
-    monkeypatch.setattr(
-        dropout, "seed_arguments", lambda seed: (None, 1) if constants.capture.get() else honest(seed)
-    )
+    monkeypatch.setattr(dropout, "seed_arguments", lambda seed: (None, 1) if capture.get() else honest(seed))
     with pytest.warns(RuntimeWarning, match="its first replay differed"):
         run = assert_like_eager(
             pure, model=lambda: mlp(nn.Dropout(), nn.BatchNorm1d(8)), optimizer=OPTIMIZERS["SGD"]
@@ -345,6 +387,55 @@ def test_switches_streams_and_threads(driver):
     with driver.recording() as done:
         compiled(x)
     assert all(item.kind != "graph" for item in done)
+
+
+def test_waiting_ops_keep_the_switches_that_they_were_called_under(driver):
+    def function(x, images):
+        mg.backends.cuda.matmul.allow_tf32 = True
+        rough = x @ x.T + 1
+        mg.backends.cuda.matmul.allow_tf32 = False
+        return rough, x @ x.T + 1, F.conv2d(images, images) + 1
+
+    compiled, inputs = mg.compile(function), (rows(0), rows(1, 2, 2, 3, 3))
+    for enabled in (True, False):
+        with standing_in(), mg.backends.cudnn.flags(enabled=enabled):
+            expected = function(*inputs)
+            for _ in range(3):
+                with driver.recording() as done:
+                    got = compiled(*inputs)
+                assert any("cudnn" in item.name for item in done) == enabled
+                assert [x.tolist() for x in got[:2]] == [x.tolist() for x in expected[:2]]
+    assert expected[0].tolist() != expected[1].tolist()
+
+
+@pytest.mark.parametrize(
+    ("name", "precision", "with_cudnn", "pure"),
+    [
+        ("cnn", "float32", False, False),
+        ("cnn", "float32", True, True),
+        ("lstm", "float32", False, True),
+        ("lstm", "float32", True, False),
+        ("gpt", "bfloat16", True, False),
+    ],
+)
+def test_a_whole_network_is_one_graph(driver, name, precision, with_cudnn, pure):
+    losses = []
+    with standing_in(), mg.backends.cudnn.flags(enabled=with_cudnn):
+        for wrap in (lambda f: f, mg.compile(pure=pure)):
+            step = NETWORKS[name](Framework("minigrad", tiny=True, device="cuda", batch_scale=0.5))
+            step.optimizer = optim.SGD(step.model.parameters(), 0.002)
+            if precision != "float32":
+                step.loss = mg.amp.autocast("cuda", getattr(mg, precision))(step.loss)
+            step = wrap(step)
+            for _ in range(6):
+                with driver.recording() as done:
+                    loss = step()
+                losses.append(loss.item())
+                del loss
+    kinds = Counter(item.kind for item in done)
+    assert (kinds["graph"], kinds["library"], kinds["kernel"]) == (1, 0, not pure)
+    np.testing.assert_allclose(losses[6:], losses[:6], rtol=1e-3 if precision == "float32" else 1e-2)
+    assert losses[5] < losses[0]
 
 
 def test_a_written_argument_may_be_seen_through_another():

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 from collections.abc import Callable
 from typing import Any
@@ -15,10 +16,9 @@ from minigrad._base.devices import cupy
 from minigrad._base.dtypes import FLOAT32, Array, DType, Shape
 from minigrad._base.warn_once import warn_once
 from minigrad._kernels import switches
+from minigrad._kernels.capturing import capture
 from minigrad._kernels.cublaslt import library, self_test
-from minigrad._kernels.cublaslt.plans import Options, Plan, as_stack
-from minigrad._kernels.cuda.constants import capture
-from minigrad._kernels.cuda.launch import contiguous
+from minigrad._kernels.cublaslt.plans import Options, Plan, Unsupported, as_stack
 
 # For each signature: its plan, a function that makes the operands fit one, or None to leave it to CuPy.
 _plans: BoundedCache[Plan | Callable[..., tuple[Array, Array]] | None] = BoundedCache()
@@ -29,10 +29,12 @@ def multiply(
 ) -> Array:
     """`scale * a @ b + bias` as `dtype`, for matrices or stacks of one float dtype. 16 bits may give float32.
 
-    A `bias` is one dense row of `dtype`. With `gelu`, the tanh form of that follows.
+    A `bias` is one row of `dtype`. With `gelu`, the tanh form of that follows.
     """
     settings = switches.current()
     if settings.cublaslt:
+        if bias is not None and not bias._c_contiguous:
+            bias = bias.copy()
         first, second, third = a.data.ptr, b.data.ptr, 0 if bias is None else bias.data.ptr
         bits = first | second | third | 256
         options = dtype, scale, third != 0, gelu, settings.allow_tf32 and a.dtype == FLOAT32, bits & -bits
@@ -95,7 +97,9 @@ def _trusted(device: int, dtype: DType, tf32: bool, gelu: bool) -> bool:
         bits, batch = first | second | third | 256, a.shape[:-2]
         stacks: Any = as_stack(a, batch), as_stack(b, batch)
         options = Options(result, scale, bias is not None, gelu, tf32, bits & -bits)
-        return Plan(found, a, batch, stacks[0], stacks[1], options)(first, second, third)
+        with contextlib.suppress(Unsupported):
+            return Plan(found, a, batch, stacks[0], stacks[1], options)(first, second, third)
+        return None
 
     try:
         self_test.verify(run, dtype, tf32, gelu)
@@ -125,11 +129,11 @@ def product(x1: Array, x2: Array) -> Array:
 
 
 def linear(x: Array, weight: Array, bias: Array) -> Array:
-    return multiply(x, weight.T, x.dtype, 1.0, contiguous(bias))
+    return multiply(x, weight.T, x.dtype, 1.0, bias)
 
 
 def linear_gelu(x: Array, weight: Array, bias: Array) -> Array:
-    return multiply(x, weight.T, x.dtype, 1.0, contiguous(bias), True)
+    return multiply(x, weight.T, x.dtype, 1.0, bias, True)
 
 
 def linear_input_grad(g: Array, weight: Array) -> Array:

@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Callable, Iterator
+from typing import Any
 
 import numpy as np
 
 from minigrad._base.devices import cupy
 from minigrad._base.dtypes import FLOAT32, HALVES, Array, DType
 
-# A product of arrays on the GPU, and what it should be.
+# A product of arrays on the GPU, or None if cuBLASLt has no algorithm for it, and what it should be.
 Case = tuple[Array, Array]
 
 
@@ -22,8 +23,8 @@ def _whole_numbers(dtype: DType, *shape: int) -> tuple[Array, Array]:
 
 def _layouts(multiply: Callable[..., Array], dtype: DType) -> Iterator[Case]:
     on_gpu, on_host = _whole_numbers(dtype, 3, 16, 24)
-    lefts = (lambda x: x[:, :4, :8]), (lambda x: x[:, 1:9, 1:5].swapaxes(1, 2))
-    rights = (lambda x: x[:, 8:, :16]), (lambda x: x[0, :6, 3:11].T)
+    lefts: Any = (lambda x: x[:, :4, :8]), (lambda x: x[:, 1:9, 1:5].swapaxes(1, 2))
+    rights: Any = (lambda x: x[:, 8:, :16]), (lambda x: x[0, :6, 3:11].T)
     results = itertools.cycle([dtype, FLOAT32, FLOAT32] if dtype in HALVES else [dtype])
     for (left, right), result in zip(itertools.product(lefts, rights), results, strict=False):
         yield multiply(left(on_gpu), right(on_gpu), result, 0.5), left(on_host) @ right(on_host) / 2
@@ -54,7 +55,10 @@ def verify(multiply: Callable[..., Array], dtype: DType, tf32: bool, gelu: bool)
     cases = (
         _gelu(multiply, dtype) if gelu else (*_layouts(multiply, dtype), *_precision(multiply, dtype, tf32))
     )
-    for got, expected in cases:
+    supported = [case for case in cases if case[0] is not None]
+    if not supported:
+        raise RuntimeError("it supports none of the products in a self-test")
+    for got, expected in supported:
         error = np.abs(got.get().astype(float) - expected).max()
         if not error <= (2**-7 * np.abs(expected).max() if gelu else 0):
             raise RuntimeError(f"it was off by {error:.2g} in a self-test")

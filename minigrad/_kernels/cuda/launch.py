@@ -136,6 +136,8 @@ class Kernel:
                 type(x) is ndarray and x.dtype is dtype and x._c_contiguous and x.data.device_id == device
             ):
                 self._check_array(self.parameters[position], x, dtype, device)
+                if x is None:  # CuPy 13 would pass on some bytes of a Python object, and not a null pointer
+                    passed[position] = 0
         for position, dtype, is_index in values:
             x = arguments[position]
             if not (is_index and type(x) is int and -_INDEX_LIMIT <= x < _INDEX_LIMIT):
@@ -201,7 +203,7 @@ def _by_value(value: Any, dtype: DType) -> Any:
         raise TypeError("reading a device array here would wait for the GPU")
     if not dtype.names:
         return dtype.type(operator.index(value) if dtype.kind in "iu" else float(value))
-    fields = np.zeros(dtype.itemsize // 8, np.int64)
+    fields: Array = np.zeros(dtype.itemsize // 8, np.int64)
     if type(value) is list:  # a table, which need not be full
         fields[: len(value)] = value
     elif len(value) == len(fields):

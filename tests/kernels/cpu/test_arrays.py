@@ -179,11 +179,12 @@ def test_stable_sorts_keep_ties_in_order():
     np.testing.assert_array_equal(mg.searchsorted(np.sort(x[0]), x).numpy(), np.sort(x[0]).searchsorted(x))
 
 
-def test_the_last_of_repeated_writes_gets_the_gradient():
+@pytest.mark.parametrize("rest", [(), (slice(None),)])
+def test_the_last_of_repeated_writes_gets_the_gradient(rest):
     index = np.random.default_rng(0).integers(600, size=600)
     values = mg.asarray(np.arange(600.0)[:, None].repeat(256, 1), requires_grad=True)
     x, last = mg.zeros((600, 256)), {int(row): turn for turn, row in enumerate(index)}
-    x[index] = values
+    x[index, *rest] = values
     x.sum().backward()
     assert x.numpy()[:, 5].tolist() == [last.get(row, 0) for row in range(600)]
     assert values.grad.numpy()[:, 7].nonzero()[0].tolist() == sorted(last.values())
@@ -195,6 +196,12 @@ def test_the_gradient_of_running_products_is_that_of_small_arrays(hard):
     values[0, 20:40] *= hard
     large, small = (mg.grad(lambda x: x.cumprod(1).sum())(x).numpy() for x in (values, values[:9]))
     np.testing.assert_allclose(large[:9], small, rtol=1e-6)
+
+
+def test_the_gradient_of_a_quantile_is_that_of_small_arrays():
+    values = np.random.default_rng(0).standard_normal((LARGE // 64, 64), np.float32).round(1)
+    gradient = mg.grad(lambda x: (mg.quantile(x, 0.3, 1) ** 2).sum())
+    np.testing.assert_allclose(gradient(values)[:99].numpy(), gradient(values[:99]).numpy(), rtol=1e-6)
 
 
 def draw_key(rng, shape):
@@ -280,6 +287,7 @@ PROGRAMS = {
     "spreads": lambda x, w: x * w / x.std(0) + x.var(1)[:, None] + mg.logsumexp(x, 0),
     "special": lambda x, w: mg.erf(x * w) + mg.sinc(x) + mg.fabs(x[:, ::-1]).cumsum(1),
     "in place": lambda x, w: F.hardswish(F.relu(x * w, inplace=True) - 1, inplace=True) + mg.ones_like(x),
+    "triangles": lambda x, w: mg.tril(x, 3) * w + mg.triu(x * x, -2),
     "embedding": lambda x, w: F.embedding(mg.arange(600) % 7, x, padding_idx=3) * w,
     "scatter": lambda x, w: (np.add.at(y := x * w, np.arange(600) % 50, x * x), y)[1],
 }

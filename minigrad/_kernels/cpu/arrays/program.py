@@ -6,7 +6,6 @@ those along the others in order, so no result depends on the number of threads.
 
 from __future__ import annotations
 
-import functools
 import math
 from collections.abc import Callable, Collection, Iterable, Sequence
 from typing import NamedTuple
@@ -50,13 +49,13 @@ class Argument(NamedTuple):
 class Call(NamedTuple):
     loop: Loop
     arguments: Sequence[Argument]
+    cycles: int = 1  # for each element, roughly
 
 
 def spread_strides(x: Array, ndim: int) -> Shape:
     """The strides of `x` when it is broadcast."""
-    return (0,) * (ndim - x.ndim) + tuple(
-        [s if n > 1 else 0 for n, s in zip(x.shape, x.strides, strict=True)]
-    )
+    own = [s if n > 1 else 0 for n, s in zip(x.shape, x.strides, strict=True)]
+    return (*[0] * (ndim - x.ndim), *own)
 
 
 def dense_strides(shape: Shape, order: Sequence[int], itemsize: int) -> Shape:
@@ -78,7 +77,7 @@ def corner(x: Array) -> Array:
 
 def allocator(shape: Shape, dtype: DType, strides: Shape) -> Callable[[], Array]:
     if (size := math.prod(shape) * dtype.itemsize) < memory.SMALLEST_RECYCLED:
-        return functools.partial(np.ndarray, shape, dtype, None, 0, strides)
+        return lambda: np.ndarray(shape, dtype, None, 0, strides)
     return lambda: np.ndarray(shape, dtype, memory.recycled(size), 0, strides)
 
 
@@ -141,13 +140,13 @@ class Program:
             steps = [-height, -width, 0, *[step * length for step in axis.steps]]
             (outer if axis.independent else inner).append([-(-axis.size // length), *steps])
         items, tiles = (math.prod([each[0] for each in group]) for group in (outer, inner))
-        cost = math.prod([axis.size for axis in axes]) * len(calls)
+        cost = math.prod([axis.size for axis in axes]) * sum([call.cycles for call in calls])
         self.loops = [call.loop for call in calls]
         table = [numpy_loops.TAKE_ERRORS, tiles, len(axes), FIRST_ARRAY + len(axes[0].steps), len(calls)]
         table += axes[row_axis].size, axes[-1].size, rows, columns
         for counter in reversed(outer + inner):
             table += counter
-        for loop, arguments in calls:
+        for loop, arguments, _ in calls:
             flat = flattens and tiling.has_whole_rows and all(x.is_flat(columns) for x in arguments)
             mode = WHOLE_TILE if flat else ALL_ROWS if loop.takes_rows else EACH_ROW
             table += *loop[:3], mode, len(arguments)
@@ -161,4 +160,4 @@ class Program:
         """Return the floating-point errors that were met, and `FAILED`."""
         status = np.zeros(1, np.int64)
         self.launch(status, self.table, id(arrays))
-        return status.item()  # type: ignore[no-any-return]
+        return status.item()
