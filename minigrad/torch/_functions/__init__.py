@@ -3,6 +3,7 @@
 from minigrad.torch._functions import (  # noqa: F401
     conversion,
     creation,
+    elimination,
     fourier,
     indexing,
     joining,
@@ -15,6 +16,7 @@ from minigrad.torch._functions import (  # noqa: F401
     scattering,
     shapes,
     sorting,
+    sparse,
     special,
     statistics,
 )
