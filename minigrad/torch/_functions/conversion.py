@@ -14,7 +14,7 @@ from minigrad.torch._devices import memory_format as MemoryFormat
 from minigrad.torch._devices import native_device
 from minigrad.torch._dtypes import BY_NAME
 from minigrad.torch._functions.table import Native, define, define_all
-from minigrad.torch._promotion import cast, category
+from minigrad.torch._promotion import cast, category, fitted
 
 _CONTIGUOUS, _PRESERVE = MemoryFormat.contiguous_format, MemoryFormat.preserve_format
 _RANKS = {MemoryFormat.channels_last: 4, MemoryFormat.channels_last_3d: 5}
@@ -22,7 +22,7 @@ _RANKS = {MemoryFormat.channels_last: 4, MemoryFormat.channels_last_3d: 5}
 
 def _strides(x: Native) -> Any:
     """Under `compile`, asking a tensor for its strides would run the ops that are waiting."""
-    return getattr(x, "_form", x).strides
+    return (x._form if hasattr(x, "_form") else x).strides
 
 
 @define("Tensor.is_contiguous")
@@ -42,13 +42,16 @@ def is_contiguous(input: Native, memory_format: MemoryFormat = _CONTIGUOUS) -> b
 
 @define("Tensor.contiguous")
 def in_format(input: Native, memory_format: MemoryFormat = _CONTIGUOUS) -> Native:
-    if memory_format is _PRESERVE or is_contiguous(input, memory_format):
+    stands_for_view = not hasattr(input, "_form") and input._storage.locked
+    if memory_format is _PRESERVE or (is_contiguous(input, memory_format) and not stands_for_view):
         return input
     return clone(input, memory_format=memory_format)
 
 
 @define("clone")
 def clone(input: Native, *, memory_format: MemoryFormat | None = None) -> Native:
+    if input.stype != "dense":
+        return input.copy()
     if memory_format not in _RANKS:
         return input.copy("C" if memory_format is _CONTIGUOUS or 0 in _strides(input) else "K")
     if input.ndim != _RANKS[memory_format]:
@@ -96,7 +99,7 @@ def _fill(input: Native, value: Any) -> Native:
         raise ValueError(
             f"fill_: the value must be a number or 0-d, got shape {list(value.shape)}; use copy_"
         )
-    return to(value, input) if isinstance(value, mg.Tensor) else cast(value, input.dtype)
+    return to(value, input) if isinstance(value, mg.Tensor) else fitted("fill_", value, input.dtype)
 
 
 define_all({
@@ -109,15 +112,14 @@ define_all({
     ),
     "Tensor.pin_memory": lambda input: input.copy(),  # uploads go through pinned buffers of their own
     "Tensor.is_pinned": lambda input: False,
-    "Tensor.to_dense": lambda input: input.tostype("dense"),
+    "Tensor.is_shared Tensor.is_inference": lambda input: False,
     "get_device": lambda input: -1 if input.device is CPU else input.device.index,
-    "detach": lambda input: input.detach(),
     "Tensor.retain_grad": lambda input: input.retain_grad(),
     "copy_": lambda input, src, non_blocking=False: (
         to(src, input) if isinstance(src, mg.Tensor) else _fill(input, src)
     ),
-    "fill_": _fill,
-    "zero_": lambda input: _fill(input, 0),
+    "fill_ torch.fill_": _fill,
+    "zero_ torch.zero_": lambda input: _fill(input, 0),
     "torch.fill": lambda input, value: mg.where(True, _fill(input, value), input),
     "is_floating_point": lambda input: input.dtype in FLOATS,
     "is_complex": lambda input: input.dtype in COMPLEXES,
