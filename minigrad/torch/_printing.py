@@ -17,7 +17,7 @@ _PROFILES: dict[str, dict[str, Any]] = {
     "short": {"precision": 2, "threshold": 1000, "edgeitems": 2, "linewidth": 80},
     "full": {"precision": 4, "threshold": math.inf, "edgeitems": 3, "linewidth": 80},
 }
-_options = _PROFILES["default"] | {"sci_mode": None}
+_options: dict[str, Any] = _PROFILES["default"] | {"sci_mode": None}
 _INDENT = len("tensor(")
 
 
@@ -90,6 +90,8 @@ def show(x: Tensor) -> str:
     native = x.native
     if native._storage.level is not None:
         return repr(native)
+    if x.is_sparse:
+        return f"tensor(size={native.shape}, nnz={x._nnz()}, dtype={x.dtype}, layout={x.layout})"
     notes = [f"device='{x.device}'"] if x.is_cuda else []
     if not native.size and native.ndim > 1:
         notes.append(f"size={native.shape}")

@@ -217,7 +217,9 @@ def to_complex(real: Native, imag: Native) -> Native:
         )
     if is_tracked((real, imag)) or real._storage.level or imag._storage.level:
         return real + imag * 1j
-    result = mg.empty(np.broadcast_shapes(real.shape, imag.shape), complex_of(real.dtype), device=real.device)
+    result: Native = mg.empty(
+        np.broadcast_shapes(real.shape, imag.shape), complex_of(real.dtype), device=real.device
+    )
     result.real, result.imag = real, imag  # multiplying an infinite part would make the other NaN
     return result
 
@@ -228,7 +230,8 @@ def isclose(
 ) -> Native:
     if input.dtype != other.dtype:
         raise RuntimeError(f"isclose: the dtypes must match, got {input.dtype} and {other.dtype}")
-    return mg.isclose(*together(widened(input), widened(other)), rtol, atol, equal_nan)
+    x, y = together(widened(input), widened(other))
+    return mg.isclose(x, y, rtol, atol, equal_nan)
 
 
 @define("sign sign_")
@@ -246,6 +249,15 @@ def angle(input: Native) -> Native:
         return mg.angle(input)
     x = floating(input)
     return mg.abs(mg.minimum(mg.sign(x), cast(0, x.dtype))) * cast(math.pi, x.dtype)
+
+
+def _adding(combine: _Binary) -> Callable[..., Native]:
+    def call(input: Native, tensor1: Native, tensor2: Native, *, value: Any = 1) -> Native:
+        x, y, z = promote(input, tensor1, tensor2)
+        value = value if x.dtype in DIFFERENTIABLE else int(value)
+        return cast(plus(widened(x), combine(scaled(widened(y), value), widened(z))), x.dtype)
+
+    return call
 
 
 def _imag(input: Native) -> Native:
@@ -312,12 +324,8 @@ _WITH_IN_PLACE: dict[str, Callable[..., Any]] = {
     "clamp_min": lambda input, min: clamp(input, min),
     "clamp_max": lambda input, max: clamp(input, None, max),
     "conj_physical": lambda input: mg.conj(input) if input.dtype in COMPLEXES else input,
-    "addcmul": lambda input, tensor1, tensor2, *, value=1: plus(
-        input, times(scaled(tensor1, value), tensor2)
-    ),
-    "addcdiv": lambda input, tensor1, tensor2, *, value=1: plus(
-        input, true_divide(scaled(tensor1, value), tensor2)
-    ),
+    "addcmul": _adding(times),
+    "addcdiv": _adding(true_divide),
 }
 define_all({with_in_place(names): function for names, function in _WITH_IN_PLACE.items()})
 define_all({

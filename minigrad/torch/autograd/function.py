@@ -61,7 +61,7 @@ def _argument(x: Tensor | None, array: Any) -> Any:
 def _handed_back(returned: Any, like: Any) -> list[Any]:
     """Gradients or tangents as the engine takes them: native if it gave those, and otherwise raw."""
     listed = returned if isinstance(returned, tuple | list) else [returned]
-    convert = (lambda x: x) if any(isinstance(each, mg.Tensor) for each in like) else core.raw
+    convert: Any = (lambda x: x) if any(isinstance(each, mg.Tensor) for each in like) else core.raw
     return [convert(x.native) if isinstance(x, Tensor) else x for x in listed]
 
 
@@ -89,6 +89,9 @@ class _Call:
                 returned = self.function.forward(ctx, *args, **self.kwargs)
         if self.applying:
             self.returned, self.ctx = returned, ctx
+        self.is_tensor = [
+            isinstance(y, Tensor) for y in (returned if isinstance(returned, tuple) else [returned])
+        ]
         results = [
             y for y in (returned if isinstance(returned, tuple) else [returned]) if isinstance(y, Tensor)
         ]
@@ -138,7 +141,6 @@ class _Call:
         """What `forward` returned, with the recorded results in it. The tape keeps none of its tensors."""
         several, ctx, recorded = isinstance(self.returned, tuple), self.ctx, iter(natives)
         results = list(self.returned) if several else [self.returned]
-        self.is_tensor = [isinstance(y, Tensor) for y in results]
         for position, y in enumerate(results):
             if isinstance(y, Tensor):
                 native = next(recorded)
