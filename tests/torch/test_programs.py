@@ -9,6 +9,7 @@ import warnings
 import numpy as np
 import pytest
 
+import minigrad as mg
 import minigrad.torch as ours
 
 SETUP = """
@@ -29,6 +30,8 @@ torch.tensor([np.float32(1), 2]), torch.tensor([np.ones(2), np.ones(2)]), torch.
 torch.tensor([1.7], dtype=torch.long), torch.tensor([1], dtype=float), torch.full((2,), 1), torch.full((2,), True)
 torch.set_default_dtype(torch.float64); r = repr((torch.ones(1).dtype, i / 2, v)); torch.set_default_dtype(torch.float32); r
 v == None, v != "a", v == 2, i == 2.0, i.byte() < 300, torch.tensor(2**40) + 1, v.log(), v / 0, i / 0
+torch.xlogy(v, 2.0), torch.xlogy(2, v), torch.special.xlog1py(i, 0.5), v.addcmul(v.bfloat16(), v, value=3.14), v.log().neg().lgamma()
+v.half().masked_fill(v > 0, -1e9)
 i // 0
 i += 0.5
 i.mean()
@@ -94,6 +97,10 @@ flat = torch.zeros(4); w.grad = flat[1:]; w.sum().backward(); flat
 w.sum().backward(); w.data -= w.grad.data; w.grad.data.zero_(); w.data.mul_(2); w, w.grad
 w.data = v; v += 1; (w * w).sum().backward(); w.grad, w.is_leaf
 y = w * 2; y.data = y.data.sign(); (y * v).sum().backward(); w.grad
+y = w * v; y.data.masked_fill_(v < 0, -torch.inf); y.detach()[0] += 1; (y.softmax(0) * v).sum().backward(); w.grad
+y = w * v; torch.no_grad()(lambda: y.clamp_(max=4).add_(1))(); (y * y).sum().backward(); w.grad
+v.add_(-2, i), v.addcmul_(2, v, v), torch.add(v, 3, i), m.addmm_(1, -2, torch.eye(3), m.clone()), v.addcdiv(2, v, v)
+C = type("C", (torch.Tensor,), {}); c = torch.Tensor._make_subclass(C, v, True); type(c) is C, c.requires_grad, C([1]).tolist()
 w.add_(1)
 w.backward()
 v.sum().backward()
@@ -119,6 +126,15 @@ torch.autograd.gradcheck(lambda a: a * a.detach(), w.detach().double().requires_
 torch.autocast("cpu")(lambda: ((m @ m.T).dtype, (m.bfloat16() @ m.T).dtype, (m + 1).dtype, torch.addmm(v, m, m.T).dtype))()
 """
 
+SPARSE = """
+s = torch.sparse_coo_tensor([[0, 2, 0], [1, 0, 1]], v, (3, 3)).coalesce(); s.to_dense(), s.indices(), s.values(), s._nnz(), s.layout
+s = torch.sparse_coo_tensor([[0, 2, 1], [1, 0, 2]], w); torch.sparse.mm(s, m).sum().backward(); w.grad, s.shape, s.is_sparse
+s = m.to_sparse(); torch.spmm(s, m.T), torch.mm(s.t(), m), (s * 2 * s).to_dense(), torch.sparse.sum(s, 1).to_dense(), s.clone().double().dtype
+s = torch.diag(v).to_sparse().to("cpu"); (s * m[:, :3] * s).to_sparse().to_dense(), torch.eye(3) + s.long()
+a, b = [v, m], [v * 2, m + 1]; torch._foreach_mul_(a, 0.5); torch._foreach_add_(a, b, alpha=2); torch._foreach_addcdiv_(a, b, b, [1, 2]); a
+torch._foreach_norm([v, m]), torch._foreach_lerp([v], [v * 3], 0.25), torch._foreach_maximum([v], [v * 2]), torch.range(1, 2, 0.5)
+"""
+
 PRINTING = """
 x, x.long(), x > 2, x.double()[0], x.half()[0], torch.tensor(3), torch.tensor(0.5), w
 torch.arange(2000), torch.arange(4000.0).view(40, 100), torch.arange(30.0) / 7, torch.ones(7, 1, 200)
@@ -136,7 +152,10 @@ torch.testing.assert_close(v, v.double())
 """
 
 PROGRAMS = [
-    line for group in (PROMOTION, INDEXING, VIEWS, GRADIENTS, PRINTING) for line in group.split("\n") if line
+    line
+    for group in (PROMOTION, INDEXING, VIEWS, GRADIENTS, SPARSE, PRINTING)
+    for line in group.split("\n")
+    if line
 ]
 
 
@@ -164,4 +183,5 @@ def test_a_program_gives_pytorchs_answer(torch, program):
         with pytest.raises(kind):
             run(ours, program)
     else:
-        assert run(ours, program) == expected
+        with warnings.catch_warnings(action="ignore", category=mg.sparse.DenseFallbackWarning):
+            assert run(ours, program) == expected
