@@ -13,7 +13,7 @@ from minigrad._compiler.fusion.indices import Linear
 from minigrad._compiler.fusion.symbols import BOOL, FUNCTIONS, Formula, Term
 from minigrad._kernels.cpu.llvm.code import INDEX, Code, Register, literal
 from minigrad._kernels.cpu.llvm.scalars import across_lanes, compute, identity
-from minigrad._kernels.cpu.runtime.target import REGISTERS
+from minigrad._kernels.cpu.llvm.target import REGISTERS
 
 _LOGIC = {"logical_not": "invert", **{f"logical_{x}": f"bitwise_{x}" for x in ("and", "or", "xor")}}
 

@@ -12,8 +12,8 @@ from typing import NamedTuple
 
 from minigrad._base.dtypes import Array, DType
 from minigrad._compiler.fusion.nests import Nest, Tile, Writer, arithmetic
-from minigrad._kernels.cpu.llvm import jit
 from minigrad._kernels.cpu.llvm.code import BYTE, INDEX, Code, Register, literal
+from minigrad._kernels.cpu.runtime import loader
 
 _JOB, _WORKSPACE = Register("%job"), Register("%workspace")
 _START, _STOP = Register("%start", INDEX), Register("%stop", INDEX)
@@ -80,7 +80,7 @@ class Blocks(NamedTuple):
 class Function(NamedTuple):
     source: str
     numbers: Array
-    library: jit.Library  # owns the code
+    library: loader.Library  # owns the code
     address: int
 
 
@@ -98,5 +98,5 @@ def function(nests: tuple[Nest, ...], cut: Tiles | Blocks, operands: int, arrays
     writer = Writer(code, data(0), range(1, operands + 1))
     cut.write(writer, nests, {place: data(place) for place in range(1, arrays + 1)})
     source = code.define(f"void @run({_JOB}, {_START}, {_STOP}, {_WORKSPACE}) nounwind")
-    library = jit.load(source)
+    library = loader.load(source)
     return Function(source, writer.numbers, library, library.address("run"))

@@ -9,7 +9,7 @@ import re
 
 from minigrad._base import dispatch
 from minigrad._compiler.native.nodes import Unsupported
-from minigrad._kernels.cpu.llvm import jit
+from minigrad._kernels.cpu.runtime import loader
 
 _SIGNATURE = b"double (double, int __pyx_skip_dispatch)"
 _name = ctypes.PYFUNCTYPE(ctypes.c_char_p, ctypes.py_object)(("PyCapsule_GetName", ctypes.pythonapi))
@@ -25,6 +25,6 @@ def special_function(name: str) -> str:
         exported = importlib.import_module("scipy.special.cython_special").__pyx_capi__
     for variant, capsule in exported.items():
         if re.fullmatch(rf"(__pyx_fuse_\d+)?{name}", variant) and _name(capsule) == _SIGNATURE:
-            jit.provide(f"minigrad.{name}", _pointer(capsule, _SIGNATURE))
+            loader.provide(f"minigrad.{name}", _pointer(capsule, _SIGNATURE))
             return f"minigrad.{name}"
     raise Unsupported

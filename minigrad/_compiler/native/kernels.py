@@ -11,7 +11,7 @@ from minigrad._base.dtypes import DType, Shape
 from minigrad._compiler.native.windows import merged
 from minigrad._kernels.cpu.llvm.code import INDEX, Code, Register, literal
 from minigrad._kernels.cpu.llvm.scalars import VECTOR_MATH, across_lanes, compute, identity
-from minigrad._kernels.cpu.runtime.target import REGISTERS
+from minigrad._kernels.cpu.llvm.target import REGISTERS
 
 # A nest of up to this many vectors is written out, so that its arrays can stay in registers.
 UNROLLED = 4

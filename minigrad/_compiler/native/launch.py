@@ -15,7 +15,7 @@ from minigrad._compiler.native.module import WORK_BETWEEN_SIGNALS, Module
 from minigrad._compiler.native.windows import inverse, whole
 from minigrad._graph.graph import Value
 from minigrad._graph.interpreter import Diverged
-from minigrad._kernels.cpu.llvm import jit
+from minigrad._kernels.cpu.runtime import loader
 
 # A workspace is kept for the next call, unless it has more bytes than this.
 LARGEST_KEPT = 1 << 28
@@ -122,8 +122,8 @@ released:
 
 
 @functools.cache
-def _launcher() -> tuple[Any, jit.Library]:
-    library = jit.load(_LAUNCHER)
+def _launcher() -> tuple[Any, loader.Library]:
+    library = loader.load(_LAUNCHER)
     prototype = ctypes.PYFUNCTYPE(ctypes.c_int64, ctypes.c_void_p, ctypes.py_object, ctypes.c_void_p)
     return prototype(library.address("launch")), library
 
@@ -174,7 +174,7 @@ class Function:
         self.numbers = [(i, form.dtype) for i, form in enumerate(inputs) if form.weak]
         self.forms = [*inputs, *outputs]
         self.makers = [form.maker() for form in outputs]
-        self.launch, self.library = _launcher()[0], jit.load(module.text)
+        self.launch, self.library = _launcher()[0], loader.load(module.text)
         self.constants = aligned_bytes(len(constants))
         self.constants[:] = np.frombuffer(constants, np.uint8)
         head = [self.library.address("run"), self.constants.ctypes.data, module.lasts, id(np.ndarray)]

@@ -181,11 +181,11 @@ def test_blocks_share_a_kernel_whose_text_has_none_of_their_numbers():
 def test_a_second_process_compiles_nothing(tmp_path):
     code = f"""
 import os, minigrad as mg
-from minigrad._kernels.cpu.llvm import jit
+from minigrad._kernels.cpu.runtime import loader
 from tests.compiler.building import Built
 os.environ["MINIGRAD_CACHE_DIR"] = {str(tmp_path)!r}
-compile, modules = jit._compile, []
-jit._compile = lambda *args: modules.append(args) or compile(*args)
+compile, modules = loader._compile, []
+loader._compile = lambda *args: modules.append(args) or compile(*args)
 Built(lambda x: x * x + 1, x := mg.ones(1 << 19))(x)
 print(bool(modules))
 """

@@ -12,7 +12,7 @@ from minigrad._base import dispatch
 from minigrad._compiler.executable import build
 from minigrad._graph import Value, trace
 from minigrad._graph.interpreter import Diverged
-from minigrad._kernels.cpu.llvm import jit
+from minigrad._kernels.cpu.runtime import loader
 from tests.compiler.native.harness import Both
 
 
@@ -105,9 +105,9 @@ def test_a_changing_number_is_promoted_as_a_number(dtype, numbers):
 
 
 def test_numbers_are_not_in_the_code(monkeypatch):
-    texts, real = [], jit.load
+    texts, real = [], loader.load
     compiled(chain, mg.ones(3))
-    monkeypatch.setattr(jit, "load", lambda text: texts.append(text) or real(text))
+    monkeypatch.setattr(loader, "load", lambda text: texts.append(text) or real(text))
     for number, length in ((1.25, 3), (7.5, 11)):
 
         def function(x, number=number, length=length):

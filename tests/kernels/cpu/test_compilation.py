@@ -7,17 +7,17 @@ from pathlib import Path
 
 import pytest
 
-from minigrad._kernels.cpu.runtime.target import REGISTERS, Registers, detect
+from minigrad._kernels.cpu.llvm.target import REGISTERS, Registers, detect
 
 ROOT = Path(__file__).parents[3]
 RELU = """
 from unittest import mock
 import numpy as np
-from minigrad._kernels.cpu.llvm import jit
+from minigrad._kernels.cpu.runtime import loader
 from minigrad._kernels.cpu.pointwise import relu
-jit._compile = mock.Mock(wraps=jit._compile)
+loader._compile = mock.Mock(wraps=loader._compile)
 assert relu.relu(np.array([-1.0, 2.0])).tolist() == [0, 2]
-print("compiled" if jit._compile.called else "cached")
+print("compiled" if loader._compile.called else "cached")
 """
 DRAWN_CASES = """
 import numpy as np
@@ -73,9 +73,7 @@ def test_another_vector_width():
     if REGISTERS.size == 64:
         assert python(DRAWN_CASES, MINIGRAD_CPU="haswell,+avx,+avx2,+fma,-avx512f") == "64 6"
     else:
-        wider = (
-            "from minigrad._kernels.cpu.runtime import target\ntarget.REGISTERS = target.Registers(64, 32)"
-        )
+        wider = "from minigrad._kernels.cpu.llvm import target\ntarget.REGISTERS = target.Registers(64, 32)"
         assert python(wider + DRAWN_CASES) == "128 8"
 
 

@@ -10,9 +10,9 @@ import pytest
 import minigrad as mg
 from minigrad import nn
 from minigrad._base.dtypes import bfloat16
+from minigrad._kernels.cpu.llvm import target
 from minigrad._kernels.cpu.products import formats, instructions, product
 from minigrad._kernels.cpu.products.instructions import INSTRUCTIONS
-from minigrad._kernels.cpu.runtime import target
 from minigrad._kernels.cpu.runtime.jit import kernel
 from minigrad._kernels.cpu.runtime.simd import address, register, store
 from tests.helpers import ROOT
@@ -125,9 +125,9 @@ _ASSEMBLE = """
 import sys, numpy as np
 from llvmlite import binding as llvm
 from minigrad._base.dtypes import bfloat16
-from minigrad._kernels.cpu.llvm import jit
+from minigrad._kernels.cpu.runtime import loader
 from minigrad._kernels.cpu.products import blocked, dots, instructions
-from minigrad._kernels.cpu.runtime import target
+from minigrad._kernels.cpu.llvm import target
 
 llvm.initialize_all_targets(), llvm.initialize_all_asmprinters()
 machine = llvm.Target.from_triple(sys.argv[1]).create_target_machine(*target.CPU)
@@ -142,7 +142,7 @@ for x in (x for x in instructions.INSTRUCTIONS if target.has(x.feature)):
             blocked.blocked(x).source(((f32, 5), (f32, 4), (f32, 4), *vectors, (int64, 1), int, int)),
         ]
     for source in sources:
-        module = llvm.parse_assembly(jit._completed(source))
+        module = llvm.parse_assembly(loader._completed(source))
         module.triple = machine.triple
         module.verify()
         print(x.name, machine.emit_assembly(module).count(f"\\t{x.name}\\t") >= 4)
@@ -179,7 +179,7 @@ def test_no_grad_changes_no_bit_and_sees_every_write(dtype, quantized):
 
 _OTHER_REGISTERS = """
 import sys, numpy as np
-from minigrad._kernels.cpu.runtime import target
+from minigrad._kernels.cpu.llvm import target
 
 target.REGISTERS, target.CACHES = target.Registers(*map(int, sys.argv[1:])), target.Caches(16 << 10, 4 << 20)
 from tests.kernels.cpu.harness import assert_close, reference, run

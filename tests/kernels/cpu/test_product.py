@@ -3,7 +3,7 @@ import pytest
 
 import minigrad as mg
 from minigrad._base import dispatch
-from minigrad._kernels.cpu.runtime import target
+from minigrad._kernels.cpu.llvm import target
 from minigrad._kernels.registry.products import SMALLEST_STREAMED
 from tests.kernels.cpu.harness import WIDE, assert_close, normal, refusal, run, sprinkle
 

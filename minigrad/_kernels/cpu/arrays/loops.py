@@ -19,10 +19,9 @@ from minigrad._kernels.cpu.language import values
 from minigrad._kernels.cpu.language.blocks import Blocks
 from minigrad._kernels.cpu.language.source import inline, intrinsic
 from minigrad._kernels.cpu.language.translator import Module
-from minigrad._kernels.cpu.llvm import jit
 from minigrad._kernels.cpu.llvm.code import INDEX, Register, literal
 from minigrad._kernels.cpu.llvm.scalars import compute, identity
-from minigrad._kernels.cpu.runtime import threads
+from minigrad._kernels.cpu.runtime import loader, threads
 from minigrad._kernels.cpu.runtime.simd import (
     VECTOR_BYTES,
     Pointer,
@@ -75,7 +74,7 @@ def _compile(body: Callable[..., Any], kinds: Sequence[Kind], *options: Any) -> 
     given = [values.Pointer(name, INDEX) for name in names[1:]]
     failed = threads.on_large_stack(lambda: code.call(_start, body, tuple(kinds), options, *given))
     header = f"i32 @loop({', '.join(map(str, names))}) nounwind"
-    library = jit.load(code.text(header, values.cast(code, failed or 0, np.dtype(np.int32))))
+    library = loader.load(code.text(header, values.cast(code, failed or 0, np.dtype(np.int32))))
     return Loop(library.address("loop"), 0, 0, library, takes_rows=True)
 
 

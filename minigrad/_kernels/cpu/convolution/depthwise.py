@@ -18,9 +18,9 @@ from minigrad._kernels.cpu.convolution.copies import dense_steps, transpose
 from minigrad._kernels.cpu.convolution.plans import Plan, planned
 from minigrad._kernels.cpu.convolution.tiles import get, put
 from minigrad._kernels.cpu.llvm.code import INDEX
+from minigrad._kernels.cpu.llvm.target import REGISTERS
 from minigrad._kernels.cpu.runtime.jit import ceil_div, inline
 from minigrad._kernels.cpu.runtime.simd import Pointer, Vector, fma, length, likely, register, reinterpret
-from minigrad._kernels.cpu.runtime.target import REGISTERS
 
 TILE, LONGEST_RUN, ITEM_TILES = 8, 7, 16
 

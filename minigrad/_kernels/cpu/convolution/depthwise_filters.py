@@ -18,6 +18,7 @@ from minigrad._kernels.cpu.convolution.copies import dense_steps, offsets, trans
 from minigrad._kernels.cpu.convolution.direct import MOST_SLABS, sum_slabs
 from minigrad._kernels.cpu.convolution.plans import Plan, planned, shared
 from minigrad._kernels.cpu.convolution.tiles import SPARE, get, multiply_lanes
+from minigrad._kernels.cpu.llvm.target import REGISTERS
 from minigrad._kernels.cpu.runtime import memory
 from minigrad._kernels.cpu.runtime.jit import ceil_div, even_block, inline
 from minigrad._kernels.cpu.runtime.simd import (
@@ -28,7 +29,6 @@ from minigrad._kernels.cpu.runtime.simd import (
     scratch,
     store,
 )
-from minigrad._kernels.cpu.runtime.target import REGISTERS
 from minigrad._kernels.cpu.runtime.threads import WORKSPACE_BYTES
 
 PIXEL_BYTES, PATCH_BYTES, MOST_PIXELS = 384, 96 << 10, 512

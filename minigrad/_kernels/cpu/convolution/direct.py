@@ -35,6 +35,7 @@ from minigrad._kernels.cpu.convolution.tiles import (
     multiply_dots,
     strip_width,
 )
+from minigrad._kernels.cpu.llvm.target import REGISTERS
 from minigrad._kernels.cpu.runtime import memory
 from minigrad._kernels.cpu.runtime.jit import ceil_div, even_block
 from minigrad._kernels.cpu.runtime.simd import (
@@ -44,7 +45,6 @@ from minigrad._kernels.cpu.runtime.simd import (
     scratch,
     store,
 )
-from minigrad._kernels.cpu.runtime.target import REGISTERS
 
 DEPTH = 256  # terms summed in registers before they join the result
 PANEL = 128  # columns that are packed together where they are neighbours in memory

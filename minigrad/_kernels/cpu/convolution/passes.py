@@ -14,10 +14,10 @@ from minigrad._base.dtypes import Array, Shape
 from minigrad._kernels.cpu.convolution import axes, depthwise, depthwise_filters, direct, winograd
 from minigrad._kernels.cpu.convolution.axes import Window, column
 from minigrad._kernels.cpu.convolution.copies import dense_steps, is_finite, readable, zeros
+from minigrad._kernels.cpu.llvm.target import REGISTERS
 from minigrad._kernels.cpu.products.product import matmul
 from minigrad._kernels.cpu.runtime import memory, threads
 from minigrad._kernels.cpu.runtime.layout import channels_first, channels_last, dense
-from minigrad._kernels.cpu.runtime.target import REGISTERS
 
 FEW_PIXELS = 4  # with one tap, these are a product that need not pack the weight
 MOST_DEPTHWISE_TAPS = threads.WORKSPACE_BYTES // 24  # the kernel lists them there

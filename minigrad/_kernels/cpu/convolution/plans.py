@@ -12,8 +12,8 @@ from minigrad._base.dtypes import Array, Shape
 from minigrad._kernels.cpu.language.source import inline, intrinsic
 from minigrad._kernels.cpu.language.translator import Module
 from minigrad._kernels.cpu.language.values import Pointer, cast, type_for
-from minigrad._kernels.cpu.llvm import jit
 from minigrad._kernels.cpu.llvm.code import INDEX
+from minigrad._kernels.cpu.runtime import loader
 from minigrad._kernels.cpu.runtime.jit import Kernel
 from minigrad._kernels.cpu.runtime.simd import reinterpret
 
@@ -90,7 +90,7 @@ def shared(function: Callable[..., None]) -> Callable[..., None]:
     It is compiled as it is written, so it should keep invariants out of its loops.
     """
 
-    libraries: dict[str, jit.Library] = {}
+    libraries: dict[str, loader.Library] = {}
 
     def call(caller: Module, *arguments: Any) -> None:
         kinds = type_for(arguments)
@@ -99,8 +99,8 @@ def shared(function: Callable[..., None]) -> Callable[..., None]:
             parameters = (code := Module()).named(kinds)
             code.call(function, *parameters)
             text = code.text(f"void @{name}({_listed(code, parameters)}) nounwind")
-            library = jit.load(text)
-            jit.provide(name, library.address(name))
+            library = loader.load(text)
+            loader.provide(name, library.address(name))
             libraries[name] = library
         caller.write(f"call void @{name}({_listed(caller, arguments)})")
 

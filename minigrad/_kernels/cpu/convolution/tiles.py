@@ -10,6 +10,7 @@ from __future__ import annotations
 from typing import Any, TypeAlias
 
 from minigrad._kernels.cpu.convolution.plans import shared
+from minigrad._kernels.cpu.llvm.target import REGISTERS
 from minigrad._kernels.cpu.runtime.jit import ceil_div, inline
 from minigrad._kernels.cpu.runtime.memory import CACHE_LINE
 from minigrad._kernels.cpu.runtime.simd import (
@@ -28,7 +29,6 @@ from minigrad._kernels.cpu.runtime.simd import (
     sum_lanes,
     where,
 )
-from minigrad._kernels.cpu.runtime.target import REGISTERS
 
 # A strip of columns is this many registers wide.
 STRIP = REGISTERS.per_vector

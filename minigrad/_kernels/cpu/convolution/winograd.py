@@ -33,6 +33,7 @@ from minigrad._kernels.cpu.convolution.direct import sum_slabs
 from minigrad._kernels.cpu.convolution.plans import Plan, planned, shared
 from minigrad._kernels.cpu.convolution.tiles import ROWS, SPARE, get, multiply, put, strip_width
 from minigrad._kernels.cpu.llvm.code import INDEX
+from minigrad._kernels.cpu.llvm.target import REGISTERS
 from minigrad._kernels.cpu.runtime import memory
 from minigrad._kernels.cpu.runtime.jit import ceil_div, even_block, inline
 from minigrad._kernels.cpu.runtime.simd import (
@@ -44,7 +45,6 @@ from minigrad._kernels.cpu.runtime.simd import (
     store,
     where,
 )
-from minigrad._kernels.cpu.runtime.target import REGISTERS
 
 # A block has up to this many tiles, inputs and outputs. The spare line keeps planes in different cache sets.
 BLOCK, WIDTH, LANES = 64, strip_width(4), REGISTERS.size // 4

@@ -1,7 +1,8 @@
-"""Machine code for the CPU, written as LLVM's text.
+"""Machine code for the CPU, written as LLVM's text. `runtime.loader` compiles it.
 
-code          the body of a function: registers, loads, stores and loops
-scalars       NumPy's ufuncs on registers
-vector_math   exp, log and the rest, from the kernels' own formulas
-jit           compiling, caching and loading a module
+code       the body of a function: registers, loads, stores and loops
+scalars    NumPy's ufuncs on registers
+target     the processor's registers and caches
+cache      compiled modules on disk
+progress   what is shown while they are compiled
 """

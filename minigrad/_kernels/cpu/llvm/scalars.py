@@ -12,7 +12,7 @@ import numpy as np
 
 from minigrad._base.dtypes import FLOAT32, FLOAT64, DType
 from minigrad._kernels.cpu.llvm.code import BOOL, INDEX, Code, Register, literal, type_of
-from minigrad._kernels.cpu.runtime.target import REGISTERS
+from minigrad._kernels.cpu.llvm.target import REGISTERS
 
 # For floats, signed integers, unsigned integers and booleans.
 _BINARY = {
@@ -88,7 +88,7 @@ def compute(code: Code, kind: str, dtype: DType, *args: Register) -> Register:
 
 
 def call(code: Code, name: str, dtype: DType, *args: Register) -> Register:
-    """A call of a pure function, which `jit.load` declares."""
+    """A call of a pure function, which `loader.load` declares."""
     lanes = args[0].lanes
     return code.emit(
         f"call {type_of(dtype, lanes)} @{name}({', '.join(map(str, args))})", dtype, lanes, *args

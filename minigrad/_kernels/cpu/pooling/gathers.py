@@ -13,6 +13,7 @@ from typing import NamedTuple
 import numpy as np
 
 from minigrad._base.dtypes import Array
+from minigrad._kernels.cpu.llvm.target import REGISTERS
 from minigrad._kernels.cpu.runtime.jit import Kernel, ceil_div, inline, kernel
 from minigrad._kernels.cpu.runtime.memory import CACHE_LINE
 from minigrad._kernels.cpu.runtime.simd import (
@@ -28,7 +29,6 @@ from minigrad._kernels.cpu.runtime.simd import (
     where,
     zeros,
 )
-from minigrad._kernels.cpu.runtime.target import REGISTERS
 
 
 def chunk_of(x: Array) -> int:

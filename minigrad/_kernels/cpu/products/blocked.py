@@ -13,6 +13,7 @@ import functools
 import numpy as np
 
 from minigrad._base.dtypes import Array
+from minigrad._kernels.cpu.llvm.target import CACHES, REGISTERS
 from minigrad._kernels.cpu.products.formats import locate, read, scale_and_shift, step, unravel
 from minigrad._kernels.cpu.products.instructions import Instruction, dot
 from minigrad._kernels.cpu.runtime.jit import Kernel, ceil_div, inline, kernel, subroutine
@@ -36,7 +37,6 @@ from minigrad._kernels.cpu.runtime.simd import (
     scratch,
     store,
 )
-from minigrad._kernels.cpu.runtime.target import CACHES, REGISTERS
 from minigrad._kernels.cpu.runtime.threads import WORKSPACE_BYTES
 from minigrad._kernels.cpu.runtime.work_stealing import call
 

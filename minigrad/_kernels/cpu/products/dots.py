@@ -13,6 +13,7 @@ import numpy as np
 from minigrad._base.dtypes import Array
 from minigrad._kernels.cpu.language.blocks import Blocks
 from minigrad._kernels.cpu.language.source import intrinsic
+from minigrad._kernels.cpu.llvm.target import REGISTERS
 from minigrad._kernels.cpu.products.formats import locate, read, scale_and_shift, unravel
 from minigrad._kernels.cpu.products.instructions import Instruction, dot
 from minigrad._kernels.cpu.runtime.jit import Kernel, ceil_div, inline, kernel
@@ -39,7 +40,6 @@ from minigrad._kernels.cpu.runtime.simd import (
     where,
     zeros,
 )
-from minigrad._kernels.cpu.runtime.target import REGISTERS
 
 GROUP = 4  # rows of weights that are read together
 TALLEST = (REGISTERS.number - 1) // (GROUP + 1)  # rows of input whose sums fit in the registers

@@ -12,7 +12,7 @@ import numpy as np
 from minigrad._base.dtypes import FLOAT16, FLOAT32, HALVES, Array
 from minigrad._kernels.cpu.language.blocks import Blocks
 from minigrad._kernels.cpu.language.source import inline, intrinsic
-from minigrad._kernels.cpu.runtime import target
+from minigrad._kernels.cpu.llvm import target
 from minigrad._kernels.cpu.runtime.simd import (
     Pointer,
     Vector,

@@ -15,7 +15,7 @@ from minigrad._base.dtypes import Array
 from minigrad._base.warn_once import warn_once
 from minigrad._kernels.cpu.language.blocks import Blocks
 from minigrad._kernels.cpu.language.source import inline, intrinsic
-from minigrad._kernels.cpu.runtime import target
+from minigrad._kernels.cpu.llvm import target
 from minigrad._kernels.cpu.runtime.simd import Vector, fma, zeros
 
 

@@ -8,6 +8,7 @@ from __future__ import annotations
 import functools
 
 from minigrad._base.dtypes import Array
+from minigrad._kernels.cpu.llvm.target import REGISTERS
 from minigrad._kernels.cpu.products.dots import AHEAD, Pointers, rows_from
 from minigrad._kernels.cpu.products.formats import locate, read, step, unravel
 from minigrad._kernels.cpu.runtime.jit import Kernel, ceil_div, inline, kernel
@@ -26,7 +27,6 @@ from minigrad._kernels.cpu.runtime.simd import (
     store,
     zeros,
 )
-from minigrad._kernels.cpu.runtime.target import REGISTERS
 
 
 @inline

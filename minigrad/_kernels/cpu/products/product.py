@@ -13,6 +13,7 @@ import numpy as np
 
 from minigrad._base.casting import cast, widen
 from minigrad._base.dtypes import FLOAT32, FLOAT64, Array, DType, accumulator
+from minigrad._kernels.cpu.llvm import target
 from minigrad._kernels.cpu.products import instructions
 from minigrad._kernels.cpu.products.blocked import (
     BAND_ROWS,
@@ -26,7 +27,7 @@ from minigrad._kernels.cpu.products.blocked import (
 from minigrad._kernels.cpu.products.dots import GROUP, TALLEST, dots, integer_dots
 from minigrad._kernels.cpu.products.instructions import Instruction
 from minigrad._kernels.cpu.products.mixes import mixes
-from minigrad._kernels.cpu.runtime import memory, target, threads
+from minigrad._kernels.cpu.runtime import memory, threads
 from minigrad._kernels.cpu.runtime.jit import Kernel, ceil_div, even_block, kernel
 from minigrad._kernels.cpu.runtime.layout import aligned, dense
 from minigrad._kernels.cpu.runtime.simd import VECTOR_BYTES, scratch

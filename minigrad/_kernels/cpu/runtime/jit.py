@@ -13,9 +13,8 @@ from minigrad._kernels.cpu.language import values
 from minigrad._kernels.cpu.language.source import inline as inline
 from minigrad._kernels.cpu.language.source import subroutine as subroutine
 from minigrad._kernels.cpu.language.translator import Module
-from minigrad._kernels.cpu.llvm import jit
 from minigrad._kernels.cpu.llvm.code import BYTE, INDEX, Register
-from minigrad._kernels.cpu.runtime import arguments, threads
+from minigrad._kernels.cpu.runtime import arguments, loader, threads
 
 
 @inline
@@ -34,7 +33,7 @@ def _entry(function: Callable[..., None], prototype: Any) -> Any:
     code = Module()
     words = [Register(f"%word.{i}", INDEX) for i in range(function.__code__.co_argcount)]
     threads.on_large_stack(lambda: code.call(function, *words))
-    library = jit.load(code.text(f"void @run({', '.join(map(str, words))}) nounwind"))
+    library = loader.load(code.text(f"void @run({', '.join(map(str, words))}) nounwind"))
     entry = prototype(library.address("run"))
     entry.library = library
     return entry
@@ -45,7 +44,7 @@ _POLL = ctypes.CFUNCTYPE(None, ctypes.py_object, ctypes.py_object, ctypes.c_int6
 
 
 class _Compiled(NamedTuple):
-    library: jit.Library  # owns the code
+    library: loader.Library  # owns the code
     address: int
     launch: Callable[[tuple[Any, ...]], None]
     poll: threads.Poll
@@ -100,7 +99,7 @@ class Kernel:
         return code.text(f"void @run({job.register}, {start}, {stop}, {workspace.register}) nounwind")
 
     def _compile(self, kinds: tuple[Any, ...]) -> _Compiled:
-        library = jit.load(threads.on_large_stack(lambda: self.source(kinds)), optimize=True)
+        library = loader.load(threads.on_large_stack(lambda: self.source(kinds)), optimize=True)
         entries = _entry(arguments.launch, _LAUNCH), _entry(arguments.poll, _POLL)
         return _Compiled(library, library.address("run"), *entries)
 

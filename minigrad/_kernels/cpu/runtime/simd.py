@@ -17,7 +17,7 @@ from minigrad._kernels.cpu.language.operations import address as address
 from minigrad._kernels.cpu.language.source import inline, intrinsic
 from minigrad._kernels.cpu.language.values import cast
 from minigrad._kernels.cpu.llvm.code import BOOL, BYTE, INDEX, Register, literal, type_of
-from minigrad._kernels.cpu.runtime.target import REGISTERS
+from minigrad._kernels.cpu.llvm.target import REGISTERS
 
 # What kernels handle, as far as a type checker can tell.
 Vector: TypeAlias = Any

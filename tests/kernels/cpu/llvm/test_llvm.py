@@ -4,9 +4,9 @@ import numpy as np
 import pytest
 import scipy.special
 
-from minigrad._kernels.cpu.llvm import jit
 from minigrad._kernels.cpu.llvm.code import Code, Register
 from minigrad._kernels.cpu.llvm.scalars import VECTOR_MATH, compute
+from minigrad._kernels.cpu.runtime import loader
 
 
 def elementwise(kind, x, lanes):
@@ -17,7 +17,7 @@ def elementwise(kind, x, lanes):
         code.store(code.advance(Register("%y"), x.dtype, i), compute(code, kind, x.dtype, loaded))
 
     code.loop(0, len(x), lanes, body)
-    library = jit.load(code.define("void @f(ptr %x, ptr %y)"))
+    library = loader.load(code.define("void @f(ptr %x, ptr %y)"))
     ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_void_p)(library.address("f"))(
         x.ctypes.data, y.ctypes.data
     )

@@ -7,8 +7,8 @@ from unittest import mock
 
 import pytest
 
-from minigrad._kernels.cpu.llvm import cache, jit, progress
-from minigrad._kernels.cpu.runtime import target
+from minigrad._kernels.cpu.llvm import cache, progress, target
+from minigrad._kernels.cpu.runtime import loader
 
 
 @pytest.fixture(autouse=True)
@@ -20,12 +20,12 @@ def folder(monkeypatch, tmp_path):
 @pytest.fixture
 def compilations(monkeypatch):
     """Loads a module afresh, and gives how many have been compiled."""
-    monkeypatch.setattr(jit, "_compile", mock.Mock(wraps=jit._compile))
+    monkeypatch.setattr(loader, "_compile", mock.Mock(wraps=loader._compile))
 
     def load(answer=42):
-        library = jit.load(f"define i64 @answer() {{\nret i64 {answer}\n}}", optimize=True)
+        library = loader.load(f"define i64 @answer() {{\nret i64 {answer}\n}}", optimize=True)
         assert ctypes.CFUNCTYPE(ctypes.c_int64)(library.address("answer"))() == answer
-        return jit._compile.call_count
+        return loader._compile.call_count
 
     return load
 

@@ -14,8 +14,8 @@ import llvmlite
 from llvmlite import binding as llvm
 
 from minigrad._base import dispatch
-from minigrad._kernels.cpu.llvm import cache, progress, vector_math
-from minigrad._kernels.cpu.runtime import target, threads
+from minigrad._kernels.cpu.llvm import cache, progress, target
+from minigrad._kernels.cpu.runtime import threads, vector_math
 
 _CALL = re.compile(r"call ([^@\n]+) @([\w.]+)\((.*)\)")
 _DEFINED = re.compile(r"^(?:define|declare) [^@]*@([\w.]+)", re.MULTILINE)
