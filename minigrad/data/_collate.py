@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -15,25 +15,36 @@ from minigrad._core.tensor import Tensor
 
 def default_collate(batch: Sequence[Any]) -> Any:
     """Stack samples along a new first axis, field by field through dicts, lists and tuples."""
+    return collate(batch, _stack, lambda _, fields: fields)
+
+
+def _stack(batch: Sequence[Any]) -> Tensor | None:
+    if not (isinstance(batch[0], (Tensor, *SCALARS)) or is_array(batch[0])):
+        return None
+    kinds = set(map(type, batch))
+    if all(issubclass(kind, SCALARS) for kind in kinds):
+        return _ops.tensor(np.array(batch))
+    _require_same("shape", [getattr(sample, "shape", ()) for sample in batch])
+    if kinds == {np.ndarray}:  # no need for a tensor of each
+        return _ops.asarray(np.stack(batch))
+    return _ops.stack(list(batch))
+
+
+def collate(batch: Sequence[Any], stack: Callable[[Any], Any], mapping: Callable[[Any, Any], Any]) -> Any:
+    """`stack` gives None for what is not a leaf. `mapping` gets a sample's mapping and the batch's dict."""
     if not len(batch):
         raise ValueError("default_collate: got no samples")
     first = batch[0]
     if isinstance(first, str | bytes):
         return batch
-    if isinstance(first, (Tensor, *SCALARS)) or is_array(first):
-        kinds = set(map(type, batch))
-        if all(issubclass(kind, SCALARS) for kind in kinds):
-            return _ops.tensor(np.array(batch))
-        _require_same("shape", [getattr(sample, "shape", ()) for sample in batch])
-        if kinds == {np.ndarray}:  # no need for a tensor of each
-            return _ops.asarray(np.stack(batch))
-        return _ops.stack(list(batch))
+    if (stacked := stack(batch)) is not None:
+        return stacked
     if isinstance(first, Mapping):
         _require_same("keys", [set(sample) for sample in batch])
-        return {key: default_collate([sample[key] for sample in batch]) for key in first}
+        return mapping(first, {key: collate([each[key] for each in batch], stack, mapping) for key in first})
     if isinstance(first, Sequence):
         _require_same("length", [len(sample) for sample in batch])
-        fields = [default_collate(field) for field in zip(*batch, strict=True)]
+        fields = [collate(field, stack, mapping) for field in zip(*batch, strict=True)]
         kind: Any = type(first)
         return kind(*fields) if hasattr(first, "_fields") else fields
     raise TypeError(

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import bisect
 import itertools
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, Generic, TypeVar
 
 import numpy as np
@@ -24,12 +25,18 @@ class Dataset(Generic[Sample]):
     def __getitem__(self, index: Any) -> Sample:
         raise NotImplementedError(f"{type(self).__name__} needs a __getitem__ method")
 
+    def __add__(self, other: Any) -> Dataset[Sample]:
+        return ConcatDataset([self, other])
+
 
 class IterableDataset(Dataset[Sample]):
     """A stream of samples. Write `__iter__`."""
 
     def __iter__(self) -> Iterator[Sample]:
         raise NotImplementedError(f"{type(self).__name__} needs an __iter__ method")
+
+    def __add__(self, other: Any) -> Dataset[Sample]:
+        return ChainDataset([self, other])
 
 
 class TensorDataset(Dataset[tuple[Tensor, ...]]):
@@ -56,7 +63,8 @@ class Subset(Dataset[Sample]):
 
     def __init__(self, dataset: Dataset[Sample], indices: Sequence[int]) -> None:
         self.dataset = dataset
-        self.indices: Any = indices.tolist() if isinstance(indices, Tensor) else indices
+        is_tensor = hasattr(indices, "requires_grad")
+        self.indices: Any = indices.tolist() if is_tensor else indices  # type: ignore[attr-defined]
 
     def __getitem__(self, index: Any) -> Sample:
         return self.dataset[
@@ -68,6 +76,51 @@ class Subset(Dataset[Sample]):
 
     def _slice(self, indices: Array) -> Any:
         return sliced(self.dataset, [self.indices[i] for i in indices.tolist()])
+
+
+class ConcatDataset(Dataset[Sample]):
+    """The samples of each of `datasets` in turn. `a + b` makes one."""
+
+    def __init__(self, datasets: Iterable[Any]) -> None:
+        self.datasets = list(datasets)
+        if not self.datasets:
+            raise ValueError("ConcatDataset: got no datasets")
+        if any(map(is_stream, self.datasets)):
+            raise TypeError("ConcatDataset: a stream has no indices; join streams with ChainDataset")
+        self.cumulative_sizes = list(itertools.accumulate(map(len, self.datasets)))
+
+    def __getitem__(self, index: Any) -> Sample:
+        ends = self.cumulative_sizes
+        if not -ends[-1] <= index < ends[-1]:
+            raise IndexError(f"ConcatDataset: index {index} is out of range for {ends[-1]} samples")
+        index = index % ends[-1]
+        which = bisect.bisect_right(ends, index)
+        sample: Sample = self.datasets[which][index - (ends[which - 1] if which else 0)]
+        return sample
+
+    def __len__(self) -> int:
+        return self.cumulative_sizes[-1]
+
+
+class ChainDataset(IterableDataset[Sample]):
+    """The samples of each of the streams `datasets` in turn. `a + b` makes one."""
+
+    def __init__(self, datasets: Iterable[Any]) -> None:
+        self.datasets = datasets
+
+    def __iter__(self) -> Iterator[Sample]:
+        for dataset in self.datasets:
+            if not is_stream(dataset):
+                raise TypeError(
+                    f"ChainDataset: expected streams, got {type(dataset).__name__}; "
+                    "join datasets that have indices with ConcatDataset"
+                )
+            yield from dataset
+
+    def __len__(self) -> int:
+        if isinstance(self.datasets, Iterator):  # `list` asks, and counting would use it up
+            raise TypeError("ChainDataset: has no length, since its datasets come from an iterator")
+        return sum(map(len, self.datasets))
 
 
 def is_stream(dataset: Any) -> bool:

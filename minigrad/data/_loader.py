@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-import itertools
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any, Generic
 
@@ -20,6 +19,7 @@ from minigrad.data._datasets import Sample, is_stream, sliced, source_of
 from minigrad.data._epoch import Epoch
 from minigrad.data._prefetch import Prefetcher, wait_for_readers
 from minigrad.data._random_state import EpochRandomState
+from minigrad.data._samplers import count_groups, grouped, listed
 from minigrad.data._transforms import takes_batches
 
 
@@ -31,6 +31,8 @@ class DataLoader(Generic[Sample]):
     it is a list or tuple. Uploads always go through pinned memory, on the stream that is current when the
     epoch starts. So `pin_memory`, like `persistent_workers` and `in_order`, is a hint that changes nothing.
     """
+
+    _default_collate = staticmethod(default_collate)
 
     def __init__(
         self,
@@ -84,8 +86,9 @@ class DataLoader(Generic[Sample]):
         }.items():
             if function is not None and not callable(function):
                 raise TypeError(f"DataLoader: {name} must be callable, got {type(function).__name__}")
+        self.generator = generator
         if generator is not None:
-            source_of("DataLoader", generator)
+            self._source()
         unbatched = batch_size is None or batch_sampler is not None
         self.batch_size = None if unbatched else as_count("DataLoader", "batch_size", batch_size, 1)
         self.num_workers = as_count("DataLoader", "num_workers", num_workers)
@@ -93,22 +96,24 @@ class DataLoader(Generic[Sample]):
             "DataLoader", "prefetch_factor", 2 if prefetch_factor is None else prefetch_factor, 1
         )
         self.dataset, self.sampler, self.batch_sampler = dataset, sampler, batch_sampler
-        self.shuffle, self.drop_last, self.generator = bool(shuffle), drop_last, generator
+        self.shuffle, self.drop_last = bool(shuffle), drop_last
         self.collate_fn, self.transform, self.worker_init_fn = collate_fn, transform, worker_init_fn
         self.pin_memory, self.timeout = pin_memory, timeout
         self.device = None if device is None else as_device(device)
 
     def __len__(self) -> int:
-        source: Any = next(x for x in (self.batch_sampler, self.sampler, self.dataset) if x is not None)
-        whole, rest = divmod(len(source), self.batch_size or 1)
-        return whole + (rest > 0 and not self.drop_last)
+        if self.batch_sampler is not None:
+            return len(self.batch_sampler)  # type: ignore[arg-type]
+        source: Any = self.dataset if self.sampler is None else self.sampler
+        return count_groups(source, self.batch_size or 1, self.drop_last)
+
+    def _source(self) -> Any:
+        return source_of("DataLoader", self.generator)
 
     def __iter__(self) -> Iterator[Any]:
         wait_for_readers(self.dataset, self.timeout)
         # The one draw of an epoch that anything else can see, made on the caller's thread.
-        random_state = EpochRandomState(
-            source_of("DataLoader", self.generator).integers(2**63, size=2), self._streams
-        )
+        random_state = EpochRandomState(self._source().integers(2**63, size=2), self._streams)
         epoch = Epoch(self._batches(random_state), random_state.route)
         if not self.num_workers:
             return epoch
@@ -120,7 +125,7 @@ class DataLoader(Generic[Sample]):
         make: Callable[[Any], Any] = functools.partial(self._fetch, read)
         parts: Iterable[Any]
         if self.batch_sampler is not None:
-            parts = map(_listed, self.batch_sampler)
+            parts = map(listed, self.batch_sampler)
         elif self._streams:
             parts = map(Snapshot().of, self.dataset)
             make = self.collate_fn or (default_collate if self.batch_size else _as_tensors)
@@ -130,22 +135,17 @@ class DataLoader(Generic[Sample]):
         copies = self.num_workers and not (
             self.collate_fn in (None, default_collate) and takes_batches(self.transform)
         )
-        for part in random_state.reading(parts if self.batch_size is None else self._grouped(parts)):
+        if self.batch_size is not None and self.batch_sampler is None:
+            parts = grouped(parts, self.batch_size, self.drop_last)
+        for part in random_state.reading(parts):
             batch = random_state.for_samples(lambda part: self._finished(make(part)), part)
             yield Snapshot().of(batch) if copies else batch
 
     def _order(self) -> Iterable[Any]:
         if self.sampler is not None:
-            return _listed(self.sampler) if isinstance(self.sampler, Tensor) else self.sampler
+            return listed(self.sampler) if isinstance(self.sampler, Tensor) else self.sampler
         count = len(self.dataset)
-        return _listed(random._generator().permutation(count)) if self.shuffle else range(count)
-
-    def _grouped(self, items: Iterable[Any]) -> Iterator[list[Any]]:
-        # `chain` starts `items` once and drops it at its end. Asked again, a stream may rewind.
-        remaining = itertools.chain(items)
-        while group := list(itertools.islice(remaining, self.batch_size)):
-            if len(group) == self.batch_size or not self.drop_last:
-                yield group
+        return listed(random._generator().permutation(count)) if self.shuffle else range(count)
 
     def _fetch_one(self, read: Reader, index: Any) -> Any:
         return (self.collate_fn or _as_tensors)(read([index])[0])
@@ -154,9 +154,12 @@ class DataLoader(Generic[Sample]):
         collate = self.collate_fn or default_collate
         if hasattr(self.dataset, "__getitems__"):
             return collate(self.dataset.__getitems__(indices))
-        if collate is default_collate and (batch := sliced(self.dataset, indices)) is not None:
+        if collate is self._default_collate and (batch := self._sliced(indices)) is not None:
             return batch
         return collate(read(indices))
+
+    def _sliced(self, indices: list[Any]) -> Any:
+        return sliced(self.dataset, indices)
 
     def _finished(self, batch: Any) -> Any:
         if self.device is not None:
@@ -168,10 +171,6 @@ class DataLoader(Generic[Sample]):
         kind: Any = type(batch)
         fields = [self.transform(batch[0]), *batch[1:]]
         return kind(*fields) if hasattr(batch, "_fields") else kind(fields)
-
-
-def _listed(indices: Any) -> list[Any]:
-    return list(indices.tolist() if hasattr(indices, "tolist") else indices)
 
 
 def _as_tensors(tree: Any, device: DeviceLike = None) -> Any:
