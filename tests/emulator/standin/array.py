@@ -69,7 +69,9 @@ class ndarray:
     @property
     def data(self):
         if self.size:
-            addressed[self._host.ctypes.data] = self
+            # A view of a whole array may be gone by the time that its address is used.
+            whole = self.base is not None and (self.base.dtype, self.base.size) == (self.dtype, self.size)
+            addressed[self._host.ctypes.data] = self.base if whole else self
         return MemoryPointer(self._host.ctypes.data if self.size else 0, self._device)
 
     @property
