@@ -118,7 +118,7 @@ def fill_diagonal(a: ArrayLike, val: ArrayLike, wrap: bool = False) -> None:
 @op(amp="unchanged", pattern="moves")
 def _triangle(m: Array, *, k: int, lower: bool) -> Array:
     if type(m) is np.ndarray and m.size >= LARGE:
-        below, zero = np.tri(*m.shape[-2:], k if lower else k - 1, bool), m.dtype.type(0)
+        below, zero = np.tri(m.shape[-2], m.shape[-1], k if lower else k - 1, bool), m.dtype.type(0)
         return call_large(np.where, below, *((m, zero) if lower else (zero, m)))
     return cast(np.tril(m, k) if lower else np.triu(m, k), m.dtype)
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import itertools
 import math
+from collections.abc import Sequence
 from typing import Any, NamedTuple, TypeAlias
 
 from minigrad._base.dtypes import Shape
@@ -79,7 +80,7 @@ def backward(window: Window) -> list[Window]:
     return list(itertools.product(*map(_phases, window)))
 
 
-def column(window: Window, field: str, steps: Shape | None = None) -> Shape:
+def column(window: Window, field: str, steps: Sequence[int] | None = None) -> Shape:
     """One field of each axis, times its step if those are given."""
     return tuple(
         [getattr(x, field) * step for x, step in zip(window, steps or [1] * len(window), strict=True)]
