@@ -22,7 +22,8 @@ def _wide(*arrays: Array) -> list[Array]:
 def _where(valid: Array, x: Array, otherwise: Array = None) -> Array:
     if valid is None:
         return x
-    return cupy().where(valid, x, cupy().zeros((), x.dtype) if otherwise is None else otherwise)
+    chosen = cupy().where(valid, x, cupy().zeros((), x.dtype) if otherwise is None else otherwise)
+    return cast(chosen, x.dtype)  # CuPy's `where` widens bfloat16
 
 
 def _times(a: Array, b: Array) -> Array:

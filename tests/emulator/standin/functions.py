@@ -84,7 +84,8 @@ def _compute(function, args, options):
     if name == "diagonal":
         result.setflags(write=args[0].flags.writeable)
     if name == "where" and len(args) == 3:
-        return np.asarray(result, order="C")  # as a ufunc's is
+        # CuPy's has no bfloat16 loop. That is imitated, since the sweep of 16-bit floats runs here.
+        return np.asarray(result, np.float32 if result.dtype == BFLOAT16 else None, order="C")
     return poison(result) if name.startswith("empty") else result
 
 
