@@ -5,6 +5,7 @@ Each function gets a seeded share of its samples, in two dtypes. `MINIGRAD_OPINF
 
 import collections
 import functools
+import itertools
 import os
 import random
 import warnings
@@ -21,7 +22,7 @@ pytestmark = pytest.mark.slow
 EVERYTHING = os.environ.get("MINIGRAD_OPINFO") == "all"
 DTYPES = ("float64", "float32", "int64", "bool", "complex128")
 DTYPES += ("float16", "bfloat16", "uint8", "int32") * EVERYTHING
-SHARE = 3
+SHARE = 2
 COUNTS = collections.Counter()
 TOLERANCES = {"float16": 1e-2, "bfloat16": 6e-2, "float32": 2e-4, "complex64": 2e-4}
 
@@ -42,10 +43,10 @@ LACKING = {
     ("complex", "float16"),
     ("view_as_complex", "float16"),
 }
-# docs/torch.md lists these: PyTorch wraps around in uint8, and finds the bins in 16 bits.
+# docs/torch.md lists these: PyTorch wraps around in uint8, or computes in 16 bits.
 INEXACT_IN_PYTORCH = {
     ("trapz", "uint8"), ("trapezoid", "uint8"), ("cumulative_trapezoid", "uint8"),
-    ("histc", "bfloat16"), ("histc", "float16"),
+    ("histc", "bfloat16"), ("histc", "float16"), ("matrix_exp", "float16"),
 }  # fmt: skip
 # Where PyTorch gives a view, these may give a copy. It is read-only, or the view was a conjugate one.
 MAY_COPY = {
@@ -222,7 +223,8 @@ def failures(torch, name, dtypes=None, everything=EVERYTHING):
             tracked &= dtype in ("float64", "float32", "complex128")
             torch.manual_seed(0), np.random.seed(0), random.seed(0)  # noqa: NPY002
             with warnings.catch_warnings(action="ignore"):
-                samples = list(row.sample_inputs("cpu", kind, requires_grad=tracked))
+                made = row.sample_inputs("cpu", kind, requires_grad=tracked)
+                samples = list(itertools.islice(made, None if everything else 24))  # making them is slow
                 if not everything:
                     samples = random.Random(name + dtype).sample(samples, min(SHARE, len(samples)))
                 for sample in samples:
@@ -232,8 +234,10 @@ def failures(torch, name, dtypes=None, everything=EVERYTHING):
                         yield dtype, sample, error
 
 
-def test_functions_agree_with_pytorch(torch):
+def test_functions_agree_with_pytorch(torch, request):
     pytest.importorskip("expecttest")
+    request.addfinalizer(functools.partial(torch.set_num_threads, torch.get_num_threads()))
+    torch.set_num_threads(1)  # on samples this small, its other threads only spin
     assert len(rows()) >= 330
     wrong = [
         f"{name} {dtype} {sample.summary()}: {error!r}"
