@@ -89,3 +89,17 @@ def test_small_operands_reach_the_kernel_if_blas_would_wake_its_threads(rows, th
     with dispatch.settings(log=log, any_size=False):
         np.testing.assert_array_equal(mg.nn.functional.linear(x, weight).numpy(), 120)
     assert any(call.kernel for call in log) == threaded
+
+
+@pytest.mark.parametrize(
+    ("cores", "expected"),
+    [
+        (["fp asimd asimddp svebf16 bf16"] * 2, "+neon +dotprod +bf16"),
+        (["fp asimd asimddp bf16", "fp asimd asimddp svebf16"], "+neon +dotprod"),
+        (["fp asimd"], "+neon"),
+        ([], "+neon"),
+    ],
+)
+def test_an_arm_instruction_is_used_if_every_core_lists_it(cores, expected, tmp_path):
+    (file := tmp_path / "cpuinfo").write_text("".join(f"processor\t: 0\nFeatures\t: {x}\n" for x in cores))
+    assert target.arm_features(str(file)) == expected.split()

@@ -12,12 +12,33 @@ from typing import NamedTuple
 
 from llvmlite import binding as llvm
 
+_ARM = ("aarch64", "arm64")
+
+
+def _sysctl(name: bytes) -> int:
+    value, size = ctypes.c_int64(0), ctypes.c_size_t(8)
+    ctypes.CDLL(None).sysctlbyname(name, ctypes.byref(value), ctypes.byref(size), None, ctypes.c_size_t(0))
+    return value.value
+
+
+def arm_features(cpuinfo: str = "/proc/cpuinfo") -> list[str]:
+    """Those that kernels ask about, which LLVM leaves out of its list for the host."""
+    found = ["+neon"]
+    with contextlib.suppress(OSError):
+        lines = Path(cpuinfo).read_text().splitlines()
+        cores = [line.split() for line in lines if line.startswith("Features")]
+        flags = {"asimddp": "+dotprod", "bf16": "+bf16"}
+        return found + [name for flag, name in flags.items() if cores and all(flag in x for x in cores)]
+    return found + ["+dotprod"] * (sys.platform == "darwin" and _sysctl(b"hw.optional.arm.FEAT_DotProd"))
+
 
 def _host() -> tuple[str, str]:
-    try:
-        return llvm.get_host_cpu_name(), llvm.get_host_cpu_features().flatten()
-    except RuntimeError:  # LLVM cannot list every processor's features
-        return llvm.get_host_cpu_name(), ""
+    features = []
+    with contextlib.suppress(RuntimeError):  # LLVM cannot list every processor's features
+        features.append(llvm.get_host_cpu_features().flatten())
+    if llvm.get_process_triple().startswith(_ARM):
+        features += arm_features()
+    return llvm.get_host_cpu_name(), ",".join(filter(None, features))
 
 
 # LLVM's name and features. A variable such as "haswell,+avx,+avx2,+fma" overrides the host's.
@@ -55,7 +76,7 @@ def detect(features: str, machine: str) -> Registers:
         return Registers(64, 32)
     if "+avx" in enabled:
         return Registers(32, 16)
-    return Registers(16, 32 if machine.lower() in ("aarch64", "arm64") else 16)
+    return Registers(16, 32 if machine.lower() in _ARM else 16)
 
 
 class Caches(NamedTuple):
@@ -76,12 +97,6 @@ def _linux_caches(cpu: Path) -> dict[int, int]:
             sharing = int(users.replace(",", ""), 16).bit_count() if int(level) > 1 else 1
             sizes[int(level)] = (int(size.strip().removesuffix("K")) << 10) // max(sharing, 1)
     return sizes
-
-
-def _sysctl(name: bytes) -> int:
-    value, size = ctypes.c_int64(0), ctypes.c_size_t(8)
-    ctypes.CDLL(None).sysctlbyname(name, ctypes.byref(value), ctypes.byref(size), None, ctypes.c_size_t(0))
-    return value.value
 
 
 def caches(cpu: str = "/sys/devices/system/cpu/cpu0") -> Caches:
