@@ -1,13 +1,15 @@
 """Time SmolLM2-135M decoding in float32, bfloat16 and int8, beside transformers on PyTorch eager.
 
 Needs the `examples` extra, torch and transformers. Each framework has a process of its own, in which its
-models take turns. Perplexity is on the first 1,024 tokens of Python's licence.
+models take turns. A token's time is the median of 64, after a prompt of 64. Perplexity is on the first
+1,024 tokens of Python's licence. With 16-bit weights our activations are float32, and PyTorch's have 16 bits.
 """
 
 from __future__ import annotations
 
 import argparse
 import importlib
+import itertools
 import json
 import math
 import os
@@ -27,6 +29,7 @@ sys.path.append(str(Path(__file__).parent.parent / "examples"))
 
 import gpt2
 import hub
+import llama
 import pretrained_gpt2
 import pretrained_smollm
 
@@ -47,14 +50,14 @@ def text_tokens(count: int) -> list[int]:
 
 
 class Ours:
+    modes = ("eager", "compiled")
+
     def __init__(self, dtype: str) -> None:
         self.model = pretrained_smollm.load(dtype=dtype)[0]
 
-    def start(self, capacity: int) -> Predict:
-        caches = [gpt2.Cache(capacity) for _ in self.model.layers]
-        return lambda tokens: gpt2.greedy(
-            self.model.next_logits(mg.tensor([tokens]), caches).astype(mg.float32)
-        )
+    def start(self, capacity: int, mode: str) -> Predict:
+        feed = llama.decoder(self.model, capacity, mode == "compiled")
+        return lambda tokens: gpt2.greedy(feed(tokens))
 
     def logits(self, tokens: list[int]) -> Any:
         return self.model(mg.tensor([tokens]))[0].astype(mg.float32).numpy()
@@ -62,6 +65,8 @@ class Ours:
 
 class Theirs:
     """Its int8 is `quantize_dynamic`, which also rounds the activations and leaves the embedding alone."""
+
+    modes = ("eager",)
 
     def __init__(self, dtype: str) -> None:
         torch, transformers = map(importlib.import_module, ("torch", "transformers"))
@@ -75,7 +80,7 @@ class Theirs:
             with warnings.catch_warnings(action="ignore"):
                 torch.ao.quantization.quantize_dynamic(self.model, layers, inplace=True)
 
-    def start(self, capacity: int) -> Predict:
+    def start(self, capacity: int, mode: str) -> Predict:
         cache = self.new_cache(config=self.model.config)
 
         def predict(tokens: list[int]) -> int:
@@ -83,6 +88,7 @@ class Theirs:
                 result = self.model(
                     self.torch.tensor([tokens]), cache=cache, use_cache=True, logits_to_keep=1
                 )
+            assert cache.get_seq_length(), "this version of transformers takes its cache by another name"
             return int(result.logits.argmax())
 
         return predict
@@ -110,17 +116,19 @@ def perplexity(logits: Any, tokens: list[int]) -> float:
 def measure(framework: str, count: int, judged: int) -> dict[str, dict[str, float]]:
     sides: dict[str, Any] = {dtype: (Ours if framework == "minigrad" else Theirs)(dtype) for dtype in DTYPES}
     tokens, decoders = text_tokens(max(PROMPT + count, judged)), {}
-    results: dict[str, dict[str, float]] = {}
+    results: dict[str, dict[str, float]] = {dtype: {} for dtype in DTYPES}
     for dtype, side in sides.items():
-        side.start(PROMPT)(tokens[:PROMPT])
-        decoders[dtype] = side.start(PROMPT + count)
-        results[dtype] = {"prompt": timed(decoders[dtype], tokens[:PROMPT])}
-    times: dict[str, list[float]] = {dtype: [] for dtype in DTYPES}
+        side.start(PROMPT, "eager")(tokens[:PROMPT])
+        for mode in side.modes:
+            predict = decoders[dtype, mode] = side.start(PROMPT + count, mode)
+            results[dtype].setdefault("prompt", timed(predict, tokens[:PROMPT]))
+    times: dict[tuple[str, str], list[float]] = {key: [] for key in decoders}
     for first in range(PROMPT, PROMPT + count, TURN):
-        for dtype, predict in decoders.items():
-            times[dtype] += [timed(predict, [token]) for token in tokens[first : first + TURN]]
+        for key, predict in decoders.items():
+            times[key] += [timed(predict, [token]) for token in tokens[first : first + TURN]]
     for dtype, side in sides.items():
-        results[dtype]["token"] = statistics.median(times[dtype])
+        results[dtype] |= {mode: statistics.median(times[dtype, mode]) for mode in side.modes}
+        results[dtype]["start"] = sum(times[dtype, side.modes[-1]][:2])
         if isinstance(side, Ours):
             results[dtype]["bytes"] = sum(x.nbytes for x in (*side.model.parameters(), *side.model.buffers()))
             results[dtype]["perplexity"] = perplexity(side.logits(tokens[:judged]), tokens[:judged])
@@ -139,19 +147,27 @@ def main() -> None:
     command = [sys.executable, __file__, *sys.argv[1:], "--worker"]
     ours, theirs = (json.loads(subprocess.check_output([*command, name])) for name in ("minigrad", "torch"))
     machine, bandwidth, wide = describe_machine("cpu"), copy_bandwidth(), ours["float32"]
-    print(f"{machine['cpu']}, {machine['threads']} threads. A copy moves {bandwidth / 1e9:.1f} GB/s.\n")
     print(
-        "| Weights | A token | Over float32 | Weights read | Of a copy | Perplexity | PyTorch's token "
-        f"| Speed ratio | {PROMPT} tokens of prompt | PyTorch's |\n|---|" + "--:|" * 9
+        f"{machine['cpu']}, {machine['threads']} threads. A copy moves {bandwidth / 1e9:.1f} GB/s, half read "
+        "and half written.\nA token's traffic counts only the weights, which it reads once.\n\n"
+        "| Weights | Decoding | A token | Over float32 | Traffic | Of a copy's | PyTorch eager "
+        "| Speed ratio |\n|---|---|" + "--:|" * 6
     )
-    for dtype in DTYPES:
-        own, other, rate = ours[dtype], theirs[dtype], ours[dtype]["bytes"] / ours[dtype]["token"]
+    for mode, dtype in itertools.product(Ours.modes, DTYPES):
+        own, other = ours[dtype][mode], theirs[dtype]["eager"]
+        rate = ours[dtype]["bytes"] / own
         print(
-            f"| {dtype} | {own['token'] * 1e3:.1f} ms | {wide['token'] / own['token']:.2f}x "
-            f"| {rate / 1e9:.1f} GB/s | {rate / bandwidth:.0%} "
-            f"| {own['perplexity']:.2f} ({own['perplexity'] / wide['perplexity'] - 1:+.1%}) "
-            f"| {other['token'] * 1e3:.1f} ms | {other['token'] / own['token']:.2f}x "
-            f"| {own['prompt'] * 1e3:.0f} ms | {other['prompt'] * 1e3:.0f} ms |"
+            f"| {dtype} | {mode} | {own * 1e3:.1f} ms | {wide[mode] / own:.2f}x | {rate / 1e9:.1f} GB/s "
+            f"| {rate / bandwidth:.0%} | {other * 1e3:.1f} ms | {other / own:.2f}x |"
+        )
+    print(
+        f"\n| Weights | Perplexity | {PROMPT} tokens of prompt | PyTorch's | Compiling |\n|---|" + "--:|" * 4
+    )
+    for dtype, found in ours.items():
+        print(
+            f"| {dtype} | {found['perplexity']:.2f} ({found['perplexity'] / wide['perplexity'] - 1:+.1%}) "
+            f"| {found['prompt'] * 1e3:.0f} ms | {theirs[dtype]['prompt'] * 1e3:.0f} ms "
+            f"| {found['start']:.1f} s |"
         )
 
 

@@ -69,7 +69,11 @@ def load(source: str = MODEL, dtype: str = "float32", device: str = "cpu") -> tu
     model.load_state_dict(read_weights(source), assign=True)
     if dtype == "int8":
         nn.utils.quantize(model)
-    return model.to(device, "float32" if dtype == "int8" else dtype).eval(), tokenizer
+    model.to(device, "float32" if dtype == "int8" else dtype)
+    if model.norm.weight.device.type == "cpu":  # which computes in float32, whatever the weights have
+        for norm in (layer for layer in model.modules() if isinstance(layer, nn.RMSNorm)):
+            norm.to(dtype="float32")
+    return model.eval(), tokenizer
 
 
 def load_adapters(model: llama.Llama, folder: Path) -> None:
@@ -134,7 +138,7 @@ def run_generate(args: argparse.Namespace) -> None:
     if args.adapters:
         load_adapters(model, args.adapters)
     prompt = ask(tokenizer, args.prompt, args.system)
-    for text in tokenizer.stream(llama.generate(model, prompt, args.tokens, choose)):
+    for text in tokenizer.stream(llama.generate(model, prompt, args.tokens, choose, args.compile)):
         print(text, end="", flush=True)
     print()
 
@@ -157,6 +161,7 @@ def main(argv: list[str] | None = None) -> None:
     generate.set_defaults(run=run_generate)
     generate.add_argument("prompt")
     generate.add_argument("--adapters", type=Path, help="a folder that fine-tune wrote")
+    generate.add_argument("--compile", action="store_true", help="start later, and then decode faster")
     generate.add_argument("--tokens", type=hub.count, default=200, help="the most to add (default 200)")
     for option, kind in {"--temperature": float, "--top-k": int, "--top-p": float}.items():
         generate.add_argument(option, type=kind, help="sample, instead of taking the likeliest token")

@@ -10,6 +10,7 @@ from typing import cast
 
 from minigrad._base import dispatch
 from minigrad._base.dtypes import Array
+from minigrad._base.summation import SMALLEST_MATRIX
 from minigrad._compiler import native
 from minigrad._compiler.fusion import chains, gelu, groups
 from minigrad._compiler.fusion.fused_op import FusedOp
@@ -18,10 +19,12 @@ from minigrad._core.op import Op
 from minigrad._graph.control.ops import Control, pruned
 from minigrad._graph.graph import Step, Value
 from minigrad._graph.program import Program
-from minigrad.nn._linear.linear import _linear, _linear_input_grad
+from minigrad.nn._linear.linear import _linear, _linear_input_grad, planned_linear
+from minigrad.nn._linear.narrow import narrow_linear
 
 # A fused kernel on the CPU takes as long to start as a few steps on this many elements.
 FEWEST_ELEMENTS = 8192
+FEW_ROWS = 12
 
 
 class Executable(Program):
@@ -71,6 +74,18 @@ def _with_built_bodies(step: Step) -> Step:
     return dataclasses.replace(step, function=_BuiltControl(step.function))
 
 
+def _with_planned_layer(step: Step) -> Step:
+    if step.function is not _linear and step.function is not narrow_linear:
+        return step
+    x, weight, *vectors = step.args
+    fits = (
+        x.device.index is None and 0 < x.shape[0] <= FEW_ROWS and math.prod(weight.shape) >= SMALLEST_MATRIX
+    )
+    if not fits or (step.function is _linear and any(each.dtype != x.dtype for each in step.operands)):
+        return step
+    return dataclasses.replace(step, function=planned_linear, args=(x, weight, *[None, *vectors][-2:]))
+
+
 def _is_large(step: Step) -> bool:
     """A wide layer keeps its own kernel. Between two of those, fused kernels beat a native function."""
     size = max([math.prod(x.shape) for x in step.operands], default=0)
@@ -94,7 +109,9 @@ def build(
     else:
         steps = groups.fuse(native.group(steps, outputs, constants), outputs, FEWEST_ELEMENTS)
     steps = chains.fuse(gelu.fuse(steps, outputs), outputs)
-    built = Executable(inputs, list(map(_with_built_bodies, steps)), outputs, constants)
+    built = Executable(
+        inputs, [_with_planned_layer(_with_built_bodies(x)) for x in steps], outputs, constants
+    )
     if all(x.device.index is None for x in outputs):
         return built
     from minigrad._compiler.cuda.executable import Captured  # which loads the GPU's kernels

@@ -25,6 +25,18 @@ def test_the_cache_changes_no_logit(device):
         model(tokens[:, :1], caches)
 
 
+@pytest.mark.slow
+@mg.no_grad()
+def test_compiled_decoding_changes_no_logit_as_its_room_grows(device, monkeypatch):
+    monkeypatch.setattr(llama.CompiledDecoder, "SMALLEST_ROOM", 4)
+    model, tokens = llama.Llama(CONFIG).to(device), [5, 200, 31, 7, 7, 90, 0, 256]
+    feed = llama.decoder(model, 8, compiled=True)
+    logits = mg.stack([feed(tokens[:2]), *(feed([token]) for token in tokens[2:])])
+    assert_close(logits.numpy(), model(mg.tensor([tokens], device=device))[0, 1:].numpy(), 1e-5, 1e-5)
+    with pytest.raises(ValueError, match="holds 8 tokens"):
+        feed([1])
+
+
 def test_generating_ends_at_the_count_the_context_or_the_end_of_text():
     model = llama.Llama(CONFIG)
     assert [len(list(llama.generate(model, [1, 2, 3], n, lambda _: 7))) for n in (1, 4, 50)] == [1, 4, 6]
@@ -72,8 +84,9 @@ def test_adapters_learn_an_answer_and_are_saved(published, dtype, tmp_path, caps
         ["fine-tune", str(file), "--output", str(tmp_path / "out"), "--epochs", "60", "--lr", "0.02", *common]
     )
     capsys.readouterr()
-    main(["generate", "Who?", "--adapters", str(tmp_path / "out"), *common])
-    assert capsys.readouterr().out == "Me\n"
+    for options in [], ["--compile"]:
+        main(["generate", "Who?", "--adapters", str(tmp_path / "out"), *common, *options])
+        assert capsys.readouterr().out == "Me\n"
 
 
 @pytest.mark.parametrize("line", ["[]", '{"prompt": "Hi"}', '{"prompt": 1, "response": ""}', "Hi"])

@@ -56,7 +56,7 @@ def _narrow(x: Array, weight: Array, *others: Array | None) -> str | None:
 
 
 def _untracked(x: Array, weight: Array, scale: Array | None, bias: Array | None) -> str | None:
-    if scale is not None:
+    if scale is not None or weight.dtype != x.dtype:
         return _narrow(x, weight, scale, bias)
     return _vector(weight) if x.size == x.shape[-1] else None
 

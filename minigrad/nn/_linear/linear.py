@@ -8,7 +8,7 @@ import math
 from collections.abc import Sequence
 from typing import Any, cast
 
-from numpy import ndarray
+from numpy import ascontiguousarray, ndarray
 
 from minigrad._base.arguments import as_axis, as_count
 from minigrad._base.devices import CPU, DeviceLike
@@ -92,7 +92,7 @@ def _untracked_linear(x: Array, weight: Array, scale: Array, bias: Array) -> Arr
     rows = x.reshape(-1, x.shape[-1])
     y = (
         _linear.forward(rows, weight, bias)
-        if scale is None
+        if scale is None and weight.dtype is x.dtype
         else narrow_linear.forward(rows, weight, scale, bias)
     )
     return y.reshape(*x.shape[:-1], len(weight))
@@ -103,10 +103,15 @@ def infer(input: Any, weight: Any, scale: Tensor | None, bias: Any) -> Tensor | 
     if recording.get() or (x := unwatched(input)) is None or (w := unwatched(weight)) is None:
         return None
     s, b, dtype = None if scale is None else scale._array, None if bias is None else unwatched(bias), x.dtype
+    stored = (w if s is None else s).dtype
+    if dtype is not stored and not (
+        dtype is FLOAT32 and s is None and stored in HALVES and w.size >= SMALLEST_MATRIX
+    ):
+        return None
     if (
-        dtype is not (w if s is None else s).dtype or dtype not in FLOATS or not (x.size and w.size)
+        dtype not in FLOATS or not (x.size and w.size)
         or w.ndim != 2 or x.shape[-1:] != w.shape[1:] or not x.flags.c_contiguous
-        or not (bias is None or (b is not None and b.dtype is dtype and b.shape == w.shape[:1]))
+        or not (bias is None or (b is not None and b.dtype is stored and b.shape == w.shape[:1]))
         or not (s is None or (type(s) is ndarray and s.shape == w.shape[:1]))
     ):  # fmt: skip
         return None
@@ -114,6 +119,12 @@ def infer(input: Any, weight: Any, scale: Tensor | None, bias: Any) -> Tensor | 
 
 
 _plain_linear = inspect.unwrap(_untracked_linear)
+
+
+@op(amp="unchanged")
+def planned_linear(x: Array, weight: Array, scale: Array, bias: Array) -> Array:
+    """What `mg.compile` runs for a few rows on the CPU, where choosing a kernel each time would be slow."""
+    return _untracked_linear(ascontiguousarray(x), weight, scale, bias)
 
 
 def scaled_linear(input: ArrayLike, codes: Tensor, scale: Tensor, bias: ArrayLike) -> Tensor:

@@ -177,6 +177,19 @@ def test_no_grad_changes_no_bit_and_sees_every_write(dtype, quantized):
             weight.data[:, 3] += 1
 
 
+@pytest.mark.parametrize("stored", ["float32", "bfloat16", "int8"])
+def test_a_few_compiled_rows_match_the_weights_as_they_are_now(stored):
+    layer = nn.Linear(260, 257, dtype=stored.replace("int8", "float32"))
+    weight = nn.utils.quantize(layer).weight_int8 if stored == "int8" else layer.weight
+    compiled, x = mg.compile(lambda x: layer(x[:, ::2]), pure=True), mg.random.normal(size=(3, 520))
+    for _ in range(4):
+        expected = x.numpy()[:, ::2] @ np.asarray(layer.weight.detach(), float).T + layer.bias.numpy()
+        with mg.no_grad():
+            assert_close(compiled(x.astype("float32")).numpy(), expected, np.float32)
+            assert_close(layer(x[:, ::2].astype("float32")).numpy(), expected, np.float32)
+        weight.data[:, 3] += 1
+
+
 _OTHER_REGISTERS = """
 import sys, numpy as np
 from minigrad._kernels.cpu.llvm import target
