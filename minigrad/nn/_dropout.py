@@ -143,15 +143,27 @@ def dropout3d(input: ArrayLike, p: float = 0.5, training: bool = True, inplace: 
 
 def alpha_dropout(input: ArrayLike, p: float = 0.5, training: bool = False, inplace: bool = False) -> Tensor:
     """Dropout for `selu`, which keeps a mean of 0 and a variance of 1."""
-    x, p = as_tensor(input, "alpha_dropout"), as_probability("alpha_dropout", "p", p)
+    x = as_tensor(input, "alpha_dropout")
+    return _alpha_drop("alpha_dropout", x, x.shape, p, training, inplace)
+
+
+def feature_alpha_dropout(
+    input: ArrayLike, p: float = 0.5, training: bool = False, inplace: bool = False
+) -> Tensor:
+    """`alpha_dropout` of whole channels of (N, C, ...)."""
+    x = as_tensor(input, "feature_alpha_dropout")
+    if x.ndim < 2:
+        raise RuntimeError(f"feature_alpha_dropout: expected input of shape (N, C, ...), got {x.shape}")
+    return _alpha_drop("feature_alpha_dropout", x, x.shape[:2] + (1,) * (x.ndim - 2), p, training, inplace)
+
+
+def _alpha_drop(caller: str, x: Tensor, mask_shape: Shape, p: float, training: bool, inplace: bool) -> Tensor:
+    p = as_probability(caller, "p", p)
     if not training or p == 0:
         return x
-    return deliver("alpha_dropout", _alpha_dropped(as_float("alpha_dropout", x), p), x if inplace else None)
-
-
-def _alpha_dropped(x: Tensor, p: float) -> Tensor:
     scale = 1 / math.sqrt((1 - p) * (1 + p * _FLOOR**2)) if p < 1 else 0.0
-    return _alpha_dropout.apply(x, _kept(x, x.shape, p), scale=scale, centre=p * _FLOOR)
+    y = _alpha_dropout.apply(as_float(caller, x), _kept(x, mask_shape, p), scale=scale, centre=p * _FLOOR)
+    return deliver(caller, y, x if inplace else None)
 
 
 class _Dropout(Module):
@@ -194,3 +206,10 @@ class AlphaDropout(_Dropout):
 
     def forward(self, input: ArrayLike) -> Tensor:
         return alpha_dropout(input, self.p, self.training, self.inplace)
+
+
+class FeatureAlphaDropout(_Dropout):
+    """`feature_alpha_dropout` as a layer, which does nothing after `eval()`."""
+
+    def forward(self, input: ArrayLike) -> Tensor:
+        return feature_alpha_dropout(input, self.p, self.training, self.inplace)

@@ -18,7 +18,7 @@ from minigrad._base.dtypes import COMPLEXES, DIFFERENTIABLE, Array
 from minigrad._base.interrupts import uninterrupted
 from minigrad._core.modes import GradMode
 from minigrad._core.tensor import ArrayLike, Tensor, describe
-from minigrad.nn._module.parameter import skips_draws
+from minigrad.nn._module.parameter import check_initialized, skips_draws
 
 __all__ = [
     "calculate_gain", "constant_", "dirac_", "eye_", "kaiming_normal_", "kaiming_uniform_", "normal_",
@@ -53,6 +53,7 @@ def calculate_gain(nonlinearity: str, param: float | None = None) -> float:
 
 
 def _check(caller: str, tensor: Tensor, least: int = 0, most: float = math.inf) -> None:
+    check_initialized(caller, tensor)
     if not isinstance(tensor, Tensor):
         raise TypeError(f"{caller}: expected a Tensor to fill, got {describe(tensor)}")
     if not least <= tensor.ndim <= most:

@@ -21,7 +21,7 @@ _PATHS = {
     "broadcast_arrays": "broadcast_tensors", "expand_dims": "unsqueeze", "repeat": "repeat_interleave",
     "matrix_transpose": "adjoint", "unique_values": "unique",
     "dot": "matmul", "matvec": "matmul", "vecmat": "matmul", "vecdot": "linalg.vecdot",
-    "cross": "linalg.cross", "linalg.outer": "outer", "linalg.trace": "trace",
+    "F.cdist": "cdist", "cross": "linalg.cross", "linalg.outer": "outer", "linalg.trace": "trace",
     **dict.fromkeys(("select", "imag", "indices", "shape", "size")),
 }  # fmt: skip
 _KEYWORDS = {"axis": "dim", "axes": "dim", "keepdims": "keepdim", "k": "diagonal"}

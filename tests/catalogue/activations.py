@@ -124,4 +124,5 @@ ROWS = [
     _dropout_row("dropout2d", 2, _rescaled),
     _dropout_row("dropout3d", 3, _rescaled),
     _dropout_row("alpha_dropout", 0, _alpha_rescaled),
+    _dropout_row("feature_alpha_dropout", 1, _alpha_rescaled),
 ]

@@ -87,6 +87,49 @@ def _ctc_by_paths(x: Array, targets: Array, frames: list[int], lengths: list[int
     return -np.log(np.where(totals == 0, 1, totals))
 
 
+def _signed(d: Draw) -> Call:
+    x = d.array(kinds="f")
+    return Call(x, _signs(d, x), reduction=_reduction(d))
+
+
+def _gaussian(d: Draw) -> Call:
+    shape = d.shape()
+    return Call(d.array(shape, "f"), d.array(shape, "f"), d.array(shape, "f", 0.5), reduction=_reduction(d))
+
+
+def _multilabel(d: Draw) -> Call:
+    x = _vectors(d, 1)[0]
+    return Call(x, d.array(x.shape, "f", 0, 1), reduction=_reduction(d))
+
+
+def _classes(several: bool) -> Case:
+    def sample(d: Draw) -> Call:
+        x = d.array((d.size(), d.size(2, large=30)), "f", -0.937, 0.911)
+        labels = d.rng.integers(-several, x.shape[1], x.shape[: 1 + several])
+        return Call(x, labels, reduction=_reduction(d))
+
+    return sample
+
+
+def _margins(x: Array, labels: Array) -> Array:
+    totals = np.zeros(len(x), x.dtype)
+    for n, row in enumerate(labels):
+        right = list(itertools.takewhile(lambda label: label >= 0, np.atleast_1d(row)))
+        totals[n] = sum(
+            max(1 - x[n, j] + x[n, i], 0) for j in right for i in range(x.shape[1]) if i not in right
+        )
+    return totals / x.shape[1]
+
+
+def _point_sets(d: Draw) -> Call:
+    lead, width = d.choice((), (2,)), d.size(2, large=32)
+    return Call(d.array((*lead, d.size(), width), "f"), d.array((d.size(), width), "f"), d.choice(2, 3))
+
+
+def _all_distances(a: Array, b: Array, p: float) -> Array:
+    return (abs(a[..., None, :] - b) ** p).sum(-1) ** (1 / p)
+
+
 _COLUMN, _FLAT, _ROWS = np.full((3, 1), 0.5), np.full(3, 0.5), np.ones((3, 2))
 _FRAMES, _LABELS = np.zeros((4, 1, 3)), np.array([[1, 2]])
 _BAD_PAIRS = (
@@ -102,6 +145,75 @@ _BAD_BINARY = (
 )
 
 ROWS = [
+    Row(
+        "nn.functional.hinge_embedding_loss",
+        _signed,
+        _reduced(lambda x, t: np.where(t == 1, x, np.maximum(1 - x, 0))),
+        bad=_BAD_PAIRS,
+    ),
+    Row(
+        "nn.functional.soft_margin_loss",
+        _signed,
+        _reduced(lambda x, t: np.log1p(np.exp(-t * x))),
+        bad=_BAD_PAIRS,
+    ),
+    Row(
+        "nn.functional.multilabel_soft_margin_loss",
+        _multilabel,
+        _reduced(lambda x, t: _binary(1 / (1 + np.exp(-x)), t).mean(-1)),
+        bad=_BAD_PAIRS,
+    ),
+    Row(
+        "nn.functional.poisson_nll_loss",
+        _pairs(t=(0.1, 3)),
+        _reduced(lambda x, t: np.exp(x) - t * x),
+        bad=_BAD_PAIRS,
+    ),
+    Row(
+        "nn.functional.gaussian_nll_loss",
+        _gaussian,
+        _reduced(lambda x, t, v: (np.log(v) + (x - t) ** 2 / v) / 2),
+        bad=[Bad(Call(_ROWS, _ROWS, np.ones(2)), ValueError, r"var needs.*got \(2,\)")],
+    ),
+    Row(
+        "nn.functional.multi_margin_loss",
+        _classes(False),
+        _reduced(_margins),
+        bad=[
+            Bad(Call(_ROWS, np.array([0, 1, 2])), IndexError, "ids|index"),
+            Bad(Call(_ROWS, _LABELS[0]), RuntimeError, r"\(3,\), got \(2,\)"),
+        ],
+    ),
+    Row(
+        "nn.functional.multilabel_margin_loss",
+        _classes(True),
+        _reduced(_margins),
+        bad=[
+            Bad(Call(_ROWS[:1], _LABELS), IndexError, "label"),
+            Bad(Call(_ROWS, _ROWS), TypeError, "integers"),
+        ],
+    ),
+    Row(
+        "nn.functional.triplet_margin_with_distance_loss",
+        lambda d: Call(*_vectors(d, 3), margin=0.7137, reduction=_reduction(d)),
+        _reduced(lambda a, b, c, margin: np.maximum(margin + _distance(a, b, 2) - _distance(a, c, 2), 0)),
+        bad=[Bad(Call(_ROWS, _ROWS, _ROWS, margin=0), ValueError, "margin must be greater than 0")],
+    ),
+    Row(
+        "nn.functional.cdist",
+        _point_sets,
+        _all_distances,
+        bad=[
+            Bad(Call(_ROWS, _COLUMN), RuntimeError, r"\(3, 2\) and \(3, 1\)"),
+            Bad(Call(_ROWS, _ROWS, -1), RuntimeError, "p must be"),
+        ],
+    ),
+    Row(
+        "nn.functional.pdist",
+        lambda d: Call(d.array((d.size(), d.size(2, large=32)), "f"), d.choice(2, 3)),
+        lambda x, p: _all_distances(x, x, p)[np.triu_indices(len(x), 1)],
+        bad=[Bad(Call(_FLAT), RuntimeError, r"\(N, D\)")],
+    ),
     Row(
         "nn.functional.mse_loss",
         _pairs(),

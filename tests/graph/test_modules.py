@@ -45,6 +45,24 @@ def encoder_layer():
 
 # By a pattern for the name: the constructor's arguments, and the call's. A tuple is a shape of floats.
 CASES = {
+    "LazyLinear": ((3,), [ROWS]),
+    "LazyConv.*": ((3, 2), None),
+    "Transformer": ((4, 2, 1, 1, 8), [SEQUENCE, SEQUENCE]),
+    "TransformerDecoderLayer": ((4, 2, 8), [SEQUENCE, SEQUENCE, hidden(5, 5)]),
+    "TransformerDecoder": ((lambda: nn.TransformerDecoderLayer(4, 2, 8), 1), [SEQUENCE, SEQUENCE]),
+    "Bilinear": ((4, 4, 2), [ROWS, ROWS]),
+    "EmbeddingBag": ((4, 3), [ids(6), lambda rng: np.array([0, rng.integers(7)])]),
+    ".*[sS]huffle": ((2,), None),
+    "MaxUnpool1d": ((2,), [(2, 3), ids(2, 3)]),
+    "MaxUnpool2d": ((2,), [(2, 3, 2), ids(2, 3, 2)]),
+    "MaxUnpool3d": ((2,), [(2, 3, 2, 1), ids(2, 3, 2, 1)]),
+    "LPPool.*|FractionalMaxPool.*": ((2, 2), None),
+    "Upsampling.*": ((5,), None),
+    "GaussianNLLLoss": ((), [ROWS, ROWS, chances]),
+    "MultiMarginLoss": ((), [ROWS, ids(3)]),
+    "MultiLabelMarginLoss": ((), [ROWS, ids(*ROWS, low=-1)]),
+    "AdaptiveLogSoftmaxWithLoss": ((4, 4, [2]), [ROWS, lambda rng: rng.permutation([0, 2, 3])]),
+    "TripletMarginWithDistanceLoss": ((), [ROWS] * 3),
     "RNN": ((4, 3, 2, "relu", True, False, 0.3), [SEQUENCE, (2, 3, 3), {"lengths": ids(3, high=6)}]),
     "GRU|LSTM": ((4, 3, 2, True, False, 0.3, True), [SEQUENCE, {"lengths": ids(3, high=6)}]),
     ".*Cell|Linear": ((4, 3), [ROWS]),
@@ -86,7 +104,10 @@ def case(name):
     arguments, given = next(found for pattern, found in CASES.items() if re.fullmatch(pattern, name))
     rank = int(name[-2]) if re.search("[123]d$", name) else 2
     module = getattr(nn, name)(*(x() if callable(x) else x for x in arguments))
-    return module, given or [(2, 4, *(4,) * rank)]
+    given = given or [(2, 4, *(4,) * rank)]
+    if name.startswith("Lazy"):
+        module(mg.ones(given[0], mg.float32))
+    return module, given
 
 
 def inputs(given, seed, device):

@@ -170,3 +170,13 @@ class LogSoftmax(_AlongDim):
 
     def forward(self, input: ArrayLike) -> Tensor:
         return log_softmax(input, self.dim)
+
+
+class Softmax2d(Module):
+    """`softmax` over the channels of each pixel of ([N,] C, H, W)."""
+
+    def forward(self, input: ArrayLike) -> Tensor:
+        x = as_tensor(input, "Softmax2d")
+        if x.ndim not in (3, 4):
+            raise ValueError(f"Softmax2d: expected input of shape (N, C, H, W) or (C, H, W), got {x.shape}")
+        return softmax(x, -3)

@@ -22,6 +22,12 @@ from minigrad.nn._normalization.per_sample import LayerNorm
 _ACTIVATIONS: dict[str, Callable[[Tensor], Tensor]] = {"relu": relu, "gelu": gelu}
 
 
+def as_activation(caller: str, activation: str | Callable[[Tensor], Tensor]) -> Callable[[Tensor], Tensor]:
+    if not callable(activation) and activation not in _ACTIVATIONS:
+        raise RuntimeError(f"{caller}: activation must be 'relu', 'gelu' or callable, got {activation!r}")
+    return activation if callable(activation) else _ACTIVATIONS[activation]
+
+
 class TransformerEncoderLayer(Module):
     """Self-attention and then a two-layer network, each with a residual connection and a layer norm."""
 
@@ -39,10 +45,6 @@ class TransformerEncoderLayer(Module):
         device: DeviceLike = None,
         dtype: DTypeLike = None,
     ) -> None:
-        if not callable(activation) and activation not in _ACTIVATIONS:
-            raise RuntimeError(
-                f"TransformerEncoderLayer: activation must be 'relu', 'gelu' or callable, got {activation!r}"
-            )
         self.self_attn = MultiheadAttention(
             d_model, nhead, dropout, bias, batch_first=batch_first, device=device, dtype=dtype
         )
@@ -53,7 +55,7 @@ class TransformerEncoderLayer(Module):
         self.norm1 = LayerNorm(d_model, layer_norm_eps, bias=bias, device=device, dtype=dtype)
         self.norm2 = LayerNorm(d_model, layer_norm_eps, bias=bias, device=device, dtype=dtype)
         self.dropout1, self.dropout2 = Dropout(dropout), Dropout(dropout)
-        self.activation = activation if callable(activation) else _ACTIVATIONS[activation]
+        self.activation = as_activation("TransformerEncoderLayer", activation)
 
     def forward(
         self,

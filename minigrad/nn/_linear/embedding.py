@@ -195,8 +195,8 @@ def one_hot(tensor: ArrayLike, num_classes: int = -1) -> Tensor:
     return _one_hot.apply(ids, classes=int(ids.max()) + 1 if count is None else int(count))
 
 
-class Embedding(Module):
-    """`embedding` with a learned table. The row at `padding_idx` starts as zeros and gets no gradient."""
+class Table(Module):
+    """The weight and options that `Embedding` and `EmbeddingBag` share."""
 
     def __init__(
         self,
@@ -212,9 +212,10 @@ class Embedding(Module):
         device: DeviceLike = None,
         dtype: DTypeLike = None,
     ) -> None:
-        self.num_embeddings = as_count("Embedding", "num_embeddings", num_embeddings)
-        self.embedding_dim = as_count("Embedding", "embedding_dim", embedding_dim)
-        self.padding_idx = _padding_row("Embedding", padding_idx, num_embeddings)
+        name = type(self).__name__
+        self.num_embeddings = as_count(name, "num_embeddings", num_embeddings)
+        self.embedding_dim = as_count(name, "embedding_dim", embedding_dim)
+        self.padding_idx = _padding_row(name, padding_idx, num_embeddings)
         self.max_norm, self.norm_type = max_norm, norm_type
         self.scale_grad_by_freq, self.sparse = scale_grad_by_freq, sparse
         shape = num_embeddings, embedding_dim
@@ -224,8 +225,24 @@ class Embedding(Module):
         else:
             self.weight = Parameter(_weight, requires_grad=not _freeze)
             if self.weight.shape != shape:
-                raise ValueError(f"Embedding: expected a weight of shape {shape}, got {self.weight.shape}")
+                raise ValueError(f"{name}: expected a weight of shape {shape}, got {self.weight.shape}")
             self.to(device, dtype)
+
+    def reset_parameters(self) -> None:
+        init.normal_(self.weight)
+        if self.padding_idx is not None:
+            with GradMode(False):
+                self.weight[self.padding_idx] = 0
+
+    def extra_repr(self) -> str:
+        defaults = {"padding_idx": None, "max_norm": None, "norm_type": 2.0}
+        defaults |= {"scale_grad_by_freq": False, "sparse": False}
+        changed = [f"{name}={vars(self)[name]}" for name in defaults if vars(self)[name] != defaults[name]]
+        return ", ".join([str(self.num_embeddings), str(self.embedding_dim), *changed])
+
+
+class Embedding(Table):
+    """`embedding` with a learned table. The row at `padding_idx` starts as zeros and gets no gradient."""
 
     @classmethod
     def from_pretrained(
@@ -245,18 +262,6 @@ class Embedding(Module):
         options = padding_idx, max_norm, norm_type, scale_grad_by_freq, sparse
         return cls(shape[0], shape[1], *options, _weight=embeddings, _freeze=freeze)
 
-    def reset_parameters(self) -> None:
-        init.normal_(self.weight)
-        if self.padding_idx is not None:
-            with GradMode(False):
-                self.weight[self.padding_idx] = 0
-
     def forward(self, input: ArrayLike) -> Tensor:
         options = self.padding_idx, self.max_norm, self.norm_type, self.scale_grad_by_freq, self.sparse
         return embedding(input, self.weight, *options)
-
-    def extra_repr(self) -> str:
-        defaults = {"padding_idx": None, "max_norm": None, "norm_type": 2.0}
-        defaults |= {"scale_grad_by_freq": False, "sparse": False}
-        changed = [f"{name}={vars(self)[name]}" for name in defaults if vars(self)[name] != defaults[name]]
-        return ", ".join([str(self.num_embeddings), str(self.embedding_dim), *changed])

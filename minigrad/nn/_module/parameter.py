@@ -23,6 +23,8 @@ _skipping = ContextVar("minigrad.skip_init", default=False)
 class Parameter(Tensor):
     """A leaf that modules and optimizers find. It shares a tensor's memory, and copies anything else."""
 
+    _lazy = False  # whether it belongs to a lazy layer, and so is empty until that knows its size
+
     def __init__(self, data: ArrayLike, requires_grad: bool = True) -> None:
         source = data if isinstance(data, Tensor) and not data._storage.locked else _ops.tensor(data)
         self._array, self._storage = source._array, source._storage
@@ -33,6 +35,13 @@ class Parameter(Tensor):
 
     def __repr__(self) -> str:
         return f"Parameter containing:\n{super().__repr__()}"
+
+
+def check_initialized(caller: str, x: object) -> None:
+    if isinstance(x, Parameter) and x._lazy and x.shape == (0,):
+        raise ValueError(
+            f"{caller}: a lazy layer's parameter has no shape yet; call the model on a batch first"
+        )
 
 
 def new_parameter(shape: Shape, device: DeviceLike, dtype: DTypeLike) -> Parameter:

@@ -14,6 +14,7 @@ from minigrad.nn import init
 from minigrad.nn._module.module import Module
 from minigrad.nn._module.parameter import new_parameter
 from minigrad.nn._recurrent.functions import Weights, rnn_mode, run_cell, run_layers, weight_shapes
+from minigrad.nn.utils.rnn import PackedSequence, _packed_like, pad_packed_sequence
 
 
 class _Recurrent(Module):
@@ -91,11 +92,26 @@ class _Layers(_Recurrent):
     def flatten_parameters(self) -> None:
         """Does nothing: the weights need no packing. Models written for PyTorch call it."""
 
-    def forward(self, input: ArrayLike, hx: Any = None, *, lengths: ArrayLike = None) -> tuple[Tensor, Any]:
-        """The last layer's outputs and every final state. Steps past `lengths` are skipped, and give 0."""
+    def forward(self, input: ArrayLike, hx: Any = None, *, lengths: ArrayLike = None) -> tuple[Any, Any]:
+        """The last layer's outputs and every final state. Steps past `lengths` are skipped, and give 0.
+
+        A `PackedSequence` brings its own lengths, and its outputs are packed too.
+        """
         params = [w for weights in self.all_weights for w in weights]
-        layout = self.bias, self.num_layers, self.dropout, self.training, self.bidirectional, self.batch_first
-        return run_layers(type(self).__name__, self.mode, input, hx, params, *layout, lengths)
+        name, layout = (
+            type(self).__name__,
+            (self.bias, self.num_layers, self.dropout, self.training, self.bidirectional),
+        )
+        if not isinstance(input, PackedSequence):
+            return run_layers(name, self.mode, input, hx, params, *layout, self.batch_first, lengths)
+        if lengths is not None or input.data.ndim != 2:
+            raise ValueError(
+                f"{name}: a PackedSequence needs data of shape (steps, features) and no lengths=, "
+                f"got {input.data.shape} and lengths={lengths}"
+            )
+        padded, lengths = pad_packed_sequence(input)
+        output, state = run_layers(name, self.mode, padded, hx, params, *layout, False, lengths)
+        return _packed_like(input, output), state
 
 
 class RNN(_Layers):

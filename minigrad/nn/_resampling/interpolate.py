@@ -231,3 +231,17 @@ class Upsample(Module):
     def extra_repr(self) -> str:
         wish = f"size={self.size}" if self.scale_factor is None else f"scale_factor={self.scale_factor}"
         return f"{wish}, mode={self.mode!r}"
+
+
+class UpsamplingNearest2d(Upsample):
+    """`Upsample` by the nearest pixel."""
+
+    def __init__(self, size: Size | None = None, scale_factor: Scale | None = None) -> None:
+        super().__init__(size, scale_factor, "nearest")
+
+
+class UpsamplingBilinear2d(Upsample):
+    """Bilinear `Upsample` with `align_corners=True`."""
+
+    def __init__(self, size: Size | None = None, scale_factor: Scale | None = None) -> None:
+        super().__init__(size, scale_factor, "bilinear", align_corners=True)

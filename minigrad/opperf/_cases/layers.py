@@ -111,6 +111,15 @@ def _spatial_transformer(d: Draw) -> Call:
     return Call(d.array((n, n, side, side)), d.array((n, 6), "f", -0.737, 0.829), (side, side))
 
 
+def _unpooling(*shape: int) -> Case:
+    def draw(d: Draw) -> Call:
+        x = d.array(sized(d, *shape), "f")
+        corners = np.ravel_multi_index(tuple(2 * np.indices(x.shape[2:])), [2 * n for n in x.shape[2:]])
+        return Call(x, np.broadcast_to(corners, x.shape).copy(), 2)
+
+    return draw
+
+
 def _probabilities(d: Draw) -> Any:
     odds = d.array(sized(d, 1024, 1000), "f", 0.1, 1)
     return odds / odds.sum(1, keepdims=True)
@@ -138,6 +147,16 @@ CASES: dict[str, list[Case]] = {
     "normalize": [case(_EMBEDDINGS)],
     "l2_normalization": [case(floats(2, 512, 38, 38), mode="channel")],  # SSD
     "embedding": [case(labels(30522, 32, 128), floats(30522, 128))],  # ALBERT
+    "embedding_bag": [case(labels(30522, 512, 32), floats(30522, 64))],
+    "bilinear": [case(floats(256, 128), floats(256, 128), weights(64, 128, 128), weights(64))],
+    "pixel_shuffle": [case(floats(*EARLY), 2)],
+    "pixel_unshuffle": [case(floats(*EARLY), 2)],
+    "channel_shuffle": [case(floats(*EARLY), 2)],
+    "feature_alpha_dropout": [case(floats(*EARLY), 0.1, True)],
+    "gumbel_softmax": [case(floats(256, 1000))],
+    **{f"max_unpool{len(x) - 2}d": [_unpooling(*x)] for x in (AUDIO, (8, 64, 28, 28), (2, 32, 8, 14, 14))},
+    **{f"lp_pool{len(x) - 2}d": [case(floats(*x), 2, 2)] for x in (AUDIO, EARLY, VIDEO)},
+    **{f"fractional_max_pool{len(x) - 2}d": [case(floats(*x), 2, output_ratio=0.7)] for x in (EARLY, VIDEO)},
     "one_hot": [case(labels(1000, 1024), size(1000))],
     **{name: [case(floats(*TOKENS), 0.1, True)] for name in ("dropout", "alpha_dropout")},
     **{f"dropout{len(x) - 2}d": [case(floats(*x), 0.1, True)] for x in (AUDIO, EARLY, VIDEO)},
@@ -215,7 +234,15 @@ CASES: dict[str, list[Case]] = {
     ],
     "ctc_loss": [_speech],
     "margin_ranking_loss": [case(floats(65536), floats(65536), signs(65536), 0.2)],
-    "triplet_margin_loss": [case(*[_EMBEDDINGS] * 3)],
+    **{f"triplet_margin_{name}": [case(*[_EMBEDDINGS] * 3)] for name in ("loss", "with_distance_loss")},
+    **{f"{name}_loss": [case(floats(65536), signs(65536))] for name in ("hinge_embedding", "soft_margin")},
+    "multilabel_soft_margin_loss": [case(floats(256, 1000), data(256, 1000, low=0, high=1))],
+    "multi_margin_loss": [_IMAGENET],
+    "multilabel_margin_loss": [case(floats(256, 80), labels(80, 256, 80))],
+    "gaussian_nll_loss": [case(floats(*MASKS), data(*MASKS), floats(*MASKS, low=0.1))],
+    "poisson_nll_loss": [case(floats(*MASKS), data(*MASKS, low=0, high=9))],
+    "cdist": [case(floats(1024, 64), floats(512, 64))],  # a VQ-VAE's codebook
+    "pdist": [case(floats(512, 128))],
     "cosine_embedding_loss": [case(_EMBEDDINGS, _EMBEDDINGS, signs(1024))],
     **{name: [case(_EMBEDDINGS, _EMBEDDINGS)] for name in ("cosine_similarity", "pairwise_distance")},
 }
@@ -224,7 +251,7 @@ _CATEGORIES = {
     "convolution": r"conv.*",
     "pooling": r".*pool\dd",
     "attention": r".*attention.*",
-    "loss": r".*cross_entropy.*|.*_loss|kl_div|cosine_similarity|pairwise_distance",
+    "loss": r".*cross_entropy.*|.*_loss|kl_div|cosine_similarity|pairwise_distance|[cp]dist",
     "activation": r"(log_)?softmax|gelu|[pr]relu",
     "resampling": r"interpolate|affine_grid|grid_sample",
 }

@@ -1,4 +1,4 @@
-"""Gradient clipping, quantization, and building a model without drawing its weights."""
+"""Gradient clipping."""
 
 from __future__ import annotations
 
@@ -18,10 +18,6 @@ from minigrad._core.modes import no_grad
 from minigrad._core.tensor import Tensor, describe, wrap_result
 from minigrad.linalg import vector_norm
 from minigrad.nn._gradients import alike, grad_norm, rescale_grads, rewriting, stored_values
-from minigrad.nn._linear.quantized import quantize
-from minigrad.nn._module.parameter import skip_init
-
-__all__ = ["clip_grad_norm_", "clip_grad_value_", "quantize", "skip_init"]
 
 
 def _listed(caller: str, parameters: Tensor | Iterable[Tensor]) -> list[Tensor]:
