@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
+from contextvars import Context
 from typing import Any
 
 from minigrad import _ops
 from minigrad._base.arguments import Size
 from minigrad._base.devices import DeviceLike
 from minigrad._base.dtypes import DTypeLike, Shape
-from minigrad._core.deferral import undeferred
 from minigrad._core.operands import as_tensor
 from minigrad._core.tensor import ArrayLike, Tensor
 from minigrad.nn._arguments import as_batch
@@ -82,7 +82,8 @@ class _Lazy(Module):
 
     def forward(self, input: ArrayLike, *args: Any, **kwargs: Any) -> Any:
         if not getattr(self, self._size_name):
-            undeferred(self._materialize, self._input_size(as_tensor(input, type(self).__name__)))
+            # In a fresh context, so that no checkpoint, trace or transform takes this for part of its call.
+            Context().run(self._materialize, self._input_size(as_tensor(input, type(self).__name__)))
         ordinary = super().forward
         if "cls_to_become" in vars(type(self)):  # a subclass stays what it is
             self.__class__ = self.cls_to_become

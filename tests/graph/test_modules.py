@@ -14,10 +14,14 @@ from minigrad._graph import run, trace
 from tests.compiler.programs import assert_same
 
 CONTAINERS = {"Module", "ModuleDict", "ModuleList", "ParameterDict", "ParameterList"}
+# Its shapes depend on the labels, so its trace is not replayed.
+DATA_DEPENDENT = {"AdaptiveLogSoftmaxWithLoss"}
 NAMES = [
     name
     for name in nn.__all__
-    if isinstance(kind := getattr(nn, name), type) and issubclass(kind, nn.Module) and name not in CONTAINERS
+    if isinstance(kind := getattr(nn, name), type)
+    and issubclass(kind, nn.Module)
+    and name not in CONTAINERS | DATA_DEPENDENT
 ]
 IMAGE, ROWS, SEQUENCE = (2, 4, 4, 4), (3, 4), (5, 3, 4)
 
@@ -61,7 +65,6 @@ CASES = {
     "GaussianNLLLoss": ((), [ROWS, ROWS, chances]),
     "MultiMarginLoss": ((), [ROWS, ids(3)]),
     "MultiLabelMarginLoss": ((), [ROWS, ids(*ROWS, low=-1)]),
-    "AdaptiveLogSoftmaxWithLoss": ((4, 4, [2]), [ROWS, lambda rng: rng.permutation([0, 2, 3])]),
     "TripletMarginWithDistanceLoss": ((), [ROWS] * 3),
     "RNN": ((4, 3, 2, "relu", True, False, 0.3), [SEQUENCE, (2, 3, 3), {"lengths": ids(3, high=6)}]),
     "GRU|LSTM": ((4, 3, 2, True, False, 0.3, True), [SEQUENCE, {"lengths": ids(3, high=6)}]),

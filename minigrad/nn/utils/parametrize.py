@@ -117,7 +117,7 @@ def register_parametrization(
         after = parametrization(before) if again else steps()
         if (after.shape, after.dtype) != form:
             raise ValueError(
-                f"{caller}: {tensor_name} has shape {form[0]} and dtype {form[1]}, but would get {after.shape} "
+                f"{caller}: {tensor_name} is {form[0]} and {form[1]}, but would get {after.shape} "
                 f"and {after.dtype}; pass unsafe=True if that is meant"
             )
     if again:
