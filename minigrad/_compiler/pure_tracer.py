@@ -140,7 +140,8 @@ class PureTracer(PlanTracer):
         return super().on_module(proceed, module, args, kwargs)
 
     def on_stateful(self, proceed: Callable[..., Any], function: Any, args: Any, kwargs: Any) -> Any:
-        if not self.inside and any(map(callable, (*args[1:], *kwargs.values()))):
+        others = *args[1:], *kwargs.values()
+        if not self.inside and any(callable(x) and not isinstance(x, Module) for x in others):
             self.give_up(f"it passes a closure to {function.__name__}")
         if self.inside:
             return proceed(function, args, kwargs)

@@ -12,6 +12,7 @@ from minigrad import _ops, nn
 from minigrad._base.arguments import as_count
 from minigrad._base.devices import DeviceLike
 from minigrad._base.dtypes import HALVES, accumulator
+from minigrad._core.deferral import stateful
 from minigrad._core.modes import GradMode
 from minigrad._core.tensor import Tensor
 from minigrad.nn._normalization.batch_norm import _BatchNorm
@@ -109,6 +110,7 @@ class AveragedModel(nn.Module):
     def forward(self, *args: Any, **kwargs: Any) -> Any:
         return self.module(*args, **kwargs)
 
+    @stateful
     def update_parameters(self, model: nn.Module) -> None:
         """Take the present weights of `model` into the average."""
         (averages, copies), (newest, sources) = self._split(self.module), self._split(model)

@@ -190,3 +190,19 @@ def test_the_benchmark_runs(torch):
     options = ["--tiny", "--seconds", "0", "--no-torch-compile", "--only", "llama"]
     table = subprocess.check_output([sys.executable, script, *options], text=True)
     assert table.splitlines()[-1].startswith("| llama | ") and table.splitlines()[-1].count(" ms") == 4
+
+
+@pytest.mark.usefixtures("interpreted")
+def test_a_step_that_averages_the_weights(jit):
+    def run(wrap):
+        trainer = Trainer("cpu")
+        averaged = optim.swa_utils.AveragedModel(trainer.model).eval()
+
+        def step(x, labels):
+            trainer.step(x, labels)
+            averaged.update_parameters(trainer.model)
+            return averaged(x)
+
+        return [*train(trainer, wrap(step), map(batch, range(5))), *averaged.state_dict().values()]
+
+    assert_same_state(run(jit), run(lambda step: step))
