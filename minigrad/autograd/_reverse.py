@@ -156,7 +156,10 @@ def hvp(fun: Callable[..., Any], primals: Tree, tangents: Tree) -> Tree:
     The arguments are as for `jvp`. The result is nested like the one primal, or is a tuple for several.
     """
     primals = as_arguments(primals)
-    return _hvp(grad(fun, tuple(range(len(primals)))), primals, as_arguments(tangents))
+    values, structure = flatten(as_arguments(tangents))
+    # They are used after `fun` has run, which may have written to them.
+    tangents = structure.unflatten([t.copy() if hasattr(t, "copy") else t for t in values])
+    return _hvp(grad(fun, tuple(range(len(primals)))), primals, tangents)
 
 
 @transform("hvp")

@@ -295,6 +295,67 @@ def test_results_that_share_memory_still_do():
     compare(make)
 
 
+@pytest.mark.parametrize("name", ["vmap", "nested", "labels", "jvp", "hvp"])
+def test_the_function_writes_through_numpy_to_an_argument_of_its_transform(name):
+    def make(state):
+        rows, labels = np.ones((2, 3)), np.zeros(2, int)
+
+        def f(x, row=1.0, label=0):
+            before = (x * row)[label]
+            rows[1] += 1
+            labels[1] = (labels[1] + 1) % 3
+            return before * (x**2 * row).sum()
+
+        return {
+            "vmap": lambda x: mg.vmap(lambda row: f(x, row))(rows),
+            "nested": lambda x: mg.vmap(mg.vmap(lambda number: f(x, number)))(rows),
+            "labels": lambda x: mg.vmap(lambda label: f(x, 2.0, label))(labels),
+            "jvp": lambda x: mg.jvp(f, x, rows[1]),
+            "hvp": lambda x: mg.hvp(f, x, rows[1]),
+        }[name]
+
+    assert_one_program(compare(make))
+
+
+def test_aux_without_tensors_comes_back_as_itself():
+    def make(state):
+        options = {"steps": 3}
+        return lambda x: mg.jacrev(lambda y: (y * y, options), has_aux=True)(x)[1] is options
+
+    compare(make)
+
+
+def test_a_kept_tensor_outlives_an_interrupt():
+    def make(state):
+        def function(x):
+            def f(y):
+                state.log.append(x * 3)
+                raise KeyboardInterrupt
+
+            with contextlib.suppress(KeyboardInterrupt):
+                mg.jvp(f, x, x)
+            return x
+
+        return function
+
+    compare(make)
+
+
+@pytest.mark.parametrize("wrap", [lambda f: f, mg.vmap], ids=["plain", "vmap"])
+def test_a_bad_index_gives_the_eager_message(wrap):
+    def function(x, i):
+        return wrap(lambda i: (x * 2)[i])(i)
+
+    compiled, x, messages = mg.compile(function), mg.ones(3), []
+    for _ in range(4):
+        compiled(x, mg.tensor([0, 1]))
+    for each in (function, compiled):
+        with pytest.raises(IndexError) as raised:
+            each(x, mg.tensor([0, 3]))
+        messages.append(str(raised.value))
+    assert messages[0] == messages[1]
+
+
 def test_arguments_and_results_in_containers():
     def make(state):
         def f(p):

@@ -15,6 +15,7 @@ from minigrad._compiler.lazy.trie import blank
 from minigrad._core.modes import recording
 from minigrad._core.tensor import Tensor, wrap
 from minigrad._graph import reasons
+from minigrad._graph.batching.transform import every_example, example_of
 from minigrad._graph.control.ops import Control
 from minigrad._ops._conversion import _astype
 from minigrad._ops._indexing import Gathering, _where
@@ -47,7 +48,9 @@ def runs_at_once(op: Any, inputs: Sequence[Any], options: dict[str, Any]) -> boo
         return not (type(inputs[1]) is int and inputs[1] >= 0)
     tracked = recording.get() and any(x.requires_grad for x in tensors)
     known = [x for x in tensors if type(x) is not Lazy]
-    if any(x._storage.exposed and (op.view or (x.nbytes > _MOST_BYTES and not tracked)) for x in known):
+    if op.view and any(every_example(x)._storage.exposed for x in known):
+        return True
+    if not tracked and any(x._storage.exposed and x.nbytes > _MOST_BYTES for x in known):
         return True
     if len(known) < len(tensors) or tracked:
         return False
@@ -84,26 +87,26 @@ def _has_known_indices(op: Any, inputs: Sequence[Any]) -> bool:
 def bounds_check(op: Any, source: Tensor, options: dict[str, Any]) -> Callable[..., Any]:
     """What raises for indices that a gathering op would refuse, without the values that it picks from."""
     nothing = blank(source.shape, _BOOL, None)
-    return lambda indices: op.forward(nothing, *map(_every_example, indices), **options)
-
-
-def _every_example(x: Tensor) -> Any:
-    while (level := x._storage.level) is not None:
-        x = level.batch(x)
-    return x._array
+    return lambda indices: op.forward(nothing, *[every_example(x)._array for x in indices], **options)
 
 
 def private(inputs: Sequence[Any]) -> Sequence[Any]:
     """`inputs`, with copies of the tensors whose memory may change out of our sight."""
-    exposed = [isinstance(x, Tensor) and type(x) is not Lazy and x._storage.exposed for x in inputs]
+    exposed = [
+        isinstance(x, Tensor) and type(x) is not Lazy and every_example(x)._storage.exposed for x in inputs
+    ]
     if not any(exposed):
         return inputs
     return [_copy(x) if copied else x for x, copied in zip(inputs, exposed, strict=True)]
 
 
 def _copy(x: Tensor) -> Tensor:
-    with activate(x.device):
-        twin = wrap(x._array.copy(order="K"), x._current_node())
+    if (level := x._storage.level) is not None:
+        twin = example_of(level, _copy(level.batch(x)))
+        twin._node = x._current_node()
+    else:
+        with activate(x.device):
+            twin = wrap(x._array.copy(order="K"), x._current_node())
     twin._storage.scalar = x._storage.scalar
     return twin
 

@@ -22,6 +22,7 @@ from minigrad._core.modes import recording
 from minigrad._core.storage import Storage
 from minigrad._core.tape import Leaf, Node
 from minigrad._core.tensor import Tensor
+from minigrad._graph.batching.transform import every_example
 from minigrad.autograd import _gradients
 
 # Where a list of ops stands once it has run. No edge leaves it.
@@ -81,7 +82,8 @@ class Pending:
         if (storage := x._storage).exposed or type(x) is statistics.Awaited:
             return None
         if storage.level is not None:
-            return (form := form_of(x)) and (form, "batched")
+            form = None if every_example(x)._storage.exposed else form_of(x)
+            return form and (form, "batched")
         if x._view is None and type(array := x._array) is np.ndarray:  # `form_of`, at less cost
             return array.shape, array.dtype, array.strides, x._node is not None, storage.scalar, None
         return form_of(x)

@@ -232,7 +232,7 @@ class Region(Transforming):
         try:
             with setting(watchers, alone):
                 result = function(*args)
-        except Exception:
+        except BaseException:  # even Ctrl-C: the ops cannot go on waiting once the transform is gone
             self.pending.run()
             raise
         finally:
@@ -250,6 +250,8 @@ class Region(Transforming):
             if pending.link is CLOSED or not _describe_tree(pending, structure, leaves, key, fresh):
                 return False
             if any(type(x) is not Lazy or x._pending is not pending for x in tensors_among(leaves)):
+                return False
+            if self.name != "vmap" and _has_plain_aux(result):
                 return False
             self.operands, mapped = list(pending.inputs), []
             for i, x in enumerate(self.operands if level else ()):
@@ -275,7 +277,7 @@ class Region(Transforming):
             return op.call(self.operands, pending.numbers, heirs), False
 
     def _wait(self) -> tuple[Any, bool] | None:
-        op, numbers, inputs = self.op, self.pending.numbers, eligible.private(self.operands)
+        op, numbers, inputs = self.op, self.pending.numbers, self.operands
         pending, key, fresh = self.outer._open(), [op, recording.get()], list[Tensor]()
         with pending.lock:
             if pending.link is CLOSED or not pending.describe(inputs, key, fresh, []):
@@ -300,6 +302,14 @@ def _others() -> tuple[Any, ...]:
 
 def _is_numeric_array(x: Any) -> bool:
     return is_array(x) and x.dtype.kind in "fc"
+
+
+def _has_plain_aux(result: Any) -> bool:
+    """Whether it may be a pair whose `aux` is a container of no tensors, which has to come back as itself."""
+    if not isinstance(result, tuple | list) or len(result) != 2:
+        return False
+    leaves, structure = flatten(result[1])
+    return structure.kind not in ("leaf", "static") and not tensors_among(leaves)
 
 
 def _describe_tree(pending: Pending, tree: Structure, leaves: Any, key: list[Any], fresh: list[Any]) -> bool:

@@ -270,10 +270,14 @@ class Session(Deferring):
             start = pending.link
             described = pending.describe((*args, *kwargs.values()) if kwargs else args, key, [], tensors)
             if described and (edge := start.edges.get(tuple(key))) is not None:
-                for test, positions in edge.checks:
-                    self._check(test, [tensors[i] for i in positions])
-                results = pending.follow(edge, map(tensors.__getitem__, edge.inputs), edge.numbers)
-                return results[0] if edge.single else tuple(results)
+                try:
+                    for test, positions in edge.checks:
+                        self._check(test, [tensors[i] for i in positions])
+                except IndexError:  # the op words its own error
+                    described = False
+                else:
+                    results = pending.follow(edge, map(tensors.__getitem__, edge.inputs), edge.numbers)
+                    return results[0] if edge.single else tuple(results)
         if not described:
             return function(*args, **kwargs)
         outer, effects, self.checks = self.checks, self.effects, []

@@ -72,7 +72,9 @@ def _call(
     size = _common_size(arguments, axis_size)
     batches = [x if size else _padded(x) for argument in arguments for x in argument.batches.values()]
     # Under `compile` the other examples are known at once: labels for their checks, and NumPy's memory.
-    waits = [x._waiting or (x.dtype in DIFFERENTIABLE and not x._storage.exposed) for x in batches]
+    waits = [
+        x._waiting or (x.dtype in DIFFERENTIABLE and not every_example(x)._storage.exposed) for x in batches
+    ]
 
     def on_examples(*found: Tensor) -> Any:
         level, rest = cast(Level, active_level()), iter(found)
@@ -174,6 +176,13 @@ def example_of(level: Level, batch: Tensor) -> Tensor:
         example._node = dead_end(_PAST_THE_EXAMPLE, [node], metadata(example))
     level.add(example, batch)
     return example
+
+
+def every_example(x: Tensor) -> Tensor:
+    """The tensor that holds the memory of `x`, outside all calls of `vmap`."""
+    while (level := x._storage.level) is not None:
+        x = level.batch(x)
+    return x
 
 
 def _results(level: Level, result: Any, out_axes: Any, size: int, device: Device) -> Any:
