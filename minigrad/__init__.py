@@ -40,6 +40,7 @@ _ON_DEMAND = (
     "cuda",
     "data",
     "distributed",
+    "distributions",
     "fft",
     "linalg",
     "nn",
@@ -76,6 +77,7 @@ if _typing.TYPE_CHECKING:
     from minigrad import cuda as cuda
     from minigrad import data as data
     from minigrad import distributed as distributed
+    from minigrad import distributions as distributions
     from minigrad import fft as fft
     from minigrad import linalg as linalg
     from minigrad import nn as nn
