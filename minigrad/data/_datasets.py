@@ -15,6 +15,7 @@ from minigrad._base.devices import is_array
 from minigrad._base.dtypes import Array
 from minigrad._core.operands import as_tensor
 from minigrad._core.tensor import ArrayLike, Tensor
+from minigrad.data._worker_info import own_share
 
 Sample = TypeVar("Sample", covariant=True)
 
@@ -115,7 +116,7 @@ class ChainDataset(IterableDataset[Sample]):
                     f"ChainDataset: expected streams, got {type(dataset).__name__}; "
                     "join datasets that have indices with ConcatDataset"
                 )
-            yield from dataset
+            yield from own_share(dataset)
 
     def __len__(self) -> int:
         if isinstance(self.datasets, Iterator):  # `list` asks, and counting would use it up

@@ -9,6 +9,7 @@ from typing import Any
 from minigrad._core import autocast
 from minigrad._core.modes import recording
 from minigrad._core.watching import watchers
+from minigrad.data._worker_info import Worker, current
 from minigrad.random._streams import Route, _route
 
 
@@ -18,9 +19,11 @@ class Epoch:
     It has a context of its own, so a stream that yields inside `no_grad` keeps that to itself.
     """
 
-    def __init__(self, batches: Iterator[Any], route: Route) -> None:
+    def __init__(self, batches: Iterator[Any], route: Route, worker: Worker | None) -> None:
         self._batches, self._context = batches, copy_context()
         self._context.run(_route.set, route)
+        if worker is not None:
+            self._context.run(current.set, worker)
         self._given: dict[ContextVar[Any], Any] = {recording: recording.get(), watchers: watchers.get()}
 
     def __iter__(self) -> Epoch:

@@ -2,37 +2,40 @@
 
 from __future__ import annotations
 
-import functools
+import itertools
+import sys
 from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
 from typing import Any, Generic
 
-import numpy as np
-
-from minigrad import _ops, random
 from minigrad._base.arguments import as_count
-from minigrad._base.devices import DeviceLike, as_device, is_array
-from minigrad._base.trees import map_tree
-from minigrad._core.tensor import Tensor
-from minigrad.data._buffers import Reader, Snapshot
+from minigrad._base.devices import DeviceLike, as_device
+from minigrad._base.interrupts import import_module, setting
 from minigrad.data._collate import default_collate
-from minigrad.data._datasets import Sample, is_stream, sliced, source_of
+from minigrad.data._datasets import IterableDataset, Sample, is_stream, sliced, source_of
 from minigrad.data._epoch import Epoch
-from minigrad.data._prefetch import Prefetcher, wait_for_readers
-from minigrad.data._random_state import EpochRandomState
-from minigrad.data._samplers import count_groups, grouped, listed
-from minigrad.data._transforms import takes_batches
+from minigrad.data._fetching import Fetcher, Task
+from minigrad.data._prefetch import NeedsThread, Prefetcher, Switching, wait_for_readers
+from minigrad.data._samplers import count_groups
+from minigrad.data._worker_info import Sharded
+from minigrad.random._streams import Stream, _route
 
 
 class DataLoader(Generic[Sample]):
     """Batches of a dataset. Data that is in memory is sliced a batch at a time.
 
-    With `num_workers`, one thread works `num_workers * prefetch_factor` batches ahead; the batches are the
-    same either way. Each goes to `device`, and then `transform` is applied to it, or to its first field if
-    it is a list or tuple. Uploads always go through pinned memory, on the stream that is current when the
-    epoch starts. So `pin_memory`, like `persistent_workers` and `in_order`, is a hint that changes nothing.
+    One worker is a thread, and several are processes, unless the data needs this process; the batches are
+    the same either way. Workers keep `prefetch_factor` batches ahead each. A batch goes to `device`, and
+    then `transform` is applied to it, or to its first field if it is a list or tuple. Uploads always go
+    through pinned memory, on the stream that is current when the epoch starts. So `pin_memory`, like
+    `persistent_workers` and `in_order`, is a hint that changes nothing.
     """
 
     _default_collate = staticmethod(default_collate)
+    # Whether to guard against what PyTorch leaves to the user: reused buffers, and workers that repeat
+    # each other's stream or random numbers.
+    _guards = True
+    _needs_thread = False  # as an earlier epoch found
 
     def __init__(
         self,
@@ -47,7 +50,7 @@ class DataLoader(Generic[Sample]):
         drop_last: bool = False,
         timeout: float = 0,
         worker_init_fn: Callable[[int], object] | None = None,
-        multiprocessing_context: None = None,
+        multiprocessing_context: Any = None,
         generator: Any = None,
         *,
         prefetch_factor: int | None = None,
@@ -71,10 +74,8 @@ class DataLoader(Generic[Sample]):
             and (ordered or batch_size != 1 or drop_last),
             "drop_last needs a batch_size": batch_size is None and drop_last,
             f"timeout must be at least 0, got {timeout}": not timeout >= 0,
-            "timeout and prefetch_factor need num_workers above 0": not num_workers
-            and (timeout or prefetch_factor is not None),
-            "there are no worker processes, so there is no multiprocessing_context": multiprocessing_context
-            is not None,
+            "timeout, prefetch_factor and multiprocessing_context need num_workers above 0": not num_workers
+            and (timeout or prefetch_factor is not None or multiprocessing_context is not None),
         }
         for message, found in conflicts.items():
             if found:
@@ -99,6 +100,7 @@ class DataLoader(Generic[Sample]):
         self.shuffle, self.drop_last = bool(shuffle), drop_last
         self.collate_fn, self.transform, self.worker_init_fn = collate_fn, transform, worker_init_fn
         self.pin_memory, self.timeout = pin_memory, timeout
+        self.multiprocessing_context = _as_context(multiprocessing_context)
         self.device = None if device is None else as_device(device)
 
     def __len__(self) -> int:
@@ -113,69 +115,85 @@ class DataLoader(Generic[Sample]):
     def __iter__(self) -> Iterator[Any]:
         wait_for_readers(self.dataset, self.timeout)
         # The one draw of an epoch that anything else can see, made on the caller's thread.
-        random_state = EpochRandomState(self._source().integers(2**63, size=2), self._streams)
-        epoch = Epoch(self._batches(random_state), random_state.route)
+        seed = self._source().integers(2**63, size=2)
+        fetcher = Fetcher(self, seed)
         if not self.num_workers:
-            return epoch
-        start = self.worker_init_fn and functools.partial(random_state.start, self.worker_init_fn)
+            return Epoch(fetcher.finished(self._made(fetcher)), fetcher.random.route, None)
+        if (context := self._process_context()) is None:
+            return self._on_thread(fetcher)
+        if not (self._streams and self._guards):
+            return self._in_processes(seed, context)
+        # Every process would read all of a stream, so it gets them only if it asks which worker it is in.
+        fetcher.worker.on_trial = True
+        try:
+            return Switching(self._on_thread(fetcher), Sharded, lambda: self._in_processes(seed, context))
+        except Sharded:  # `worker_init_fn` asked
+            return self._in_processes(seed, context)
+
+    def _made(self, fetcher: Fetcher, tasks: Iterable[Task] | None = None) -> Iterator[Any]:
+        return fetcher.streamed() if self._streams else fetcher.fetched(tasks or fetcher.tasks())
+
+    def _on_thread(self, fetcher: Fetcher, tasks: Iterable[Task] | None = None) -> Iterator[Any]:
+        epoch = Epoch(fetcher.finished(self._made(fetcher, tasks)), fetcher.random.route, fetcher.worker)
+        start = None if self.worker_init_fn is None else fetcher.start
         return Prefetcher(self.dataset, epoch, start, self.num_workers * self.prefetch_factor, self.timeout)
 
-    def _batches(self, random_state: EpochRandomState) -> Iterator[Any]:
-        read = Reader(self.dataset)
-        make: Callable[[Any], Any] = functools.partial(self._fetch, read)
-        parts: Iterable[Any]
-        if self.batch_sampler is not None:
-            parts = map(listed, self.batch_sampler)
-        elif self._streams:
-            parts = map(Snapshot().of, self.dataset)
-            make = self.collate_fn or (default_collate if self.batch_size else _as_tensors)
-        else:
-            parts, make = self._order(), make if self.batch_size else functools.partial(self._fetch_one, read)
-        # The user's functions may fill one buffer again while its last contents wait in the queue.
-        copies = self.num_workers and not (
-            self.collate_fn in (None, default_collate) and takes_batches(self.transform)
-        )
-        if self.batch_size is not None and self.batch_sampler is None:
-            parts = grouped(parts, self.batch_size, self.drop_last)
-        for part in random_state.reading(parts):
-            batch = random_state.for_samples(lambda part: self._finished(make(part)), part)
-            yield Snapshot().of(batch) if copies else batch
+    def _in_processes(self, seed: Any, context: Any) -> Iterator[Any]:
+        pool = import_module("minigrad.data._processes").Pool(self, seed, context)
+        fetcher = Fetcher(self, seed)
+        tasks = fetcher.tasks()
+        batches = pool.streamed() if self._streams else pool.fetched(tasks, fetcher.random)
+        # A thread still receives, uploads and transforms the batches.
+        epoch = Epoch(fetcher.finished(batches, received=True), fetcher.random.route, None)
+        receiver = Prefetcher(self.dataset, epoch, None, self.prefetch_factor, self.timeout, pool.stop)
 
-    def _order(self) -> Iterable[Any]:
-        if self.sampler is not None:
-            return listed(self.sampler) if isinstance(self.sampler, Tensor) else self.sampler
-        count = len(self.dataset)
-        return listed(random._generator().permutation(count)) if self.shuffle else range(count)
+        def fall_back() -> Iterator[Any]:
+            self._needs_thread = True
+            return self._on_thread(fetcher, itertools.chain(pool.unfinished, tasks))
 
-    def _fetch_one(self, read: Reader, index: Any) -> Any:
-        return (self.collate_fn or _as_tensors)(read([index])[0])
+        return Switching(receiver, NeedsThread, fall_back)
 
-    def _fetch(self, read: Reader, indices: list[Any]) -> Any:
-        collate = self.collate_fn or default_collate
-        if hasattr(self.dataset, "__getitems__"):
-            return collate(self.dataset.__getitems__(indices))
-        if collate is self._default_collate and (batch := self._sliced(indices)) is not None:
-            return batch
-        return collate(read(indices))
+    def _process_context(self) -> Any:
+        """What starts this epoch's worker processes, or None if its worker is a thread."""
+        context = self._chosen_context()
+        # Only Linux forks safely, and other ways to start need a dataset and a script written for them.
+        if context is None and (sys.platform != "linux" or (self.num_workers == 1 and self._guards)):
+            return None
+        used_once = isinstance(self.dataset, Iterator) and not isinstance(self.dataset, IterableDataset)
+        if self._needs_thread or (self._streams and used_once) or self._is_in_memory():
+            return None
+        multiprocessing = import_module("multiprocessing")
+        return None if multiprocessing.current_process().daemon else context or _as_context("fork")
+
+    def _chosen_context(self) -> Any:
+        return self.multiprocessing_context
+
+    def _is_in_memory(self) -> bool:
+        """Whether making a batch is only copying, which is quicker than receiving it."""
+        if self._streams or self.collate_fn not in (None, self._default_collate):
+            return False
+        # A transform may draw, and an error is for the batch that has it to raise.
+        with suppress(Exception), setting(_route, lambda _, draw: draw(Stream(0).rng)):
+            return type(self.dataset) in (list, tuple) or self._sliced([0]) is not None
+        return True
+
+    def _watches_generators(self) -> bool:
+        return self._guards and not self._streams
+
+    def _init_worker(self, number: int) -> None:
+        if self.worker_init_fn is not None:
+            self.worker_init_fn(number)
 
     def _sliced(self, indices: list[Any]) -> Any:
         return sliced(self.dataset, indices)
 
-    def _finished(self, batch: Any) -> Any:
-        if self.device is not None:
-            batch = _as_tensors(batch, self.device)
-        if self.transform is None:
-            return batch
-        if not isinstance(batch, list | tuple):
-            return self.transform(batch)
-        kind: Any = type(batch)
-        fields = [self.transform(batch[0]), *batch[1:]]
-        return kind(*fields) if hasattr(batch, "_fields") else kind(fields)
 
-
-def _as_tensors(tree: Any, device: DeviceLike = None) -> Any:
-    def convert(x: Any) -> Any:
-        numeric = (is_array(x) or isinstance(x, np.generic)) and x.dtype.kind in "biufc"
-        return _ops.asarray(x, device=device) if numeric or isinstance(x, Tensor) else x
-
-    return map_tree(convert, tree)
+def _as_context(context: Any) -> Any:
+    if context is None or hasattr(context, "Process"):
+        return context
+    multiprocessing = import_module("multiprocessing")
+    if context not in (methods := multiprocessing.get_all_start_methods()):
+        raise ValueError(
+            f"DataLoader: multiprocessing_context must be a context or one of {methods}, got {context!r}"
+        )
+    return multiprocessing.get_context(context)

@@ -7,7 +7,8 @@ import queue
 import threading
 import time
 import weakref
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import suppress
 from typing import Any
 
 from minigrad._base.devices import share_streams
@@ -18,17 +19,45 @@ from minigrad._core.tensor import Tensor
 from minigrad.data._epoch import Epoch
 
 
+class NeedsThread(BaseException):
+    """Why a worker process cannot make a batch. The loader then makes it on a thread."""
+
+
+class Switching:
+    """The batches of `first` until it raises `signal`, and then those of `second()`."""
+
+    def __init__(
+        self, first: Iterator[Any], signal: type[BaseException], second: Callable[[], Iterator[Any]]
+    ) -> None:
+        self._batches, self._signal, self._second = first, signal, second
+
+    def __iter__(self) -> Switching:
+        return self
+
+    def __next__(self) -> Any:
+        with suppress(self._signal):
+            return next(self._batches)
+        self._batches = self._second()
+        return next(self._batches)
+
+
 class Prefetcher:
     """The batches of `epoch`, made up to `depth` ahead by a thread that ends when this is dropped.
 
-    The thread first calls `init`, which says whether it may work ahead.
+    The thread first calls `init`, which says whether it may work ahead. `at_end` may be called twice.
     """
 
     def __init__(
-        self, dataset: Any, epoch: Epoch, init: Callable[[], object] | None, depth: int, timeout: float
+        self,
+        dataset: Any,
+        epoch: Epoch,
+        init: Callable[[], object] | None,
+        depth: int,
+        timeout: float,
+        at_end: Callable[[], None] = lambda: None,
     ) -> None:
         # The thread must not refer to this object, or it would never be dropped.
-        self._worker, self._timeout = _Worker(dataset, epoch, init, depth), timeout
+        self._worker, self._timeout = _Worker(dataset, epoch, init, depth, at_end), timeout
         self._stop = weakref.finalize(self, self._worker.stop)
         self._worker.start()
         if init is not None:
@@ -54,15 +83,25 @@ class Prefetcher:
             item, error = None, RuntimeError(f"DataLoader: no batch came within {self._timeout} seconds")
         if error is not None:
             self._stop()
-            raise error
+            try:
+                raise error
+            finally:
+                del error  # or a cycle would keep the epoch, and its workers' sockets, until it is collected
         return item
 
 
 class _Worker(threading.Thread):
-    def __init__(self, dataset: Any, epoch: Epoch, init: Callable[[], object] | None, depth: int) -> None:
+    def __init__(
+        self,
+        dataset: Any,
+        epoch: Epoch,
+        init: Callable[[], object] | None,
+        depth: int,
+        at_end: Callable[[], None],
+    ) -> None:
         super().__init__(name="minigrad-loader", daemon=True)
         self.dataset, self.epoch, self.init, self.depth = dataset, epoch, init, depth
-        self.adopt_streams, self.stopped = share_streams(), False
+        self.adopt_streams, self.stopped, self.at_end = share_streams(), False, at_end
         # None asks for a batch, and an event asks to be set once there is nothing to do.
         self.requests: queue.SimpleQueue[threading.Event | None] = queue.SimpleQueue()
         self.results: queue.SimpleQueue[tuple[Any, BaseException | None]] = queue.SimpleQueue()
@@ -70,6 +109,7 @@ class _Worker(threading.Thread):
     def stop(self) -> None:
         self.stopped = True
         self.requests.put(None)
+        self.at_end()
 
     def run(self) -> None:
         try:
@@ -80,6 +120,7 @@ class _Worker(threading.Thread):
                 self.results.put((None, None))
             self._produce()
         except BaseException as error:  # StopIteration too
+            self.at_end()
             self.results.put((None, error))
 
     def _produce(self) -> None:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+import sys
 from collections.abc import Iterable, Iterator, Sequence, Sized
 from typing import Any, Generic, TypeVar
 
@@ -38,7 +39,7 @@ class SequentialSampler(Sampler[int]):
 
 
 class _Random(Sampler[int]):
-    """Draws a whole epoch at once, so how far a loader reads ahead does not change its generator."""
+    """Uses its generator only as an epoch begins, so how far a loader reads ahead does not move that."""
 
     def __init__(self, generator: Any) -> None:
         self.generator = generator
@@ -75,10 +76,11 @@ class RandomSampler(_Random):
         # Programs ask for billions of samples to get an endless epoch, so only the seed is drawn now.
         rng = np.random.default_rng(self._source().integers(2**63, size=2))
         rounds = (
-            rng.integers(size, size=size) if self.replacement else rng.permutation(size)
+            rng.integers(size, size=4096) if self.replacement else rng.permutation(size)
             for _ in itertools.count()
         )
-        return itertools.islice(itertools.chain.from_iterable(each.tolist() for each in rounds), wanted)
+        indices = itertools.chain.from_iterable(each.tolist() for each in rounds)
+        return itertools.islice(indices, min(wanted, sys.maxsize))
 
     def __len__(self) -> int:
         return self.num_samples

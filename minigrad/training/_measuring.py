@@ -14,7 +14,7 @@ from minigrad._core.modes import GradMode, recording
 from minigrad._core.tensor import Tensor, describe
 from minigrad._core.watching import watching
 from minigrad.data import Dataset, DistributedSampler, IterableDataset
-from minigrad.data._loader import _as_tensors
+from minigrad.data._fetching import as_tensors
 from minigrad.nn import Module
 from minigrad.training._means import Denominators
 from minigrad.training._process_group import ProcessGroup
@@ -42,7 +42,8 @@ class Tally:
         """Every batch so far, as [loss, *metrics, *their weights], for one transfer."""
         if self._unread:
             tensors = [x for row in self._unread for x in row if isinstance(x, Tensor)]
-            read = iter(_ops.stack([x.to("float64", device=tensors[0].device) for x in tensors]).tolist())
+            wide = [x.to("float64", device=tensors[0].device) for x in tensors]
+            read = iter(_ops.stack(wide).tolist() if wide else ())
             self.rows += [[next(read) if isinstance(x, Tensor) else x for x in row] for row in self._unread]
             self._unread = []
         return self.rows
@@ -97,23 +98,24 @@ class Evaluator:
             raise TypeError(f"{self.caller}: {name} is an iterator, which lasts one epoch; use a DataLoader")
 
     def measure(
-        self, batch: Any, padded: int | None, learn: Callable[[Tensor], Any] | None = None
+        self, batch: Any, padded: int | None, learn: Callable[[Tensor, Any], None] | None = None
     ) -> list[Any]:
         """A tally's row. `padded` is the size of a batch whose last sample must not count.
 
-        `learn` gets the loss before a metric reads anything, so that `mg.compile` takes in its backward pass.
+        `learn` gets the loss and its weight before a metric reads anything, so that `mg.compile` takes in its
+        backward pass.
         """
         if not isinstance(batch, list | tuple) or len(batch) < 2:
             raise TypeError(
                 f"{self.caller}: a batch must be (input, ..., target), got {describe(batch)}; "
                 "for two arrays, use DataLoader(TensorDataset(x, y), batch_size)"
             )
-        *inputs, target = _as_tensors(batch, self.device)
+        *inputs, target = as_tensors(batch, self.device)
         sizes = [len(x) for x in leaves([target, inputs]) if isinstance(x, Tensor) and x.ndim]
         output, samples = self.model(*inputs), sizes[0] if sizes else len(target)
         loss, weight = self._mean("loss_fn", self.loss_fn, output, target, samples)
         if learn is not None:
-            learn(loss)
+            learn(loss, weight)
         return undeferred(self._row, [(loss, weight)], output, target, samples, padded)
 
     def _row(self, pairs: list[Any], output: Any, target: Any, samples: int, padded: int | None) -> list[Any]:

@@ -15,7 +15,8 @@ import minigrad.nn.functional as F
 from minigrad.data import DataLoader, IterableDataset, TensorDataset
 from tests.data.test_loader import Calls, loader_threads
 
-either_way = pytest.mark.parametrize("workers", [0, 2])
+either_way = pytest.mark.parametrize("workers", [0, 1])
+every_way = pytest.mark.parametrize("workers", [0, 1, pytest.param(2, marks=pytest.mark.slow)])
 
 
 class Generated(IterableDataset):
@@ -149,7 +150,7 @@ def test_a_reused_buffer_is_copied(make, nest, workers):
         assert [int(find(s)[0]) for s in samples] == [0, 1, 2, 3]
 
 
-@either_way
+@every_way
 def test_reused_buffers_are_collated_on_their_device(workers, device):
     buffer = mg.zeros(1, device=device)
     for dataset in refilled(buffer, buffer):
@@ -266,7 +267,7 @@ def test_a_workers_seed_repeats_neither_the_order_nor_other_generators(seeded_on
     assert (noise.tolist() == again.tolist()) == (seeded_one == drawn)
 
 
-@either_way
+@every_way
 def test_seeding_for_each_sample_leaves_the_order_and_the_loop_alone(workers):
     def sample(index):
         mg.manual_seed(index)

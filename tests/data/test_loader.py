@@ -118,7 +118,7 @@ def test_the_thread_works_ahead_and_stops_when_abandoned():
             ahead.set()
         return index
 
-    for _ in DataLoader(Calls(sample, 1000), num_workers=3):
+    for _ in DataLoader(Calls(sample, 1000), num_workers=1, prefetch_factor=6):
         assert ahead.wait(10)
         threads = loader_threads()
         break
@@ -167,7 +167,7 @@ def test_random_split(lengths, counts):
         (lambda: DataLoader(X, 2, batch_sampler=[[0]]), ValueError, "replaces"),
         (lambda: DataLoader(iter(X), shuffle=True), ValueError, "stream"),
         (lambda: DataLoader(X, generator=3), TypeError, "default_rng"),
-        (lambda: DataLoader(X, multiprocessing_context="spawn"), ValueError, "no worker processes"),
+        (lambda: DataLoader(X, num_workers=2, multiprocessing_context="thread"), ValueError, "one of"),
         (lambda: list(DataLoader(X, sampler=[10])), IndexError, "index 10 is out of range"),
         (lambda: default_collate([X, X[1:]]), RuntimeError, r"sample 1 has \(9, 2\)"),
         (lambda: default_collate([None]), TypeError, "collate_fn"),

@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
+import sys
+import threading
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 from minigrad import data
 from minigrad.data import get_worker_info
 from minigrad.data._datasets import Sample
+from minigrad.torch._generators import default_generator
 from minigrad.torch._missing import module_getattr
 from minigrad.torch._wrapping import wrap_tree
 from minigrad.torch.utils.data._utils.collate import default_collate, default_convert
@@ -36,6 +39,7 @@ class DataLoader(TorchGenerator, data.DataLoader[Sample]):
     """Batches of a dataset. `pin_memory`, `persistent_workers` and `in_order` are hints."""
 
     _default_collate = staticmethod(default_collate)
+    _guards = False
 
     def __init__(
         self,
@@ -91,6 +95,24 @@ class DataLoader(TorchGenerator, data.DataLoader[Sample]):
             )
         if self.batch_size is not None:
             self.batch_sampler = BatchSampler(self.sampler, self.batch_size, bool(drop_last))  # type: ignore[arg-type]
+
+    def _chosen_context(self) -> Any:
+        # After `install`, a process that is not forked would import another `torch`.
+        installed = sys.modules.get("torch") is sys.modules["minigrad.torch"]
+        return None if installed else self.multiprocessing_context
+
+    def _watches_generators(self) -> bool:
+        # PyTorch's persistent workers would go on from where the last epoch left a dataset's generator.
+        return self.persistent_workers and not self._streams
+
+    def _init_worker(self, number: int) -> None:
+        """Programs seed other libraries from `torch.initial_seed()`, which is each worker's own."""
+        outer, default_generator._seed = default_generator._seed, get_worker_info().seed  # type: ignore[union-attr]
+        try:
+            super()._init_worker(number)
+        finally:
+            if threading.current_thread() is not threading.main_thread():  # this is no process of its own
+                default_generator._seed = outer
 
     def _sliced(self, indices: list[Any]) -> Any:
         return wrap_tree(super()._sliced(indices))
