@@ -127,6 +127,12 @@ def _averaging_for(walk: Pass, accumulates: bool) -> _gradients.Averaging | None
     return lambda grads: _averaged(replicas, leaves, grads, accumulates)
 
 
+def average(replicas: list[Replica]) -> None:
+    """Average what `no_sync` has left, as a backward pass that reached no parameter would."""
+    for parameter, grad in _averaged(sorted(replicas, key=lambda replica: -replica.number), [], (), True):
+        parameter._grad = grad
+
+
 def _averaged(
     replicas: list[Replica], leaves: list[Tensor], grads: Iterable[tuple[Tensor, Tensor]], accumulates: bool
 ) -> Iterator[tuple[Tensor, Tensor]]:

@@ -14,6 +14,7 @@ from minigrad.amp import GradScaler
 from minigrad.nn import Module
 from minigrad.optim import Optimizer
 from minigrad.optim.lr_scheduler import CyclicLR, LRScheduler, OneCycleLR, ReduceLROnPlateau
+from minigrad.training._accumulation import Accumulation
 from minigrad.training._display import Display
 from minigrad.training._history import History
 from minigrad.training._loop import Loop
@@ -38,6 +39,7 @@ def fit(
     patience: int | None = None,
     monitor: str | None = None,
     mode: Literal["min", "max"] | None = None,
+    accumulate: int = 1,
     max_grad_norm: float | None = None,
     scaler: GradScaler | None = None,
     compile: bool = False,
@@ -52,7 +54,8 @@ def fit(
     training ends once `monitor`, by default the validation loss, has not improved for that many epochs,
     and the model gets its best weights back. `checkpoint` names a file to keep the run in, and to resume
     from if it exists. Resuming needs the same data and batch size. `compile` runs the model, the loss and
-    the backward pass through `mg.compile`.
+    the backward pass through `mg.compile`. With `accumulate`, a step takes that many batches, and has the
+    gradient that they would give as one.
 
     An interrupt lets the step finish, and returns the history so far, whose `status` is "interrupted".
     """
@@ -60,6 +63,9 @@ def fit(
     if not isinstance(compile, bool):
         raise TypeError(f"fit: compile must be True or False, got {describe(compile)}")
     epochs = as_count("fit", "epochs", epochs)
+    if isinstance(accumulate, bool):
+        raise TypeError(f"fit: accumulate is the number of batches in a step, got {accumulate}")
+    accumulate = as_count("fit", "accumulate", accumulate, 1)
     _check_optimizer(model, optimizer)
     evaluator.check_batches("loader", loader, epochs)
     if validation is not None:
@@ -82,12 +88,14 @@ def fit(
     )
     parts = {"model": model, "optimizer": optimizer, "schedule": schedule, "scaler": scaler}
     world, every = ProcessGroup(model), _schedule_unit(schedule, schedule_every, optimizer)
-    call = {"loss_fn": description(loss_fn), "schedule_every": every}
+    call = {"loss_fn": description(loss_fn), "schedule_every": every, "accumulate": str(accumulate)}
     loop = Loop(
         evaluator=evaluator,
         optimizer=optimizer,
         loader=loader,
         epochs=epochs,
+        accumulate=accumulate,
+        accumulation=Accumulation(optimizer),
         validation=validation,
         schedule=schedule,
         schedule_every=every,

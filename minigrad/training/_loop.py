@@ -12,14 +12,17 @@ from typing import Any
 
 from minigrad._base.atomic_files import Path
 from minigrad._core.modes import GradMode
+from minigrad._core.tensor import Tensor
 from minigrad.amp import GradScaler
+from minigrad.data._samplers import count_groups
 from minigrad.nn.utils import clip_grad_norm_
 from minigrad.optim import Optimizer
 from minigrad.optim.lr_scheduler import LRScheduler, ReduceLROnPlateau
+from minigrad.training._accumulation import Accumulation
 from minigrad.training._display import Display
 from minigrad.training._history import History
 from minigrad.training._interrupts import Interrupts
-from minigrad.training._measuring import Evaluator, keeping_modes, padded_batch, pooled
+from minigrad.training._measuring import Evaluator, Tally, keeping_modes, padded_batch, pooled
 from minigrad.training._run import Diverged, Run
 
 
@@ -29,6 +32,8 @@ class Loop:
     optimizer: Optimizer
     loader: Iterable[Any]
     epochs: int
+    accumulate: int
+    accumulation: Accumulation
     validation: Iterable[Any] | None
     schedule: LRScheduler | None
     schedule_every: str
@@ -84,7 +89,7 @@ class Loop:
         else:
             self._save()  # a bad path then fails before the work, and the first epoch can be redone
         try:
-            total = max(done, self.epochs * len(self.loader))  # type: ignore[arg-type]
+            total = max(done, self.epochs * count_groups(self.loader, self.accumulate, False))  # type: ignore[arg-type]
         except TypeError:
             total = None
         self.display.open(done, total)
@@ -109,7 +114,8 @@ class Loop:
     def _remaining_batches(self) -> Iterator[Any]:
         run, self.resumable = self.run, False
         present, self.padded = run.data.random_state(), padded_batch(self.loader)
-        batches, used = run.data.epoch(run.epochs_done, len(run.tally), run.random_at_start)
+        batches, used = run.data.epoch(run.epochs_done, len(run.tally) * self.accumulate, run.random_at_start)
+        batches = itertools.chain(batches)  # which stays at its end, where a short step has met that
         if run.tally:
             with self.interrupts.allowed():
                 for _ in self.interrupts.between(itertools.islice(batches, used)):
@@ -118,22 +124,15 @@ class Loop:
         return batches
 
     def _step(self, batches: Iterator[Any]) -> bool:
-        """Learn from the next batch, if there is one."""
+        """Learn from the next `accumulate` batches, if there are any."""
         optimizer, scaler, self.resumable = self.optimizer, self.scaler, False
         self.optimizer.zero_grad()
         with self.interrupts.allowed():
             self.run.data.mark_advanced()
-            try:
-                batch = next(batches)
-            except StopIteration:
+            row = self._next_row(batches, 0) if self.accumulate == 1 else self._accumulated_row(batches)
+            if row is None:
                 self.resumable = True
                 return False
-            if not self.run.tally and self.run.data.record_first_batch(
-                batch, self.run.epochs_done, self.run.random_at_start
-            ):
-                self._save()
-                self.run.data.mark_advanced()
-            row = self._backward(batch, self.padded.get(len(self.run.tally)))
         if self.max_grad_norm is not None:
             scaler.unscale_(optimizer)
             clip_grad_norm_(optimizer._parameters(), self.max_grad_norm)
@@ -145,9 +144,41 @@ class Loop:
         self.resumable = True
         return True
 
+    def _next_row(self, batches: Iterator[Any], number: int) -> list[Any] | None:
+        """Take in the gradients of this step's batch `number`, if there is one, and give its figures."""
+        run = self.run
+        try:
+            batch = next(batches)
+        except StopIteration:
+            return None
+        position = len(run.tally) * self.accumulate + number
+        if not position and run.data.record_first_batch(batch, run.epochs_done, run.random_at_start):
+            self._save()
+            run.data.mark_advanced()
+        return self._backward(batch, self.padded.get(position))
+
+    def _accumulated_row(self, batches: Iterator[Any]) -> list[Any] | None:
+        tally, world = Tally(self.evaluator.names), self.run.world
+        self.accumulation.begin()
+        for number in range(self.accumulate):
+            with world.no_sync() if number < self.accumulate - 1 else nullcontext():
+                if (row := self._next_row(batches, number)) is None:
+                    break
+            tally.add(row)
+        if not tally:
+            return None
+        if len(tally) < self.accumulate or not self.accumulation.took_latest:
+            world.average_gradients()  # since no backward pass has
+        return pooled(tally.read())
+
     def _backward(self, batch: Any, padded: int | None) -> list[Any]:
-        """Add the batch's gradients, and give its row of the tally."""
-        return self.evaluator.measure(batch, padded, lambda loss: self.scaler.scale(loss).backward())
+        return self.evaluator.measure(batch, padded, self._learn)
+
+    def _learn(self, loss: Tensor, weight: float | Tensor) -> None:
+        if self.accumulate == 1:
+            self.scaler.scale(loss).backward()
+        else:
+            self.accumulation.add(self.scaler.scale(loss), weight)
 
     def compile(self, compiler: Callable[[Any], Any]) -> None:
         """Run the model, the loss and the backward pass through `compiler`: for training, and validation."""

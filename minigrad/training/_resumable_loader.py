@@ -24,6 +24,8 @@ class ResumableLoader:
     def __init__(self, loader: Any, validation: Any) -> None:
         self._loader, self._validation = loader, validation
         self._shuffler = getattr(getattr(loader, "generator", None), "bit_generator", None)
+        generators = (getattr(sampler, "generator", None) for sampler in _with_samplers(loader)[1:])
+        self._of_samplers = [x.bit_generator for x in generators if hasattr(x, "bit_generator")]  # type: ignore[union-attr]
         dataset = getattr(loader, "dataset", loader)
         self._source = dataset if is_stream(dataset) else loader
         # The first epoch, if `resume` had to begin it, and the random state after its first batch.
@@ -32,13 +34,16 @@ class ResumableLoader:
         self.record: dict[str, Any] = {}  # what a checkpoint knows of the data
 
     def random_state(self) -> list[Any]:
-        return [random.get_state(), self._shuffler and self._shuffler.state, global_states()]
+        of_samplers = [generator.state for generator in self._of_samplers]
+        return [random.get_state(), self._shuffler and self._shuffler.state, global_states(), *of_samplers]
 
     def set_random_state(self, state: list[Any]) -> None:
         random.set_state(state[0])
         if self._shuffler and state[1]:
             self._shuffler.state = state[1]
         set_global_states(state[2])
+        for generator, position in zip(self._of_samplers, state[3:], strict=False):
+            generator.state = position
 
     @contextmanager
     def keeping_random_state(self) -> Iterator[None]:
@@ -117,10 +122,14 @@ class ResumableLoader:
         )
 
 
-def _set_epoch(source: Any, epoch: int) -> None:
+def _with_samplers(source: Any) -> list[Any]:
+    """A loader or sampler, and then the samplers inside it."""
+    inner = (getattr(source, name, None) for name in ("sampler", "batch_sampler"))
+    return [source, *(each for sampler in inner if sampler is not None for each in _with_samplers(sampler))]
+
+
+def _set_epoch(loader: Any, epoch: int) -> None:
     """Tell whatever orders the samples, which would otherwise repeat its first order."""
-    if hasattr(source, "set_epoch"):
-        source.set_epoch(epoch)
-    for name in ("sampler", "batch_sampler"):
-        if (inner := getattr(source, name, None)) is not None:
-            _set_epoch(inner, epoch)
+    for source in _with_samplers(loader):
+        if hasattr(source, "set_epoch"):
+            source.set_epoch(epoch)

@@ -99,9 +99,11 @@ def description(loss_fn: Any) -> str:
 
 def call_changes(before: dict[str, str], now: dict[str, str], settled: bool) -> list[str]:
     """Say what differs. A run is `settled` if its losses so far decide its result."""
+    before = {"accumulate": "1"} | before  # which older checkpoints do not record
     said = {name: f"{name} was {x} and is {now[name]}" for name, x in before.items() if x != now[name]}
-    if "schedule_every" in said:
-        raise ValueError(said["schedule_every"])
+    for name in ("schedule_every", "accumulate"):
+        if name in said:
+            raise ValueError(said[name])
     # An edit to the user's own function may only log, or fix a crash.
     if said and settled and all(call["loss_fn"].startswith("minigrad.") for call in (before, now)):
         raise ValueError(f"{said['loss_fn']}, but its run is over or has a best epoch by the other loss")

@@ -303,6 +303,21 @@ def fit_matches_one_process_and_resumes(device):
                 fit(noisy(), shares, 2, checkpoint=f"{folder}/run")
 
 
+def fit_accumulates(device):
+    """Ranks have unequal numbers of labels, one batch has none, and the last step is short."""
+    x = mg.concatenate([inputs(dist.rank(), device, step) for step in range(5)])[:5]
+    labels = mg.tensor([0, 1, 2, -100 if dist.rank() else 3, 1], device=device)
+    weights = []
+    for size, accumulate in ((1, 2), (2, 1)):
+        model, _ = twins(lambda: nn.Linear(4, 4), device)
+        loader = data.DataLoader(data.TensorDataset(x, labels), size)
+        optimizer = optim.SGD(model.parameters(), 0.1)
+        mg.fit(model, F.cross_entropy, optimizer, loader, 2, accumulate=accumulate, progress=False)
+        assert_same_everywhere(model.parameters())
+        weights.append(model.module.weight.detach())
+    assert_close(*weights, 1e-5, 1e-6)
+
+
 SCENARIOS = [
     training_matches_one_process_on_the_whole_batch,
     buckets_are_sent_while_backward_runs,
@@ -316,6 +331,7 @@ SCENARIOS = [
     two_models_share_a_pass_and_copies_sync_too,
     streamed_gradients_are_averaged,
     fit_matches_one_process_and_resumes,
+    fit_accumulates,
     a_failed_pass_changes_nothing,
     mistakes_are_explained,
 ]
