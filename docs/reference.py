@@ -61,7 +61,11 @@ def _members(cls: type, exported: set[int]) -> Iterator[str]:
     known = [base for base in cls.__mro__[1:] if id(base) in exported or "minigrad" not in base.__module__]
     for name in dir(cls):
         public = not name.startswith("_") or name in _SPECIAL_METHODS_OF_NOTE
-        if public and not any(hasattr(base, name) for base in known if base is not object):
+        if (
+            public
+            and hasattr(cls, name)
+            and not any(hasattr(base, name) for base in known if base is not object)
+        ):
             yield name
 
 

@@ -6,6 +6,7 @@ from minigrad import _kernels
 from minigrad import autograd as autograd
 from minigrad import random as random
 from minigrad._base import dtypes as _dtypes
+from minigrad._base import pytorch_names as _pytorch_names
 from minigrad._base.interrupts import import_module as _import_module
 from minigrad._core.modes import enable_grad as enable_grad
 from minigrad._core.modes import is_grad_enabled as is_grad_enabled
@@ -116,7 +117,10 @@ else:
             return _import_module(f"minigrad.{name}")
         if name in _FUNCTIONS_ON_DEMAND:
             return getattr(_import_module(f"minigrad.{_FUNCTIONS_ON_DEMAND[name]}"), name)
-        raise AttributeError(f"module 'minigrad' has no attribute {name!r}")
+        message = f"module 'minigrad' has no attribute {name!r}"
+        if spelling := _pytorch_names.FUNCTIONS.get(name):
+            message += f". {_pytorch_names.advice(spelling)}"
+        raise AttributeError(message)
 
     def __dir__() -> list[str]:
         return sorted({*globals(), *_ON_DEMAND, *_FUNCTIONS_ON_DEMAND, "bfloat16"})

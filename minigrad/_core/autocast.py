@@ -19,6 +19,7 @@ from minigrad._base.casting import convert, copy_all, widen
 from minigrad._base.channels_last import empty_images
 from minigrad._base.devices import cupy, device_of, is_array, is_gpu_array
 from minigrad._base.dtypes import FLOAT32, HALVES, Array, DType
+from minigrad._base.pytorch_names import explain_keywords
 from minigrad._base.trees import leaves, map_tree
 from minigrad._core.op import AmpClass, Op
 from minigrad._core.operands import as_tensor
@@ -219,7 +220,11 @@ def amp_class(amp: AmpClass) -> Callable[[Function], Function]:
         @functools.wraps(function)
         def call(*args: Any, **kwargs: Any) -> Any:
             if not watchers.get() or (state := current()) is None:
-                return function(*args, **kwargs)
+                try:
+                    return function(*args, **kwargs)
+                except TypeError as error:
+                    explain_keywords(error, function, kwargs)
+                    raise
             named = dict(zip(positional, args, strict=False)) | kwargs
             if named.get("dtype") is None and named.get("out") is None:
                 dtype = state.dtype_for(amp, leaves((args, kwargs)))

@@ -14,6 +14,7 @@ from minigrad._base.callers import is_formatting, is_matplotlib_type_check, scip
 from minigrad._base.devices import CPU, Device, DeviceLike, activate, device_of, move, to_host
 from minigrad._base.dtypes import DIFFERENTIABLE, Array, DType, DTypeLike, Shape, is_bfloat16
 from minigrad._base.printing import is_abridged, plain, values_text
+from minigrad._base.pytorch_names import advice, is_about_to_call
 from minigrad._core.cuts import Arguments, note_read
 from minigrad._core.deferral import run_readers, run_waiting, waiting
 from minigrad._core.hooks import Handle, Retainer
@@ -136,6 +137,11 @@ class Tensor:
 
     @property
     def size(self) -> int:
+        # A callable subclass of int could say this too, but NumPy would promote float32 by it.
+        if is_about_to_call(sys._getframe(1)):
+            raise TypeError(
+                f"size: is the number of elements, not a method. {advice('x.shape[0] or x.shape')}"
+            )
         return int(self._array.size)
 
     @property

@@ -13,6 +13,7 @@ from minigrad._base import large_arrays
 from minigrad._base.channels_last import channels_to_last, channels_to_second, is_channels_last
 from minigrad._base.devices import is_gpu_array
 from minigrad._base.dtypes import Array, DTypeLike, Shape
+from minigrad._base.pytorch_names import explaining_keywords
 from minigrad._core.op import op
 from minigrad._core.operands import as_tensors
 from minigrad._core.tensor import ArrayLike, Tensor
@@ -82,6 +83,7 @@ def _parts(
     return parts
 
 
+@explaining_keywords
 def concatenate(
     arrays: Iterable[ArrayLike],
     /,
@@ -108,6 +110,7 @@ def concatenate(
 concat = concatenate
 
 
+@explaining_keywords
 def stack(
     arrays: Iterable[ArrayLike],
     axis: int = 0,

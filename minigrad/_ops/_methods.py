@@ -16,6 +16,7 @@ import numpy as np
 from minigrad import _ops
 from minigrad._base.devices import DeviceLike
 from minigrad._base.dtypes import DTypeLike
+from minigrad._base.pytorch_names import METHODS, MissingMethod, advice, explain_keywords
 from minigrad._core.deferral import Deferring
 from minigrad._core.tensor import Tensor
 from minigrad._core.watching import watchers
@@ -83,7 +84,11 @@ def _method(name: str) -> Callable[..., Tensor]:
     function = getattr(_ops, name)
 
     def method(self: Any, *args: Any, **kwargs: Any) -> Any:
-        return function(self, *args, **kwargs)
+        try:
+            return function(self, *args, **kwargs)
+        except TypeError as error:
+            explain_keywords(error, function, kwargs)
+            raise
 
     method.__name__, method.__doc__ = name, f"`mg.{name}` of this tensor."
     return method
@@ -190,6 +195,9 @@ class _Methods:
             raise TypeError("iteration over a 0-d tensor")
         return (self[i] for i in range(self.shape[0]))
 
+    def __dir__(self) -> list[str]:
+        return [name for name in object.__dir__(self) if name not in METHODS]
+
     def __contains__(self, value: Any) -> bool:
         return bool(np.any(self == value))
 
@@ -281,7 +289,7 @@ class _Methods:
     def view(self: Any, dtype: DTypeLike = None, *sizes: int) -> Tensor:
         """The same memory, read as `dtype`. As in NumPy, and unlike PyTorch, this does not reshape."""
         if sizes or isinstance(dtype, int | tuple | list):
-            raise TypeError("view: takes a dtype, as in NumPy; use x.reshape(...) for another shape")
+            raise TypeError(f"view: takes a dtype, not a shape. {advice('x.reshape(...)')}")
         return _conversion.reinterpret(self, dtype)
 
     def reshape(self: Any, *shape: Any, order: str = "C", copy: bool | None = None) -> Tensor:
@@ -355,3 +363,5 @@ class _Methods:
 for _name, _member in vars(_Methods).items():
     if _name not in ("__module__", "__doc__", "__dict__", "__weakref__"):
         setattr(Tensor, _name, _member)
+for _name in METHODS:
+    setattr(Tensor, _name, MissingMethod(_name))

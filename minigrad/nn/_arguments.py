@@ -3,8 +3,6 @@
 from __future__ import annotations
 
 import functools
-import warnings
-from weakref import WeakValueDictionary
 
 import numpy as np
 
@@ -13,8 +11,7 @@ from minigrad._core.autocast import will_cast
 from minigrad._core.operands import as_tensor, as_tensors
 from minigrad._core.plans import forgo_plan
 from minigrad._core.tensor import ArrayLike, Tensor, describe
-
-_warned: WeakValueDictionary[int, Tensor] = WeakValueDictionary()
+from minigrad.nn._promotion_warning import warn_of_float64
 
 
 def as_float(caller: str, value: ArrayLike) -> Tensor:
@@ -65,14 +62,6 @@ def affine_operands(
         raise TypeError(f"{caller}: needs float input or weights, got {describe(x)} and {describe(w)}")
     if dtype == FLOAT64 != w.dtype:
         forgo_plan()
-    if dtype == FLOAT64 != w.dtype and id(w) not in _warned:
-        _warned[id(w)] = w
-        # One text from one line, which Python's default filter shows once for a whole model.
-        warnings.warn(
-            "a layer with narrower parameters got float64 or wide integer input, so the model computes in "
-            "float64 at about half the speed. Convert the input with x.astype(mg.float32), or the model "
-            "with model.to(mg.float64).",
-            stacklevel=1,
-        )
+        warn_of_float64(caller, x, w, None if bias is None else tensors[2])
     x, w, *rest = (tensor if tensor.dtype == dtype else tensor.astype(dtype) for tensor in tensors)
     return x, w, rest[0] if rest else None

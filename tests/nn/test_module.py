@@ -129,6 +129,25 @@ def test_float64_input_promotes_and_warns_once():
     assert (len(caught), results[0].dtype, layer.weight.grad.dtype) == (1, np.float64, np.float32)
 
 
+@pytest.mark.parametrize(
+    ("mode", "pattern"),
+    [(mg.enable_grad, "the parameter Net.position is float64"), (mg.no_grad, "may be Net.position")],
+)
+def test_the_float64_warning_names_the_parameter_that_caused_it(mode, pattern):
+    class Net(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.position = nn.Parameter(mg.zeros(2))
+            self.layers = nn.Sequential(nn.Linear(2, 2), nn.Linear(2, 2))
+
+        def forward(self, x):
+            return self.layers(x + self.position)
+
+    with mode(), pytest.warns(UserWarning, match=pattern) as caught:
+        Net()(mg.ones(2, mg.float32))
+    assert len(caught) == 1 and "Net.layers.0.weight" in str(caught[0].message)
+
+
 def test_keep_vars_gives_the_tensors_themselves():
     layer = nn.Linear(1, 1).to("cpu", non_blocking=True)
     state = layer.state_dict(prefix="a.", keep_vars=True)
