@@ -62,7 +62,7 @@ class Fetcher:
     def _order(self) -> Iterable[Any]:
         loader = self._loader
         if loader.sampler is not None:
-            return listed(loader.sampler) if isinstance(loader.sampler, Tensor) else loader.sampler  # type: ignore[no-any-return]
+            return listed(loader.sampler) if isinstance(loader.sampler, Tensor) else loader.sampler
         count = len(loader.dataset)
         return listed(random._generator().permutation(count)) if loader.shuffle else range(count)
 

@@ -127,7 +127,7 @@ class WeightedRandomSampler(_Random):
 
     def __iter__(self) -> Iterator[int]:
         chances = self._chances()
-        return iter(self._source().choice(len(chances), self.num_samples, self.replacement, chances).tolist())
+        return iter(listed(self._source().choice(len(chances), self.num_samples, self.replacement, chances)))
 
     def __len__(self) -> int:
         return self.num_samples

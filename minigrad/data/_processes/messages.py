@@ -32,9 +32,8 @@ class Failure(NamedTuple):
             return cls(b"", text)
 
     def error(self, worker: int) -> BaseException:
-        error: BaseException
         try:
-            error = pickle.loads(self.pickled)
+            error: BaseException = pickle.loads(self.pickled)
         except Exception:  # its class may need other arguments than it keeps
             return RuntimeError(f"DataLoader: worker {worker} failed.\n{self.text}")
         error.add_note(f"Raised in DataLoader worker {worker}:\n{self.text}")
