@@ -122,7 +122,7 @@ def test_fractional_pooling(x, torch, device):
 
     assert_twins(torch, device, both(mg, device), both(torch, "cpu"), [x], {})
     drawn = getattr(F, f"fractional_max_pool{rank}d")
-    assert not np.array_equal(*(drawn(mg.tensor(x, device=device), 2, 5).numpy() for _ in range(2)))
+    assert len({drawn(mg.tensor(x, device=device), 2, 5).numpy().tobytes() for _ in range(5)}) > 1
 
 
 def test_adaptive_softmax_of_every_class(torch, device):
@@ -180,9 +180,13 @@ def test_distances_with_equal_rows(p, torch, device):
     assert_twins(torch, device, F.pdist, torch.pdist, [x, p], {})
 
 
-@pytest.mark.parametrize(("dtype", "p"), [(np.float32, 2), (np.float64, 2), (np.float32, 1)])
-def test_large_distances_far_from_the_origin(dtype, p, torch):
-    x = (floats(130, 64) + 100).astype(dtype)
+@pytest.mark.parametrize(
+    ("dtype", "p", "centre"),
+    [(np.float32, 2, 100), (np.float64, 2, 0), (np.float64, 2, 1e8), (np.float32, 1, 0)],
+)
+def test_large_distances_with_near_rows(dtype, p, centre, torch):
+    x = (floats(140, 64) + centre).astype(dtype)
+    x[1] = x[0] + 1e-9
     ours, theirs = mg.tensor(x, requires_grad=True), torch.tensor(x, dtype=torch.float64, requires_grad=True)
     y, expected = F.cdist(ours, ours, p), torch.cdist(theirs, theirs, p, "donot_use_mm_for_euclid_dist")
     y.sum().backward()
@@ -200,3 +204,11 @@ def test_distances_do_not_hold_every_difference():
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert peak < 200 * 200 * 1000
+
+
+def test_large_distances_under_vmap_and_on_a_device(device):
+    x = floats(2, 140, 64)
+    expected = np.linalg.norm(x[:, :, None] - x[0], axis=-1)
+    a = mg.tensor(x, device=device)
+    assert_close(F.cdist(a, a[0]), expected)
+    assert_close(mg.vmap(lambda rows: F.cdist(rows, a[0]))(a), expected)

@@ -10,6 +10,7 @@ import numpy as np
 from minigrad import _ops
 from minigrad._base.arguments import as_real, check_choice
 from minigrad._core.autocast import amp_class
+from minigrad._core.rules import known_all
 from minigrad._core.tensor import ArrayLike, Tensor
 from minigrad.autograd._checkpoint import checkpoint
 from minigrad.linalg import vector_norm
@@ -29,14 +30,36 @@ def _by_differences(a: Tensor, b: Tensor, p: float) -> Tensor:
     return vector_norm(gaps, axis=-1, ord=p) if a.shape[-1] else gaps.sum(-1)
 
 
-def _by_product(a: Tensor, b: Tensor) -> Tensor:
-    """Euclidean distances from `|a|² + |b|² - 2ab`, in float64, which has digits to spare for float32."""
+def _squares(a: Tensor, b: Tensor) -> tuple[Tensor, Tensor]:
+    """Squared distances as `|a|² + |b|² - 2ab` in float64, and the `|a|² + |b|²` that scales their error."""
     a, b = a.astype(np.float64, copy=False), b.astype(np.float64, copy=False)
     lengths = (a * a).sum(-1)[..., None] + (b * b).sum(-1)[..., None, :]
-    squares = lengths - (2 * a) @ b.mT
-    # What is within rounding of 0 is 0, so that equal rows have no distance and no gradient.
-    same = squares.detach() - lengths.detach() * (2.0**-51 * math.sqrt(a.shape[-1])) <= 0
-    return _ops.asarray(_ops.where(same, 0, _ops.sqrt(_ops.where(same, 1, squares))))
+    return lengths - (2 * a) @ b.mT, lengths.detach()
+
+
+def _root(squares: Tensor, skipped: Tensor) -> Tensor:
+    return _ops.asarray(_ops.where(skipped, 0, _ops.sqrt(_ops.where(skipped, 1, squares))))
+
+
+def _by_product(a: Tensor, b: Tensor) -> Tensor:
+    """Euclidean distances with the digits of float32. What is within rounding of 0 is 0."""
+    squares, lengths = _squares(a, b)
+    return _root(squares, squares.detach() - lengths * (2.0**-51 * math.sqrt(a.shape[-1])) <= 0)
+
+
+def _by_product_and_differences(a: Tensor, b: Tensor) -> Tensor | None:
+    """For float64, which has no digits to spare, near pairs are done again. None if they may be too many."""
+    with np.errstate(all="ignore"):
+        squares, lengths = _squares(a, b)
+        near = ~(squares > lengths * 1e-4 + 1e-280)  # also where the squares have left the range
+    few = near.sum() * a.shape[-1] <= near.size + a.size + b.size + _BLOCK
+    if near._storage.level is not None or not known_all(few, wait=True):  # vmap needs fixed shapes
+        return None
+    *batch, rows, columns = pairs = near.nonzero()
+    a, b = (_ops.broadcast_to(x, near.shape[:-2] + x.shape[-2:]) for x in (a, b))
+    distances = _root(squares, near)
+    distances[pairs] = vector_norm(a[*batch, rows] - b[*batch, columns], axis=-1)
+    return distances
 
 
 def _distances(caller: str, a: Tensor, b: Tensor, p: float, mode: str) -> Tensor:
@@ -52,6 +75,8 @@ def _distances(caller: str, a: Tensor, b: Tensor, p: float, mode: str) -> Tensor
         return _by_product(a, b)
     if not large:
         return _by_differences(a, b, p)
+    if p == 2 and mode != _NEVER and (distances := _by_product_and_differences(a, b)) is not None:
+        return distances
     rows, block = max(_BLOCK // per_row, 1), partial(_by_differences, p=p)
     return _ops.concatenate(
         [checkpoint(block, a[..., i : i + rows, :], b) for i in range(0, count, rows)], -2
@@ -65,7 +90,7 @@ def cdist(
     """The `p`-norm of each row of (..., N, D) minus each row of (..., M, D), as (..., N, M).
 
     Equal rows have distance 0 and gradient 0. Memory grows with N * M, in backward too. Large Euclidean
-    distances of float32 come from a matrix product in float64; `compute_mode` can force or forbid that.
+    distances come from a matrix product in float64, which `compute_mode` can force or forbid.
     """
     check_choice("cdist", "compute_mode", compute_mode, _MODES)
     (a, b), dtype = widened("cdist", x1, x2)

@@ -77,7 +77,7 @@ def _packed_like(packed: PackedSequence, padded: Tensor) -> PackedSequence:
 def pack_padded_sequence(
     input: ArrayLike, lengths: ArrayLike, batch_first: bool = False, enforce_sorted: bool = True
 ) -> PackedSequence:
-    """Pack (T, N, ...), or (N, T, ...) if `batch_first`. With `enforce_sorted` the longest must come first."""
+    """Pack (T, N, ...), or (N, T, ...) if `batch_first`. With `enforce_sorted` the longest come first."""
     caller = "pack_padded_sequence"
     x, given = as_tensor(input, caller), as_tensor(lengths, caller)
     if x.ndim < 2 or not x.size:

@@ -4,8 +4,6 @@ from __future__ import annotations
 
 from typing import Any
 
-import numpy as np
-
 import minigrad as mg
 from minigrad._base.dtypes import DIFFERENTIABLE
 from minigrad.nn import functional as F
@@ -68,25 +66,9 @@ def renorm(input: Native, p: Any, dim: int, maxnorm: float) -> Native:
     return input * mg.where(norms > maxnorm, maxnorm / (norms + 1e-7), cast(1, norms.dtype))
 
 
-# How many differences `cdist` may hold at once.
-_BLOCK = 1 << 22
-
-
-@define("torch.cdist")
-def cdist(
-    x1: Native, x2: Native, p: float = 2.0, compute_mode: str = "use_mm_for_euclid_dist_if_necessary"
-) -> Native:
-    if min(x1.ndim, x2.ndim) < 2 or x1.shape[-1] != x2.shape[-1] or p < 0:
-        raise ValueError(f"cdist: needs rows of one length and p >= 0, got {x1.shape}, {x2.shape} and {p}")
-    if not x1.shape[-1]:
-        return (x1[..., None, :] - x2[..., None, :, :]).sum(-1)
-    rows = max(_BLOCK // max(x2.size, 1), 1)
-    blocks = [x1[..., start : start + rows, None, :] for start in range(0, x1.shape[-2] or 1, rows)]
-    return mg.concatenate([vector_norm(block - x2[..., None, :, :], p, -1) for block in blocks], -2)
-
-
 define_all({
     "dist": lambda input, other, p=2: vector_norm(minus(input, other), p),
-    "torch.pdist": lambda input, p=2: cdist(input, input, p)[np.triu_indices(len(input), 1)],
+    "torch.cdist": F.cdist,
+    "torch.pdist": F.pdist,
     "torch.cosine_similarity": lambda x1, x2, dim=1, eps=1e-8: F.cosine_similarity(x1, x2, dim, eps),
 })  # fmt: skip
