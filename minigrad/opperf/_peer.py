@@ -91,7 +91,7 @@ class Peer:
 
 def require_same(name: str, ours: list[tuple[int, float]], theirs: list[tuple[int, float]]) -> None:
     """A ratio means something only if both did the same sum. This is no test of accuracy."""
-    arbitrary = any(word in name for word in ("dropout", "rrelu", "empty"))
+    arbitrary = any(word in name for word in ("dropout", "rrelu", "gumbel", "empty"))
     for (size, value), (their_size, their_value) in zip(ours, theirs, strict=False):
         close = math.isclose(value, their_value, rel_tol=0.05, abs_tol=1e-4) or math.isnan(
             value + their_value

@@ -26,10 +26,12 @@ def _bilinear(d: Draw) -> Call:
 def _bags(d: Draw) -> Call:
     table, count = d.array((d.size(1), d.size(1, large=32)), "f"), d.size(0, 6)
     offsets = np.sort(np.append(0, d.rng.integers(0, count + 1, d.size(large=100))))
-    return Call(d.rng.integers(0, len(table), count), table, offsets, mode=d.choice("mean", "sum", "max"))
+    return Call(
+        d.rng.integers(0, len(table), count), table, offsets.tolist(), mode=d.choice("mean", "sum", "max")
+    )
 
 
-def _each_bag(ids: Array, table: Array, offsets: Array, mode: str) -> Array:
+def _each_bag(ids: Array, table: Array, offsets: list[int], mode: str) -> Array:
     bags = np.split(table[ids], offsets[1:])
     return np.stack([getattr(bag, mode)(0) if len(bag) else np.zeros_like(table[0]) for bag in bags])
 

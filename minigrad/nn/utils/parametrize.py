@@ -63,7 +63,7 @@ class ParametrizationList(ModuleList):
         return values[0]
 
 
-def _blank(base: type[Module], names: tuple[str, ...]) -> Module:
+def _blank(base: Any, names: tuple[str, ...]) -> Module:
     return object.__new__(_class_with(base, names))
 
 

@@ -156,7 +156,10 @@ CASES: dict[str, list[Case]] = {
     "gumbel_softmax": [case(floats(256, 1000))],
     **{f"max_unpool{len(x) - 2}d": [_unpooling(*x)] for x in (AUDIO, (8, 64, 28, 28), (2, 32, 8, 14, 14))},
     **{f"lp_pool{len(x) - 2}d": [case(floats(*x), 2, 2)] for x in (AUDIO, EARLY, VIDEO)},
-    **{f"fractional_max_pool{len(x) - 2}d": [case(floats(*x), 2, output_ratio=0.7)] for x in (EARLY, VIDEO)},
+    **{
+        f"fractional_max_pool{len(x) - 2}d": [case(floats(*x), 2, output_ratio=(0.7,) * (len(x) - 2))]
+        for x in (EARLY, VIDEO)
+    },
     "one_hot": [case(labels(1000, 1024), size(1000))],
     **{name: [case(floats(*TOKENS), 0.1, True)] for name in ("dropout", "alpha_dropout")},
     **{f"dropout{len(x) - 2}d": [case(floats(*x), 0.1, True)] for x in (AUDIO, EARLY, VIDEO)},
