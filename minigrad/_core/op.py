@@ -72,6 +72,7 @@ class Op(Operation):
     batch: Any = None  # its rule for `vmap`
     draws = False  # whether `forward` moves a random generator
     seeded = False  # whether a 0-d seed from the host may come as an array on the result's GPU instead
+    flags = False  # whether it flags a bad label on a GPU, which on the CPU a `Check` before it raises for
 
     def __init__(
         self,

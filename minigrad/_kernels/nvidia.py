@@ -5,8 +5,10 @@ A library's `api` module lists its `PROTOTYPES`, and gives each call's C `symbol
 
 from __future__ import annotations
 
+import contextlib
 import ctypes
 import functools
+import importlib
 from types import ModuleType
 from typing import Any
 
@@ -24,6 +26,12 @@ TYPES: dict[str, Any] = {
     "out_int": ctypes.POINTER(ctypes.c_int),
     "out_size": ctypes.POINTER(ctypes.c_size_t),
 }
+
+
+def preload(name: str) -> None:
+    """Load a CUDA library from its wheel, where the loader does not look, so that it then opens by name."""
+    with contextlib.suppress(ImportError, RuntimeError):  # CuPy 13 has no pathfinder, and needs a Toolkit
+        importlib.import_module("cuda.pathfinder").load_nvidia_dynamic_lib(name)
 
 
 def parse(prototype: str, **own_types: Any) -> dict[str, Any]:

@@ -199,6 +199,8 @@ def assign(target: Tensor, index: Any, value: ArrayLike) -> list[Tensor]:
                     values, survivors = _last_writes(array, key, values)
                 elif is_gpu_array(values) and owner(values) is owner(array):
                     values = values.copy()
+            elif is_gpu_array(array) and _is_negative_zero(values):  # for any zero, CuPy clears the bytes
+                values = namespace(array).full((), values, array.dtype)
             spare_saved(target, key.items)
             if is_gpu_array(array) and is_gpu_array(values) and _is_whole(key):
                 assign_all(array, values)
@@ -218,6 +220,10 @@ def assign(target: Tensor, index: Any, value: ArrayLike) -> list[Tensor]:
         saved["survivors"] = survivors
     end_write(target, _record(target, key, value if tracked else None, survivors, saved))
     return list(map(wrap, saved.values()))
+
+
+def _is_negative_zero(value: Any) -> bool:
+    return isinstance(value, SCALARS) and value == 0 and "-" in repr(value)
 
 
 def _fit(value: Tensor, array: Array, key: Key) -> Tensor:

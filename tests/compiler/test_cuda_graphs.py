@@ -3,8 +3,12 @@
 The pretend driver freezes a captured launch's addresses and numbers, as CUDA does, so a stale one shows.
 """
 
+import contextlib
+import contextvars
 import copy
 import gc
+import operator
+import weakref
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from types import SimpleNamespace
@@ -20,6 +24,7 @@ from minigrad._compiler.cuda import replayed
 from minigrad._kernels import switches
 from minigrad._kernels.capturing import capture
 from minigrad._kernels.cuda import constants, dropout
+from minigrad._kernels.cudnn import library
 from minigrad.nn import functional as F
 from tests.emulator.cudnn import standing_in
 from tests.emulator.driver import work
@@ -273,6 +278,61 @@ def test_a_replay_still_checks_labels_and_indices(bad, pure):
     with pytest.raises(IndexError, match=bad):
         loss.item()
     mg.cuda.synchronize()
+
+
+@pytest.mark.parametrize(
+    "use", [operator.getitem, F.cross_entropy, F.nll_loss, lambda x, i: F.embedding(i, x)]
+)
+@pytest.mark.parametrize("result", [lambda x: x + 1, lambda x: None, lambda x: x.sum().backward()])
+def test_a_bad_index_raises_though_its_result_is_unused(use, result):
+    @mg.compile
+    def function(x, index):
+        use(y := x * 2, index)
+        return result(y)
+
+    for i in range(7):
+        function(rows(i, 6, 3).requires_grad_(), labels(i) + 9 * (bad := i % 3 == 0))
+        with pytest.raises(IndexError) if bad else contextlib.nullcontext():
+            mg.cuda.synchronize()
+
+
+@each_mode
+@pytest.mark.parametrize("mask", ["causal", "padding", "dropout"])
+def test_attention_is_replayed(mask, pure):
+    def attend(x, allowed):
+        options = {"causal": {"is_causal": True}, "padding": {"attn_mask": allowed}}.get(mask)
+        y = F.scaled_dot_product_attention(x * 2, x, x, **options or {"dropout_p": 0.5})
+        (y * y).mean().backward()
+        return x.grad
+
+    results = []
+    with standing_in():
+        for function in attend, mg.compile(attend, pure=pure):
+            mg.manual_seed(0)
+            for i in range(8):
+                x = rows(i, 2, 2, 4 if mask == "dropout" else 64, 8).astype(mg.bfloat16).requires_grad_()
+                results.append(function(x, rows(i, 2, 1, 1, 64) > 0).numpy().astype(float))
+    assert is_replayed(function) and "no CUDA graph" not in function.explain()
+    np.testing.assert_allclose(results[8:], results[:8], atol=2**-7 * np.abs(results).max())
+
+
+def test_a_graph_keeps_the_cudnn_handle_of_a_thread_that_has_ended():
+    def convolve(x):
+        return mg.tanh(F.conv2d(mg.tanh(x), weight))
+
+    def warm_up():
+        for i in range(7):
+            compiled(rows(i, 1, 2, 3, 3))
+        return weakref.ref(library.found().handle())
+
+    weight, compiled = rows(0, 2, 2, 2, 2), mg.compile(convolve, pure=True)
+    with standing_in(), ThreadPoolExecutor(1) as pool:
+        handle = pool.submit(contextvars.copy_context().run, warm_up).result()
+        pool.shutdown()
+        gc.collect()
+        assert is_replayed(compiled) and handle() is not None
+        mg.cuda.empty_cache()
+        assert handle() is None
 
 
 @each_mode

@@ -118,3 +118,11 @@ def test_fused_kernels_get_the_same_answers(dtype, cuda):
         for name, got, expected in results
         if (wrong := mismatches(got.get(), expected)).any()
     )
+
+
+@pytest.mark.parametrize("index", [..., 0, (0, 1), [1], [True, False]])
+@pytest.mark.parametrize("zero", [-0.0, np.float32(-0.0), 0.0])
+def test_filling_keeps_the_sign_of_zero(index, zero):
+    x, expected = mg.ones((2, 3), device="cuda"), np.ones((2, 3))
+    x[index] = expected[index] = zero
+    assert x.numpy().tobytes() == expected.tobytes()

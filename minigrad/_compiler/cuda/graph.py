@@ -47,6 +47,17 @@ def is_lent(x: Array) -> bool:
     return is_gpu_array(x) and type(x.data.mem) is cupy().cuda.UnownedMemory
 
 
+def distinct(x: Array) -> Array:
+    """`x` without the repeats that broadcasting has added."""
+    return x[tuple([slice(None if stride else 1) for stride in x.strides])] if 0 in x.strides else x
+
+
+def _buffer_for(x: Array) -> Array:
+    """It is broadcast as `x` is. A dense mask could be far larger, and would take other kernels."""
+    buffer = cupy().empty_like(distinct(x))
+    return buffer if buffer.shape == x.shape else cupy().broadcast_to(buffer, x.shape)
+
+
 class _Loan:
     """The owner of a lent result's memory. It lives as long as any array on that does."""
 
@@ -99,7 +110,7 @@ class Graph:
         self.addresses = [(i, address(inputs[i])) for i in in_place]
         self.seeds = [i for i, x in enumerate(inputs) if not is_gpu_array(x)]
         self.buffers = {
-            i: xp.empty_like(x) for i, x in enumerate(inputs) if is_gpu_array(x) and i not in in_place
+            i: _buffer_for(x) for i, x in enumerate(inputs) if is_gpu_array(x) and i not in in_place
         }
         self.written, self.copied, self.updates = written, frozenset(copied), updates
         self.loans: list[tuple[int, weakref.ref[_Loan]]] = []
@@ -122,7 +133,7 @@ class Graph:
     def _capture(self, work: Callable[[], list[Array]]) -> None:
         """`work` allocates from a pool of its own, whose blocks nothing else gets while the graph lives."""
         xp, stream = cupy(), self.stream
-        allocate, blocks, kept = xp.cuda.get_allocator(), list[Any](), list[Array]()
+        allocate, blocks, kept = xp.cuda.get_allocator(), list[Any](), list[Any]()
 
         def new_block(size: int) -> Any:
             with stream:  # so that it comes from that stream's cache, and goes back there
@@ -200,6 +211,7 @@ class Graph:
 
 
 def _copy(target: Array, source: Array) -> None:
+    target, source = distinct(target), distinct(source)
     if target.strides == source.strides:  # one of them is a buffer, so neither has gaps
         target.data.copy_from_device_async(source.data, source.nbytes)
     else:

@@ -23,7 +23,7 @@ from minigrad._base.dispatch import Postponed
 from minigrad._base.dtypes import DIFFERENTIABLE, Array
 from minigrad._base.interrupts import setting, uninterrupted
 from minigrad._base.warn_once import warn_once
-from minigrad._compiler.cuda.graph import Function, Graph, address, is_lent
+from minigrad._compiler.cuda.graph import Function, Graph, address, distinct, is_lent
 from minigrad._core.storage import owner
 from minigrad._kernels import switches
 from minigrad._kernels.cuda.optimizers import CapturedUpdate
@@ -144,7 +144,7 @@ class Replayed:
         self.waited = not self.waited and any(map(is_lent, copied))
         if self.waited:
             return
-        copied_bytes = sum(x.nbytes for x in copied)
+        copied_bytes = sum(distinct(x).nbytes for x in copied)
         self.kept.update(i for i, (_, result) in enumerate(self.results) if result() is not None)
         self.captures += 1
         if copied_bytes + sum(self.results[i][0] for i in self.kept) > self.launches * BYTES_PER_LAUNCH:

@@ -248,6 +248,8 @@ class Session(Deferring):
         link.op, link.args, link.options = op, tuple(args), map_tree(_private, options)
         link.recording, link.place = recording.get(), report.place()
         link.caller = getattr(op, "caller", None) or names.caller(op)
+        if forms and forms[0].gpu is not None:
+            link.gpu_checks += getattr(op, "checks", False) or getattr(op, "flags", False)
         self.cache.links += 1
         shared = (args[0].number, parent.slots) if op is DETACH or op.view else ()
         return Edge(link, tuple(enumerate(forms, parent.slots)), shared)
@@ -352,9 +354,12 @@ class Session(Deferring):
 
     def run(self, pending: Pending, live: tuple[int, ...], loss: int | None) -> Any:
         """The tensors in the slots `live`, and each input with its gradient of the slot `loss`."""
-        if not live:
+        last: Any = pending.last
+        computed = live + last.unread_checks((*live, loss)) if last.gpu_checks else live
+        if not computed:
             return [], []
-        return contextvars.Context().run(self._run, pending, live, loss)
+        tensors, gradients = contextvars.Context().run(self._run, pending, computed, loss)
+        return tensors[: len(live)], gradients
 
     def _run(self, pending: Pending, live: tuple[int, ...], loss: int | None) -> Any:
         dispatch._settings.set(self.settings)

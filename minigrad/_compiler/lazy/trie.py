@@ -80,8 +80,8 @@ class Link:
     """One op, at the end of the sequence that its parents make. A root has none."""
 
     __slots__ = (
-        "args", "caller", "edges", "inputs", "length", "numbers", "op", "options", "parent", "place",
-        "quick", "recording", "slots", "stretches",
+        "args", "caller", "edges", "gpu_checks", "inputs", "length", "numbers", "op", "options", "parent",
+        "place", "quick", "recording", "slots", "stretches",
     )  # fmt: skip
     op: Any
     args: tuple[Any, ...]
@@ -101,6 +101,7 @@ class Link:
         self.inputs: int = inputs + (parent.inputs if parent else 0)
         self.numbers: int = numbers + (parent.numbers if parent else 0)
         self.slots: int = slots + (parent.slots if parent else 0)
+        self.gpu_checks: int = parent.gpu_checks if parent else 0  # ops that may flag a bad index
 
     def sequence(self) -> list[Link]:
         links, link = [], self
@@ -108,6 +109,19 @@ class Link:
             links.append(link)
             link = link.parent
         return links[::-1]
+
+    def unread_checks(self, wanted: tuple[int | None, ...]) -> tuple[int, ...]:
+        """The slots of the `gpu_checks` that none of the `wanted` follows from. They must run anyway."""
+        if (found := self.stretches.get(key := (Link, wanted))) is None:
+            needed, found, link = set(wanted), (), self
+            while (parent := link.parent) is not None and link.gpu_checks:
+                is_read = not needed.isdisjoint(range(parent.slots, link.slots))
+                if is_read or link.gpu_checks > parent.gpu_checks:
+                    needed.update(x.number for x in link.args if type(x) is Slot)
+                    found += () if is_read else (parent.slots,)
+                link = parent
+            self.stretches[key] = found
+        return found  # type: ignore[no-any-return]
 
     def add(self, key: Hashable, edge: Edge) -> Edge:
         if len(self.edges) >= MOST_EDGES:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from minigrad._base.caches import BoundedCache
 from minigrad._base.devices import cupy
 from minigrad._base.dtypes import Array
-from minigrad._kernels.capturing import capture
+from minigrad._kernels.capturing import capture, keep
 
 
 class _Uploads(BoundedCache[Array]):
@@ -13,13 +13,6 @@ class _Uploads(BoundedCache[Array]):
 
 
 _uploads = _Uploads()
-
-
-def keep(x: Array) -> Array:
-    """`x`, which comes from a cache. A graph that is being captured will need it for as long as it lives."""
-    if (current := capture.get()) is not None:
-        current.kept.append(x)
-    return x
 
 
 def on_device(x: Array) -> Array:

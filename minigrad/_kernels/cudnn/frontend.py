@@ -13,6 +13,8 @@ import numpy as np
 from minigrad._base import dispatch
 from minigrad._base.devices import cupy
 from minigrad._base.dtypes import Array, DType, Shape
+from minigrad._kernels import nvidia
+from minigrad._kernels.capturing import keep
 from minigrad._kernels.cudnn.library import OUR_BINDING, Failure, Library
 
 _DATA_TYPES = {"float16": "HALF", "bfloat16": "BFLOAT16", "float32": "FLOAT"}
@@ -46,6 +48,7 @@ _handles = _Handles()
 
 def load() -> Any:
     with dispatch.loading:
+        nvidia.preload("cudart")  # which it opens by name, while CuPy has its own copy linked in
         return importlib.import_module("cudnn")
 
 
@@ -88,9 +91,16 @@ class Graph:
             graph.validate()
             graph.build_operation_graph()
             graph.create_execution_plans([cudnn.heur_mode.A, cudnn.heur_mode.FALLBACK])
+            graph.deselect_engines(self._python_plans())
             graph.check_support()
             graph.build_plans()
             self.workspace = graph.get_workspace_size()
+
+    def _python_plans(self) -> list[str]:
+        """The package's own kernels, which it may rank above cuDNN's. They run through PyTorch's CUDA."""
+        is_python = self.cudnn.engines.is_python_engine
+        plans = enumerate(self.ops.plans)
+        return [self.ops.get_plan_name_at_index(i) for i, plan in plans if is_python(plan.engine_id)]
 
     def _type(self, dtype: DType) -> Any:
         return getattr(self.cudnn.data_type, _DATA_TYPES[dtype.name])
@@ -117,4 +127,4 @@ class Graph:
         workspace = cupy().empty(max(self.workspace, 1), np.uint8)
         addresses = {uid: x.data.ptr for uid, x in enumerate(arrays, 1)}
         with _reported():
-            self.ops.execute(addresses, workspace.data.ptr, handle=self._handle())
+            keep(self).ops.execute(addresses, workspace.data.ptr, handle=self._handle())

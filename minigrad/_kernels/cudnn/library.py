@@ -18,6 +18,7 @@ import numpy as np
 
 from minigrad._base import dispatch
 from minigrad._base.devices import cupy
+from minigrad._kernels.capturing import keep
 from minigrad._kernels.cudnn.binding import Binding
 from minigrad._kernels.tables import host_addresses
 
@@ -84,7 +85,7 @@ class Library:
         if handles.streams.get(device) != (stream := cupy().cuda.get_current_stream().ptr):
             self.call("setStream", handles.of_device[device], stream)
             handles.streams[device] = stream
-        return handles.of_device[device]
+        return keep(handles.of_device[device])  # it owns GPU memory, and a graph may outlive this thread
 
 
 def _addresses(arguments: tuple[Any, ...]) -> list[Any]:

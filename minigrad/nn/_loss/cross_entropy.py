@@ -116,6 +116,9 @@ def _label_weights(labels: Array, weight: Array, *, classes: int, ignore_index: 
     return labels, counts if weight is None else counts * weight[labels]
 
 
+_counted.flags = _softmax_cross_entropy.flags = _label_weights.flags = True
+
+
 def _at_labels(labels: Array) -> Key:
     return Key((namespace(metadata(labels)).arange(len(labels)), labels), repeats=False)
 

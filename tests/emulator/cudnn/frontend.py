@@ -2,6 +2,7 @@
 
 import collections
 import enum
+from types import SimpleNamespace
 
 import numpy as np
 
@@ -33,6 +34,7 @@ class Frontend:
     """`tamper` may change a graph's results before they are stored. `workspace` is what a plan asks for."""
 
     data_type, heur_mode = data_type, heur_mode
+    engines = SimpleNamespace(is_python_engine=lambda engine_id: engine_id > 1)
 
     def __init__(self):
         self.counts, self.tamper, self.workspace = collections.Counter(), None, 64
@@ -50,6 +52,7 @@ class Frontend:
 
 class Graph:
     tensor = staticmethod(Tensor)
+    plans = SimpleNamespace(engine_id=2), SimpleNamespace(engine_id=1)
 
     def __init__(self, frontend):
         self.frontend = frontend
@@ -65,7 +68,16 @@ class Graph:
     def _prepare(self, *_):
         pass
 
-    validate = build_operation_graph = create_execution_plans = check_support = build_plans = _prepare
+    validate = build_operation_graph = create_execution_plans = check_support = _prepare
+
+    def get_plan_name_at_index(self, index):
+        return ("sdpa_sm90", "eng1")[index]
+
+    def deselect_engines(self, names):
+        self.barred = names
+
+    def build_plans(self):
+        assert self.barred == ["sdpa_sm90"], "Torch not compiled with CUDA enabled"
 
     def get_workspace_size(self):
         return self.frontend.workspace

@@ -6,6 +6,7 @@ there on only the signatures are checked.
 
 import inspect
 import itertools
+from pathlib import Path
 from types import SimpleNamespace
 from unittest import mock
 
@@ -31,6 +32,13 @@ def without_a_gpu(architecture):
         def validate(self):
             super().validate()
             self._lower_to_cpp().validate()
+            engines = self._candidate_engines()[:1]
+            self._plans = [cudnn.engines.PlanConfig(engine.engine_id, None) for engine in engines]
+            self._planning_done = True
+
+        def deselect_engines(self, names):
+            super().deselect_engines(names)
+            assert self._barred_indices() == set(range(len(self.plans)))
 
     def bound(function):
         return lambda *args, **named: inspect.signature(function).bind(*args, **named) and 0
@@ -38,7 +46,8 @@ def without_a_gpu(architecture):
     for name in PLANNING.split():
         setattr(Graph, name, bound(getattr(cudnn.pygraph, name)))
     handles = {name: bound(getattr(cudnn, name)) for name in ("create_handle", "set_stream")}
-    return mock.Mock(pygraph=Graph, data_type=cudnn.data_type, heur_mode=cudnn.heur_mode, **handles)
+    names = {name: getattr(cudnn, name) for name in ("data_type", "heur_mode", "engines")}
+    return mock.Mock(pygraph=Graph, **names, **handles)
 
 
 def form(dtype, samples, heads, length, width):
@@ -56,6 +65,9 @@ def build(dtype, backward, mask, width=64):
 
 
 if __name__ == "__main__":
+    # It must get a wheel's libcudart, since most machines have no other.
+    frontend.load()
+    assert "nvidia/cu13/lib/libcudart.so" in Path("/proc/self/maps").read_text()
     cases = [*itertools.product((FLOAT16, bfloat16()), (False, True), (None, (1, 1, 67), (2, 1, 1)))]
     for architecture in 80, 90:
         package = without_a_gpu(architecture)
