@@ -110,3 +110,14 @@ def test_no_weight_is_copied():
     tracemalloc.stop()
     assert peak < source.a.weight.nbytes / 4
     assert mg.array_equal(model(mg.arange(6)), source(mg.arange(6)))
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("normed", [nn.utils.spectral_norm, nn.utils.weight_norm])
+def test_a_normalised_layer_is_made_without_draws_and_loaded(normed):
+    def make():
+        return normed(nn.Linear(3, 3)).eval()
+
+    first, second, x = make(), nn.utils.skip_init(make), mg.ones((1, 3), mg.float32)
+    second.load_state_dict(first.state_dict(), assign=True)
+    assert mg.array_equal(first(x), second(x))

@@ -65,6 +65,14 @@ def test_each_weight_is_within_half_a_step_and_the_layer_keeps_its_dtype(dtype):
     assert layer(mg.ones((2, 50), dtype)).dtype == layer.weight.dtype == dtype
 
 
+@pytest.mark.parametrize("dtype", ["float16", "bfloat16", "float32"])
+def test_the_largest_finite_weight_stays_finite(dtype):
+    layer, largest = nn.Linear(2, 1, dtype=dtype), float(mg.finfo(dtype).max)
+    layer.weight.data[0] = mg.tensor([largest, -largest], dtype)
+    values = np.asarray(nn.utils.quantize(layer).weight, float)
+    np.testing.assert_allclose(values, [[largest, -largest]], rtol=1 / 126 + float(mg.finfo(dtype).eps))
+
+
 def test_it_is_saved_loaded_and_copied(tmp_path):
     model = quantize(Tied())
     mg.save(model.state_dict(), tmp_path / "int8")

@@ -74,8 +74,12 @@ def _scale(name: str, weight: Tensor) -> Tensor:
 def _codes(weight: Tensor, scale: Tensor) -> Tensor:
     codes = _ops.empty(weight.shape, "int8", device=weight.device)
     divisors = widen(_ops.where(scale > 0, scale, _ops.ones_like(scale)))[:, None]
+    # Beside the dtype's largest number, the nearest multiple of a scale may be infinite.
+    largest = float(finfo(weight.dtype).max)
+    most = _ops.floor(largest / _ops.maximum(divisors, largest / (LARGEST_CODE + 0.5)))
     for rows in _blocks(weight):
-        codes[rows] = _ops.rint(widen(weight[rows]) / divisors[rows]).astype(codes.dtype)
+        nearest = _ops.rint(widen(weight[rows]) / divisors[rows])
+        codes[rows] = _ops.clip(nearest, -most[rows], most[rows]).astype(codes.dtype)
     return codes
 
 

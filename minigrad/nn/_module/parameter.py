@@ -54,7 +54,7 @@ def skip_init(module_cls: Callable[..., Built], *args: Any, **kwargs: Any) -> Bu
     A layer's weights stay zeros, which on the CPU take no memory until they are written to. Then load them,
     as in `load_state_dict(state, assign=True)`. Constants and buffers are made as usual.
     """
-    with setting(_skipping, True):
+    with setting(_skipping, True), np.errstate(invalid="ignore"):  # a layer may divide zeros by their norm
         return module_cls(*args, **kwargs)
 
 

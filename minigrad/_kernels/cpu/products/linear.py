@@ -40,23 +40,28 @@ def untracked_linear(x: Array, weight: Array, *vectors: Array | None) -> Callabl
     if not all(each is None or each.flags.c_contiguous for each in (weight, *vectors)):
         return None
     shape, absent = (*x.shape[:-1], len(weight)), np.empty(0, wide)
-    prepare = _dots_launcher if suits_dots(len(rows), weight.T) else _blocks_launcher
-    if (launch := prepare(memory.empty((len(rows), len(weight)), wide), rows, weight, absent)) is None:
-        return None
+    out = memory.empty((len(rows), len(weight)), wide)
     # Only the packed product gains from a result that starts on a cache line.
-    empty: Any = np.empty if prepare is _dots_launcher else memory.empty
+    empty: Any = np.empty if (few := suits_dots(len(rows), weight.T)) else memory.empty
+    launch = _dots_launcher(out, x, weight, absent) if few else _blocks_launcher(out, rows, weight, absent)
+    if launch is None:
+        return None
 
     def run(x: Array, weight: Array, scale: Array | None, bias: Array | None) -> Array:
-        scale, bias = absent if scale is None else widen(scale), absent if bias is None else widen(bias)
+        scale = absent if scale is None else scale if scale.dtype is wide else widen(scale)
+        bias = absent if bias is None else bias if bias.dtype is wide else widen(bias)
         launch(y := empty(shape, wide), x, weight, scale, bias)
         return y if wide is dtype else cast(y, dtype)
 
     return run
 
 
-def _dots_launcher(out: Array, rows: Array, weight: Array, absent: Array) -> Callable[..., None]:
+def _dots_launcher(out: Array, x: Array, weight: Array, absent: Array) -> Callable[..., None]:
+    rows = x.reshape(len(out), -1)
     loop, taken, work = plan_dots(rows, weight, instruction_for(rows, weight))
     launch = loop.launcher(out, cast(rows, taken), weight, absent, absent, **work)
+    if x.ndim == 2 and x.dtype == taken:
+        return launch
     result, matrix = out.shape, rows.shape
     return lambda y, x, *others: launch(y.reshape(result), cast(x.reshape(matrix), taken), *others)
 
