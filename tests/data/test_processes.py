@@ -18,6 +18,7 @@ import minigrad as mg
 from minigrad.data import DataLoader, TensorDataset, get_worker_info
 from tests.data.test_epochs import Generated, listed
 from tests.data.test_loader import Calls
+from tests.helpers import ROOT
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="elsewhere the worker is a thread")
 
@@ -231,3 +232,27 @@ def test_workers_die_with_a_parent_that_is_killed(begin, stuck):
 def test_workers_can_be_spawned():
     loader = DataLoader(Calls(whoami, 2), None, num_workers=1, multiprocessing_context="spawn")
     assert [row[2] != os.getpid() for row in loader] == [True, True]
+
+
+CELL = """
+import dataclasses, os
+from minigrad.data import DataLoader
+
+@dataclasses.dataclass
+class Sample:
+    pid: int
+
+class Samples:
+    def __len__(self): return 4
+    def __getitem__(self, index): return Sample(os.getpid())
+
+len({sample.pid for sample in DataLoader(Samples(), None, num_workers=2)} - {os.getpid()})
+"""
+
+
+@pytest.mark.slow
+def test_a_notebooks_own_classes_work():
+    nbclient, nbformat, _ = map(pytest.importorskip, ["nbclient", "nbformat", "ipykernel"])
+    notebook = nbformat.v4.new_notebook(cells=[nbformat.v4.new_code_cell(CELL)])
+    nbclient.NotebookClient(notebook, resources={"metadata": {"path": ROOT}}).execute()
+    assert notebook.cells[0].outputs[-1].data["text/plain"] == "2"
