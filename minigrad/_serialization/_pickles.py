@@ -55,8 +55,16 @@ PLAIN: dict[str, Callable[..., Any]] = {
 }
 
 
-def read(file: IO[bytes], names: Mapping[str, Any], persistent: Callable[[Any], Any]) -> Any:
-    """The next pickle in `file`. `names` has the value of each global that it may name, or its builder."""
+def read(
+    file: IO[bytes],
+    names: Mapping[str, Any],
+    persistent: Callable[[Any], Any],
+    set_state: Callable[[Any, Any], None] | None = None,
+) -> Any:
+    """The next pickle in `file`. `names` has the value of each global that it may name, or its builder.
+
+    Objects other than plain data need `set_state`, which gives one that was built its attributes.
+    """
     stack: list[Any] = []
     outer: list[list[Any]] = []
     memo: dict[Any, Any] = {}
@@ -78,7 +86,7 @@ def read(file: IO[bytes], names: Mapping[str, Any], persistent: Callable[[Any], 
             raise ValueError(f"its pickle has more than the limit of {MAX_OPCODES:,} instructions")
         if pickletools.markobject in opcode.stack_before:
             items, stack = stack, outer.pop()
-        elif code in ("TUPLE1", "TUPLE2", "TUPLE3", "APPEND", "SETITEM", "REDUCE", "STACK_GLOBAL"):
+        elif code in ("TUPLE1", "TUPLE2", "TUPLE3", "APPEND", "SETITEM", "REDUCE", "NEWOBJ", "STACK_GLOBAL"):
             taken = len(opcode.stack_before) - (code in ("APPEND", "SETITEM"))
             items = [stack.pop() for _ in range(taken)][::-1]
         match code:
@@ -110,10 +118,14 @@ def read(file: IO[bytes], names: Mapping[str, Any], persistent: Callable[[Any], 
             case "REDUCE" if type(items[0]) is Global and type(items[1]) is tuple:
                 count += sum(len(x) for x in items[1] if isinstance(x, Sized)) // 8  # it may be used again
                 stack.append(items[0].build(*items[1]))
+            case "NEWOBJ" if set_state and type(items[0]) is Global and items[1] == ():
+                stack.append(items[0].build())
             case "BINPERSID":
                 stack.append(persistent(stack.pop()))
             case "BUILD" if type(stack[-2]) is dict:  # a state dict's attributes are its layers' versions
                 stack.pop()
+            case "BUILD" if set_state:
+                set_state(stack[-2], stack.pop())
             case "PROTO" | "FRAME" | "STOP":
                 pass
             case _:

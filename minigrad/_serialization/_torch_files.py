@@ -5,6 +5,7 @@ Since 1.6 that is a zip archive. Before, it was five pickles, and then each stor
 
 from __future__ import annotations
 
+import copy
 import io
 import math
 import zlib
@@ -63,10 +64,13 @@ class _Storage:
     key: str
     dtype: DType
     size: int  # in bytes
+    location: str
 
 
 class Reader:
     """One file. A subclass may make other tensors, and give other values for `names`."""
+
+    set_state: Any = None
 
     def __init__(self, file: IO[bytes], device: Device = CPU) -> None:
         self.file, self.device, self.start = file, device, file.tell()
@@ -127,7 +131,10 @@ class Reader:
                 self.big_endian = archive.open(f"{root}byteorder").read(3) == b"big"
             self.fetch = lambda storage: archive.open(f"{root}data/{storage.key}")
             return _pickles.read(
-                io.BytesIO(archive.open(f"{root}data.pkl").read(size)), self.names, self._storage
+                io.BytesIO(archive.open(f"{root}data.pkl").read(size)),
+                self.names,
+                self._storage,
+                self.set_state,
             )
 
     def _read_old(self) -> Any:
@@ -137,8 +144,9 @@ class Reader:
         for _ in range(3):  # the magic number, the version and the machine
             _pickles.read(head, _pickles.PLAIN, self._storage)
         begin = head.tell()
-        blind = {k: (lambda *_: None) if "._rebuild" in k else x for k, x in self.names.items()}
-        _pickles.read(head, blind, self._storage)
+        blind = copy.copy(self.names)
+        blind.update({name: lambda *_: None for name in self.names if "._rebuild" in name})
+        _pickles.read(head, blind, self._storage, self.set_state and (lambda *_: None))
         keys = _pickles.read(head, _pickles.PLAIN, self._storage)
         end = self.start + head.tell()
         for key in keys:
@@ -150,7 +158,7 @@ class Reader:
 
         self.fetch = fetch
         head.seek(begin)
-        state = _pickles.read(head, self.names, self._storage)
+        state = _pickles.read(head, self.names, self._storage, self.set_state)
         self.file.seek(end)
         return state
 
@@ -163,9 +171,11 @@ class Reader:
 
     def _storage(self, description: Any) -> _Storage:
         match description:
-            case ("storage", str(dtype), str(key), str(), int(count), *rest) if count >= 0 and not any(rest):
-                storage = _Storage(key, _dtype(dtype), count * _dtype(dtype).itemsize)
-                return _Storage(key, storage.dtype, self.storages.setdefault(key, storage).size)
+            case ("storage", str(dtype), str(key), str(where), int(count), *rest) if count >= 0 and not any(
+                rest
+            ):
+                storage = _Storage(key, _dtype(dtype), count * _dtype(dtype).itemsize, where)
+                return _Storage(key, storage.dtype, self.storages.setdefault(key, storage).size, where)
         raise ValueError("it stores something other than tensors, such as a whole module")
 
     def _bytes(self, storage: _Storage) -> Array:

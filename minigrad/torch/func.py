@@ -2,15 +2,28 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 from collections.abc import Callable
 from typing import Any
 
 import minigrad as mg
+from minigrad.torch._functions.table import MEMBERS
 from minigrad.torch._missing import module_getattr, unsupported
 from minigrad.torch._wrapping import quietly, unwrap_tree, wrap_tree
 
-__all__ = ["grad", "grad_and_value", "hessian", "jacfwd", "jacrev", "jvp", "vjp", "vmap"]
+__all__ = [
+    "functional_call",
+    "grad",
+    "grad_and_value",
+    "hessian",
+    "jacfwd",
+    "jacrev",
+    "jvp",
+    "stack_module_state",
+    "vjp",
+    "vmap",
+]
 __getattr__ = module_getattr(__name__)
 
 _Function = Callable[..., Any]
@@ -77,3 +90,58 @@ def vmap(
     return lambda *args, **kwargs: _public(
         mg.vmap(_native(functools.partial(func, **kwargs)), in_dims, out_dims)
     )(*args)
+
+
+def functional_call(
+    module: Any,
+    parameter_and_buffer_dicts: Any,
+    args: Any = (),
+    kwargs: Any = None,
+    *,
+    tie_weights: bool = True,
+    strict: bool = False,
+) -> Any:
+    """Call `module` with the given tensors in place of the parameters and buffers of those names."""
+    dicts = (
+        [parameter_and_buffer_dicts]
+        if isinstance(parameter_and_buffer_dicts, dict)
+        else parameter_and_buffer_dicts
+    )
+    given = {name: x for each in dicts for name, x in each.items()}
+    if len(given) < sum(map(len, dicts)):
+        raise ValueError("functional_call: a name is in more than one of the dicts")
+    own = dict(
+        [*module.named_parameters(remove_duplicate=False), *module.named_buffers(remove_duplicate=False)]
+    )
+    tied: dict[int, Any] = {}
+    for name in own.keys() & given.keys() if tie_weights else ():
+        if tied.setdefault(id(own[name]), given[name]) is not given[name]:
+            raise ValueError(
+                f"functional_call: {name} is tied to a name with another value; pass tie_weights=False"
+            )
+    given = {name: tied[id(x)] for name, x in own.items() if id(x) in tied} | given
+    if strict and (odd := own.keys() ^ given.keys()):
+        raise RuntimeError(f"functional_call: missing or unexpected keys {sorted(odd)}")
+    with contextlib.ExitStack() as undo:
+        for name, x in given.items():
+            path, _, last = name.rpartition(".")
+            owner = module.get_submodule(path)
+            home = next((d for d in (owner._parameters, owner._buffers) if last in d), vars(owner))
+            undo.callback(*((home.__setitem__, last, home[last]) if last in home else (home.pop, last)))
+            home[last] = x
+        return module(*(args if isinstance(args, tuple) else (args,)), **(kwargs or {}))
+
+
+def stack_module_state(models: Any) -> tuple[dict[str, Any], dict[str, Any]]:
+    """The parameters and the buffers of like models, each stacked along a new first axis, for `vmap`."""
+
+    def stacked(states: list[dict[str, Any]]) -> dict[str, Any]:
+        stack = MEMBERS["torch"]["stack"]
+        return {
+            k: stack([s[k].detach() for s in states]).requires_grad_(x.requires_grad)
+            for k, x in states[0].items()
+        }
+
+    return stacked([dict(m.named_parameters()) for m in models]), stacked(
+        [dict(m.named_buffers()) for m in models]
+    )

@@ -31,6 +31,11 @@ UNDETERMINED = {
     "bernoulli", "cauchy", "empty", "empty_like", "exponential", "geometric", "log_normal", "multinomial",
     "new_empty", "normal", "rand_like", "randint", "randint_like", "randn", "randn_like", "resize_",
     "resize_as_", "uniform",
+} | {
+    f"nn.functional.{name}" for name in (
+        "alpha_dropout", "dropout", "dropout2d", "dropout3d", "feature_alpha_dropout", "rrelu",
+        "fractional_max_pool2d", "fractional_max_pool3d",
+    )
 }  # fmt: skip
 # Vectors are compared by magnitude, since each may have any sign or phase.
 ANY_PHASE = {"svd", "linalg.svd", "linalg.eigh", "linalg.eig"}
@@ -111,6 +116,8 @@ def find(name):
     if "polygamma" in name:
         return lambda x, n: ours.polygamma(n, x)
     home, _, last = name.rpartition(".")
+    if home == "nn.functional":
+        return getattr(ours.nn.functional, last, None)
     if home:
         return MEMBERS.get(home, {}).get(last)
     method = getattr(ours.Tensor, name, None) or getattr(ours.Tensor, f"{name}_", None)

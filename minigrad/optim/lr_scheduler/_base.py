@@ -26,6 +26,8 @@ class LRScheduler:
 
     # Whether `get_lr` is giving the first rates, for which no step has gone by.
     _is_initial = False
+    # Schedules written for PyTorch warn unless this is set.
+    _get_lr_called_within_step = True
     # The attributes that are not plain data.
     _unsaved: tuple[str, ...] = ("optimizer",)
 

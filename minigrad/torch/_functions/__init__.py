@@ -7,6 +7,7 @@ from minigrad.torch._functions import (  # noqa: F401
     fourier,
     indexing,
     joining,
+    layers,
     linalg,
     norms,
     pointwise,
