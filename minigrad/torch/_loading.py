@@ -1,4 +1,4 @@
-"""Reading the files of `torch.save`. An object is made blank and given its attributes: none of its code runs."""
+"""Reading the files of `torch.save`. An object is made blank and given attributes: no code of its runs."""
 
 from __future__ import annotations
 
@@ -17,7 +17,7 @@ from minigrad._serialization import _pickles, _torch_files
 from minigrad.torch import _devices, _dtypes, cuda
 from minigrad.torch._tensor import Parameter, Size, wrap
 from minigrad.torch.nn import functional
-from minigrad.torch.nn.modules.module import Module
+from minigrad.torch.nn._module import Module
 
 _FUNCTIONS = [getattr(functional, name) for name in functional.__all__]
 

@@ -6,6 +6,7 @@ import importlib
 import importlib.util
 import sys
 from collections.abc import Callable
+from types import ModuleType
 from typing import Any
 
 COVERAGE = 'The page "Running PyTorch programs" of minigrad\'s manual lists what there is.'
@@ -37,3 +38,15 @@ def module_getattr(module: str) -> Callable[[str], Any]:
         raise AttributeError(f"{module} has no {name!r}. {COVERAGE}")
 
     return find
+
+
+def add_file(package: str, name: str, members: dict[str, Any]) -> None:
+    """Let programs import `members` from a file that PyTorch's package has, and ours does not."""
+    path, home = f"{package}.{name}", vars(sys.modules[package])
+    # Importing a file puts it in the place of a function of the same name, so then it has to be callable.
+    kind = (
+        type("module", (ModuleType,), {"__call__": staticmethod(home[name])}) if name in home else ModuleType
+    )
+    sys.modules[path] = file = kind(path)
+    vars(file).update(members, __getattr__=module_getattr(path))
+    home.setdefault(name, file)

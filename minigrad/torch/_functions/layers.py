@@ -10,9 +10,9 @@ from minigrad.torch._functions.table import Native, define, define_all
 
 _SAME = (
     "adaptive_avg_pool1d", "avg_pool1d", "bilinear", "celu", "channel_shuffle", "conv1d", "conv2d", "conv3d",
-    "conv_transpose1d", "conv_transpose2d", "conv_transpose3d", "cosine_similarity", "max_pool1d", "max_pool2d",
-    "max_pool3d", "pairwise_distance", "pixel_shuffle", "pixel_unshuffle", "rms_norm", "rrelu", "selu",
-    "threshold",
+    "conv_transpose1d", "conv_transpose2d", "conv_transpose3d", "cosine_similarity", "max_pool1d",
+    "max_pool2d", "max_pool3d", "pairwise_distance", "pixel_shuffle", "pixel_unshuffle", "rms_norm", "rrelu",
+    "selu", "threshold",
 )  # fmt: skip
 define_all({f"torch.{name}": functools.partial(getattr(F, name)) for name in _SAME})
 define_all(

@@ -3,11 +3,9 @@
 from typing import Any
 
 from minigrad.torch._missing import module_getattr
-from minigrad.torch.nn import modules  # first, since the rest import `Module` through it
-
-# isort: split
 from minigrad.torch.nn import functional as functional
 from minigrad.torch.nn import init as init
+from minigrad.torch.nn import modules as modules
 from minigrad.torch.nn import utils as utils
 from minigrad.torch.nn.parallel import DataParallel
 from minigrad.torch.nn.parameter import Buffer, Parameter, UninitializedBuffer, UninitializedParameter

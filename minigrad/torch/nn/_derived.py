@@ -21,8 +21,8 @@ from minigrad._base.dtypes import FLOAT32
 from minigrad.torch import _devices, _dtypes
 from minigrad.torch._tensor import Parameter, Tensor, wrap
 from minigrad.torch._wrapping import _PLAIN, quietly, rewrap, unwrap
-from minigrad.torch.nn.modules.container import ModuleList, Sequential
-from minigrad.torch.nn.modules.module import Module
+from minigrad.torch.nn._containers import ModuleList, Sequential
+from minigrad.torch.nn._module import Module
 
 Function = Callable[..., Any]
 

@@ -22,15 +22,15 @@ from minigrad.torch._tensor import Tensor
 from minigrad.torch._wrapping import lift
 from minigrad.torch.nn import functional as F
 from minigrad.torch.nn._derived import derive
+from minigrad.torch.nn._helpers import _reverse_repeat_tuple
 from minigrad.torch.nn._losses import legacy_reduction, with_legacy_arguments
-from minigrad.torch.nn.modules.module import Module
-from minigrad.torch.nn.modules.utils import _reverse_repeat_tuple
+from minigrad.torch.nn._module import Module
 
 _NOT_DERIVED = {
-    "AffineGrid", "Col2Im", "Correlation", "GridSample", "Im2Col", "L2Normalization", "LinearRegressionOutput",
-    "LogisticRegressionOutput", "MAERegressionOutput", "ProbabilityCrossEntropyLoss", "SVMOutput",
-    "SlidingWindowAttention", "SoftmaxOutput", "SpatialTransformer",
-    "Identity", "Upsample", "Module", "ModuleDict", "ModuleList", "ParameterDict", "ParameterList", "Sequential",
+    "AffineGrid", "Col2Im", "Correlation", "GridSample", "Identity", "Im2Col", "L2Normalization",
+    "LinearRegressionOutput", "LogisticRegressionOutput", "MAERegressionOutput", "Module", "ModuleDict",
+    "ModuleList", "ParameterDict", "ParameterList", "ProbabilityCrossEntropyLoss", "SVMOutput", "Sequential",
+    "SlidingWindowAttention", "SoftmaxOutput", "SpatialTransformer", "Upsample",
 }  # fmt: skip
 _convolved = lift(_convolve)
 

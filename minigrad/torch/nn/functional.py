@@ -17,9 +17,10 @@ from minigrad.torch.nn._losses import LOSSES, with_legacy_arguments
 __getattr__ = module_getattr(__name__)
 
 _NOT_PYTORCHS = {
-    "col2im", "correlation", "gru", "gru_cell", "im2col", "l2_normalization", "linear_regression_output",
-    "logistic_regression_output", "lstm", "lstm_cell", "mae_regression_output", "probability_cross_entropy",
-    "rnn", "rnn_cell", "sliding_window_attention", "softmax_output", "spatial_transformer", "svm_output", "cdist",
+    "cdist", "col2im", "correlation", "gru", "gru_cell", "im2col", "l2_normalization",
+    "linear_regression_output", "logistic_regression_output", "lstm", "lstm_cell", "mae_regression_output",
+    "probability_cross_entropy", "rnn", "rnn_cell", "sliding_window_attention", "softmax_output",
+    "spatial_transformer", "svm_output",
 }  # fmt: skip
 
 

@@ -10,7 +10,7 @@ from minigrad.torch import cuda
 from minigrad.torch._missing import module_getattr, unsupported
 from minigrad.torch._tensor import Tensor
 from minigrad.torch.nn._derived import derive
-from minigrad.torch.nn.modules.module import Module
+from minigrad.torch.nn._module import Module
 
 __all__ = ["DataParallel", "DistributedDataParallel"]
 __getattr__ = module_getattr(__name__)

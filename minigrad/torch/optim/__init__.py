@@ -4,7 +4,7 @@ import sys
 from types import ModuleType
 
 from minigrad import optim as _native
-from minigrad.torch._missing import module_getattr
+from minigrad.torch._missing import add_file, module_getattr
 from minigrad.torch.optim import lr_scheduler as lr_scheduler
 from minigrad.torch.optim._derived import derive
 from minigrad.torch.optim.optimizer import Optimizer
@@ -17,7 +17,4 @@ for _name in _native.__all__:
         _base = [globals()["Adam"]] if _name == "AdamW" else []
         globals()[_name] = derive(getattr(_native, _name), *_base)
         __all__ += [_name]
-        # In PyTorch each has a file of its own, and programs import from that.
-        _path = f"{__name__}.{_name.lower()}"
-        sys.modules[_path] = ModuleType(_path)
-        vars(sys.modules[_path]).update({_name: globals()[_name], "__getattr__": module_getattr(_path)})
+        add_file(__name__, _name.lower(), {_name: globals()[_name]})

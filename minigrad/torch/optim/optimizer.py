@@ -14,7 +14,7 @@ from minigrad._base.trees import map_tree
 from minigrad.optim._resumption import Resumption
 from minigrad.torch._missing import module_getattr
 from minigrad.torch._tensor import Tensor
-from minigrad.torch.nn.modules.module import clear_grads
+from minigrad.torch.nn._module import clear_grads
 from minigrad.torch.utils.hooks import RemovableHandle, add_hook
 
 __all__ = ["Optimizer", "ParamsT", "StateDict", "required"]

@@ -1,25 +1,35 @@
 """The layers, also under the dotted paths at which PyTorch keeps them."""
 
-import sys
-from types import ModuleType
-
-from minigrad.torch._missing import module_getattr
+from minigrad.torch._missing import add_file, module_getattr
+from minigrad.torch.nn import _containers, _helpers
+from minigrad.torch.nn._calling import everywhere
 from minigrad.torch.nn._layers import LAYERS, PRIVATE
-from minigrad.torch.nn.modules import container
-from minigrad.torch.nn.modules.lazy import LAZY_LAYERS
-from minigrad.torch.nn.modules.module import Module
+from minigrad.torch.nn._lazy import LAZY_LAYERS, LazyModuleMixin
+from minigrad.torch.nn._module import Module
+from minigrad.torch.nn._state import _IncompatibleKeys
 
 __getattr__ = module_getattr(__name__)
 
-PUBLIC = LAYERS | LAZY_LAYERS | {name: getattr(container, name) for name in container.__all__}
-PUBLIC["Module"] = Module
-globals().update(PUBLIC | PRIVATE)
+_CONTAINERS = ("ModuleDict", "ModuleList", "ParameterDict", "ParameterList", "Sequential")
+_GLOBAL_HOOKS = ("forward_pre_hook", "forward_hook", "full_backward_pre_hook", "full_backward_hook")
+_FAMILIES = (
+    "activation", "adaptive", "batchnorm", "channelshuffle", "container", "conv", "distance", "dropout",
+    "flatten", "fold", "instancenorm", "linear", "loss", "normalization", "padding", "pixelshuffle",
+    "pooling", "rnn", "sparse", "transformer", "upsampling",
+)  # fmt: skip
 
-for _name in (
-    "activation", "adaptive", "batchnorm", "channelshuffle", "conv", "distance", "dropout", "flatten", "fold",
-    "instancenorm", "linear", "loss", "normalization", "padding", "pixelshuffle", "pooling", "rnn", "sparse",
-    "transformer", "upsampling",
-):  # fmt: skip
-    _path = f"{__name__}.{_name}"
-    globals()[_name] = sys.modules[_path] = ModuleType(_path)
-    vars(sys.modules[_path]).update(PUBLIC | PRIVATE, __getattr__=module_getattr(_path))
+PUBLIC = (
+    LAYERS | LAZY_LAYERS | {"Module": Module} | {name: getattr(_containers, name) for name in _CONTAINERS}
+)
+globals().update(PUBLIC)
+
+for _name in _FAMILIES:
+    add_file(__name__, _name, PUBLIC | PRIVATE | _helpers.TUPLES)
+add_file(__name__, "lazy", {"LazyModuleMixin": LazyModuleMixin})
+add_file(__name__, "utils", {k: x for k, x in vars(_helpers).items() if callable(x)})
+add_file(
+    __name__,
+    "module",
+    {"Module": Module, "_IncompatibleKeys": _IncompatibleKeys}
+    | {f"register_module_{name}": getattr(everywhere, f"register_{name}") for name in _GLOBAL_HOOKS},
+)

@@ -10,11 +10,11 @@ from typing import Any
 
 import minigrad as mg
 from minigrad.nn.utils import _norm_hooks
-from minigrad.torch._missing import module_getattr
+from minigrad.torch._missing import add_file, module_getattr
 from minigrad.torch._tensor import Parameter, Tensor, wrap
 from minigrad.torch._wrapping import quietly, unwrap
 from minigrad.torch.nn._derived import view_of, with_natives
-from minigrad.torch.nn.modules.module import Module
+from minigrad.torch.nn._module import Module
 from minigrad.torch.nn.utils import parametrizations as parametrizations
 from minigrad.torch.nn.utils import parametrize as parametrize
 from minigrad.torch.nn.utils import rnn as rnn
@@ -92,10 +92,5 @@ remove_weight_norm, remove_spectral_norm = (
     _remover(_norm_hooks._SpectralNorm),
 )
 
-# In PyTorch these are files too, and programs import from them.
 for _name in ("clip_grad", "convert_parameters", "spectral_norm", "weight_norm"):
-    sys.modules[f"{__name__}.{_name}"] = _file = ModuleType(f"{__name__}.{_name}")
-    vars(_file).update(
-        {name: globals()[name] for name in __all__}, __getattr__=module_getattr(_file.__name__)
-    )
-    globals().setdefault(_name, _file)
+    add_file(__name__, _name, {name: globals()[name] for name in __all__})

@@ -7,9 +7,9 @@ from typing import Any
 from minigrad.nn.utils import parametrize as _native
 from minigrad.torch._missing import module_getattr
 from minigrad.torch._tensor import Parameter
+from minigrad.torch.nn._containers import ModuleDict, ModuleList
 from minigrad.torch.nn._derived import derive
-from minigrad.torch.nn.modules.container import ModuleDict, ModuleList
-from minigrad.torch.nn.modules.module import Module
+from minigrad.torch.nn._module import Module
 
 __all__ = ["ParametrizationList", "is_parametrized", "register_parametrization", "remove_parametrizations"]
 __getattr__ = module_getattr(__name__)

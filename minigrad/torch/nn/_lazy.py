@@ -5,13 +5,9 @@ from __future__ import annotations
 from typing import Any
 
 from minigrad._core.modes import GradMode
-from minigrad.torch._missing import module_getattr
 from minigrad.torch._tensor import Tensor
 from minigrad.torch.nn._layers import LAYERS, _ConvNd, _NormBase
 from minigrad.torch.nn.parameter import UninitializedBuffer, UninitializedParameter, is_lazy
-
-__all__ = ["LazyModuleMixin"]
-__getattr__ = module_getattr(__name__)
 
 
 class LazyModuleMixin:

@@ -5,17 +5,13 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable
 from typing import Any
 
-from minigrad.torch._missing import module_getattr
-
-__all__ = ["consume_prefix_in_state_dict_if_present"]
-__getattr__ = module_getattr(__name__)
-
 
 def _ntuple(n: int, name: str = "") -> Callable[[Any], tuple[Any, ...]]:
     return lambda x: tuple(x) if isinstance(x, Iterable) else (x,) * n
 
 
-_single, _pair, _triple, _quadruple = map(_ntuple, (1, 2, 3, 4))
+TUPLES = {name: _ntuple(n) for n, name in enumerate(("_single", "_pair", "_triple", "_quadruple"), 1)}
+globals().update(TUPLES)
 
 
 def _reverse_repeat_tuple(t: Any, n: int) -> tuple[Any, ...]:

@@ -13,23 +13,11 @@ from minigrad._core.deferral import stateful
 from minigrad._core.journal import before_change
 from minigrad._core.modes import GradMode
 from minigrad.torch import _dtypes
-from minigrad.torch._missing import module_getattr
 from minigrad.torch._tensor import Parameter, Tensor
-from minigrad.torch.nn._calling import CALL_HOOKS, Calling, everywhere
+from minigrad.torch.compiler import compiled_function
+from minigrad.torch.nn._calling import CALL_HOOKS, Calling
 from minigrad.torch.nn._state import STATE_HOOKS, State
-from minigrad.torch.nn._state import _IncompatibleKeys as _IncompatibleKeys
 from minigrad.torch.nn.parameter import Buffer
-
-__all__ = [
-    "Module", "register_module_forward_hook", "register_module_forward_pre_hook",
-    "register_module_full_backward_hook", "register_module_full_backward_pre_hook",
-]  # fmt: skip
-__getattr__ = module_getattr(__name__)
-
-register_module_forward_pre_hook = everywhere.register_forward_pre_hook
-register_module_forward_hook = everywhere.register_forward_hook
-register_module_full_backward_pre_hook = everywhere.register_full_backward_pre_hook
-register_module_full_backward_hook = everywhere.register_full_backward_hook
 
 _REGISTRIES = ("_parameters", "_buffers", "_modules")
 
@@ -52,7 +40,7 @@ def _fresh() -> dict[str, Any]:
 
 
 class Module(Calling, State):
-    """A layer or model. Parameters and modules assigned to attributes are registered; those in lists are not."""
+    """A layer or model. Its attributes are registered, but not what is inside plain lists."""
 
     training: bool
     call_super_init = False
@@ -332,8 +320,6 @@ class Module(Calling, State):
 
     def _optimized(self, call: Callable[..., Any]) -> Module:
         """What `torch.compile` returns."""
-        from minigrad.torch.nn._wrappers import OptimizedModule
-
         return OptimizedModule(self, call)
 
     # Printing
@@ -362,3 +348,31 @@ def clear_grads(parameters: Iterable[Tensor], set_to_none: bool) -> None:
             held.detach_().zero_()  # in place, since the program has it
         else:
             parameter.native._clear_grad(set_to_none)
+
+
+class OptimizedModule(Module):
+    """A compiled module. It reads and writes the attributes of the original, `_orig_mod`, as its own."""
+
+    def __init__(self, module: Module, call: Callable[..., Any]) -> None:
+        super().__init__()
+        self._modules["_orig_mod"] = module
+        vars(self)["forward"] = call
+        del vars(self)["training"]
+
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("__") or "_modules" not in vars(self):
+            raise AttributeError(name)
+        module = self._modules["_orig_mod"]
+        return module if name == "_orig_mod" else getattr(module, name)
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if name == "_orig_mod" or name in vars(self) or hasattr(type(self), name):
+            super().__setattr__(name, value)
+        else:
+            setattr(self._orig_mod, name, value)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {"module": self._orig_mod}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        OptimizedModule.__init__(self, state["module"], compiled_function(state["module"]))

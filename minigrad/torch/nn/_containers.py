@@ -8,12 +8,8 @@ from collections import OrderedDict
 from collections.abc import ItemsView, Iterable, Iterator, KeysView, Mapping, ValuesView
 from typing import Any, Self
 
-from minigrad.torch._missing import module_getattr
 from minigrad.torch._tensor import Parameter, Tensor
-from minigrad.torch.nn.modules.module import Module
-
-__all__ = ["ModuleDict", "ModuleList", "ParameterDict", "ParameterList", "Sequential"]
-__getattr__ = module_getattr(__name__)
+from minigrad.torch.nn._module import Module
 
 
 def _position(index: int, count: int) -> int:
