@@ -29,6 +29,7 @@ SLOW = frozenset({
     np.arcsinh, np.arccosh, np.arctanh, np.hypot, np.fmod, np.remainder, np.floor_divide,
 })  # fmt: skip
 SLOWNESS = 8
+_INDICES = frozenset(map(np.dtype, ("i1", "i2", "i4", "i8")))
 _PLAIN = frozenset({ndarray, bool, int, float, type(None), *np.sctypeDict.values()})
 
 
@@ -195,7 +196,7 @@ def key_for(x: Array, indices: Sequence[Array], axes: Shape) -> tuple[Any, ...]:
 
 def _split_key(x: Array, key: tuple[Any, ...]) -> tuple[Array, list[Array], Shape] | None:
     """For a key of slices and integer arrays that picks many elements: a view, those arrays, their axes."""
-    if type(x) is not ndarray:
+    if type(x) is not ndarray or x.itemsize > 8:
         return None
     indices = [item for item in key if type(item) is ndarray]
     if x.size * math.prod([index.size for index in indices]) < LARGE_MOVE or not 0 < len(indices) <= 4:
@@ -206,7 +207,7 @@ def _split_key(x: Array, key: tuple[Any, ...]) -> tuple[Array, list[Array], Shap
             if len(key) > x.ndim:  # it stands for no axis, but still keeps indices apart
                 return None
             items += [slice(None)] * (x.ndim - len(key) + 1)
-        elif type(item) is slice or (type(item) is ndarray and item.ndim and item.dtype.kind == "i"):
+        elif type(item) is slice or (type(item) is ndarray and item.ndim and item.dtype in _INDICES):
             items.append(item)
         else:
             return None
