@@ -71,7 +71,7 @@ class Worker:
         result = forward()
         outputs, tracked = self._tensors(result), [x for x in inputs if x.requires_grad]
         cotangents = [self._like(y) for y in outputs if y.requires_grad]
-        autograd, tensor = self.torch.autograd, self.torch.Tensor
+        grad, tensor = self.torch.autograd.grad, self.torch.Tensor
 
         def backward(result: Any) -> Any:
             ends = (
@@ -79,12 +79,7 @@ class Worker:
                 if isinstance(result, tensor)
                 else [y for y in self._tensors(result) if y.requires_grad]
             )
-            # `grad` could hand back a view of a cotangent. This gives each input its own gradient, as we do.
-            autograd.backward(ends, cotangents, inputs=tracked)
-            gradients = [x.grad for x in tracked]
-            for x in tracked:
-                x.grad = None
-            return gradients
+            return grad(ends, tracked, cotangents, allow_unused=True)
 
         self.passes = Passes(forward, None, self.wait)
         if cotangents and tracked:
