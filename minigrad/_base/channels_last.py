@@ -13,6 +13,14 @@ from typing import Any
 from minigrad._base.dtypes import Array, DTypeLike, Shape
 
 
+def has_channels_innermost(x: Array) -> bool:
+    """Whether a kernel may have chosen this layout over row-major. Group norm's channels are two axes."""
+    if x.ndim < 3 or x.flags.c_contiguous:
+        return False
+    grouped = x.ndim == 4 and x.strides[1:3] == (x.shape[2] * x.itemsize, x.itemsize)
+    return bool(grouped or x.strides[1] == x.itemsize)
+
+
 def is_channels_last(x: Array) -> bool:
     """Slices count too. False for a broadcast, and where both layouts are the same, as with one channel."""
     if x.ndim < 3 or (strides := x.strides)[1] != x.itemsize or x.shape[1] < 2 or x.flags.c_contiguous:

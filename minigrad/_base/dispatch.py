@@ -12,7 +12,7 @@ import math
 import operator
 import os
 import threading
-from collections.abc import Callable, Collection, Hashable, Sequence
+from collections.abc import Callable, Collection, Hashable
 from contextvars import ContextVar
 from typing import Any, NamedTuple, TypeVar, cast
 
@@ -94,7 +94,7 @@ planned: set[str] = set()  # the names that are `specialized`
 gpu_switches: list[Callable[[], Hashable]] = []
 # Each is called before one of those changes for the whole process, for work that was put off until now.
 before_switching: list[Callable[[], None]] = []
-# The target that each signature got, or "" for the reference, or the function that was `specialized` for it.
+# The target that each signature got, or "" for the reference, or the function that was made for it.
 # Clear it when a kernel is withdrawn.
 choices: BoundedCache[Any] = BoundedCache()
 _dispatchers: dict[Callable[..., Any], str] = {}
@@ -165,6 +165,8 @@ def overridable(reference: Reference) -> Reference:
             target = _choose(name, arrays, first, size, options, current)
         elif type(first) is ndarray and size < _smallest.get(name, math.inf) and not current.any_size:
             return reference(*arrays, **options)
+        elif type(first) is ndarray and (found := _prepare_once(name, arrays, options, current)):
+            return found[0](*arrays) if found[1] else found[0](*arrays, **options)
         else:
             target = _choose_once(name, arrays, size, options, current)
         if not target or (kernel := _load(target)) is None:
@@ -178,18 +180,63 @@ def overridable(reference: Reference) -> Reference:
     return cast(Reference, dispatch)
 
 
-def resolve(
-    function: Callable[..., Any], arrays: Sequence[Any], options: dict[str, Any]
-) -> Callable[..., Any]:
-    """What `function` comes to for every call with the signature of these NumPy arrays and this setting."""
-    name, current = _dispatchers.get(function, ""), _settings.get()
-    if name not in table or current.check or type(first := arrays[0]) is not ndarray:
-        return function
-    if any(override.reads_values for override in table[name] if override.device == "cpu"):
-        return function
+def prepares(function: Callable[..., Any]) -> Callable[[Reference], Reference]:
+    """Give a CPU kernel, or an op's forward function, a way to make its choices once for each signature.
+
+    That takes the call's arguments, all aligned, and returns a function of the arrays alone, or None. It must
+    keep none of the arrays.
+    """
+
+    def register(prepare: Reference) -> Reference:
+        function.prepare = prepare  # type: ignore[attr-defined]
+        return prepare
+
+    return register
+
+
+def resolve(function: Callable[..., Any], *arrays: Any, **options: Any) -> Callable[..., Any]:
+    """`function` with these options, for every call with these settings and arrays laid out as these are."""
+    current, name, prepared = _settings.get(), _dispatchers.get(function, ""), None
+    if current.log is None and type(arrays[0]) is ndarray:
+        if name in table and (found := _prepare_once(name, arrays, options, current)):
+            function, prepared = found[0], found[0] if found[1] else None
+        else:
+            prepared = _prepare(function, arrays, options)
+    return prepared or (functools.partial(function, **options) if options else function)
+
+
+def _prepare(function: Any, arrays: tuple[Any, ...], options: dict[str, Any]) -> Callable[..., Any] | None:
+    if hasattr(function, "prepare") and all(x is None or x.flags.aligned for x in arrays):
+        return function.prepare(*arrays, **options)  # type: ignore[no-any-return]
+    return None
+
+
+def _prepare_once(name: str, arrays: tuple[Any, ...], options: dict[str, Any], current: Settings) -> Any:
+    """The function for this signature and whether it knows the options, or () for an unusual call."""
+    signature: list[Any] = [name, current, *options.items()]
+    for x in options.values():
+        if isinstance(x, float) and not x:  # -0.0 equals 0.0
+            signature.append(repr(x))
+    for x in arrays:
+        if type(x) is ndarray:
+            signature += x.dtype, x.shape, x.strides, x.flags.aligned
+        elif x is None:
+            signature.append(x)
+        else:
+            return ()
+    try:
+        return choices[key := tuple(signature)]
+    except TypeError:  # an option is an array
+        return ()
+    except KeyError:
+        pass
+    if current.check or any(each.reads_values for each in table[name] if each.device == "cpu"):
+        return choices.add(key, ())
     size = max([x.size for x in arrays if x is not None])
-    target = _choose(name, tuple(arrays), first, size, options, current)
-    return (_load(target) if target else None) or function.__wrapped__  # type: ignore[attr-defined]
+    target = _choose(name, arrays, arrays[0], size, options, current)
+    function = (_load(target) if target else None) or references[name]
+    prepared = _prepare(function, arrays, options)
+    return choices.add(key, (prepared or function, prepared is not None))
 
 
 def multi_tensor(reference: Reference) -> Reference:
@@ -259,6 +306,7 @@ def specialized(reference: Reference) -> Reference:
             run = choices.add(key, plan(operands, options, current))
         return run(*operands)
 
+    prepares(dispatch)(lambda *operands, **options: plan(operands, options, _settings.get()))
     return cast(Reference, dispatch)
 
 

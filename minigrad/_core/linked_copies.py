@@ -10,6 +10,7 @@ import weakref
 
 import numpy as np
 
+from minigrad._base.channels_last import has_channels_innermost
 from minigrad._base.devices import is_array
 from minigrad._core.plans import forgo_plan
 from minigrad._core.storage import Storage, owner
@@ -56,9 +57,9 @@ def link_if_layout_forced(source: Tensor, step: Step, copy: Tensor) -> None:
     """Note that `step` had to make `copy` of `source`, if channels-last memory may be the reason."""
     root = source._root()
     array = root._array
-    if array.ndim < 3 or not is_array(array) or array.flags.c_contiguous or root._storage.exposed:
+    if not is_array(array) or root._storage.exposed:
         return
-    if array.strides[1] == array.itemsize:
+    if has_channels_innermost(array):
         forgo_plan()
         previous = None if root is source or source._view is None else source._view.last_step
         link = LinkedCopy(root, step._replace(previous=previous), copy)

@@ -17,6 +17,7 @@ from numpy import ndarray
 
 from minigrad._base import dispatch
 from minigrad._base.caches import BoundedCache
+from minigrad._base.channels_last import has_channels_innermost
 from minigrad._base.devices import Device, is_gpu_array
 from minigrad._core import autocast
 from minigrad._core.modes import recording
@@ -27,6 +28,7 @@ from minigrad._core.watching import Event, Watcher, watchers, watching
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 _PLAIN = frozenset({type(None), type(...), bool, int, str, type, Device})
+_INT = frozenset({int})
 _NUMPY_VALUES = (np.dtype, np.generic)
 # A longer list is data, and not an option.
 _LONGEST = 256
@@ -90,16 +92,20 @@ def per_signature(function: Function) -> Function:
     @functools.wraps(function)
     def call(*args: Any, **kwargs: Any) -> Any:
         short_key = None
-        if not (kwargs or recording.get() or watchers.get()) and (settings := dispatch.current()).log is None:
+        if not (recording.get() or watchers.get()) and (settings := dispatch.current()).log is None:
             # A plan on bare arrays is found again by a shorter signature, since it ignores the tape.
-            short: list[Any] = [function, settings]
+            short: list[Any] = [function, settings, *kwargs]
             arrays: list[Any] = []
-            for x in args:
-                if isinstance(x, Tensor) and type(array := x._array) is ndarray and array.flags.aligned:
+            for x in (*args, *kwargs.values()) if kwargs else args:
+                if (kind := type(x)) in _PLAIN:
+                    short += kind, x
+                elif kind is tuple and _INT.issuperset(map(type, x)):
+                    short.append(x)
+                elif kind is float:
+                    short += kind, x or repr(x)
+                elif isinstance(x, Tensor) and type(array := x._array) is ndarray and array.flags.aligned:
                     short += array.dtype, array.shape, array.strides
                     arrays.append(array)
-                elif (kind := type(x)) in _PLAIN:
-                    short += kind, x
                 elif not _describe((x,), short, nested := []) or nested:  # type: ignore[var-annotated]
                     break
             else:
@@ -159,10 +165,34 @@ def _with_kernel(plan: _Plan, values: list[Any]) -> _Plan:
     steps, values = list(plan.on_arrays or ()), values + plan.others
     for i, (forward, inputs, options, results, *rest) in enumerate(steps):
         if not rest[-1].view:
-            steps[i] = (dispatch.resolve(forward, inputs(values), options), inputs, options, results, *rest)
+            steps[i] = (dispatch.resolve(forward, *inputs(values), **options), inputs, {}, results, *rest)
             break
         values[results] = (forward(*inputs(values), **options),)
     return plan._replace(on_arrays=steps)
+
+
+def run_prepared(prepare: Callable[..., Any], *tensors: Any, option: Any = None) -> Tensor | None:
+    """A layer's shortest way under `no_grad` on the CPU. None leaves the call to its ops, and their errors.
+
+    `prepare(option, *arrays)` is asked once for each signature. It returns None, or a function of the arrays
+    that gives a new one with axes. Any of the tensors may be None.
+    """
+    if recording.get() or watchers.get():
+        return None
+    signature, arrays = [prepare, option, settings := dispatch.current()], []
+    for x in tensors:
+        if x is None:
+            signature.append(x)
+        elif isinstance(x, Tensor) and type(x := x._array) is ndarray:
+            signature += x.dtype, x.shape, x.strides, x.flags.aligned
+        else:
+            return None
+        arrays.append(x)
+    if settings.log is not None:
+        run = prepare(option, *arrays)
+    elif (run := dispatch.choices.get(key := tuple(signature))) is None:
+        run = dispatch.choices.add(key, prepare(option, *arrays) or ())
+    return wrap(run(*arrays)) if run else None
 
 
 def creates(function: Function) -> Function:
@@ -267,7 +297,10 @@ class _Planner(Watcher):
             return None
         if any(x._storage is result._storage for x in tensors[: self.arguments]):
             return None
-        if result._view is not None and not result._array.flags.c_contiguous:  # see `linked_copies`
+        array, root = result._array, result._root()._array
+        # A view loses its base here, which must make no difference to `linked_copies`.
+        alike = has_channels_innermost(array) and has_channels_innermost(root)
+        if root is not array and not array.flags.c_contiguous and not alike:
             return None
         values, steps = list(map(metadata, self.values)), []
         for run, inputs, options, results, last_uses in self.steps:

@@ -113,6 +113,10 @@ def ravel(a: ArrayLike, order: str = "C") -> Tensor:
 
 def expand_dims(a: ArrayLike, axis: Axes = 0) -> Tensor:
     """A view with new axes of size 1 at `axis`."""
+    if type(axis) is int and (array := unwatched(a)) is not None and ~array.ndim <= axis <= array.ndim < 64:
+        at = axis % (array.ndim + 1)
+        shape = (*array.shape[:at], 1, *array.shape[at:])
+        return _reshape.view_of(a, array.reshape(shape), {"shape": shape})
     x = as_tensor(a, "expand_dims")
     rank = x.ndim + len(as_shape(axis))
     new, sizes = normalize_axis_tuple(axis, rank, "expand_dims"), iter(x.shape)
@@ -121,6 +125,9 @@ def expand_dims(a: ArrayLike, axis: Axes = 0) -> Tensor:
 
 def squeeze(a: ArrayLike, axis: Axes | None = None) -> Tensor:
     """A view without the axes of size 1, or without just those in `axis`."""
+    array = unwatched(a) if type(axis) is int else None
+    if array is not None and array.ndim > 1 and -array.ndim <= axis < array.ndim and array.shape[axis] == 1:
+        return _reshape.view_of(a, view := array.squeeze(axis), {"shape": view.shape})
     x = as_tensor(a, "squeeze")
     if axis is None or (x.ndim == 0 and axis in (0, -1)):
         axis = [i for i, n in enumerate(x.shape) if n == 1]

@@ -91,3 +91,44 @@ def test_training_and_bad_input_are_left_to_the_layer(norm):
             model(x[:, :, 0])
         model.train()(x)
     assert norm.num_batches_tracked.item() == 1
+
+
+def _network():
+    convolutions = nn.Conv2d(3, 16, 3, padding=1), nn.Conv2d(16, 16, 3, padding=1, groups=16)
+    return nn.Sequential(
+        convolutions[0], nn.GroupNorm(4, 16), nn.SiLU(), convolutions[1], nn.BatchNorm2d(16), nn.MaxPool2d(2),
+        nn.ReLU(inplace=True), nn.Conv2d(16, 4, 1), nn.Flatten(),
+        nn.Linear(576, 40), nn.Tanh(), nn.Linear(40, 3),
+    ).eval()  # fmt: skip
+
+
+def test_repeated_inference_sees_every_change():
+    mg.manual_seed(0)
+    model, x = _network(), mg.asarray(np.random.default_rng(0).random((1, 3, 24, 24), np.float32))
+    changes = [
+        lambda: None,
+        lambda: np.negative(*[model[0].weight.data] * 2),
+        lambda: setattr(model[3], "weight", nn.Parameter(model[3].weight.data.swapaxes(2, 3))),
+        lambda: setattr(model[4], "eps", 0.5),
+        lambda: setattr(model[0], "bias", None),
+        lambda: setattr(model[-1], "bias", None),
+        lambda: setattr(model[5], "stride", (2, 2)),
+        lambda: model.__setitem__(2, nn.Hardswish()),
+    ]
+    for change in changes:
+        with mg.no_grad():
+            change()
+            with dispatch.settings(kernels=False):
+                expected = model(x).numpy()
+            results = [model(x).numpy() for _ in range(4)]
+        np.testing.assert_allclose(results[0], expected, atol=1e-5)
+        assert len({y.tobytes() for y in results}) == 1 and not np.shares_memory(*results[2:])
+
+
+def test_a_write_through_a_reshape_reaches_a_group_norms_result():
+    x = mg.asarray(images()[1:].repeat(2, axis=2).transpose(0, 2, 3, 1).copy()).transpose(0, 3, 1, 2)
+    for _ in range(4):
+        with mg.no_grad():
+            y = nn.functional.group_norm(x, 3)
+            y.reshape(1, -1)[...] = 7
+        assert (y.numpy() == 7).all()

@@ -10,7 +10,7 @@ from minigrad._kernels import groups
 from minigrad._kernels.cpu.runtime.refusals import WIDE, empty
 
 # Below this many elements, NumPy is too quick to repay loading LLVM.
-_SMALLEST = 4096
+_SMALLEST, _SMALLEST_FROZEN = 4096, 2048
 
 
 def _unknown(x: Array, axes: Shape, affine: Shape) -> str | None:
@@ -60,7 +60,7 @@ for _module, _name, _refuses in (
         dispatch.register(_name, _device, _target, dtypes=_dtypes, min_size=_min_size, refuses=_refuses)
 
 for _device, _module, _dtypes, _min_size in (
-    ("cpu", "cpu.normalization.frozen", WIDE, _SMALLEST),
+    ("cpu", "cpu.normalization.frozen", WIDE, _SMALLEST_FROZEN),
     ("cuda", "cuda.norms", FLOATS, 0),
 ):
     _target = f"minigrad._kernels.{_module}:standardize_by"
@@ -69,7 +69,9 @@ for _device, _module, _dtypes, _min_size in (
     )
 
 _target = "minigrad._kernels.cpu.normalization.frozen:activated_norm"
-dispatch.register("activated_norm", "cpu", _target, dtypes=[FLOAT32], min_size=_SMALLEST, refuses=empty)
+dispatch.register(
+    "activated_norm", "cpu", _target, dtypes=[FLOAT32], min_size=_SMALLEST_FROZEN, refuses=empty
+)
 dispatch.register(
     "blend_statistics", "cuda", "minigrad._kernels.cuda.norms:blend_statistics", dtypes=WIDE, refuses=_blend
 )

@@ -74,7 +74,9 @@ def _windows(x: Array, *others: Array | None, **options: Any) -> str | None:
 def _small_convolution(first: Array, second: Array, *others: Array | None, **options: Any) -> str | None:
     """The references take a NumPy call for each tap, so small arrays too can repay a kernel."""
     taps = math.prod(options.get("kernel", second.shape[2:]))
-    if taps * max(first.size, second.size) < LEAST_UNFOLDED:
+    forward = "kernel" not in options and "input_size" not in options
+    spread = max(1, len(second) // 16 // max(1, first.shape[1])) if forward else 1  # few channels become many
+    if taps * max(first.size * spread, second.size) < LEAST_UNFOLDED:
         return f"the windows have fewer than {LEAST_UNFOLDED} elements"
     return _windows(first, second, *others, **options)
 

@@ -9,9 +9,10 @@ from typing import Any
 import numpy as np
 
 from minigrad._base.casting import cast, widen
-from minigrad._base.dispatch import overridable
-from minigrad._base.dtypes import Array
+from minigrad._base.dispatch import overridable, resolve
+from minigrad._base.dtypes import FLOATS, Array
 from minigrad._core.op import Op
+from minigrad._core.plans import run_prepared
 from minigrad._core.tensor import ArrayLike, Tensor
 from minigrad._graph.batching.call import batching, elementwise
 from minigrad._ops._assignment import deliver
@@ -31,6 +32,10 @@ def _reference(formula: Callable[..., Array]) -> Callable[..., Array]:
     return overridable(reference)
 
 
+def prepare_activation(activation: Op, x: Array) -> Callable[[Array], Array] | None:
+    return resolve(activation.forward, x) if x is not None and x.ndim and x.dtype in FLOATS else None
+
+
 class Activation(Op):
     """An elementwise op made from a formula `f(x, **options)`."""
 
@@ -44,6 +49,8 @@ class Activation(Op):
         self.gradient("x")(lambda g, x, options: reference(g, x, **options))
 
     def run(self, input: ArrayLike, inplace: bool = False, **options: float) -> Tensor:
+        if not options and (y := run_prepared(prepare_activation, input, option=self)) is not None:
+            return deliver(self.name, y, input, fresh=True) if inplace else y
         x = as_float(self.name, input)
         # Python's floats, unlike NumPy's, leave the dtype alone.
         y = self.apply(x, **{name: float(value) for name, value in options.items()})

@@ -14,10 +14,12 @@ from minigrad._core import overflow
 from minigrad._core.accumulate import zero_unless
 from minigrad._core.op import Op, op
 from minigrad._core.operands import as_tensor
+from minigrad._core.plans import run_prepared
 from minigrad._core.rules import known_all
 from minigrad._core.sparse_fallback import sparse_aware
 from minigrad._core.tensor import ArrayLike, Tensor, describe
 from minigrad._ops._assignment import deliver
+from minigrad.nn._activation.pointwise import prepare_activation
 from minigrad.nn._arguments import as_float
 from minigrad.nn._module.module import Module
 from minigrad.sparse._kernels import elementwise
@@ -41,6 +43,8 @@ def _relu_backward(g: Array, out: Array) -> Array:
 @sparse_aware
 def relu(input: ArrayLike, inplace: bool = False) -> Tensor:
     """`max(input, 0)`. The gradient at 0 is 0."""
+    if (y := run_prepared(prepare_activation, input, option=_relu)) is not None:
+        return deliver("relu", y, input, fresh=True) if inplace else y
     x = as_tensor(input, "relu")
     if x.dtype in COMPLEXES:
         raise TypeError(f"relu: the input must be real, got {describe(x)}")

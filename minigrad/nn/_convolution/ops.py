@@ -45,7 +45,9 @@ def _filters(weight: Array, groups: int) -> Array:
 
 
 def _columns(x: Array, out_size: Shape, kernel: Shape, groups: int, *window: Shape) -> Array:
-    return _by_group(patches(x, out_size, kernel, *window), groups, math.prod(out_size))
+    if out_size != x.shape[2:] or max(kernel) > 1 or any(window[1]):  # or else each pixel is its own patch
+        x = patches(x, out_size, kernel, *window)
+    return _by_group(x, groups, math.prod(out_size))
 
 
 @op(amp="low")

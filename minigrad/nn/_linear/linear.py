@@ -5,23 +5,22 @@ from __future__ import annotations
 import functools
 import inspect
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, cast
 
 from numpy import ndarray
 
 from minigrad._base.arguments import as_axis, as_count
 from minigrad._base.devices import CPU, DeviceLike
-from minigrad._base.dispatch import overridable, specialized
+from minigrad._base.dispatch import current, overridable, resolve, specialized
 from minigrad._base.dtypes import FLOAT32, FLOATS, HALVES, Array, DTypeLike
-from minigrad._base.summation import LONGEST, SMALLEST_MATRIX, add_up_as, filled
+from minigrad._base.summation import LONGEST, SMALLEST_MATRIX, THREADED_PRODUCT, add_up_as, filled
 from minigrad._core.autocast import will_cast
-from minigrad._core.modes import recording
-from minigrad._core.op import Function, op, unwatched
+from minigrad._core.op import Function, op
 from minigrad._core.operands import as_tensor, device_if_ready
-from minigrad._core.plans import per_signature
+from minigrad._core.plans import per_signature, run_prepared
 from minigrad._core.sparse_fallback import sparse_aware
-from minigrad._core.tensor import ArrayLike, Tensor, wrap
+from minigrad._core.tensor import ArrayLike, Tensor
 from minigrad._ops._matmul import as_rows, product
 from minigrad.nn._activation.smooth import _gelu_tanh
 from minigrad.nn._arguments import affine_operands
@@ -98,34 +97,42 @@ def _untracked_linear(x: Array, weight: Array, scale: Array, bias: Array) -> Arr
     return y.reshape(*x.shape[:-1], len(weight))
 
 
-def infer(input: Any, weight: Any, scale: Tensor | None, bias: Any) -> Tensor | None:
-    """A plain layer on the CPU under `no_grad`, which needs no op and no views. None for any other call."""
-    if recording.get() or (x := unwatched(input)) is None or (w := unwatched(weight)) is None:
-        return None
-    s, b, dtype = None if scale is None else scale._array, None if bias is None else unwatched(bias), x.dtype
+def _prepare(_: None, x: Array, w: Array, s: Array, b: Array) -> Callable[..., Array] | None:
+    """A plain layer on the CPU under `no_grad` needs no op and no views."""
     if (
-        dtype is not (w if s is None else s).dtype or dtype not in FLOATS or not (x.size and w.size)
+        x is None or w is None or (dtype := x.dtype) is not (w if s is None else s).dtype
+        or dtype not in FLOATS or not (x.size and w.size)
         or w.ndim != 2 or x.shape[-1:] != w.shape[1:] or not x.flags.c_contiguous
-        or not (bias is None or (b is not None and b.dtype is dtype and b.shape == w.shape[:1]))
-        or not (s is None or (type(s) is ndarray and s.shape == w.shape[:1]))
+        or not (b is None or (b.dtype is dtype and b.shape == w.shape[:1]))
+        or not (s is None or s.shape == w.shape[:1])
     ):  # fmt: skip
         return None
-    return wrap((_plain_linear if w.size < SMALLEST_MATRIX else _untracked_linear)(x, w, s, b))
+    if w.size >= SMALLEST_MATRIX:
+        return resolve(_untracked_linear, x, w, s, b)
+    small = s is None and x.ndim == 2 and x.shape[1] > 1 and dtype not in HALVES and x.size < SMALLEST_MATRIX
+    if small and len(x) * w.size < THREADED_PRODUCT and not current().any_size and current().log is None:
+        return _dot
+    return inspect.unwrap(_untracked_linear)  # type: ignore[no-any-return]
 
 
-_plain_linear = inspect.unwrap(_untracked_linear)
+def _dot(x: Array, weight: Array, _: None, bias: Array) -> Array:
+    """What `_linear` comes to for small matrices."""
+    y = x.dot(weight.T)
+    if bias is not None:
+        y += bias
+    return y
 
 
 def scaled_linear(input: ArrayLike, codes: Tensor, scale: Tensor, bias: ArrayLike) -> Tensor:
-    return (
-        quantized_linear(input, codes, scale, bias) if (y := infer(input, codes, scale, bias)) is None else y
-    )
+    y = run_prepared(_prepare, input, codes, scale, bias)
+    return quantized_linear(input, codes, scale, bias) if y is None else y
 
 
 def _inferring(function: Function) -> Function:
     @functools.wraps(function)
     def call(input: ArrayLike, weight: ArrayLike, bias: ArrayLike = None) -> Any:
-        return function(input, weight, bias) if (y := infer(input, weight, None, bias)) is None else y
+        y = run_prepared(_prepare, input, weight, None, bias)
+        return function(input, weight, bias) if y is None else y
 
     return cast(Function, call)
 

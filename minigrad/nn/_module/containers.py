@@ -98,7 +98,7 @@ class _Container(Module):
 
 class _List(_Container):
     def __iter__(self) -> Iterator[Any]:
-        return iter(self._values(self._item_names))
+        return iter([*map(self.__dict__.__getitem__, self._item_names)])
 
     def _name(self, index: int) -> str:
         names = self._item_names

@@ -6,14 +6,16 @@ The value between the two is then never made. That is safe only where no code of
 from __future__ import annotations
 
 from collections.abc import Callable
-from types import MethodType
 from typing import Any, TypeAlias
+
+from minigrad.nn._module.hooks import Hookable
 
 # From a layer, its input and the next layer if any: the result and whether it includes that one, or None.
 Fuser: TypeAlias = Callable[[Any, Any, Any], tuple[Any, bool] | None]
 
 fusers: dict[type, Fuser] = {}
 _forwards: dict[type, Callable[..., Any]] = {}
+_call = Hookable.__call__
 
 
 def note_stock(*kinds: Any) -> None:
@@ -23,8 +25,10 @@ def note_stock(*kinds: Any) -> None:
 
 def is_stock(layer: Any) -> bool:
     """Whether calling `layer` runs only our own code: no subclass, no hook and no replaced `forward`."""
-    forward = _forwards.get(type(layer))
-    return forward is not None and layer._call_hooks is None and layer.forward == MethodType(forward, layer)
+    forward = _forwards.get(kind := type(layer))
+    if forward is None or forward is not kind.forward or kind.__call__ is not _call:
+        return False
+    return layer._call_hooks is None and "forward" not in layer.__dict__
 
 
 def fuses(*kinds: type) -> Callable[[Fuser], Fuser]:

@@ -238,6 +238,8 @@ class Hookable:
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         if (forward := getattr(self, "forward", None)) is None:
             raise NotImplementedError(f"{type(self).__name__} needs a forward method")
+        if not (recording.get() or watchers.get()):  # only nodes and watchers ask which module is running
+            return forward(*args, **kwargs) if self._call_hooks is None else _call(self, args, kwargs)
         token = module_call.set((weakref.ref(self), type(self), module_call.get()))
         try:
             if (found := watchers.get()) and not (len(found) == 1 and isinstance(found[0], Deferring)):

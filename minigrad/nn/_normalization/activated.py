@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import Any
 
-from numpy import ndarray
-
-from minigrad._base.dispatch import overridable
+from minigrad._base.dispatch import overridable, resolve
 from minigrad._base.dtypes import FLOAT32, Array
-from minigrad._core.modes import recording
-from minigrad._core.tensor import Tensor, wrap
+from minigrad._core.plans import run_prepared
+from minigrad._core.tensor import Tensor
 from minigrad.nn._activation.modules import Hardswish, ReLU6, SiLU
 from minigrad.nn._activation.piecewise import _hardswish, _hardtanh
 from minigrad.nn._activation.relu_softmax import ReLU, _relu
@@ -31,19 +30,25 @@ def _activated_norm(
     return {"relu": _relu, "hardswish": _hardswish, "silu": _silu}[activation].forward(y)
 
 
+def _prepare(option: tuple[Any, ...], x: Array, *terms: Array) -> Callable[..., Array] | None:
+    layouts, eps, activation = option
+    if x is None or x.dtype != FLOAT32 or x.ndim not in map(len, layouts) or not eps > 0:
+        return None
+    if any(each is None or (each.dtype, each.shape) != (x.dtype, x.shape[1:2]) for each in terms):
+        return None
+    if activation is None:
+        return resolve(_frozen_norm.forward, x, *terms, eps=eps)
+    return resolve(_activated_norm, x, *terms, eps=eps, activation=activation)
+
+
 @fuses(BatchNorm1d, BatchNorm2d, BatchNorm3d)
 def _(norm: Any, input: Any, following: Any) -> tuple[Tensor, bool] | None:
     """Anything out of the ordinary is left to the layers, and to their errors."""
-    if norm.training or type(following) not in _NAMES or not is_stock(following) or recording.get():
+    if norm.training or type(norm.eps) is not float:
         return None
-    if type(input) is not Tensor or type(x := input._array) is not ndarray or x.dtype != FLOAT32:
-        return None
-    if x.ndim not in map(len, norm._layouts) or type(norm.eps) is not float or not norm.eps > 0:
-        return None
-    arrays, form = [], (ndarray, x.dtype, x.shape[1:2])
-    for each in norm.running_mean, norm.running_var, norm.weight, norm.bias:
-        array = each._array if isinstance(each, Tensor) else None
-        if array is None or (type(array), array.dtype, array.shape) != form:
-            return None
-        arrays.append(array)
-    return wrap(_activated_norm(x, *arrays, eps=norm.eps, activation=_NAMES[type(following)])), True
+    activation = _NAMES.get(type(following)) if is_stock(following) else None
+    y = run_prepared(
+        _prepare, input, norm.running_mean, norm.running_var, norm.weight, norm.bias,
+        option=(norm._layouts, norm.eps, activation),
+    )  # fmt: skip
+    return None if y is None else (y, activation is not None)

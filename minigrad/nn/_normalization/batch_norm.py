@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
+
 import numpy as np
 
 from minigrad import _ops
 from minigrad._base.arguments import as_count, as_real
 from minigrad._base.casting import cast, widen
 from minigrad._base.devices import DeviceLike, activate, is_gpu_array
-from minigrad._base.dispatch import multi_tensor, overridable
+from minigrad._base.dispatch import multi_tensor, overridable, prepares, resolve
 from minigrad._base.dtypes import FLOATS, HALVES, Array, DTypeLike, Shape, accumulator, as_dtype
 from minigrad._base.summation import add_up
 from minigrad._base.warn_once import warn
@@ -51,6 +53,13 @@ def _per_channel(x: Array) -> Shape:
 @op(amp="unchanged", name="standardize_by")
 def _frozen_norm(x: Array, mean: Array, var: Array, weight: Array, bias: Array, *, eps: float) -> Array:
     return _standardize_by(x, *reshaped(_per_channel(x), mean, var, weight, bias), eps=eps)
+
+
+@prepares(_frozen_norm.forward)
+def _(x: Array, *terms: Array, eps: float) -> Callable[..., Array]:
+    shape = _per_channel(x)
+    run = resolve(_standardize_by, x, *reshaped(shape, *terms), eps=eps)
+    return lambda x, *terms: run(x, *reshaped(shape, *terms))
 
 
 @opaque

@@ -7,12 +7,13 @@ accurate when it dwarfs the deviations. With the standard deviation they are a g
 from __future__ import annotations
 
 import math
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
 from minigrad._base.casting import cast, widen
-from minigrad._base.dispatch import overridable
+from minigrad._base.dispatch import overridable, prepares, resolve
 from minigrad._base.dtypes import FLOAT64, Array, Shape, accumulator
 from minigrad._core.op import op
 from minigrad._core.rules import behind_lead
@@ -101,6 +102,12 @@ def standardize(
 ) -> tuple[Array, Array]:
     """The parameters are reshaped to `affine` in here, which spares the tape two nodes."""
     return _standardize(x, *reshaped(affine, weight, bias), axes=axes, eps=eps, center=center)
+
+
+@prepares(standardize.forward)
+def _(x: Array, *parameters: Array, affine: Shape = (), **options: Any) -> Callable[..., Any]:
+    run = resolve(_standardize, x, *reshaped(affine, *parameters), **options)
+    return lambda x, *parameters: run(x, *reshaped(affine, *parameters))
 
 
 @op(amp="full")

@@ -90,6 +90,13 @@ def reference(name, *arrays, **options):
         return dispatch.references[name](*arrays, **options)
 
 
+def _contents(result):
+    """The bits and layouts. A kernel must give the same ones once it is prepared for a signature."""
+    parts = [x for x in (result if isinstance(result, tuple) else (result,)) if x is not None]
+    strides = [[step for n, step in zip(x.shape, x.strides, strict=True) if n > 1] for x in parts]
+    return strides, [(x.dtype, x.shape, hash(x.tobytes())) for x in parts]
+
+
 def run(name, *arrays, **options):
     """Run the kernel, cut into many pieces. It must stay inside its buffers and return fresh arrays."""
     buffers = []
@@ -98,13 +105,18 @@ def run(name, *arrays, **options):
         buffers.append(np.full(math.prod(shape) * dtype.itemsize + 2 * BAND, MARK, np.uint8))
         return buffers[-1][BAND:-BAND].view(dtype).reshape(shape)
 
+    def allocator(shape, dtype, strides=None):
+        return lambda: np.ndarray(shape, dtype, banded((math.prod(shape),), dtype), 0, strides)
+
     inputs = [x for x in arrays if x is not None]
     before = [x.tobytes() for x in inputs]
     with (
-        mock.patch.object(memory, "empty", banded),
+        mock.patch.multiple(memory, empty=banded, allocator=allocator),
         mock.patch.multiple(threads, SMALLEST_PIECE=1, PIECES_PER_THREAD=2, _chosen=3),
     ):
         result, call = route(name, *arrays, **options)
+        if call.kernel and (prepared := dispatch._prepare(dispatch._load(call.kernel), arrays, options)):
+            assert _contents(prepared(*arrays)) == _contents(result)
     assert call.kernel is not None and call.kernel.startswith("minigrad._kernels.cpu."), call
     assert all((buffer[:BAND] == MARK).all() and (buffer[-BAND:] == MARK).all() for buffer in buffers)
     assert [x.tobytes() for x in inputs] == before

@@ -62,7 +62,7 @@ def run(name, *operands, **options):
     log = []
     with (
         dispatch.settings(kernels=True, check=False, log=log),
-        mock.patch.object(memory, "recycled", marked),
+        mock.patch.object(memory._pool, "acquire", marked),
         mock.patch.multiple(threads, SMALLEST_PIECE=1, _chosen=3),
     ):
         result = getattr(large_arrays, f"_{name}")(*operands, **options)
@@ -221,6 +221,12 @@ def test_gathers():
         x, (indices, axes) = draw(rng, shape, rng.choice(DTYPES)), draw_key(rng, shape)
         key = large_arrays.key_for(x, indices, axes)
         assert outcome(run, "gathered", x, *indices, axes=axes, order="K") == outcome(x.__getitem__, key)
+
+
+@pytest.mark.parametrize(("dtype", "index"), [(np.complex128, "i8"), (np.float32, ">i8")])
+def test_gathers_that_have_no_loop(dtype, index):
+    x, ids = np.arange(50).astype(dtype), (np.arange(70000) % 50).astype(index)
+    np.testing.assert_array_equal(mg.tensor(x)[ids].numpy(), x[ids])
 
 
 def test_scatter_adds():

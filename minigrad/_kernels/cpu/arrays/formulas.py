@@ -22,7 +22,6 @@ from minigrad._kernels.cpu.arrays.elementwise import MOST_STEPS, Step, plan
 from minigrad._kernels.cpu.arrays.interpreter import MOST_ARRAYS
 from minigrad._kernels.cpu.arrays.program import (
     Program,
-    allocator,
     can_write,
     corner,
     dense_strides,
@@ -30,6 +29,7 @@ from minigrad._kernels.cpu.arrays.program import (
     outermost_first,
 )
 from minigrad._kernels.cpu.llvm.code import BOOL, ELEMENTS
+from minigrad._kernels.cpu.runtime.memory import allocator
 
 
 class _Unsupported(Exception):

@@ -17,7 +17,6 @@ from minigrad._kernels.cpu.arrays.program import (
     Call,
     Program,
     Tiling,
-    allocator,
     can_write,
     corner,
     dense_strides,
@@ -28,6 +27,7 @@ from minigrad._kernels.cpu.arrays.program import (
 )
 from minigrad._kernels.cpu.llvm.code import INDEX
 from minigrad._kernels.cpu.runtime import threads
+from minigrad._kernels.cpu.runtime.memory import allocator
 
 # Threads share a scatter by bands of its target. Each reads every index, which pays for rows this long.
 SHORTEST_BANDED_ROW = 16

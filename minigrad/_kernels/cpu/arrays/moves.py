@@ -13,13 +13,13 @@ from minigrad._kernels.cpu.arrays import numpy_loops
 from minigrad._kernels.cpu.arrays.elementwise import Step, plan
 from minigrad._kernels.cpu.arrays.formulas import can_cast
 from minigrad._kernels.cpu.arrays.program import (
-    allocator,
     can_write,
     corner,
     dense_strides,
     is_distinct,
     outermost_first,
 )
+from minigrad._kernels.cpu.runtime.memory import allocator
 
 SMALLEST = 16384  # NumPy has copied fewer elements before a program has started
 

@@ -7,12 +7,12 @@ those along the others in order, so no result depends on the number of threads.
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
-from minigrad._base.dtypes import Array, DType, Shape
+from minigrad._base.dtypes import Array, Shape
 from minigrad._kernels.cpu.arrays import numpy_loops
 from minigrad._kernels.cpu.arrays.interpreter import (
     ALL_ROWS,
@@ -23,7 +23,6 @@ from minigrad._kernels.cpu.arrays.interpreter import (
     interpret,
 )
 from minigrad._kernels.cpu.arrays.numpy_loops import Loop
-from minigrad._kernels.cpu.runtime import memory
 
 WORKSPACE = -1  # in place of an array's position
 
@@ -73,12 +72,6 @@ def outermost_first(strides: Shape) -> list[int]:
 def corner(x: Array) -> Array:
     """A few elements with the strides of `x`, on which NumPy shows how it would lay a result out."""
     return x[(slice(2),) * x.ndim + (...,)]
-
-
-def allocator(shape: Shape, dtype: DType, strides: Shape) -> Callable[[], Array]:
-    if (size := math.prod(shape) * dtype.itemsize) < memory.SMALLEST_RECYCLED:
-        return lambda: np.ndarray(shape, dtype, None, 0, strides)
-    return lambda: np.ndarray(shape, dtype, memory.recycled(size), 0, strides)
 
 
 def is_distinct(x: Array) -> bool:

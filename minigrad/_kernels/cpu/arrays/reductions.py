@@ -17,7 +17,6 @@ from minigrad._kernels.cpu.arrays.program import (
     Call,
     Program,
     Tiling,
-    allocator,
     corner,
     dense_strides,
     merged_axes,
@@ -25,6 +24,7 @@ from minigrad._kernels.cpu.arrays.program import (
 )
 from minigrad._kernels.cpu.llvm.scalars import identity
 from minigrad._kernels.cpu.runtime import threads
+from minigrad._kernels.cpu.runtime.memory import allocator
 from minigrad._kernels.strides import memory_order
 
 # The totals of a band of columns stay in the nearest cache. Narrow bands read memory less well.

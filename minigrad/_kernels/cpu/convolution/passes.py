@@ -15,9 +15,10 @@ from minigrad._kernels.cpu.convolution import axes, depthwise, depthwise_filters
 from minigrad._kernels.cpu.convolution.axes import Window, column
 from minigrad._kernels.cpu.convolution.copies import dense_steps, is_finite, readable, zeros
 from minigrad._kernels.cpu.llvm.target import REGISTERS
-from minigrad._kernels.cpu.products.product import matmul
+from minigrad._kernels.cpu.products.linear import untracked_linear
+from minigrad._kernels.cpu.products.product import FEW_ROWS, matmul
 from minigrad._kernels.cpu.runtime import memory, threads
-from minigrad._kernels.cpu.runtime.layout import channels_first, channels_last, dense
+from minigrad._kernels.cpu.runtime.layout import channels_first, channels_last, channels_last_allocator, dense
 
 FEW_PIXELS = 4  # with one tap, these are a product that need not pack the weight
 MOST_DEPTHWISE_TAPS = threads.WORKSPACE_BYTES // 24  # the kernel lists them there
@@ -132,6 +133,11 @@ def _for_groups(x: Array, inputs: int, outputs: int, groups: int) -> tuple[Array
     return readable(x), groups
 
 
+def _is_product(x: Array, weight: Array, stride: Shape, padding: Shape, groups: int) -> bool:
+    few = x.size <= FEW_PIXELS * x.shape[1]
+    return few and max(groups, *stride, *weight.shape[2:]) == 1 and not any(padding)
+
+
 def conv(
     x: Array,
     weight: Array,
@@ -142,11 +148,7 @@ def conv(
     dilation: Shape,
     groups: int,
 ) -> Array:
-    if (
-        x.size <= FEW_PIXELS * x.shape[1]
-        and max(groups, *stride, *weight.shape[2:]) == 1
-        and not any(padding)
-    ):
+    if _is_product(x, weight, stride, padding, groups):
         pixels = channels_last(x)
         y = matmul(pixels.reshape(-1, x.shape[1]), weight.reshape(len(weight), -1).T, bias)
         return channels_first(y.reshape(*pixels.shape[:-1], -1))
@@ -154,6 +156,38 @@ def conv(
     call, weight = _call(x, weight.shape, stride, padding, dilation, groups), dense(weight)
     y = _run(_forward(call, False), x, weight, bias)
     return _run(_forward(call, True), x, weight, bias) if y is None else y
+
+
+@dispatch.prepares(conv)
+def _(x: Array, weight: Array, bias: Array | None, **options: Any) -> Callable[..., Array] | None:
+    """For arrays that the kernels can read as they are."""
+    groups, absent = options["groups"], zeros(len(weight), x.dtype)
+    if dense(weight) is not weight or (bias is not None and dense(bias) is not bias):
+        return None
+    if _is_product(x, weight, options["stride"], options["padding"], groups):
+        return _pixel_product(x, weight, bias)
+    if _for_groups(x, weight.shape[1], len(weight), groups)[0] is not x:
+        return None
+    call = _call(x, weight.shape, **options)
+    out_shape, convolve, needs_finite, _ = _forward(call, False)
+    allocate = channels_last_allocator(out_shape, x.dtype)
+
+    def run(x: Array, weight: Array, bias: Array | None) -> Array:
+        if needs_finite and not is_finite(weight):
+            return _run(_forward(call, True), x, weight, bias)
+        done = convolve(out := allocate(), x, weight, absent if bias is None else bias)
+        return out if done else _run(_forward(call, True), x, weight, bias)
+
+    return run
+
+
+def _pixel_product(x: Array, weight: Array, bias: Array | None) -> Callable[..., Array] | None:
+    """For images of one pixel, as in squeeze and excitation."""
+    rows, matrix, shape = x.shape[:2], weight.shape[:2], (len(x), len(weight), *x.shape[2:])
+    if math.prod(rows) != x.size or not x.flags.c_contiguous or len(x) > FEW_ROWS:
+        return None
+    linear = untracked_linear(x.reshape(rows), weight.reshape(matrix), None, bias)
+    return linear and (lambda x, w, b: linear(x.reshape(rows), w.reshape(matrix), None, b).reshape(shape))
 
 
 def conv_input_grad(

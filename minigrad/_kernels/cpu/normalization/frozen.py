@@ -4,14 +4,16 @@ from __future__ import annotations
 
 import functools
 import math
+from collections.abc import Callable
 
+from minigrad._base.dispatch import prepares
 from minigrad._base.dtypes import Array
 from minigrad._kernels.cpu.pointwise.piecewise import hardswish, hardtanh
 from minigrad._kernels.cpu.pointwise.relu import relu_backward
 from minigrad._kernels.cpu.pointwise.smooth import silu
 from minigrad._kernels.cpu.runtime import memory, threads
 from minigrad._kernels.cpu.runtime.jit import Kernel, ceil_div, inline, kernel
-from minigrad._kernels.cpu.runtime.layout import channels_first, channels_last, dense
+from minigrad._kernels.cpu.runtime.layout import channels_first, channels_last, channels_last_allocator, dense
 from minigrad._kernels.cpu.runtime.simd import (
     Pointer,
     Vector,
@@ -91,7 +93,7 @@ def activated_norm(
 ) -> Array:  # fmt: skip
     terms = mean, var, mean[:0] if weight is None else weight, mean[:0] if bias is None else bias, float(eps)
     (by_pixel, by_plane), channels, size = _kernels(activation), x.shape[1], math.prod(x.shape[2:])
-    cost = x.size // (1 if activation == "silu" else 4)
+    cost = _cost(x, activation)
     if (x.strides[1] == x.itemsize or size == 1) and 1 < channels <= MOST_CHANNELS:
         x = channels_last(x)
         out = memory.empty(x.shape, x.dtype)
@@ -103,4 +105,24 @@ def activated_norm(
     return out
 
 
+@prepares(activated_norm)
+def _prepare(x: Array, *terms: Array, eps: float, activation: str | None) -> Callable[..., Array] | None:
+    pixels, channels, eps = x.transpose(0, *range(2, x.ndim), 1), x.shape[1], float(eps)
+    if not pixels.flags.c_contiguous or not 1 < channels <= MOST_CHANNELS or any(t is None for t in terms):
+        return None
+    allocate, cost = channels_last_allocator(pixels.shape, x.dtype), _cost(x, activation) - 32 * channels
+    launch = _kernels(activation)[0].launcher(x, x, *terms, eps, count=x.size // channels, cost=cost)
+
+    def run(*arrays: Array) -> Array:
+        launch(out := allocate(), *arrays, eps)
+        return out
+
+    return run
+
+
+def _cost(x: Array, activation: str | None) -> int:
+    return int(x.size // (1 if activation == "silu" else 4))
+
+
 standardize_by = functools.partial(activated_norm, activation=None)
+prepares(standardize_by)(functools.partial(_prepare, activation=None))

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import math
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -29,9 +31,14 @@ def _in_range(moments: Array, eps: float) -> bool:
 
 def _arranged(x: Array, layout: Groups) -> Array:
     """`x` as the kernels for its layout take it."""
+    return dense(x.transpose(layout.order) if layout.channels_last else x).reshape(_arranged_shape(x, layout))
+
+
+def _arranged_shape(x: Array, layout: Groups) -> Shape:
     if not layout.channels_last:
-        return dense(x).reshape(-1, layout.length)
-    return dense(x.transpose(layout.order)).reshape(1 if layout.pooled else len(x), -1, layout.channels)
+        return x.size // layout.length, layout.length
+    samples = 1 if layout.pooled else len(x)
+    return samples, x.size // samples // layout.channels, layout.channels
 
 
 def _flat(parameter: Array | None, default: int, size: int, dtype: DType) -> Array:
@@ -43,14 +50,14 @@ def _pieces(layout: Groups) -> tuple[int, int, bool]:
     return pieces, gap, layout.by_position
 
 
-def _bands(x: Array) -> tuple[int, int]:
+def _bands(shape: Shape) -> tuple[int, int]:
     """The rows in a band, few enough to stay in the cache and to sum in float32; and the number of bands."""
-    band = min(max(16384 // x.shape[2], 64), 256)
-    return band, ceil_div(x.shape[1], band)
+    band = min(max(16384 // shape[2], 64), 256)
+    return band, ceil_div(shape[1], band)
 
 
 def _sum_bands(x: Array, g: Array, means: Array) -> Array:
-    band, bands = _bands(x)
+    band, bands = _bands(x.shape)
     sums = np.empty((len(x), bands, 3, x.shape[2]), x.dtype)
     norm_columns.sum_bands.run(sums, x, g, means, band, count=len(x) * bands, cost=x.size // 2)
     return sums
@@ -66,25 +73,63 @@ def _evaluate(x: Array, g: Array, terms: Array) -> Array:
 def standardize(
     x: Array, weight: Array | None, bias: Array | None, *, axes: Shape, eps: float, center: bool
 ) -> tuple[Array, Array]:
-    layout = groups.of(x, axes, groups.affine_shape(weight, bias))
-    data, moments, options = _arranged(x, layout), np.empty((3, layout.number), x.dtype), (float(eps), center)
-    affine = _flat(weight, 1, layout.weights, x.dtype), _flat(bias, 0, layout.weights, x.dtype)
-    if layout.channels_last:
-        sums, terms = _sum_bands(data, data[:0], moments), np.empty((5, len(data), layout.channels), x.dtype)
-        sizes = data.shape[1], _bands(data)[0], layout.span
-        norm_columns.combine.run(
-            terms, moments, sums, *affine, *sizes, *options, count=layout.number, cost=2 * sums.size
-        )
-        y = _evaluate(data, data[:0], terms)
-    else:
-        y, cost = memory.empty(data.shape, x.dtype), x.size + 40 * len(data)
-        norm_planes.forward.run(
-            y, moments, data, *affine, *_pieces(layout), *options, count=layout.number, cost=cost
-        )
-    if not _in_range(moments, eps):
-        reference = dispatch.references["standardize"]
-        return reference(x, weight, bias, axes=axes, eps=eps, center=center)  # type: ignore[no-any-return]
-    return layout.restore(y, x.shape), moments.reshape(groups.moments_shape(x.shape, axes))
+    return _prepare(x, weight, bias, axes=axes, eps=eps, center=center)(x, weight, bias)
+
+
+@dispatch.prepares(standardize)
+def _prepare(
+    x: Array, weight: Array | None, bias: Array | None, *, axes: Shape, eps: float, center: bool
+) -> Callable[..., tuple[Array, Array]]:
+    layout, dtype = groups.of(x, axes, groups.affine_shape(weight, bias)), x.dtype
+    rows, stacked = _arranged_shape(x, layout), groups.moments_shape(x.shape, axes)
+    normalize = (_by_columns if layout.channels_last else _by_planes)(rows, dtype, layout, float(eps), center)
+    order = layout.order if layout.channels_last else tuple(range(x.ndim))
+    moved, inverse = tuple([x.shape[i] for i in order]), tuple(map(order.index, range(x.ndim)))
+    allocate = memory.allocator(rows, dtype)
+
+    def run(x: Array, weight: Array | None, bias: Array | None) -> tuple[Array, Array]:
+        y, moments = allocate(), np.empty((3, layout.number), dtype)
+        affine = _flat(weight, 1, layout.weights, dtype), _flat(bias, 0, layout.weights, dtype)
+        normalize(y, moments, dense(x.transpose(order)).reshape(rows), *affine)
+        if not _in_range(moments, eps):
+            reference = dispatch.references["standardize"]
+            return reference(x, weight, bias, axes=axes, eps=eps, center=center)  # type: ignore[no-any-return]
+        return y.reshape(moved).transpose(inverse), moments.reshape(stacked)
+
+    return run
+
+
+def _like(dtype: DType, *ranks: int) -> list[Array]:
+    return [np.empty((0,) * rank, dtype) for rank in ranks]
+
+
+def _by_planes(shape: Shape, dtype: DType, layout: Groups, *options: Any) -> Callable[..., None]:
+    rest, cost = (*_pieces(layout), *options), math.prod(shape) + 40 * shape[0]
+    launch = norm_planes.forward.launcher(*_like(dtype, 2, 2, 2, 1, 1), *rest, count=layout.number, cost=cost)
+    return lambda *arrays: launch(*arrays, *rest)
+
+
+def _by_columns(shape: Shape, dtype: DType, layout: Groups, *options: Any) -> Callable[..., None]:
+    (samples, length, channels), cost = shape, math.prod(shape) // 2
+    (band, bands), rows = _bands(shape), ceil_div(4096, channels)
+    rest, (nothing,) = (length, band, layout.span, *options), _like(dtype, 3)
+    add_up = norm_columns.sum_bands.launcher(
+        *_like(dtype, 4, 3, 3, 2), band, count=samples * bands, cost=cost
+    )
+    combine = norm_columns.combine.launcher(
+        *_like(dtype, 3, 2, 4, 1, 1), *rest, count=layout.number, cost=6 * samples * bands * channels
+    )
+    evaluate = norm_columns.evaluate.launcher(
+        *_like(dtype, 3, 3, 3, 3), rows, count=samples * ceil_div(length, rows), cost=cost
+    )
+
+    def run(y: Array, moments: Array, x: Array, *affine: Array) -> None:
+        sums, terms = np.empty((samples, bands, 3, channels), dtype), np.empty((5, samples, channels), dtype)
+        add_up(sums, x, nothing, moments, band)
+        combine(terms, moments, sums, *affine, *rest)
+        evaluate(y, x, nothing, terms, rows)
+
+    return run
 
 
 def _columns_backward(

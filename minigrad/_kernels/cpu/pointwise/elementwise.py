@@ -10,8 +10,7 @@ from types import FunctionType
 
 import numpy as np
 
-from minigrad._base.caches import BoundedCache
-from minigrad._base.dtypes import Array, Shape
+from minigrad._base.dtypes import Array, DType, Shape
 from minigrad._kernels.cpu.runtime import memory
 from minigrad._kernels.cpu.runtime.jit import Kernel, ceil_div, inline
 from minigrad._kernels.cpu.runtime.layout import dense
@@ -29,14 +28,21 @@ OPTIONS: int
 
 
 def _map(
-    start: int, stop: int, out: Array, p: Array, q: Array, r: Array, a: float, b: float, c: float
-) -> None:
-    """The arrays are matrices with dense rows. Loads that the formula does not use are compiled away."""
-    zero, length = full(out, 0), out.shape[1]
+    start: int, stop: int, out: Array, p: Array, q: Array, r: Array, layout: Array,
+    a: float, b: float, c: float,
+) -> None:  # fmt: skip
+    """The arrays are matrices with dense rows. `layout` has their length, and each one's step between them.
+
+    Loads that the formula does not use are compiled away.
+    """
+    zero, numbers = full(out, 0), address(layout, (0,))
+    length = numbers[0]
     blocks = ceil_div(length, BLOCK)
     for item in range(start, stop):
         at = item // blocks, item % blocks * BLOCK
-        to, first, second, third = address(out, at), address(p, at), address(q, at), address(r, at)
+        to, first, second, third = tuple(
+            advance(address((out, p, q, r)[i], ()), at[0] * numbers[1 + i] + at[1]) for i in range(1 + SLOTS)
+        )
         count = min(BLOCK, length - at[1])
         for i in range(0, count, lanes(out)):
             vectors = (
@@ -60,44 +66,51 @@ class Elementwise:
         code = _map.__code__.replace(co_name=self.__name__, co_qualname=self.__name__)
         self.kernel = Kernel(FunctionType(code, globals() | constants), outputs=1)
         self.unused = (0.0,) * (SLOTS - len(self.options))
-        self.launchers: BoundedCache[Callable[..., None]] = BoundedCache()
+        self._launcher = functools.lru_cache(maxsize=256)(self._new_launcher)
+
+    def prepare(self, *arrays: Array, **options: float) -> Callable[..., Array] | None:
+        """For arrays that are all laid out alike, without gaps."""
+        like, numbers = arrays[self.like], [float(options[name]) for name in self.options]
+        shape, strides, dtype = form = like.shape, like.strides, like.dtype
+        if any((x.shape, x.strides, x.dtype) != form for x in arrays):
+            return None
+        if not _is_dense(shape, strides, like.itemsize):
+            return None
+        allocate, launch = (
+            memory.allocator(shape, dtype, strides),
+            self._launcher(1, like.size, *[dtype] * (1 + SLOTS)),
+        )
+        layout = np.array([like.size, *[0] * (1 + SLOTS)], np.int64)
+        rest = layout, *numbers, *self.unused
+
+        def run(*arrays: Array) -> Array:
+            launch(out := allocate(), *(arrays * SLOTS)[:SLOTS], *rest)
+            return out
+
+        return run
 
     def __call__(self, *arrays: Array, **options: float) -> Array:
+        if all(x.flags.aligned for x in arrays) and (run := self.prepare(*arrays, **options)):
+            return run(*arrays)
         like = arrays[self.like]
-        shape, strides, dtype = form = like.shape, like.strides, like.dtype
-        alike = True
-        for x in arrays:
-            alike = alike and x.flags.aligned and (x is like or (x.shape, x.strides, x.dtype) == form)
-        if alike and (launch := self.launchers.get(form) or self._launcher(like)):
-            out, rows = memory.empty((1, like.size), dtype), [x.ravel("K")[None] for x in arrays]
-            numbers = [float(options[name]) for name in self.options] if options else ()
-            launch(out, *(rows * SLOTS)[:SLOTS], *numbers, *self.unused)
-            return np.ndarray(shape, dtype, out, 0, strides)
+        dtype = like.dtype
         order = memory_order(like)
         moved = [broadcast_like(x, like).transpose(order) for x in arrays]
         matrices, out = _as_matrices(moved), memory.empty(moved[0].shape, dtype)
         self.fill(out.reshape(matrices[0].shape), *matrices, **options)
         return out.transpose(np.argsort(order))
 
-    def _launcher(self, like: Array) -> Callable[..., None] | None:
-        """For arrays that are all laid out as `like` is, if that is without gaps."""
-        if not _is_dense(like.shape, like.strides, like.itemsize):
-            return None
-        kinds = *[np.empty((0, 0), like.dtype)] * (1 + SLOTS), *[0.0] * SLOTS
-        launch = self.kernel.launcher(*kinds, count=ceil_div(like.size, BLOCK), cost=like.size)
-        return self.launchers.add((like.shape, like.strides, like.dtype), launch)
+    def _new_launcher(self, rows: int, length: int, *dtypes: DType) -> Callable[..., None]:
+        """The kernel reads only its arrays' addresses, so they may have any axes."""
+        kinds = *[np.empty((), dtype) for dtype in dtypes], np.empty(0, np.int64), *[0.0] * SLOTS
+        return self.kernel.launcher(*kinds, count=rows * ceil_div(length, BLOCK), cost=rows * length)
 
     def fill(self, out: Array, *matrices: Array, **options: float) -> None:
         """Write to `out`. It and the inputs are aligned matrices of one shape, with dense rows."""
-        rows, length = out.shape
-        self.kernel.run(
-            out,
-            *(matrices * SLOTS)[:SLOTS],
-            *[float(options[name]) for name in self.options],
-            *self.unused,
-            count=rows * ceil_div(length, BLOCK),
-            cost=out.size,
-        )
+        arrays = out, *(matrices * SLOTS)[:SLOTS]
+        layout = np.array([out.shape[1], *[x.strides[0] // x.itemsize for x in arrays]], np.int64)
+        numbers = [float(options[name]) for name in self.options]
+        self._launcher(*out.shape, *[x.dtype for x in arrays])(*arrays, layout, *numbers, *self.unused)
 
 
 @functools.lru_cache(maxsize=1024)

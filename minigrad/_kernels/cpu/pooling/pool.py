@@ -4,10 +4,13 @@ from __future__ import annotations
 
 import functools
 import math
+from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 
 from minigrad._base.casting import cast, widen
+from minigrad._base.dispatch import prepares
 from minigrad._base.dtypes import FLOAT64, Array, Shape
 from minigrad._kernels.cpu.pooling import links
 from minigrad._kernels.cpu.pooling.gathers import Kernels, chunk_of, kernels
@@ -89,6 +92,27 @@ def max_pool(
     chosen, units, work = _work(y, y, windows)
     chosen.find_maxima.run(y, winners, source, *_tables(False, *windows), units, **work)
     return _result(y, x, out_size), _from_rows(winners, x.shape[:2] + out_size)
+
+
+@prepares(max_pool)
+def _(x: Array, *, out_size: Shape, kernel: Shape, **steps: Shape) -> Callable[[Array], Any] | None:
+    """For channels-last images, which the kernel reads as they are."""
+    if x.ndim != 4 or x.shape[1] <= FEW_CHANNELS or x.itemsize < 4 or math.prod(kernel) > 256:
+        return None
+    if not (source := x.transpose(0, 2, 3, 1)).flags.c_contiguous:
+        return None
+    windows = x.shape[2:], out_size, kernel, steps["stride"], steps["padding"], steps["dilation"]
+    shape = len(x), *out_size, x.shape[1]
+    new_maxima, new_winners = memory.allocator(shape, x.dtype), memory.allocator(shape, np.dtype(np.uint8))
+    chosen, units, work = _work(y := new_maxima(), y, windows)
+    rest = *_tables(False, *windows), units
+    launch = chosen.find_maxima.launcher(y, new_winners(), source, *rest, **work)
+
+    def run(x: Array) -> tuple[Array, Array]:
+        launch(y := new_maxima(), winners := new_winners(), x.transpose(0, 2, 3, 1), *rest)
+        return y.transpose(0, 3, 1, 2), winners.transpose(0, 3, 1, 2)
+
+    return run
 
 
 def max_pool_backward(

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from minigrad._base.casting import cast, widen
+from minigrad._base.dispatch import prepares
 from minigrad._base.dtypes import Array, accumulator
 from minigrad._kernels.cpu.products.blocked import blocked
 from minigrad._kernels.cpu.products.product import (
@@ -17,6 +18,7 @@ from minigrad._kernels.cpu.products.product import (
     multiply,
     plan_blocks,
     plan_dots,
+    prepare_matmul,
     suits_dots,
 )
 from minigrad._kernels.cpu.runtime import memory, threads
@@ -32,6 +34,21 @@ def linear_input_grad(g: Array, weight: Array) -> Array:
 
 def linear_weight_grad(g: Array, x: Array) -> Array:
     return cast(matmul(g.T, x), g.dtype)
+
+
+@prepares(linear)
+def _(x: Array, weight: Array, bias: Array | None) -> Callable[..., Array] | None:
+    run = prepare_matmul(x, weight.T, bias)
+    return run and (lambda x, weight, bias: run(x, weight.T, bias))
+
+
+@prepares(linear_weight_grad)
+def _(g: Array, x: Array) -> Callable[..., Array] | None:
+    run = prepare_matmul(g.T, x)
+    return run and (lambda g, x: run(g.T, x))
+
+
+prepares(linear_input_grad)(prepare_matmul)
 
 
 def untracked_linear(x: Array, weight: Array, *vectors: Array | None) -> Callable[..., Array] | None:

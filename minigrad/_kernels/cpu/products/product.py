@@ -7,11 +7,13 @@ from __future__ import annotations
 
 import functools
 import math
-from typing import NamedTuple, TypeAlias
+from collections.abc import Callable
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
 from minigrad._base.casting import cast, widen
+from minigrad._base.dispatch import prepares
 from minigrad._base.dtypes import FLOAT32, FLOAT64, Array, DType, accumulator
 from minigrad._kernels.cpu.llvm import target
 from minigrad._kernels.cpu.products import instructions
@@ -77,6 +79,18 @@ def _by_dots(
 ) -> None:
     loop, dtype, work = plan_dots(x, weight, using)
     loop.run(out, _dense_rows(cast(x, dtype)), weight, scale, bias, **work)
+
+
+def _by_deep_dots(out: Array, a: Array, b: Array) -> None:
+    """A stretch of the depth at a time, as for a flattened image."""
+    depth, absent = a.shape[-1], _ABSENT[out.dtype]
+    stretch = even_block(depth, DEEPEST_IN_PLACE, 16)
+    parts = np.empty((ceil_div(depth, stretch), *out.shape), out.dtype)
+    for part, start in zip(parts, range(0, depth, stretch), strict=True):
+        terms = slice(start, start + stretch)
+        _by_dots(part, a[..., terms], b.mT[..., terms], absent, absent, None)
+    with np.errstate(all="ignore"):
+        np.add.reduce(parts, out=out)
 
 
 def _trial(x: Array, weight: Array, using: Instruction | None) -> Array:
@@ -209,6 +223,9 @@ def multiply(
         _by_dots(out, a, b.mT, scale, bias, instruction_for(a, b))
         if epilogue[0]:
             _finish(out, absent, absent, epilogue)
+    elif depth <= 16 * DEEPEST_IN_PLACE and b.dtype == out.dtype and suits_dots(rows, b[..., :16, :]):
+        _by_deep_dots(out, a, b)
+        _finish(out, scale, bias, epilogue)
     elif columns == 1 < rows and _is_dense(out, -2) and b.itemsize > 1:
         multiply(out.mT, b.mT, a.mT)
         _finish(out, scale, bias, epilogue)
@@ -242,8 +259,35 @@ def matmul(a: Array, b: Array, bias: Array = None, scale: Array = None) -> Array
     return out
 
 
+def prepare_matmul(a: Array, b: Array, bias: Array = None) -> Callable[..., Array] | None:
+    """`matmul` for matrices laid out as these are, if it is one launch of the packed product."""
+    if a.ndim != 2 or b.ndim != 2 or a.dtype not in _ABSENT or b.dtype != a.dtype:
+        return None
+    if len(a) <= FEW_ROWS or b.shape[1] == 1 or not (bias is None or bias.flags.c_contiguous):
+        return None
+    allocate, absent = functools.partial(memory.empty, (len(a), b.shape[1]), a.dtype), _ABSENT[a.dtype]
+    table, transposed, slabs, items, cost = plan_blocks(out := allocate(), a, b, threads.recent_num_threads())
+    if slabs > 1:
+        return None
+
+    def arguments(out: Array, a: Array, b: Array, bias: Array) -> tuple[Any, ...]:
+        a, b = (b.T, a.T) if transposed else (a, b)
+        return out[None, None, None], a[None, None], b[None, None], absent, bias, table, 0, 0
+
+    launch = blocked(None).launcher(*arguments(out, a, b, absent), count=items, cost=cost)
+
+    def run(a: Array, b: Array, bias: Array = None) -> Array:
+        launch(*arguments(out := allocate(), a, b, absent if bias is None else bias))
+        return out
+
+    return run
+
+
 def product(x1: Array, x2: Array) -> Array:
     """`x1 @ x2`, of which one may be a vector."""
     a, b = x1 if x1.ndim > 1 else x1[None], x2 if x2.ndim > 1 else x2[:, None]
     out = matmul(a, b)
     return cast(out[..., 0] if x2.ndim == 1 else out[..., 0, :] if x1.ndim == 1 else out, x1.dtype)
+
+
+prepares(product)(prepare_matmul)

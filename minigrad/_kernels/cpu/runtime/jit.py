@@ -75,10 +75,12 @@ class Kernel:
     def launcher(self, *like: Any, count: int, cost: int) -> Callable[..., None]:
         """`run` for a caller that will often pass arguments of these kinds, and vouches for its outputs."""
         compiled = self._compiled_for(like)
+        _, _, launch, poll = compiled
+        own, wake_workers = threads.own, threads.wake_workers
 
         def run(*given: Any) -> None:
-            table, workers, each = threads.wake_workers(compiled.poll, count, cost)
-            compiled.launch((table, threads.own.workspace, compiled.address, count, workers, each, *given))
+            table, workers, each = wake_workers(poll, count, cost)
+            launch((table, own.workspace, compiled.address, count, workers, each, *given))
 
         return run
 

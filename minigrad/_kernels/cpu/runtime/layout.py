@@ -2,8 +2,12 @@
 
 from __future__ import annotations
 
+import math
+from collections.abc import Callable
+
 from minigrad._base import large_arrays
-from minigrad._base.dtypes import Array
+from minigrad._base.dtypes import Array, DType, Shape
+from minigrad._kernels.cpu.runtime import memory
 from minigrad._kernels.cpu.runtime.jit import inline, subroutine
 from minigrad._kernels.cpu.runtime.simd import (
     Pointer,
@@ -58,6 +62,13 @@ def aligned(x: Array) -> Array:
 def channels_last(x: Array) -> Array:
     """An (N, C, ...) array as a dense (N, ..., C) one."""
     return dense(x.transpose(_TO_LAST[x.ndim]))
+
+
+def channels_last_allocator(shape: Shape, dtype: DType) -> Callable[[], Array]:
+    """Makes the (N, C, ...) views of new arrays of the shape (N, ..., C)."""
+    strides = [math.prod(shape[i + 1 :]) * dtype.itemsize for i in range(len(shape))]
+    order = _TO_SECOND[len(shape)]
+    return memory.allocator(tuple([shape[i] for i in order]), dtype, tuple([strides[i] for i in order]))
 
 
 def channels_first(x: Array) -> Array:

@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import ctypes
+import functools
 import math
 import os
 import threading
 import weakref
 from collections import deque
+from collections.abc import Callable
 
 import numpy as np
 
@@ -95,9 +97,11 @@ def empty(shape: Shape, dtype: DType) -> Array:
     return np.ndarray(shape, dtype, raw, _to_next_line(raw))
 
 
-def recycled(size: int) -> Array:
-    """`empty` for at least `SMALLEST_RECYCLED` bytes."""
-    return _pool.acquire(size)
+def allocator(shape: Shape, dtype: DType, strides: Shape | None = None) -> Callable[[], Array]:
+    """Makes uninitialised arrays with these dense strides. Only large ones start on a cache line."""
+    if (size := math.prod(shape) * dtype.itemsize) < SMALLEST_RECYCLED:
+        return functools.partial(np.ndarray, shape, dtype, None, 0, strides)
+    return lambda: np.ndarray(shape, dtype, _pool.acquire(size), 0, strides)
 
 
 def release() -> None:

@@ -21,6 +21,7 @@ from typing import TypeAlias, TypeVar
 
 import numpy as np
 
+from minigrad._base import dispatch
 from minigrad._base.dtypes import Array
 from minigrad._kernels.cpu.runtime import memory, quota
 
@@ -170,6 +171,7 @@ def set_num_threads(count: int | None) -> None:
         if (count := operator.index(count)) < 1:
             raise ValueError(f"set_num_threads: needs at least 1 thread, got {count}")
     _chosen = count
+    dispatch.choices.clear()  # prepared kernels have cut their work for the old number
 
 
 def wake_workers(poll: Poll, count: int, cost: int) -> tuple[Array, int, int]:
