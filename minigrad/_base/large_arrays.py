@@ -1,7 +1,7 @@
 """Plain NumPy calls that are worth a trip through the dispatch table once their arrays are large.
 
-Their kernels give NumPy's own bits, layout and warnings. Each function here takes anything that NumPy's does.
-Where a call would be noticed, callers test for `LARGE` first.
+Their kernels give NumPy's own layout and warnings, and its bits but for a few slow float32 functions.
+Each function here takes anything that NumPy's does. Where a call would be noticed, callers test for `LARGE`.
 """
 
 from __future__ import annotations

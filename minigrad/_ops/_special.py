@@ -11,6 +11,7 @@ import numpy as np
 
 from minigrad._base.casting import cast, widen
 from minigrad._base.devices import is_gpu_array
+from minigrad._base.dispatch import Placeholder
 from minigrad._base.dtypes import HALVES, Array, accumulator, as_dtype
 from minigrad._base.interrupts import import_module
 from minigrad._base.large_arrays import LARGE, by_rows
@@ -38,6 +39,8 @@ class _Deferred:
         self, *operands: Array, out: Array = None, dtype: Any = None, casting: Any = "same_kind"
     ) -> Array:
         function = getattr(import_module("scipy.special"), self.__name__)
+        if isinstance(operands[0], Placeholder) and out is dtype is None:
+            return function(*operands)
         if any(map(is_gpu_array, (*operands, out))):
             function = functools.partial(import_module("minigrad._ops._gpu_ufuncs").call, function)
         wanted = promoted(*operands) if dtype is None else as_dtype(dtype)

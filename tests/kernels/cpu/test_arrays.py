@@ -6,6 +6,7 @@ from unittest import mock
 
 import numpy as np
 import pytest
+import scipy.special
 
 import minigrad as mg
 from minigrad._base import dispatch, large_arrays
@@ -88,6 +89,30 @@ def test_ufuncs(name):
             numbers = [3e37, 1e300, 0, 2, True, np.float64(3)]
             operands.insert(rng.integers(2), other if rng.random() < 0.8 else numbers[rng.integers(6)])
         assert outcome(evaluate, ufunc, *operands) == outcome(ufunc, *operands)
+
+
+@pytest.mark.parametrize(
+    "name", ["expm1", "log1p", "sinh", "cosh", "arctanh", "arctan", "arcsin", "arccos", "erf", "ndtr"]
+)
+def test_vector_formulas_are_within_5_ulp_and_warn_as_numpy_does(name):
+    ufunc, rng = getattr(np, name, None) or getattr(scipy.special, name), np.random.default_rng(0)
+    hard = [0.0, 1.0, np.inf, np.nan, 88.8, 89.4, 89.5, 1 - 2**-24, 1e-45]
+    sizes = np.concatenate([2 ** rng.uniform(-149, 127, 9000), rng.exponential(1, 30001), hard])
+    x = np.stack([sizes, -sizes]).astype(np.float32)
+    with np.errstate(all="ignore"):
+        got, exact = evaluate(ufunc, x), ufunc(x.astype(float)).astype(np.float32)
+    numbers = ~np.isnan(exact)
+    assert (np.isnan(got) != numbers).all() and (np.signbit(got) == np.signbit(exact))[numbers].all()
+    np.testing.assert_array_max_ulp(got[numbers], exact[numbers], 5)
+    for part in x, x[abs(x) < 0.9], x.T[::-1]:
+        assert outcome(evaluate, ufunc, part)[:4] == outcome(ufunc, part)[:4]
+
+
+def test_vector_logaddexp():
+    for rng, shape in cases(8):
+        x, y = sprinkle(rng, draw(rng, shape)), sprinkle(rng, draw(rng, shape, broadcast=True))
+        with np.errstate(all="ignore"):
+            np.testing.assert_allclose(evaluate(np.logaddexp, x, y), np.logaddexp(x, y), 3e-7, 2e-7)
 
 
 def test_formulas():

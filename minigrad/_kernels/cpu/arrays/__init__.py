@@ -7,6 +7,7 @@ program       cutting arrays into tiles, and the table of calls
 interpreter   the kernel that runs that table
 numpy_loops   NumPy's inner loops and its floating-point errors
 loops         the few loops of our own: copies, casts, `where`, reductions and indexing
+functions     vector formulas where NumPy's loop is not one, which differ from it in the last bits
 elementwise   planning a list of elementwise steps
 formulas      any elementwise function of arrays
 moves         copies, `concatenate` and zeros

@@ -34,7 +34,7 @@ MOST_STEPS = 24  # so that their values fit in the workspace
 
 
 class Step(NamedTuple):
-    """A ufunc, "cast" or "where". An input is `~i` for the `i`th operand, or the position of a step."""
+    """A ufunc, a vector formula, "cast" or "where". An input is a step's place, or `~i` for operand `i`."""
 
     function: Any
     inputs: tuple[int, ...]
@@ -70,6 +70,8 @@ def _call(step: Step, arguments: list[Argument]) -> Call:
         return _copy(arguments[0], arguments[1], dtypes[0])
     if function == "where":
         dtypes = (dtypes[0], *map(loops.as_bits, dtypes[1:]))
+    if callable(function) and not isinstance(function, np.ufunc):
+        return Call(loops.vectorized(function, loops.kinds_of(arguments, dtypes)), arguments, SLOWNESS // 2)
     if isinstance(function, str):
         return Call(loops.elementwise(function, loops.kinds_of(arguments, dtypes)), arguments)
     loop = numpy_loops.find(function, dtypes)
@@ -115,7 +117,7 @@ def plan(
         copies = step.function == "cast" and step.dtypes[0] == step.dtypes[1]
         for value, dtype in zip(() if copies else step.inputs, step.dtypes, strict=False):
             x = places[value]
-            repeated = short and isinstance(step.function, np.ufunc) and not x.is_flat(tiling.columns)
+            repeated = short and callable(step.function) and not x.is_flat(tiling.columns)
             if repeated or x.step not in (0, dtype.itemsize):
                 places[value] = temporary(dtype)
                 calls.append(_copy(x, places[value], dtype))

@@ -17,9 +17,9 @@ from numpy.lib.mixins import NDArrayOperatorsMixin
 from minigrad._base.caches import BoundedCache
 from minigrad._base.dispatch import Placeholder
 from minigrad._base.dtypes import Array, DType
-from minigrad._kernels.cpu.arrays import numpy_loops
+from minigrad._kernels.cpu.arrays import functions, numpy_loops
 from minigrad._kernels.cpu.arrays.elementwise import MOST_STEPS, Step, plan
-from minigrad._kernels.cpu.arrays.interpreter import MOST_ARRAYS
+from minigrad._kernels.cpu.arrays.interpreter import FAILED, MOST_ARRAYS
 from minigrad._kernels.cpu.arrays.program import (
     Program,
     can_write,
@@ -64,13 +64,14 @@ def _resolve(function: Any, given: tuple[Any, ...]) -> tuple[DType, ...] | None:
         dtypes: tuple[DType, ...] = function.resolve_dtypes((*given, None))
     except (TypeError, ValueError):
         return None
-    return dtypes if all(x in ELEMENTS for x in dtypes) and numpy_loops.find(function, dtypes) else None
+    return dtypes if all(x in ELEMENTS for x in dtypes) else None
 
 
 class _Trace:
     """Its arrays are those among the call's operands, and then its constants."""
 
-    def __init__(self, operands: Sequence[Any]) -> None:
+    def __init__(self, operands: Sequence[Any], vectorizes: bool) -> None:
+        self.vectorizes = vectorizes
         self.arrays: list[Array] = []
         self.steps: list[Step] = []
         self.symbols = [self.operand(x) if type(x) is ndarray else x for x in operands]
@@ -103,6 +104,10 @@ class _Trace:
             function = np.absolute
         # A dtype equals the Python type that it stands for, but their hashes differ.
         if (dtypes := _resolve(function, tuple(map(_dtype_of, inputs)))) is None:
+            raise _Unsupported
+        if self.vectorizes and (formula := functions.find(function, dtypes)):
+            function = formula
+        elif function != "where" and not numpy_loops.find(function, dtypes):
             raise _Unsupported
         return self.step(function, tuple([x.value for x in map(self.converted, inputs, dtypes)]), dtypes)
 
@@ -171,7 +176,7 @@ def _plan(trace: _Trace, results: tuple[int, ...], out: Array = None) -> _Plan:
 
 
 def evaluate(*operands: Any, function: Callable[..., Any]) -> Callable[..., Any] | None:
-    trace, warns = _Trace(operands), type(function) is np.ufunc
+    trace, warns = _Trace(operands, True), type(function) is np.ufunc
     try:
         result = function(*trace.symbols)
         parts = result if isinstance(result, tuple) else (result,)
@@ -184,13 +189,18 @@ def evaluate(*operands: Any, function: Callable[..., Any]) -> Callable[..., Any]
         return None
     constants, name = trace.arrays[trace.given :], function.__name__.encode()
     places = [~value if value < 0 else len(trace.arrays) + wanted.index(value) for value in values]
+    vectorized = not isinstance(trace.steps[-1].function, np.ufunc)
     gather = getattr(type(result), "_make", tuple) if parts is result else None
 
     def run(*operands: Any) -> Any:
         arrays = [x for x in operands if type(x) is ndarray] + constants
         for allocate in allocators:
             arrays.append(allocate())
-        if (errors := program.run(*arrays)) and warns:
+        errors = program.run(*arrays)
+        if warns and vectorized:
+            if errors & FAILED or np.geterr()["under"] != "ignore":
+                function(*operands)  # only NumPy knows what to report
+        elif warns and errors:
             numpy_loops.report_errors(name, errors)
         return arrays[-1] if gather is None else gather([arrays[place] for place in places])
 
@@ -198,7 +208,7 @@ def evaluate(*operands: Any, function: Callable[..., Any]) -> Callable[..., Any]
 
 
 def update(out: Array, *operands: Any, ufunc: Any) -> Callable[..., None] | None:
-    trace = _Trace([out if x is None else x for x in operands])
+    trace = _Trace([out if x is None else x for x in operands], False)
     try:
         program, _ = _plan(trace, (ufunc(*trace.symbols).value,), out)
     except Exception:

@@ -27,6 +27,8 @@ from minigrad._kernels.cpu.runtime.simd import (
     Pointer,
     Vector,
     advance,
+    any_lane,
+    full,
     load,
     pointer_to,
     scratch,
@@ -128,6 +130,27 @@ def _map(rows: int, columns: int, tiles: Any, _: Pointer, ufunc: str, widths: An
 def elementwise(ufunc: str, kinds: tuple[Kind, ...]) -> Loop:
     """Whatever `scalars.compute` knows. A "cast" to the same dtype is a copy."""
     return _compile(_map, kinds, ufunc, _widths(kinds))
+
+
+@inline
+def _apply_formula(rows: int, columns: int, tiles: Any, _: Pointer, formula: Any, lanes: int) -> bool:
+    zero = poison = zeros(tiles[-1][3][0], lanes)
+    for row in range(rows):
+        for i in range(0, columns, lanes):
+            inputs = tuple(
+                load(_at(x, row, i), columns - i, zero) if x[3][1] else full(zero, _at(x, row, 0)[0])
+                for x in tiles[:-1]
+            )
+            y = formula(*inputs)
+            store(_at(tiles[-1], row, i), columns - i, y)
+            poison += y * 0.0
+    return any_lane(poison != poison)
+
+
+@functools.cache
+def vectorized(formula: Callable[..., Vector], kinds: tuple[Kind, ...]) -> Loop:
+    """For steps of 0 or 1. It fails where a result is not finite, and its own errors mean nothing."""
+    return _compile(_apply_formula, kinds, formula, VECTOR_BYTES // kinds[-1][0].itemsize)
 
 
 def _exchange(side: int, distance: int, upper: int) -> tuple[int, ...]:
