@@ -92,7 +92,8 @@ def test_ufuncs(name):
 
 
 @pytest.mark.parametrize(
-    "name", ["expm1", "log1p", "sinh", "cosh", "arctanh", "arctan", "arcsin", "arccos", "erf", "ndtr"]
+    "name",
+    ["expm1", "log1p", "sinh", "cosh", "arctanh", "arctan", "arcsin", "arccos", "erf", "ndtr", "expit"],
 )
 def test_vector_formulas_are_within_5_ulp_and_warn_as_numpy_does(name):
     ufunc, rng = getattr(np, name, None) or getattr(scipy.special, name), np.random.default_rng(0)
@@ -108,11 +109,12 @@ def test_vector_formulas_are_within_5_ulp_and_warn_as_numpy_does(name):
         assert outcome(evaluate, ufunc, part)[:4] == outcome(ufunc, part)[:4]
 
 
-def test_vector_logaddexp():
+@pytest.mark.parametrize("ufunc", [np.logaddexp, np.hypot])
+def test_vector_formulas_of_two_arrays(ufunc):
     for rng, shape in cases(8):
         x, y = sprinkle(rng, draw(rng, shape)), sprinkle(rng, draw(rng, shape, broadcast=True))
         with np.errstate(all="ignore"):
-            np.testing.assert_allclose(evaluate(np.logaddexp, x, y), np.logaddexp(x, y), 3e-7, 2e-7)
+            np.testing.assert_allclose(evaluate(ufunc, x, y), ufunc(x, y), 3e-7, 2e-7)
 
 
 def test_formulas():

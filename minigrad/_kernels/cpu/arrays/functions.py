@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from minigrad._base.dtypes import FLOAT32, DType
+from minigrad._base.dtypes import FLOAT32, FLOAT64, DType
 from minigrad._kernels.cpu.language.source import inline
 from minigrad._kernels.cpu.runtime import special
 from minigrad._kernels.cpu.runtime.simd import Vector, copysign, fma, full, sqrt, where
@@ -63,11 +63,18 @@ def logaddexp(x: Vector, y: Vector) -> Vector:
     return where(x > y, x, y) + special.log1p(special.decay(gap))
 
 
+@inline
+def hypot(x: Vector, y: Vector) -> Vector:
+    a, b = x.astype(FLOAT64), y.astype(FLOAT64)
+    infinite = (abs(x) == math.inf) | (abs(y) == math.inf)
+    return where(infinite, math.inf, sqrt(fma(a, a, b * b)).astype(FLOAT32))
+
+
 _NUMPYS = {
     np.expm1: expm1, np.log1p: log1p, np.sinh: sinh, np.cosh: cosh, np.arctanh: arctanh, np.arctan: arctan,
-    np.arcsin: arcsin, np.arccos: arccos, np.logaddexp: logaddexp,
+    np.arcsin: arcsin, np.arccos: arccos, np.logaddexp: logaddexp, np.hypot: hypot,
 }  # fmt: skip
-_SCIPYS = {"erf": erf, "ndtr": ndtr}
+_SCIPYS = {"erf": erf, "ndtr": ndtr, "expit": special.logistic}
 
 
 def find(ufunc: Any, dtypes: tuple[DType, ...]) -> Callable[..., Vector] | None:
