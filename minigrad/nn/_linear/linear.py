@@ -8,7 +8,7 @@ import math
 from collections.abc import Callable, Sequence
 from typing import Any, cast
 
-from numpy import ndarray
+from numpy import ascontiguousarray, ndarray
 
 from minigrad._base.arguments import as_axis, as_count
 from minigrad._base.devices import CPU, DeviceLike
@@ -91,7 +91,7 @@ def _untracked_linear(x: Array, weight: Array, scale: Array, bias: Array) -> Arr
     rows = x.reshape(-1, x.shape[-1])
     y = (
         _linear.forward(rows, weight, bias)
-        if scale is None
+        if scale is None and weight.dtype is x.dtype
         else narrow_linear.forward(rows, weight, scale, bias)
     )
     return y.reshape(*x.shape[:-1], len(weight))
@@ -99,11 +99,14 @@ def _untracked_linear(x: Array, weight: Array, scale: Array, bias: Array) -> Arr
 
 def _prepare(_: None, x: Array, w: Array, s: Array, b: Array) -> Callable[..., Array] | None:
     """A plain layer on the CPU under `no_grad` needs no op and no views."""
+    if x is None or w is None:
+        return None
+    dtype, stored = x.dtype, (w if s is None else s).dtype
+    narrow = dtype is FLOAT32 and s is None and stored in HALVES and w.size >= SMALLEST_MATRIX
     if (
-        x is None or w is None or (dtype := x.dtype) is not (w if s is None else s).dtype
-        or dtype not in FLOATS or not (x.size and w.size)
+        not (dtype is stored or narrow) or dtype not in FLOATS or not (x.size and w.size)
         or w.ndim != 2 or x.shape[-1:] != w.shape[1:] or not x.flags.c_contiguous
-        or not (b is None or (b.dtype is dtype and b.shape == w.shape[:1]))
+        or not (b is None or (b.dtype is stored and b.shape == w.shape[:1]))
         or not (s is None or s.shape == w.shape[:1])
     ):  # fmt: skip
         return None
@@ -121,6 +124,12 @@ def _dot(x: Array, weight: Array, _: None, bias: Array) -> Array:
     if bias is not None:
         y += bias
     return y
+
+
+@op(amp="unchanged")
+def planned_linear(x: Array, weight: Array, scale: Array, bias: Array) -> Array:
+    """What `mg.compile` runs for a few rows on the CPU, where choosing a kernel each time would be slow."""
+    return _untracked_linear(ascontiguousarray(x), weight, scale, bias)
 
 
 def scaled_linear(input: ArrayLike, codes: Tensor, scale: Tensor, bias: ArrayLike) -> Tensor:
