@@ -1,7 +1,7 @@
 """Time a nanoGPT training step written for `minigrad.torch`, beside the same step on native tensors.
 
-Both call the same layers and optimizer, so the difference is the layer's own cost. The two take turns, and a
-figure is the quickest step.
+Both build the same modules and optimizer, so the difference is the layer's own cost. The two take turns, and
+a figure is the quickest step.
 """
 
 from __future__ import annotations
@@ -9,16 +9,13 @@ from __future__ import annotations
 import argparse
 import time
 from collections.abc import Callable
-from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
 
 import minigrad as mg
 import minigrad.torch as torch
-from minigrad.torch._wrapping import lift
 
-LAYERS = ("cross_entropy", "embedding", "gelu", "layer_norm", "linear", "scaled_dot_product_attention")
 VOCABULARY = 65
 # Layers, heads, width, tokens and batch. The first is what nanoGPT's README trains on a CPU.
 SIZES = {"nanoGPT": (4, 4, 128, 64, 12), "a tiny one": (2, 2, 32, 16, 4)}
@@ -27,20 +24,24 @@ SIZES = {"nanoGPT": (4, 4, 128, 64, 12), "a tiny one": (2, 2, 32, 16, 4)}
 def make_step(
     wrapped: bool, layers: int, heads: int, width: int, tokens: int, batch: int
 ) -> Callable[[], float]:
-    rng, natives = np.random.default_rng(0), []
-    convert: Any = torch.as_tensor if wrapped else mg.asarray
-    functions = {name: getattr(mg.nn.functional, name) for name in LAYERS}
-    F = SimpleNamespace(**{name: lift(f) if wrapped else f for name, f in functions.items()})
+    library: Any = torch if wrapped else mg
+    nn, F, rng = library.nn, library.nn.functional, np.random.default_rng(0)
+    mg.manual_seed(0)
 
-    def weight(*shape: int) -> Any:
-        natives.append(mg.nn.Parameter(rng.normal(len(shape) == 1, 0.02, shape).astype(np.float32)))
-        return convert(natives[-1])
+    def block() -> Any:
+        before = nn.Sequential(nn.LayerNorm(width), nn.Linear(width, 3 * width))
+        after = nn.Sequential(nn.Linear(width, width), nn.Dropout(0.0))
+        up, down = nn.Linear(width, 4 * width), nn.Linear(4 * width, width)
+        return nn.ModuleList(
+            [before, after, nn.Sequential(nn.LayerNorm(width), up, nn.GELU(), down, nn.Dropout(0.0))]
+        )
 
-    table, places, last_norm = weight(VOCABULARY, width), weight(tokens, width), weight(width)
-    shapes = [(width,), (3 * width, width), (width, width), (width,), (4 * width, width), (width, 4 * width)]
-    blocks = [[weight(*shape) for shape in shapes] for _ in range(layers)]
-    ids, targets = (convert(rng.integers(VOCABULARY, size=(batch, tokens))) for _ in range(2))
-    optimizer = mg.optim.AdamW(natives, lr=1e-3)
+    table, places = nn.Embedding(VOCABULARY, width), nn.Embedding(tokens, width)
+    blocks = [block() for _ in range(layers)]
+    head = nn.Sequential(nn.LayerNorm(width), nn.Linear(width, VOCABULARY))
+    model = nn.ModuleList([table, places, *blocks, head])
+    ids, targets = (library.asarray(rng.integers(VOCABULARY, size=(batch, tokens))) for _ in range(2))
+    optimizer = library.optim.AdamW(model.parameters(), lr=1e-3)
 
     def attention(qkv: Any) -> Any:
         if wrapped:
@@ -52,14 +53,15 @@ def make_step(
         return y.swapaxes(1, 2).reshape(batch, tokens, width)
 
     def step() -> float:
-        x = F.embedding(ids, table) + F.embedding((torch if wrapped else mg).arange(tokens), places)
-        for norm1, qkv, out, norm2, up, down in blocks:
-            x = x + F.linear(attention(F.linear(F.layer_norm(x, (width,), norm1), qkv)), out)
-            x = x + F.linear(F.gelu(F.linear(F.layer_norm(x, (width,), norm2), up)), down)
-        logits = F.linear(F.layer_norm(x, (width,), last_norm), table)
+        x = table(ids) + places(library.arange(tokens))
+        for before, after, mlp in blocks:
+            x = x + after(attention(before(x)))
+            x = x + mlp(x)
+        logits = head(x)
         loss = F.cross_entropy(logits.reshape(-1, VOCABULARY), targets.reshape(-1))
         optimizer.zero_grad()
         loss.backward()
+        nn.utils.clip_grad_norm_(model.parameters(), 1.0)
         optimizer.step()
         return float(loss.item())
 

@@ -64,7 +64,18 @@ NOT_CONVERTED = {"partial_views", "sparse.mm", "to_sparse", "triton_optimized", 
 
 def departs(name, variant, args):
     """Whether the gradient is one of those that docs/torch.md lists as different."""
+    if "max_unpool" in name:  # only this variant's samples have no index twice
+        return variant != "grad"
     return variant == "subgradients_at_zero" and args[:1] in (("nuc",), (2,), (-2,))
+
+
+def is_senseless(name, args, kwargs):
+    """Whether a layer is given a negative `eps` or divisor, or no channels. We refuse those."""
+    divisor = (
+        args[6] if name == "nn.functional.avg_pool2d" and len(args) > 6 else kwargs.get("divisor_override")
+    )
+    flat = name in ("nn.functional.batch_norm", "nn.functional.feature_alpha_dropout") and args[0].ndim < 2
+    return name.startswith("nn.") and (flat or min(kwargs.get("eps") or 0, divisor or 0) < 0)
 
 
 def prepared(name, function, row, dtype):
@@ -98,8 +109,24 @@ def prepared(name, function, row, dtype):
         return stable
     if name == "zero_":
         return lambda x: x.clone().zero_()
+    if name == "nn.functional.ctc_loss":  # PyTorch's gradient is right only behind a log_softmax
+        return lambda x, *args, **options: function(x.log_softmax(-1), *args, **options)
+    if name == "nn.functional.scaled_dot_product_attention":
+        return lambda *args, **options: function(*args, **options | {"dropout_p": 0.0})
+    if name == "nn.functional.multi_head_attention_forward":  # without dropout, and the biases as documented
+
+        def attend(*args, **options):
+            biases = [None if x is None else x.view(1, 1, -1) for x in args[7:9]]
+            return function(*args[:7], *biases, args[9], 0.0, *args[11:], **options)
+
+        return attend
+    if name == "nn.functional.triplet_margin_with_distance_loss":  # the sample's is PyTorch's module
+        distance = {"distance_function": lambda a, b: (a - b).norm(dim=-1)}
+        return lambda *args, **options: function(*args, **options | distance)
     if function is row.op:
         return function
+    if name in ("nn.functional.embedding", "nn.functional.embedding_bag"):
+        return lambda weight, ids, **options: function(ids, weight, **options)
     if name == "einsum":
         return lambda operands, equation: function(equation, operands)
     if name == "linalg.pinv" and row.variant_test_name == "singular":
@@ -175,6 +202,12 @@ def check(torch, row, sample, dtype):
         return
     if (name, dtype) in LACKING:
         with pytest.raises((TypeError, RuntimeError)):
+            find(name)(*args, **kwargs)
+        return
+    if is_senseless(name, args, kwargs):
+        with pytest.raises(
+            (ValueError, RuntimeError), match=r"must (be at least|not be negative)|expected input"
+        ):
             find(name)(*args, **kwargs)
         return
     got = prepared(name, find(name), row, dtype)(*args, **kwargs)

@@ -73,7 +73,16 @@ class Calling:
         return add_hook(self._backward_hooks, hook, prepend)
 
     def register_backward_hook(self, hook: Function) -> RemovableHandle:
-        what = "this hook, whose grad_input is that of whichever op PyTorch runs last"
+        """PyTorch shows this hook the inputs of the module's last op. Only a bare activation's are known."""
+        known = not (vars(self)["_parameters"] or vars(self)["_modules"])
+        return self.register_full_backward_hook(
+            hook if known else lambda module, _, grad_output: hook(module, _Unknown(), grad_output)
+        )
+
+
+class _Unknown:
+    def __getitem__(self, key: object) -> Any:
+        what = "reading grad_input of a module that has parameters or children"
         raise unsupported("register_backward_hook", what, "use register_full_backward_hook")
 
 

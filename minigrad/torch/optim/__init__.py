@@ -1,8 +1,5 @@
 """PyTorch's optimizers and schedules."""
 
-import sys
-from types import ModuleType
-
 from minigrad import optim as _native
 from minigrad.torch._missing import add_file, module_getattr
 from minigrad.torch.optim import lr_scheduler as lr_scheduler
