@@ -125,7 +125,7 @@ class Reader(_torch_files.Reader):
         elif type(obj) is np.ndarray:
             _, shape, dtype, fortran, data = state
             values = np.frombuffer(data, dtype).reshape(shape, order="F" if fortran else "C")
-            obj.__setstate__((1, values.shape, values.dtype, False, values.tobytes()))
+            obj.__setstate__((1, values.shape, values.dtype, False, values.tobytes()))  # type: ignore[arg-type]
         elif isinstance(
             self.names.get(f"{type(obj).__module__}.{type(obj).__name__}"), functools.partial
         ) or isinstance(obj, Module):

@@ -83,7 +83,7 @@ class Writer(pickle._Pickler):
         form = obj.data_ptr(), obj.shape, obj.stride(), obj.dtype, obj.device
         storage = self.storages.setdefault(form, _Storage(str(len(self.storages)), obj))
         steps = tuple(Size(obj.shape[axis + 1 :]).numel() for axis in range(obj.ndim))
-        view = storage, 0, tuple(obj.shape), steps, obj.requires_grad, OrderedDict()
+        view: Any = storage, 0, tuple(obj.shape), steps, obj.requires_grad, OrderedDict()
         return _Name("torch._utils", "_rebuild_tensor_v2"), view
 
     def write_archive(self, file: IO[bytes]) -> None:

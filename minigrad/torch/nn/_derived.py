@@ -150,7 +150,8 @@ def _view_class(native: type) -> tuple[type, Function]:
 def view_of(module: Module) -> Any:
     """`module` as native code takes it."""
     kind, point = _view_class(getattr(type(module), "_native_class", mg.nn.Module))
-    point(view := _new(kind), module)
+    view: Any = _new(kind)
+    point(view, module)
     return view
 
 

@@ -129,7 +129,7 @@ class SyncBatchNorm(_BatchNorm):
     def convert_sync_batchnorm(cls, module: Module, process_group: Any = None) -> Module:
         if isinstance(module, _BatchNorm):
             module, old = object.__new__(cls), module
-            vars(module).update(vars(old))
+            module.__setstate__(vars(old))
         for name, child in module.named_children():
             module.add_module(name, cls.convert_sync_batchnorm(child))
         return module

@@ -70,10 +70,10 @@ def _norm(native: Callable[..., Any]) -> Callable[..., Any]:
     return add
 
 
-def _remover(kind: type) -> Callable[..., Any]:
+def _remover(kind: Any) -> Callable[..., Any]:
     def remove(module: Module, name: str = "weight") -> Module:
         for key, hook in module._forward_pre_hooks.items():
-            if isinstance(hook, _NormHook) and type(hook.native) is kind and hook.native.name == name:
+            if isinstance(hook, _NormHook) and isinstance(hook.native, kind) and hook.native.name == name:
                 setattr(module, name, Parameter(wrap(hook.native.weight(view_of(module)).detach())))
                 for suffix in hook.native.suffixes:
                     delattr(module, name + suffix)
