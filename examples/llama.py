@@ -103,19 +103,20 @@ class Llama(nn.Module):
         self.config = config
         self.embed_tokens = nn.Embedding(config.vocab_size, config.hidden_size)
         self.layers = [Block(config) for _ in range(config.num_hidden_layers)]
-        self.norm = nn.RMSNorm(config.hidden_size, config.rms_norm_eps)
+        self.norm: Any = nn.RMSNorm(config.hidden_size, config.rms_norm_eps)
         self.lm_head = nn.Linear(config.hidden_size, config.vocab_size, bias=False)
         if config.tie_word_embeddings:
             self.lm_head.weight = self.embed_tokens.weight
 
-    def rotation(self, start: int, end: int) -> tuple[Tensor, ...]:
+    def rotation(self, start: int, end: int) -> tuple[Tensor, Tensor]:
         """For each position, the cosines and signed sines that turn feature `i` of a head with `i + half`."""
         config, like = self.config, self.norm.weight
         if end > config.max_position_embeddings:
             raise ValueError(f"Llama: the context holds {config.max_position_embeddings} tokens, got {end}")
         speeds = config.rope_theta ** -np.linspace(0, 1, config.head_dim // 2, endpoint=False)
         angles = np.arange(start, end)[:, None, None] * np.stack([-speeds, speeds])
-        return tuple(mg.tensor(f(angles), like.dtype, device=like.device) for f in (np.cos, np.sin))
+        cos, sin = (mg.tensor(f(angles), like.dtype, device=like.device) for f in (np.cos, np.sin))
+        return cos, sin
 
     def run_layers(self, tokens: Tensor, cos: Tensor, sin: Tensor, mixes: Sequence[Mix]) -> Any:
         """Activations have the norms' dtype, which may be wider than that of the other weights."""
