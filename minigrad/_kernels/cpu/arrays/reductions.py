@@ -47,6 +47,8 @@ def reduced(x: Array, *, ufunc: Any, axis: Shape, keepdims: bool) -> Callable[[A
     *_, rows, columns = axes
     if columns.steps[0] != x.itemsize or rows.size * columns.size < NARROWEST_BAND:
         return None
+    if len(axis) > 1 and min(x.strides) < 0:  # NumPy groups these terms in another way
+        return None
     totals, count, split = math.prod(shape), len(_SUBTREES), False
     if not keepdims:
         shape, strides = (
