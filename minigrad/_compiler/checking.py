@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from itertools import zip_longest
 from typing import Any
 
-from minigrad._base import dispatch
+from minigrad._base import comparing, dispatch
 from minigrad._base.devices import is_array, to_host
 from minigrad._base.trees import map_tree
 from minigrad._compiler.keys import Identity
@@ -59,4 +59,4 @@ def require_same(
             )
     call = dispatch.Call(name, "mg.compile", ())
     for got, expected in zip(replayed or (), tensors_in(results), strict=False):
-        dispatch.compare(call, got._array, expected._array)
+        comparing.compare(call, got._array, expected._array)

@@ -12,7 +12,7 @@ from typing import Any, TypeVar, cast
 
 import numpy as np
 
-from minigrad._base import dispatch
+from minigrad._base import comparing, dispatch
 from minigrad._base.devices import activate, device_of
 from minigrad._base.dtypes import Array
 from minigrad._base.sparse_formats import SparseArray
@@ -91,7 +91,7 @@ def try_kernel(name: str, function: Callable[..., Any], args: Sequence[Any], kwa
             with GradMode(False), watching(without=Watcher), np.errstate(all="ignore"):
                 ours = kernel(*args, **kwargs) if under_watch else result
                 dense = map_tree(lambda x: x.tostype("dense") if is_sparse(x) else x, args)
-                dispatch.compare(call, ours._array, function(*dense, **kwargs)._array)
+                comparing.compare(call, ours._array, function(*dense, **kwargs)._array)
     return result
 
 

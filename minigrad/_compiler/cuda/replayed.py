@@ -16,7 +16,7 @@ from typing import Any
 
 import numpy as np
 
-from minigrad._base import dispatch, gpu_memory
+from minigrad._base import comparing, dispatch, gpu_memory
 from minigrad._base.casting import widen
 from minigrad._base.devices import activate, cupy, device_of, is_gpu_array
 from minigrad._base.dispatch import Postponed
@@ -210,7 +210,7 @@ def _agree(got: Sequence[Array], expected: Sequence[Array]) -> bool:
     sizes = {id(b): float(_largest(widen(b))) for _, b in pairs if b.dtype in DIFFERENTIABLE}
     floor = max(sizes.values(), default=0) / 100  # for results that cancel to rounding noise
     for a, b in pairs:
-        tolerance = dispatch.CHECK_TOLERANCE.get(b.real.dtype.name, 0) * max(sizes.get(id(b), 0), floor)
+        tolerance = comparing.CHECK_TOLERANCE.get(b.real.dtype.name, 0) * max(sizes.get(id(b), 0), floor)
         a, b = widen(a), widen(b)
         same = (a == b) | ((a != a) & (b != b)) | (abs(a - b) <= tolerance) if tolerance else a == b
         if not same.all():

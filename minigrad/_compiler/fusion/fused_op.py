@@ -7,7 +7,7 @@ from collections.abc import Iterable, Sequence
 
 import numpy as np
 
-from minigrad._base import dispatch
+from minigrad._base import comparing, dispatch
 from minigrad._base.dtypes import Array
 from minigrad._compiler.fusion.stages import size_of
 from minigrad._compiler.names import names_of
@@ -54,7 +54,7 @@ class FusedOp(Op):
             with dispatch.settings(kernels=False, log=None), np.errstate(all="ignore"):
                 plain = self.reference(list(arrays))
             call = dispatch.Call(", ".join(self.names), "a fused kernel", ())
-            dispatch.compare(call, tuple(results), tuple(plain))
+            comparing.compare(call, tuple(results), tuple(plain))
         return tuple(results)
 
     def describe(self) -> str:

@@ -8,7 +8,7 @@ from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
-from minigrad._base import dispatch
+from minigrad._base import comparing, dispatch
 from minigrad._base.dtypes import Array
 from minigrad._base.warn_once import warn_once
 from minigrad._compiler.fusion.fused_op import pass_time
@@ -72,7 +72,7 @@ class Native(Op):
         if (results := self._function(arrays)) is None:
             results = self._interpret(arrays)
         elif self._compares:
-            dispatch.compare(
+            comparing.compare(
                 dispatch.Call(self.describe(), "native code", ()), (*results,), (*self._interpret(arrays),)
             )
         return results[0] if len(results) == 1 else tuple(results)

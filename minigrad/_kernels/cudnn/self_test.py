@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from minigrad._base import dispatch
+from minigrad._base import comparing, dispatch
 from minigrad._base.devices import cupy
 from minigrad._base.dtypes import FLOAT32, Array, DType, Shape
 from minigrad._kernels.cudnn import layout
@@ -42,7 +42,7 @@ class SelfTest:
         got, wanted = (got, expected) if isinstance(got, tuple) else ((got,), (expected,))
         self.results = [None if x is None else x.get() for x in got]
         for fast, plain in zip(self.results, wanted, strict=True):
-            if not dispatch.is_left_out(fast, plain):
+            if not comparing.is_left_out(fast, plain):
                 self._require_close(name, fast, plain)
         return expected
 
