@@ -24,7 +24,7 @@ from minigrad._core.op import AmpClass, Op
 from minigrad._core.operands import as_tensor
 from minigrad._core.sparse_fallback import is_sparse
 from minigrad._core.storage import Storage, extent
-from minigrad._core.tensor import Tensor, metadata, raw
+from minigrad._core.tensor import Tensor, raw
 from minigrad._core.watching import Watcher, watchers, watching
 
 Function = TypeVar("Function", bound=Callable[..., Any])
@@ -202,7 +202,7 @@ def _cast(x: Any, dtype: DType, images: bool = False) -> Any:
     tensor = x if isinstance(x, Tensor) else as_tensor(x)  # a sparse one stays sparse
     if dtype == FLOAT32:
         return tensor.astype(dtype)
-    images = images and tensor.ndim > 2 and is_gpu_array(metadata(tensor))
+    images = images and tensor.ndim > 2 and tensor.device.index is not None
     return (_lower_images if images else _lower).apply(tensor, dtype=dtype)
 
 

@@ -311,7 +311,8 @@ def test_attention_is_replayed(mask, pure):
             mg.manual_seed(0)
             for i in range(8):
                 x = rows(i, 2, 2, 4 if mask == "dropout" else 64, 8).astype(mg.bfloat16).requires_grad_()
-                results.append(function(x, rows(i, 2, 1, 1, 64) > 0).numpy().astype(float))
+                allowed = mg.broadcast_to(rows(i, 2, 1, 1, 64) > 0, (2, 2, 64, 64))
+                results.append(function(x, allowed).numpy().astype(float))
     assert is_replayed(function) and "no CUDA graph" not in function.explain()
     np.testing.assert_allclose(results[8:], results[:8], atol=2**-7 * np.abs(results).max())
 
@@ -473,6 +474,7 @@ def test_waiting_ops_keep_the_switches_that_they_were_called_under(driver):
     [
         ("cnn", "float32", False, False),
         ("cnn", "float32", True, True),
+        ("cnn", "bfloat16", True, False),
         ("lstm", "float32", False, True),
         ("lstm", "float32", True, False),
         ("gpt", "bfloat16", True, False),

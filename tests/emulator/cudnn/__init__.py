@@ -8,6 +8,7 @@ import contextlib
 from unittest import mock
 
 from minigrad import backends
+from minigrad._base import dispatch
 from minigrad._kernels.cudnn import frontend as _frontend
 from minigrad._kernels.cudnn import library as _library  # this package has modules of both names
 from minigrad._kernels.cudnn.binding import Binding
@@ -20,6 +21,7 @@ __all__ = ["StandIn", "standing_in"]
 def standing_in():
     """cuDNN switched on, with a new stand-in as the library and its frontend."""
     stand_in = StandIn()
+    dispatch.choices.clear()  # or calls that the last one took would skip this one's self-tests
     found = _library.Library(Binding(stand_in), _library.OUR_BINDING)
     with (
         mock.patch.object(_library, "_search", lambda: found),
