@@ -6,6 +6,7 @@ from unittest import mock
 
 import numpy as np
 import pytest
+import scipy.special
 
 import minigrad as mg
 from minigrad._base import dispatch, large_arrays
@@ -62,7 +63,7 @@ def run(name, *operands, **options):
     log = []
     with (
         dispatch.settings(kernels=True, check=False, log=log),
-        mock.patch.object(memory, "recycled", marked),
+        mock.patch.object(memory._pool, "acquire", marked),
         mock.patch.multiple(threads, SMALLEST_PIECE=1, _chosen=3),
     ):
         result = getattr(large_arrays, f"_{name}")(*operands, **options)
@@ -88,6 +89,32 @@ def test_ufuncs(name):
             numbers = [3e37, 1e300, 0, 2, True, np.float64(3)]
             operands.insert(rng.integers(2), other if rng.random() < 0.8 else numbers[rng.integers(6)])
         assert outcome(evaluate, ufunc, *operands) == outcome(ufunc, *operands)
+
+
+@pytest.mark.parametrize(
+    "name",
+    ["expm1", "log1p", "sinh", "cosh", "arctanh", "arctan", "arcsin", "arccos", "erf", "ndtr", "expit"],
+)
+def test_vector_formulas_are_within_5_ulp_and_warn_as_numpy_does(name):
+    ufunc, rng = getattr(np, name, None) or getattr(scipy.special, name), np.random.default_rng(0)
+    hard = [0.0, 1.0, np.inf, np.nan, 88.8, 89.4, 89.5, 1 - 2**-24, 1e-45]
+    sizes = np.concatenate([2 ** rng.uniform(-149, 127, 9000), rng.exponential(1, 30001), hard])
+    x = np.stack([sizes, -sizes]).astype(np.float32)
+    with np.errstate(all="ignore"):
+        got, exact = evaluate(ufunc, x), ufunc(x.astype(float)).astype(np.float32)
+    numbers = ~np.isnan(exact)
+    assert (np.isnan(got) != numbers).all() and (np.signbit(got) == np.signbit(exact))[numbers].all()
+    np.testing.assert_array_max_ulp(got[numbers], exact[numbers], 5)
+    for part in x, x[abs(x) < 0.9], x.T[::-1]:
+        assert outcome(evaluate, ufunc, part)[:4] == outcome(ufunc, part)[:4]
+
+
+@pytest.mark.parametrize("ufunc", [np.logaddexp, np.hypot])
+def test_vector_formulas_of_two_arrays(ufunc):
+    for rng, shape in cases(8):
+        x, y = sprinkle(rng, draw(rng, shape)), sprinkle(rng, draw(rng, shape, broadcast=True))
+        with np.errstate(all="ignore"):
+            np.testing.assert_allclose(evaluate(ufunc, x, y), ufunc(x, y), 3e-7, 2e-7)
 
 
 def test_formulas():
@@ -221,6 +248,12 @@ def test_gathers():
         x, (indices, axes) = draw(rng, shape, rng.choice(DTYPES)), draw_key(rng, shape)
         key = large_arrays.key_for(x, indices, axes)
         assert outcome(run, "gathered", x, *indices, axes=axes, order="K") == outcome(x.__getitem__, key)
+
+
+@pytest.mark.parametrize(("dtype", "index"), [(np.complex128, "i8"), (np.float32, ">i8")])
+def test_gathers_that_have_no_loop(dtype, index):
+    x, ids = np.arange(50).astype(dtype), (np.arange(70000) % 50).astype(index)
+    np.testing.assert_array_equal(mg.tensor(x)[ids].numpy(), x[ids])
 
 
 def test_scatter_adds():
