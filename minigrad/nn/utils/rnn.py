@@ -86,7 +86,7 @@ def pack_padded_sequence(
     counts = values.astype(np.int64)
     if counts.shape != x.shape[1:2] or (counts != values).any():
         raise RuntimeError(
-            f"{caller}: expected whole lengths for {x.shape[1]} sequences, got {describe(given)}"
+            f"{caller}: expected whole lengths for all {x.shape[1]} sequences, got {describe(given)}"
         )
     if (bad := (counts < 1) | (counts > len(x))).any():
         raise RuntimeError(
