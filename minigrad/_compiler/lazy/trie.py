@@ -121,7 +121,7 @@ class Link:
                     found += () if is_read else (parent.slots,)
                 link = parent
             self.stretches[key] = found
-        return found  # type: ignore[no-any-return]
+        return found
 
     def add(self, key: Hashable, edge: Edge) -> Edge:
         if len(self.edges) >= MOST_EDGES:
