@@ -65,6 +65,7 @@ __all__ = [
     "from_dlpack",
     "from_numpy",
     "frombuffer",
+    "get_autocast_cpu_dtype",
     "get_autocast_dtype",
     "get_autocast_gpu_dtype",
     "get_default_device",
@@ -77,6 +78,7 @@ __all__ = [
     "inference_mode",
     "initial_seed",
     "install",
+    "is_autocast_cpu_enabled",
     "is_autocast_enabled",
     "is_grad_enabled",
     "is_inference_mode_enabled",
@@ -123,6 +125,14 @@ def typename(obj: object, /) -> str:
 
 def get_autocast_gpu_dtype() -> dtype:
     return get_autocast_dtype("cuda")
+
+
+def get_autocast_cpu_dtype() -> dtype:
+    return get_autocast_dtype("cpu")
+
+
+def is_autocast_cpu_enabled() -> bool:
+    return is_autocast_enabled("cpu")
 
 
 def _assert(condition: object, message: str) -> None:

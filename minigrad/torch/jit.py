@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import typing
 from typing import Any, Final
 
-from minigrad.torch._missing import module_getattr
+from minigrad.torch._missing import add_file, module_getattr, unsupported
 
 __all__ = [
     "Final",
@@ -18,6 +19,13 @@ __all__ = [
     "unused",
 ]
 __getattr__ = module_getattr(__name__)
+
+
+class ScriptModule:
+    """Programs ask whether a module is one. None is."""
+
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        raise unsupported("ScriptModule", "TorchScript's classes", "subclass nn.Module")
 
 
 def script(obj: Any) -> Any:
@@ -41,3 +49,8 @@ def is_scripting() -> bool:
 
 
 is_tracing = is_scripting
+
+__path__: list[str] = []  # so that `import torch.jit.annotations` takes this for a package
+add_file(
+    __name__, "annotations", {name: getattr(typing, name) for name in ("Dict", "List", "Optional", "Tuple")}
+)

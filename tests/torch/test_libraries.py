@@ -10,6 +10,7 @@ import pytest
 import minigrad.torch as torch
 from minigrad.torch import nn
 from minigrad.torch.utils.tensorboard import SummaryWriter, _with_checksum
+from tests.distributed.launch import mpiexec
 
 PROGRAM = """
 import torch
@@ -36,6 +37,31 @@ def test_libraries_find_their_paths_and_einops_has_its_layers(tmp_path):
     pytest.importorskip("einops")
     (script := tmp_path / "program.py").write_text(PROGRAM)
     subprocess.run([sys.executable, "-m", "minigrad.torch", script], check=True, timeout=120)
+
+
+PARALLEL = """
+import torch
+
+torch.distributed.init_process_group()
+rank = torch.distributed.get_rank()
+
+class Model(torch.nn.Linear):
+    def forward(self, x):
+        return {"loss": super().forward(x).sum()}
+
+model = torch.nn.parallel.DistributedDataParallel(Model(2, 1))
+with model.no_sync():
+    model(torch.ones(2))["loss"].backward()
+model(torch.ones(2) * rank)["loss"].backward()
+assert model.module.weight.grad.tolist() == [[1.5, 1.5]]
+"""
+
+
+@pytest.mark.slow
+def test_processes_average_their_gradients(tmp_path):
+    (script := tmp_path / "program.py").write_text(PARALLEL)
+    done = mpiexec(2, "-m", "minigrad.torch", script)
+    assert done.returncode == 0, done.stderr
 
 
 def test_downloaded_weights_are_checked_and_kept(tmp_path):

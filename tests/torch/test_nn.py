@@ -65,7 +65,8 @@ net.a.bias = None; m.register_buffer("t", x, persistent=False); m.t = x + 1; net
 r = net.load_state_dict({"a.bias": torch.ones(3), "d": x, "a.e": x}, strict=False); r.missing_keys, r.unexpected_keys, net.a.bias
 net.load_state_dict(net.state_dict() | {"a.bias": x})
 w = net.a.weight; net(x).sum().backward(); net.double(); w is net.a.weight, w.dtype, w.grad.dtype, net.b.running_var.dtype, net.b.num_batches_tracked
-net.to(torch.bfloat16); net(x.bfloat16()).dtype, net.b.running_mean.dtype, nn.BatchNorm1d(1, dtype=torch.half).running_var.dtype
+net.to(torch.bfloat16); net.b.running_mean.dtype, net(x.bfloat16()).dtype, nn.BatchNorm1d(1, dtype=torch.half).weight.dtype
+net(x); net.eval(); f = nn.utils.fuse_linear_bn_eval(net.a, net.b); f.weight, f.bias
 torch.set_default_dtype(torch.float64); t = nn.GRU(1, 1).weight_hh_l0.dtype; torch.set_default_dtype(torch.float32); t
 h = net.a.register_forward_hook(lambda m, i, o: o * 0 + i[0].sum()); net.b.register_forward_pre_hook(lambda m, i: log.append(i[0])); net(x); h.remove(); net(x); log
 net.c.register_full_backward_hook(lambda m, i, o: log.append((i, o)) or (i[0] * 2,)); (net(x) ** 2).sum().backward(); log, net.b.weight.grad
@@ -78,6 +79,11 @@ isinstance(net.b, nn.modules.batchnorm._BatchNorm), issubclass(nn.ConvTranspose2
 c = torch.compile(net, backend="eager"); c.eval(); list(c.state_dict())[0], c.a is net.a, net.training, c.training, c(x)
 p = {k: v * 2 for k, v in net.a.named_parameters()}; f = lambda p, x: torch.func.functional_call(net.a, p, x).sin().sum(); torch.vmap(torch.func.grad(f), (None, 0))(p, x), net.a.bias
 torch.utils.checkpoint.checkpoint(lambda x, k: net(x) ** k, x, k=2, use_reentrant=False).sum().backward(); net.a.weight.grad
+t = torch.utils._pytree; v, s = t.tree_flatten({"b": (x, None), "a": [1, 2]}); v, t.tree_unflatten(v[::-1], s), t.tree_map(lambda a, b: a + b, [x, {"k": 1}], [x, {"k": 2}]), t.tree_map_only(int, str, (1, x))
+S = type("S", (torch.optim.lr_scheduler._LRScheduler,), {"get_lr": lambda s: [lr / s._step_count for lr in s.base_lrs]}); o = torch.optim.Adam([{"params": net.a.parameters(), "lr": 1}, {"params": net.c.weight}]); s = S(o); s.step(); s.get_last_lr(), copy.deepcopy(o).state_dict()["param_groups"][1]["params"]
+N = type("N", (nn.BatchNorm1d,), {"_check_input_dim": lambda s, x: None}); n = N(1); n(x.view(2, 1, 2, 2)), n.running_var
+l = nn.LazyLinear(2); o = torch.optim.SGD(l.parameters(), 1); l(x).sum().backward(); b = l.bias.detach().clone(); o.step(); type(l).__name__, l.in_features, b - l.bias, l.weight.shape
+e = nn.Embedding(3, 2, sparse=True); e.weight.data.fill_(1); o = torch.optim.SparseAdam(list(e.parameters())); e(torch.tensor([1])).sum().backward(); o.step(); o.zero_grad(False); e.weight
 (net(x) ** 3).sum().backward(); nn.utils.clip_grad_norm_(net.parameters(), 0.1), net.c.weight.grad, nn.utils.parameters_to_vector(net.parameters())
 a = torch.optim.swa_utils.AveragedModel(net); a.update_parameters(net); net.a.weight.data.add_(1); a.update_parameters(net); torch.optim.swa_utils.update_bn([x], a); a.state_dict()
 o = torch.optim.SGD(net.parameters(), 0.1); o.register_step_post_hook(lambda *a: log.append(1)); s = torch.optim.lr_scheduler.ReduceLROnPlateau(o, patience=0); o.step(); s.step(x[0, 1]); s.step(x[0, 1]); log, o.param_groups[0]["lr"]

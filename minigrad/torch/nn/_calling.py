@@ -40,7 +40,9 @@ class Calling:
     forward: Function = _no_forward
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
-        return (self._compiled_call_impl or self._call_impl)(*args, **kwargs)
+        if self._compiled_call_impl or _has_hooks(self) or _has_hooks(everywhere):
+            return (self._compiled_call_impl or self._call_impl)(*args, **kwargs)
+        return self.forward(*args, **kwargs)
 
     def _call_impl(self, *args: Any, **kwargs: Any) -> Any:
         if _has_hooks(self) or _has_hooks(everywhere):

@@ -53,12 +53,12 @@ def _converted(convert: Function, items: Any) -> Any:
 def to_native(value: Any) -> Any:
     if isinstance(value, Tensor):
         return value.native
-    if type(value) in _PLAIN:
+    if isinstance(value, Module):
+        return view_of(value)
+    if type(value) in _PLAIN or (type(value) is tuple and _PLAIN.issuperset(map(type, value))):
         return value
     if isinstance(value, list | tuple | dict):
         return _converted(to_native, value)
-    if isinstance(value, Module):
-        return view_of(value)
     if isinstance(value, GeneratorType):
         return map(to_native, value)
     return _Callback(value) if callable(value) and not isinstance(value, type) else unwrap(value)
@@ -108,8 +108,8 @@ class _View:
         if name in type(self)._private:
             return _get(self, name)
         module = _get(self, "_original")
-        if (parameter := module._parameters.get(name)) is not None:
-            return parameter.native
+        if name in module._parameters:
+            return None if (parameter := module._parameters[name]) is None else parameter.native
         if name == "__dict__":
             return vars(module) | to_native(module._parameters)
         return value if type(value := getattr(module, name)) in _PLAIN else to_native(value)
@@ -177,10 +177,11 @@ def with_natives(function: Function) -> Function:
     @functools.wraps(function, assigned=("__name__", "__qualname__", "__doc__"), updated=())
     def call(*args: Any, **kwargs: Any) -> Any:
         natives = [x.native if type(x) is Tensor else to_native(x) for x in args]
-        result = quietly(function, *natives, **{key: to_native(x) for key, x in kwargs.items()})
+        options = {key: to_native(x) for key, x in kwargs.items()} if kwargs else kwargs
+        result = quietly(function, *natives, **options)
         if len(args) > 1 and result is natives[1]:  # a layer that works in place returns its input
             return args[1]
-        return to_torch(result)
+        return wrap(result) if type(result) is mg.Tensor else to_torch(result)
 
     return call
 
@@ -205,9 +206,6 @@ def _constructor(native: Any, kind: type) -> Function:
                 given["device"] = None if device is CPU else device
                 given["dtype"] = given.get("dtype") or (None if dtype == FLOAT32 else dtype)
             initialize(**given)
-            for name in native._wide_buffers if given.get("dtype") else ():  # PyTorch keeps none wider
-                if (buffer := self._buffers[name]) is not None:
-                    self._buffers[name] = buffer.to(given["dtype"])
         else:
             initialize(self, *args, **kwargs)
 

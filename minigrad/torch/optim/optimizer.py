@@ -11,6 +11,7 @@ from typing import Any
 
 from minigrad import optim as _native
 from minigrad._base.trees import map_tree
+from minigrad._core.modes import GradMode
 from minigrad.optim._resumption import Resumption
 from minigrad.torch._missing import module_getattr
 from minigrad.torch._tensor import Tensor
@@ -24,6 +25,17 @@ ParamsT = Iterable[Any]
 StateDict = dict[str, Any]
 # The default of an option that every group must be given.
 required = object()
+
+
+def _use_grad_for_differentiable(step: Callable[..., Any]) -> Callable[..., Any]:
+    """For optimizers that began as copies of PyTorch's."""
+
+    @functools.wraps(step)
+    def call(self: Any, *args: Any, **kwargs: Any) -> Any:
+        with GradMode(self.defaults["differentiable"]):
+            return step(self, *args, **kwargs)
+
+    return call
 
 
 def _with_hooks(step: Callable[..., Any]) -> Callable[..., Any]:
@@ -101,6 +113,11 @@ class Optimizer(_native.Optimizer):
 
     def step(self, closure: Callable[[], Any] | None = None) -> Any:
         raise NotImplementedError(f"{type(self).__name__} needs a step method")
+
+    def _cuda_graph_capture_health_check(self) -> None:
+        """Optimizers written for PyTorch call this. There is nothing to check."""
+
+    _accelerator_graph_capture_health_check = _cuda_graph_capture_health_check
 
     def _hooks(self, when: str) -> Any:
         return vars(self).setdefault("_step_hooks", defaultdict(OrderedDict))[when]

@@ -1,5 +1,7 @@
 """The layers, also under the dotted paths at which PyTorch keeps them."""
 
+import inspect
+
 from minigrad.torch._missing import add_file, module_getattr
 from minigrad.torch.nn import _containers, _helpers
 from minigrad.torch.nn._calling import everywhere
@@ -11,6 +13,7 @@ from minigrad.torch.nn._state import _IncompatibleKeys
 __getattr__ = module_getattr(__name__)
 
 _CONTAINERS = ("ModuleDict", "ModuleList", "ParameterDict", "ParameterList", "Sequential")
+_HELPERS = dict(inspect.getmembers(_helpers, inspect.isfunction))
 _GLOBAL_HOOKS = ("forward_pre_hook", "forward_hook", "full_backward_pre_hook", "full_backward_hook")
 _FAMILIES = (
     "activation", "adaptive", "batchnorm", "channelshuffle", "container", "conv", "distance", "dropout",
@@ -24,9 +27,9 @@ PUBLIC = (
 globals().update(PUBLIC)
 
 for _name in _FAMILIES:
-    add_file(__name__, _name, PUBLIC | PRIVATE | _helpers.TUPLES)
+    add_file(__name__, _name, PUBLIC | PRIVATE | _HELPERS)
 add_file(__name__, "lazy", {"LazyModuleMixin": LazyModuleMixin})
-add_file(__name__, "utils", {k: x for k, x in vars(_helpers).items() if callable(x)})
+add_file(__name__, "utils", _HELPERS)
 add_file(
     __name__,
     "module",

@@ -16,10 +16,21 @@ from minigrad.torch.nn._module import Module
 from minigrad.torch.nn.utils import parametrizations as parametrizations
 from minigrad.torch.nn.utils import parametrize as parametrize
 from minigrad.torch.nn.utils import rnn as rnn
+from minigrad.torch.nn.utils.fusion import fuse_conv_bn_eval, fuse_linear_bn_eval
 
 __all__ = [
-    "clip_grad_norm", "clip_grad_norm_", "clip_grad_value_", "parameters_to_vector", "remove_spectral_norm",
-    "remove_weight_norm", "skip_init", "spectral_norm", "vector_to_parameters", "weight_norm",
+    "clip_grad_norm",
+    "clip_grad_norm_",
+    "clip_grad_value_",
+    "fuse_conv_bn_eval",
+    "fuse_linear_bn_eval",
+    "parameters_to_vector",
+    "remove_spectral_norm",
+    "remove_weight_norm",
+    "skip_init",
+    "spectral_norm",
+    "vector_to_parameters",
+    "weight_norm",
 ]  # fmt: skip
 __getattr__ = module_getattr(__name__)
 
