@@ -28,6 +28,7 @@ nav:
       - custom-ops.md
       - testing.md
       - sparse.md
+      - distributions.md
   - Networks:
       - nn.md
       - training.md

@@ -13,7 +13,7 @@ from minigrad.distributions._formulas import sampling
 from . import constraints
 from ._backend import Tensor
 from ._distribution import Family
-from ._tensors import evaluate, expanded, filled, xp
+from ._tensors import evaluate, expanded, xp
 from .utils import _as_floats, lazy_property, logits_to_probs, probs_to_logits
 
 
@@ -36,7 +36,7 @@ class OverCategories(Family):
         if not x.ndim or not x.shape[-1]:
             raise ValueError(f"{type(self).__name__}: {name} needs a last axis of categories, got {x.shape}")
         if name == "logits":
-            x = x - xp.logsumexp(x, -1, keepdims=True)
+            x = xp.subtract(x, xp.logsumexp(x, -1, keepdims=True))
         else:  # a row of negative numbers must not pass for a valid one
             x = xp.divide(x, abs(x.sum(-1))[..., None])
         self._num_events = x.shape[-1]
@@ -91,11 +91,11 @@ class Categorical(OverCategories):
 
     @property
     def mean(self) -> Tensor:
-        return filled(self._param[..., 0], math.nan)
+        return xp.full_like(self._param[..., 0], math.nan)
 
     @property
     def variance(self) -> Tensor:
-        return filled(self._param[..., 0], math.nan)
+        return xp.full_like(self._param[..., 0], math.nan)
 
     @property
     def mode(self) -> Tensor:
@@ -112,3 +112,51 @@ class Categorical(OverCategories):
 
     def enumerate_support(self, expand: bool = True) -> Tensor:
         return enumerated(self, xp.arange(self._num_events, device=self._param.device), expand)
+
+
+class OneHotCategorical(OverCategories):
+    """A `Categorical` whose draws are vectors with a 1 at the index."""
+
+    support = constraints.one_hot
+    has_enumerate_support = True
+
+    def __init__(
+        self, probs: ArrayLike = None, logits: ArrayLike = None, validate_args: bool | None = None
+    ) -> None:
+        self._normalize(validate_args, probs, logits)
+
+    def _one_hot(self, indices: Tensor) -> Tensor:
+        return xp.astype(xp.one_hot(indices, self._num_events), self._param.dtype)
+
+    @property
+    def mean(self) -> Tensor:
+        return self.probs
+
+    @property
+    def mode(self) -> Tensor:
+        return self._one_hot(xp.argmax(self._param, -1))
+
+    @property
+    def variance(self) -> Tensor:
+        return self.probs * (1 - self.probs)
+
+    def sample(self, sample_shape: Sequence[int] = ()) -> Tensor:
+        return self._one_hot(self._indices(sample_shape))
+
+    def log_prob(self, value: ArrayLike) -> Tensor:
+        return xp.pick(self.logits, xp.argmax(self._value(value), -1))
+
+    def entropy(self) -> Tensor:
+        return self._entropy()
+
+    def enumerate_support(self, expand: bool = True) -> Tensor:
+        return enumerated(self, xp.identity_like(self._param), expand)
+
+
+class OneHotCategoricalStraightThrough(OneHotCategorical):
+    """A `OneHotCategorical` whose `rsample` has the gradient of `probs`, a biased estimate."""
+
+    has_rsample = True
+
+    def rsample(self, sample_shape: Sequence[int] = ()) -> Tensor:
+        return self.sample(sample_shape) + (self.probs - self.probs.detach())

@@ -7,15 +7,16 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
+from minigrad import autograd
 from minigrad._base.dtypes import Shape
-from minigrad._core.modes import no_grad
+from minigrad._core.modes import enable_grad, no_grad
 from minigrad._core.tensor import ArrayLike
 from minigrad.distributions._formulas import sampling
 
 from . import constraints
-from ._backend import Size, Tensor, as_tensor
+from ._backend import Size, Tensor, as_tensor, lift
 from ._tensors import evaluate, expanded, xp
-from .utils import _as_floats, lazy_property
+from .utils import _as_floats, _sum_rightmost, lazy_property
 
 
 class Distribution:
@@ -47,6 +48,7 @@ class Distribution:
                     checked = self._checked(f"parameter {name}", value, constraint)
                     if name in vars(self) and isinstance(value, Tensor):
                         vars(self)[name] = checked
+        super().__init__()
 
     @staticmethod
     def set_default_validate_args(value: bool) -> None:
@@ -181,6 +183,24 @@ class Distribution:
         return f"{type(self).__name__}({', '.join(shown)})"
 
 
+class ExponentialFamily(Distribution):
+    """A base that derives `entropy` from `_natural_params`, `_log_normalizer` and `_mean_carrier_measure`."""
+
+    _natural_params: Any
+    _log_normalizer: Any
+    _mean_carrier_measure: Any
+
+    def entropy(self) -> Tensor:
+        with enable_grad():
+            natural = [x + xp.zeros_like(x, requires_grad=True) for x in self._natural_params]
+            normalizer = self._log_normalizer(*natural)
+            means = lift(autograd.grad)(normalizer.sum(), natural, create_graph=True)
+        result: Tensor = normalizer - self._mean_carrier_measure
+        for x, mean in zip(natural, means, strict=True):
+            result = result - _sum_rightmost(x * mean, mean.ndim - len(self.batch_shape))
+        return result
+
+
 class Formulas(NamedTuple):
     """Functions of a value and then of a family's parameters."""
 
@@ -196,8 +216,8 @@ class Family(Distribution):
 
     def _define(
         self, validate_args: bool | None, event_shape: Shape = (), ranks: Sequence[int] = (), /, **given: Any
-    ) -> None:
-        """Broadcast the parameters, but for the last `ranks` axes of each, and keep and check them."""
+    ) -> list[Tensor]:
+        """Check and keep the parameters, broadcast but for the last `ranks` axes. Gives them unbroadcast."""
         tensors, ranks = _as_floats(*given.values()), ranks or [0] * len(given)
         batches = [x.shape[: x.ndim - rank] for x, rank in zip(tensors, ranks, strict=True)]
         try:
@@ -205,10 +225,13 @@ class Family(Distribution):
         except ValueError:
             shapes = {name: tuple(x.shape) for name, x in zip(given, tensors, strict=True)}
             raise ValueError(f"{type(self).__name__}: the parameters must broadcast, got {shapes}") from None
-        for name, x, batch in zip(given, tensors, batches, strict=True):
-            setattr(self, name, expanded(x, shape + x.shape[len(batch) :]))
         self._names = tuple(given)
+        vars(self).update(zip(given, tensors, strict=True))
         Distribution.__init__(self, shape, event_shape, validate_args)
+        checked = [vars(self)[name] for name in given]
+        for name, x, batch in zip(given, checked, batches, strict=True):
+            vars(self)[name] = expanded(x, shape + x.shape[len(batch) :])
+        return checked
 
     def _arguments(self) -> Sequence[Tensor]:
         return [getattr(self, name) for name in self._names]

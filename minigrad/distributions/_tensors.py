@@ -24,10 +24,11 @@ class _Functions:
     def __init__(self, *modules: Any) -> None:
         self._modules = modules
 
-    def __getattr__(self, name: str) -> Any:
+    def __getattr__(self, name: str) -> Callable[..., Tensor]:
         for module in self._modules:
             if hasattr(module, name):
-                return vars(self).setdefault(name, lift(getattr(module, name)))
+                vars(self)[name] = lifted = lift(getattr(module, name))
+                return lifted
         raise AttributeError(name)
 
 
@@ -46,11 +47,3 @@ evaluate: Callable[..., Tensor] = lift(_evaluate)
 
 def expanded(x: Tensor, shape: Shape) -> Tensor:
     return x if x.shape == shape else xp.broadcast_to(x, shape)
-
-
-def filled(like: Tensor, value: float) -> Tensor:
-    return evaluate(lambda x: _ops.full_like(x, value), like)
-
-
-def where(condition: Tensor, x: Any, y: Any) -> Tensor:
-    return xp.where(condition, x, y)  # type: ignore[no-any-return]

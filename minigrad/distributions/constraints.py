@@ -235,12 +235,12 @@ class _PositiveSemidefinite(_Symmetric):
         least = xp.eigvalsh(xp.where(symmetric[..., None, None], scaled, 0))[..., 0]
         return symmetric & self._allows(least, xp.tolerance(value))
 
-    def _allows(self, eigenvalue: Tensor, rounding: float) -> Tensor:
+    def _allows(self, eigenvalue: Tensor, rounding: Any) -> Tensor:
         return eigenvalue >= -rounding
 
 
 class _PositiveDefinite(_PositiveSemidefinite):
-    def _allows(self, eigenvalue: Tensor, rounding: float) -> Tensor:
+    def _allows(self, eigenvalue: Tensor, rounding: Any) -> Tensor:
         return eigenvalue > 0
 
 

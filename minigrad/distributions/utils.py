@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
 import numpy as np
 
+from minigrad import random
 from minigrad._core.modes import enable_grad
 
 from ._backend import CLAMPS_PROBS, Tensor, lift, promote
@@ -43,6 +44,11 @@ def _sum_rightmost(value: Tensor, dim: int) -> Tensor:
     for _ in range(dim):
         value = value.sum(-1)
     return value
+
+
+def _standard_normal(shape: Any, dtype: Any, device: Any) -> Any:
+    """Private in PyTorch too, but subclasses of `Normal` often import it."""
+    return lift(random.standard_normal)(shape, dtype, device=device)
 
 
 def clamp_probs(probs: Tensor) -> Tensor:

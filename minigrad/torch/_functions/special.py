@@ -9,9 +9,8 @@ import numpy as np
 
 import minigrad as mg
 from minigrad._base.dtypes import COMPLEXES
-from minigrad._core.tape import refusal
 from minigrad._ops import _special
-from minigrad._ops._ufunc import Ufunc
+from minigrad._ops._probability import gammainc, gammaincc, i0e, i1e, ndtri, over_x, scipy_op
 from minigrad.nn import functional as F
 from minigrad.torch._functions.pointwise import binary, clamp, in_float32, of_floats
 from minigrad.torch._functions.table import Native, define, define_all
@@ -20,35 +19,11 @@ from minigrad.torch._promotion import cast, floating, promote
 _ROOT_TWO_PI, _ROOT_PI = math.sqrt(2 * math.pi), math.sqrt(math.pi)
 
 
-def _scipy(name: str, nin: int = 1, **rules: Any) -> Any:
-    """One of SciPy's functions as an op that keeps raw arrays raw, so that rules can call it."""
-    ufunc = Ufunc(_special._Deferred(name, nin), f"`scipy.special.{name}`.", "full")
-    for input in ufunc.inputs:
-        ufunc.gradient(input)(rules.get(input, lambda g: None))
-        if input not in rules:
-            ufunc.rules[input] = refusal(f"backward: {name} has no derivative with respect to {input}")
-    return lambda *operands: super(Ufunc, ufunc).__call__(*operands)
-
-
-def _over_x(value: Any, x: Any) -> Any:
-    """`value / x` for a Bessel function of order 1, which is `x / 2` near 0."""
-    return np.where(x == 0, 0.5, value / np.where(x == 0, 1, x))
-
-
-def _gamma_density(g: Any, x1: Any, x2: Any) -> Any:
-    return g * np.exp((x1 - 1) * np.log(x2) - x2 - super(Ufunc, mg.gammaln).__call__(x1))
-
-
-_i0: Any = _scipy("i0", x=lambda g, x: g * _i1(x))
-_i1: Any = _scipy("i1", x=lambda g, x, out: g * (_i0(x) - _over_x(out, x)))
-_i0e: Any = _scipy("i0e", x=lambda g, x, out: g * (_i1e(x) - np.sign(x) * out))
-_i1e: Any = _scipy("i1e", x=lambda g, x, out: g * (_i0e(x) - np.sign(x) * out - _over_x(out, x)))
-_ndtri = _scipy("ndtri", x=lambda g, out: g * _ROOT_TWO_PI * np.exp(out * out / 2))
-_log_ndtr = _scipy("log_ndtr", x=lambda g, x, out: g * np.exp(-x * x / 2 - out) / _ROOT_TWO_PI)
-_erfcx = _scipy("erfcx", x=lambda g, x, out: g * (2 * x * out - 2 / _ROOT_PI))
-_entr = _scipy("entr", x=lambda g, x: -g * (1 + np.log(x)))
-_gammainc = binary(_scipy("gammainc", 2, x2=_gamma_density), to_float=True)
-_gammaincc = binary(_scipy("gammaincc", 2, x2=lambda g, x1, x2: -_gamma_density(g, x1, x2)), to_float=True)
+_i0: Any = scipy_op("i0", x=lambda g, x: g * _i1(x))
+_i1: Any = scipy_op("i1", x=lambda g, x, out: g * (_i0(x) - over_x(out, x)))
+_log_ndtr = scipy_op("log_ndtr", x=lambda g, x, out: g * np.exp(-x * x / 2 - out) / _ROOT_TWO_PI)
+_erfcx = scipy_op("erfcx", x=lambda g, x, out: g * (2 * x * out - 2 / _ROOT_PI))
+_entr = scipy_op("entr", x=lambda g, x: -g * (1 + np.log(x)))
 
 
 def _x_times(logarithm: Any) -> Any:
@@ -100,14 +75,14 @@ define_all({
     "mvlgamma mvlgamma_ special.multigammaln": in_float32(_multigammaln),
     "xlogy xlogy_ special.xlogy": _x_times(mg.log),
     "special.xlog1py": _x_times(mg.log1p),
-    "igamma igamma_ special.gammainc": _gammainc,
-    "igammac igammac_ special.gammaincc": _gammaincc,
+    "igamma igamma_ special.gammainc": binary(gammainc, to_float=True),
+    "igammac igammac_ special.gammaincc": binary(gammaincc, to_float=True),
     "i0 i0_ special.i0": of_floats(_i0),
     "special.i1": of_floats(_i1),
-    "special.i0e": of_floats(_i0e),
-    "special.i1e": of_floats(_i1e),
+    "special.i0e": of_floats(i0e),
+    "special.i1e": of_floats(i1e),
     "special.ndtr": of_floats(_special._ndtr),
-    "special.ndtri": of_floats(_ndtri),
+    "special.ndtri": of_floats(ndtri),
     "special.log_ndtr": of_floats(_log_ndtr),
     "special.erfcx": of_floats(_erfcx),
     "special.entr": of_floats(_entr),

@@ -8,7 +8,7 @@ import importlib
 import inspect
 import re
 import sys
-from types import ModuleType
+from typing import Any
 
 from minigrad import distributions as _native
 from minigrad.torch._missing import module_getattr
@@ -23,20 +23,23 @@ _PATHS = {
     "FisherSnedecor": "fishersnedecor",
     "LKJCholesky": "lkj_cholesky",
     "LowRankMultivariateNormal": "lowrank_multivariate_normal",
+    "OneHotCategoricalStraightThrough": "one_hot_categorical",
     "RelaxedOneHotCategorical": "relaxed_categorical",
     "StudentT": "studentT",
 }
 
 
-def _add(name: str) -> None:
+def _twin(name: str) -> Any:
     original = getattr(_native, name)
     source = original.__name__ if inspect.ismodule(original) else original.__module__
-    home: ModuleType = importlib.import_module(source.replace(_native.__name__, __name__))
-    globals()[name] = home if inspect.ismodule(original) else getattr(home, name)
+    home = importlib.import_module(source.replace(_native.__name__, __name__))
     if inspect.isclass(original) and issubclass(original, _native.Distribution):
         path = _PATHS.get(name) or re.sub("(?<=.)(?=[A-Z])", "_", name).lower()
         globals()[path] = sys.modules[f"{__name__}.{path}"] = home
+    return home if inspect.ismodule(original) else getattr(home, name)
 
 
-for _name in __all__:
-    _add(_name)
+_transforms = _twin("transforms")
+globals().update(
+    {name: getattr(_transforms, name) if name in _transforms.__all__ else _twin(name) for name in __all__}
+)
