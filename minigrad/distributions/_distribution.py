@@ -190,15 +190,18 @@ class ExponentialFamily(Distribution):
     _log_normalizer: Any
     _mean_carrier_measure: Any
 
-    def entropy(self) -> Tensor:
+    def _tangent(self, point: Sequence[Any]) -> Tensor:
+        """The tangent plane of `_log_normalizer` at the natural parameters, evaluated at `point`."""
         with enable_grad():
             natural = [x + xp.zeros_like(x, requires_grad=True) for x in self._natural_params]
-            normalizer = self._log_normalizer(*natural)
-            means = lift(autograd.grad)(normalizer.sum(), natural, create_graph=True)
-        result: Tensor = normalizer - self._mean_carrier_measure
-        for x, mean in zip(natural, means, strict=True):
-            result = result - _sum_rightmost(x * mean, mean.ndim - len(self.batch_shape))
+            result: Tensor = self._log_normalizer(*natural)
+            slopes = lift(autograd.grad)(result.sum(), natural, create_graph=True)
+        for x, target, slope in zip(natural, point, slopes, strict=True):
+            result = result + _sum_rightmost((target - x) * slope, slope.ndim - len(self.batch_shape))
         return result
+
+    def entropy(self) -> Tensor:
+        return self._tangent([0] * len(self._natural_params)) - self._mean_carrier_measure  # type: ignore[no-any-return]
 
 
 class Formulas(NamedTuple):

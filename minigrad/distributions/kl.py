@@ -16,11 +16,11 @@ from ._backend import Tensor
 from ._categorical import Categorical, OneHotCategorical
 from ._composite import Independent, TransformedDistribution
 from ._counts import Bernoulli, Binomial, Geometric, OverTrials, Poisson
-from ._distribution import Distribution
+from ._distribution import Distribution, ExponentialFamily
 from ._gamma import Beta, Dirichlet, Gamma, InverseGamma
 from ._half_line import Exponential, HalfCauchy, HalfNormal, LogNormal, Pareto, Weibull
 from ._interval import ContinuousBernoulli, Uniform
-from ._multivariate import Gaussian
+from ._multivariate import Gaussian, Wishart
 from ._real_line import Cauchy, Gumbel, Laplace, Normal
 from ._tensors import evaluate, xp
 from .utils import _sum_rightmost
@@ -199,6 +199,19 @@ def _gaussian(p: Gaussian, q: Gaussian) -> Tensor:
     columns = xp.moveaxis(lower.reshape((*(1,) * (offset.ndim + 1 - lower.ndim), *lower.shape)), -1, 0)
     squares = q._mahalanobis(columns).sum(0) + q._mahalanobis(offset)
     return q._half_log_det() - p._half_log_det() + (squares - p.event_shape[0]) / 2
+
+
+@_within(Wishart)
+def _wishart(p: Wishart, q: Wishart) -> Tensor:
+    _same_events(p, q)
+    return evaluate(multivariate.wishart_kl, *p._arguments(), *q._arguments())
+
+
+@_within(ExponentialFamily)
+def _exponential_family(p: ExponentialFamily, q: ExponentialFamily) -> Any:
+    if type(p) is not type(q):
+        raise NotImplementedError(f"kl_divergence: there is no formula from {type(p)} to {type(q)}")
+    return q._log_normalizer(*q._natural_params) - p._tangent(q._natural_params)
 
 
 @_within(Independent)

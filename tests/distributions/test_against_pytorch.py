@@ -7,7 +7,7 @@ import pytest
 
 import minigrad as mg
 import minigrad.torch as mt
-from tests.distributions.cases import ALL, COVARIANCE, LOC, ROWS, A, P, each
+from tests.distributions.cases import ALL, COVARIANCE, LOC, ROWS, A, B, P, each
 from tests.helpers import assert_close
 
 pytestmark = pytest.mark.filterwarnings("ignore:Singular sample detected")
@@ -176,7 +176,7 @@ def test_a_mixture_of_independent_normals_matches(what, ours, torch):
     agree(ours, torch, compute)
 
 
-def test_an_exponential_family_derives_its_entropy(ours):
+def test_an_exponential_family_derives_its_entropy_and_divergence(ours):
     class Waiting(ours.distributions.ExponentialFamily):
         _mean_carrier_measure = 0
 
@@ -192,3 +192,5 @@ def test_an_exponential_family_derives_its_entropy(ours):
     entropy.sum().backward()
     assert_close(values(entropy), 1 - np.log(A))
     assert_close(values(rate.grad), -1 / A)
+    divergence = ours.distributions.kl_divergence(Waiting(rate), Waiting(ours.tensor(B)))
+    assert_close(values(divergence), np.log(A / B) + B / A - 1)

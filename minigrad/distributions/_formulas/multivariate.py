@@ -111,10 +111,24 @@ def wishart_logpdf(x: Array, df: Array, lower: Array) -> Array:
     return (df - x.shape[-1] - 1) * half_log_det(root) - trace / 2 - _wishart_log_normalizer(df, lower)
 
 
+def _wishart_mean_log_det(df: Array, lower: Array) -> Array:
+    size = lower.shape[-1]
+    return digamma(_half_steps(df / 2, size)).sum(-1) + size * math.log(2) + 2 * half_log_det(lower)
+
+
+@in_float64
+def wishart_kl(df: Array, lower: Array, other_df: Array, other_lower: Array) -> Array:
+    trace = (solve_lower(other_lower, lower) ** 2).sum((-2, -1))
+    normalizers = _wishart_log_normalizer(other_df, other_lower) - _wishart_log_normalizer(df, lower)
+    return (
+        normalizers
+        + ((df - other_df) * _wishart_mean_log_det(df, lower) + df * (trace - lower.shape[-1])) / 2
+    )
+
+
 @in_float64
 def wishart_entropy(df: Array, lower: Array) -> Array:
-    size = lower.shape[-1]
-    mean_log_det = digamma(_half_steps(df / 2, size)).sum(-1) + size * math.log(2) + 2 * half_log_det(lower)
+    size, mean_log_det = lower.shape[-1], _wishart_mean_log_det(df, lower)
     return _wishart_log_normalizer(df, lower) - (df - size - 1) / 2 * mean_log_det + df * size / 2
 
 
