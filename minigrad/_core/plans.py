@@ -179,7 +179,8 @@ def run_prepared(prepare: Callable[..., Any], *tensors: Any, option: Any = None)
     """
     if recording.get() or watchers.get():
         return None
-    signature, arrays = [prepare, option, settings := dispatch.current()], []
+    signature: list[Any] = [prepare, option, settings := dispatch.current()]
+    arrays = []
     for x in tensors:
         if x is None:
             signature.append(x)

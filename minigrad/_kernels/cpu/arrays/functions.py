@@ -74,12 +74,13 @@ _NUMPYS = {
     np.expm1: expm1, np.log1p: log1p, np.sinh: sinh, np.cosh: cosh, np.arctanh: arctanh, np.arctan: arctan,
     np.arcsin: arcsin, np.arccos: arccos, np.logaddexp: logaddexp, np.hypot: hypot,
 }  # fmt: skip
-_SCIPYS = {"erf": erf, "ndtr": ndtr, "expit": special.logistic}
+_SCIPYS: dict[str, Any] = {"erf": erf, "ndtr": ndtr, "expit": special.logistic}
 
 
 def find(ufunc: Any, dtypes: tuple[DType, ...]) -> Callable[..., Vector] | None:
     if not isinstance(ufunc, np.ufunc) or any(dtype != FLOAT32 for dtype in dtypes):
         return None
-    if getattr(sys.modules.get("scipy.special"), ufunc.__name__, None) is ufunc:
-        return _SCIPYS.get(ufunc.__name__)
+    name = ufunc.__name__
+    if getattr(sys.modules.get("scipy.special"), name, None) is ufunc:
+        return _SCIPYS.get(name)
     return _NUMPYS.get(ufunc)

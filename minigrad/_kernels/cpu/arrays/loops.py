@@ -144,7 +144,7 @@ def _apply_formula(rows: int, columns: int, tiles: Any, _: Pointer, formula: Any
             y = formula(*inputs)
             store(_at(tiles[-1], row, i), columns - i, y)
             poison += y * 0.0
-    return any_lane(poison != poison)
+    return bool(any_lane(poison != poison))
 
 
 @functools.cache

@@ -100,7 +100,7 @@ def empty(shape: Shape, dtype: DType) -> Array:
 def allocator(shape: Shape, dtype: DType, strides: Shape | None = None) -> Callable[[], Array]:
     """Makes uninitialised arrays with these dense strides. Only large ones start on a cache line."""
     if (size := math.prod(shape) * dtype.itemsize) < SMALLEST_RECYCLED:
-        return functools.partial(np.ndarray, shape, dtype, None, 0, strides)
+        return functools.partial(np.ndarray, shape, dtype, None, 0, strides)  # type: ignore[arg-type]
     return lambda: np.ndarray(shape, dtype, _pool.acquire(size), 0, strides)
 
 
