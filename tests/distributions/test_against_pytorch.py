@@ -90,6 +90,8 @@ def test_every_divergence_that_pytorch_has_matches(ours, torch):
             second, more = q.build(library.distributions, shifted(library))
             return library.distributions.kl_divergence(first, second), leaves + more
 
+        if p.name == "Wishart":  # PyTorch's is wrong, so ours is tested against SciPy's densities
+            continue
         kinds = (getattr(torch.distributions, case.name) for case in (p, q))
         if torch.distributions.kl._dispatch_kl(*kinds) is NotImplemented:
             continue

@@ -124,6 +124,14 @@ def test_matrix_and_mixture_draws_fit():
     assert_close(mixture.log_prob([0.5, 2.5]), np.log([0.25, 0.75]))
 
 
+def test_the_divergence_of_wisharts_is_the_mean_log_ratio():
+    p, q = stats.wishart(9, COVARIANCE), stats.wishart(8.1, 0.9 * COVARIANCE)
+    x = p.rvs(1000, random_state=0).T
+    assert_mean(
+        p.logpdf(x) - q.logpdf(x), D.kl_divergence(*(D.Wishart(d.df, d.scale) for d in (p, q))).item()
+    )
+
+
 def test_tiny_concentrations_draw_inside_the_support():
     a = leaf([1e-3, 2e-3, 1e-3], dtype=np.float32)
     for d in (D.Dirichlet(a), D.Beta(a, 1e-3), D.Gamma(a, 1)):
