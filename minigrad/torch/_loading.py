@@ -129,16 +129,23 @@ class Reader(_torch_files.Reader):
         elif isinstance(
             self.names.get(f"{type(obj).__module__}.{type(obj).__name__}"), functools.partial
         ) or isinstance(obj, Module):
-            attributes = {str.strip(key): _resolved(value) for key, value in dict.items(state)}
+            attributes = {str.strip(key): _resolved(value, {}) for key, value in dict.items(state)}
             Module.__setstate__(obj, attributes) if isinstance(obj, Module) else vars(obj).update(attributes)
         else:
             raise ValueError(f"it sets the state of a {type(obj).__name__}, which plain data does not need")
 
 
-def _resolved(value: Any) -> Any:
-    """An attribute, which may be a class or a function that the file was allowed to name."""
-    if type(value) is not _pickles.Global:
-        return value
-    if not isinstance(value.build, functools.partial):
-        raise ValueError(f"it holds a bare {value.name}, which is not plain data")
-    return value.build.args[0]
+def _resolved(value: Any, done: dict[int, Any]) -> Any:
+    """An attribute, with the classes and functions that the file was allowed to name in their places."""
+    if type(value) is _pickles.Global:
+        if not isinstance(value.build, functools.partial):
+            raise ValueError(f"it holds a bare {value.name}, which is not plain data")
+        return value.build.args[0]
+    if type(value) in (list, tuple, dict) and id(value) not in done:
+        done[id(value)] = value
+        if type(value) is tuple:
+            done[id(value)] = tuple(_resolved(item, done) for item in value)
+        else:  # in place, since other objects may share it
+            for key in list(value) if type(value) is dict else range(len(value)):
+                value[key] = _resolved(value[key], done)
+    return done.get(id(value), value)

@@ -244,11 +244,12 @@ def test_files_keep_dtypes_ties_and_parameters_between_the_libraries(torch):
 
 def test_whole_modules_and_records_load_only_when_allowed(torch):
     layer, x = ours.nn.TransformerEncoderLayer(4, 2, 8).eval(), ours.ones(2, 1, 4)
-    obj = layer, argparse.Namespace(best=np.float64(0.5), curve=np.eye(2, 3).T)
+    obj = layer, argparse.Namespace(best=np.float64(0.5), curve=np.eye(2, 3).T, uses=[ours.nn.ReLU])
     with pytest.raises(pickle.UnpicklingError, match=r"TransformerEncoderLayer.*weights_only=False"):
         resaved(ours, ours, obj)
     twin, record = resaved(ours, ours, obj, weights_only=False)
     assert twin(x).equal(layer(x)) and record.best == 0.5 and (record.curve == np.eye(3, 2)).all()
+    assert record.uses == [ours.nn.ReLU]
     theirs = torch.nn.Sequential(torch.nn.Linear(4, 2))
     with ours.serialization.safe_globals([ours.nn.Sequential, ours.nn.Linear]):
         assert_same(torch, resaved(torch, ours, theirs)(x), theirs(to_theirs(x)))
