@@ -8,10 +8,10 @@ from typing import Any
 
 from minigrad._core.modes import recording
 from minigrad.nn._module.hooks import Hook, _BackwardHooks, _new_arguments, _new_result
+from minigrad.torch._hooks import RemovableHandle, add_hook
 from minigrad.torch._missing import unsupported
 from minigrad.torch._wrapping import unwrap_tree, wrap_tree
 from minigrad.torch.compiler import compiled_function
-from minigrad.torch.utils.hooks import RemovableHandle, add_hook
 
 Hooks = OrderedDict[int, Any]
 Function = Callable[..., Any]

@@ -28,8 +28,8 @@ Function = Callable[..., Any]
 
 # Ours for each native class and function, and the other way for named tuples.
 TWINS: dict[Any, Any] = {}
-# The private methods that PyTorch has too, and that its users call and override.
-_SHARED = frozenset({"__init__", "_reset_parameters", "_sa_block", "_mha_block", "_ff_block"})
+# The private methods that programs, or our own base classes, call and override.
+_SHARED = frozenset({"__init__", "_checked", "_reset_parameters", "_sa_block", "_mha_block", "_ff_block"})
 _PARAMETER_NAME = re.compile(r"(^|_)(weight|bias)(_|$)")
 
 _get, _new = object.__getattribute__, object.__new__

@@ -7,9 +7,9 @@ from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
 from minigrad._core.modes import GradMode
+from minigrad.torch._hooks import RemovableHandle, add_hook
 from minigrad.torch._tensor import Parameter, Tensor
 from minigrad.torch.nn.parameter import is_lazy
-from minigrad.torch.utils.hooks import RemovableHandle, add_hook
 
 STATE_HOOKS = (
     "_state_dict_pre_hooks", "_state_dict_hooks", "_load_state_dict_pre_hooks", "_load_state_dict_post_hooks",

@@ -13,10 +13,10 @@ from minigrad import optim as _native
 from minigrad._base.trees import map_tree
 from minigrad._core.modes import GradMode
 from minigrad.optim._resumption import Resumption
+from minigrad.torch._hooks import RemovableHandle, add_hook
 from minigrad.torch._missing import module_getattr
 from minigrad.torch._tensor import Tensor
 from minigrad.torch.nn._module import clear_grads
-from minigrad.torch.utils.hooks import RemovableHandle, add_hook
 
 __all__ = ["Optimizer", "ParamsT", "StateDict", "required"]
 __getattr__ = module_getattr(__name__)

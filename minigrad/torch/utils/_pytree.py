@@ -28,7 +28,11 @@ def _refilled(values: Iterable[Any], keys: dict[Any, None]) -> Any:
     return filled
 
 
-_SEQUENCE = _Node(lambda x: (list(x), type(x)), lambda values, kind: getattr(kind, "_make", kind)(values))
+def _rebuilt(values: Iterable[Any], kind: Any) -> Any:
+    return kind(*values) if hasattr(kind, "_fields") else kind(values)
+
+
+_SEQUENCE = _Node(lambda x: (list(x), type(x)), _rebuilt)
 _MAPPING = _Node(lambda x: (list(x.values()), _refilled([None] * len(x), x)), _refilled)
 SUPPORTED_NODES: dict[type, _Node] = dict.fromkeys((list, tuple), _SEQUENCE)
 SUPPORTED_NODES |= dict.fromkeys((dict, OrderedDict, defaultdict), _MAPPING)
