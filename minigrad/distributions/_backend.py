@@ -15,7 +15,7 @@ from minigrad._ops._promotion import promoted
 
 __all__ = ["CLAMPS_PROBS", "Size", "Tensor", "as_tensor", "lift", "promote"]
 
-Size = tuple
+Size: Callable[[Any], tuple[int, ...]] = tuple
 # Whether a probability is kept away from 0 and 1 before its logarithm is taken.
 CLAMPS_PROBS = False
 

@@ -6,6 +6,8 @@ import copy
 from collections.abc import Iterable, Sequence
 from typing import Any, Self
 
+import numpy as np
+
 from minigrad._core.modes import no_grad
 from minigrad._core.tensor import ArrayLike
 
@@ -112,7 +114,7 @@ class MixtureSameFamily(Distribution):
                 f"MixtureSameFamily: the components' batch shape must end in {weights.param_shape[-1]}, "
                 f"the number of weights, got {components.batch_shape}"
             )
-        shape = xp.broadcast_shapes(weights.param_shape, components.batch_shape)
+        shape = np.broadcast_shapes(weights.param_shape, components.batch_shape)
         self._weights = weights
         self._components = components if components.batch_shape == shape else components.expand(shape)
         self._axis = -1 - len(components.event_shape)

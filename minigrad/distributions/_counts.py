@@ -251,6 +251,7 @@ class Multinomial(OverCategories):
     """How often each category comes up in `total_count` draws. `log_prob` takes the total from its value."""
 
     _formulas = Formulas(f.multinomial_logpmf)
+    total_count: int
 
     def __init__(
         self,

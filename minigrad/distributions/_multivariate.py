@@ -153,7 +153,7 @@ class LowRankMultivariateNormal(Gaussian):
         self._capacitance = evaluate(f.capacitance_cholesky, self._factor, self._diagonal)
 
     @lazy_property
-    def _unbroadcasted_scale_tril(self) -> Tensor:  # type: ignore[override]
+    def _unbroadcasted_scale_tril(self) -> Tensor:
         diagonal = self._diagonal[..., None] * xp.identity_like(self._diagonal)
         return evaluate(f.cholesky, self._factor @ self._factor.mT + diagonal)
 

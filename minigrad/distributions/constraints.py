@@ -5,7 +5,7 @@ from __future__ import annotations
 import itertools
 import math
 from collections.abc import Callable, Iterable
-from typing import Any
+from typing import Any, TypeAlias
 
 from ._backend import Tensor
 from ._tensors import xp
@@ -17,6 +17,8 @@ __all__ = [
     "one_hot", "positive", "positive_definite", "positive_integer", "positive_semidefinite", "real",
     "real_vector", "simplex", "square", "stack", "symmetric", "unit_interval",
 ]  # fmt: skip
+
+Bound: TypeAlias = float | Tensor
 
 
 class Constraint:
@@ -110,7 +112,7 @@ class _GreaterThan(Constraint):
     """The numbers above `lower_bound`."""
 
     def __init__(self, lower_bound: Any) -> None:
-        self.lower_bound = lower_bound
+        self.lower_bound: Bound = lower_bound
 
     def check(self, value: Tensor) -> Tensor:
         return value > self.lower_bound
@@ -127,7 +129,7 @@ class _LessThan(Constraint):
     """The numbers below `upper_bound`."""
 
     def __init__(self, upper_bound: Any) -> None:
-        self.upper_bound = upper_bound
+        self.upper_bound: Bound = upper_bound
 
     def check(self, value: Tensor) -> Tensor:
         return value < self.upper_bound
@@ -137,7 +139,8 @@ class _Interval(Constraint):
     """The numbers from `lower_bound` to `upper_bound`, with both."""
 
     def __init__(self, lower_bound: Any, upper_bound: Any) -> None:
-        self.lower_bound, self.upper_bound = lower_bound, upper_bound
+        self.lower_bound: Bound = lower_bound
+        self.upper_bound: Bound = upper_bound
 
     def check(self, value: Tensor) -> Tensor:
         return (value >= self.lower_bound) & (value <= self.upper_bound)
@@ -156,7 +159,8 @@ class _IntegerInterval(Constraint):
     is_discrete = True
 
     def __init__(self, lower_bound: Any, upper_bound: Any) -> None:
-        self.lower_bound, self.upper_bound = lower_bound, upper_bound
+        self.lower_bound: Bound = lower_bound
+        self.upper_bound: Bound = upper_bound
 
     def check(self, value: Tensor) -> Tensor:
         return (xp.remainder(value, 1) == 0) & (value >= self.lower_bound) & (value <= self.upper_bound)
@@ -182,7 +186,7 @@ class _Multinomial(Constraint):
     is_discrete, event_dim = True, 1
 
     def __init__(self, upper_bound: Any) -> None:
-        self.upper_bound = upper_bound
+        self.upper_bound: Bound = upper_bound
 
     def check(self, value: Tensor) -> Tensor:
         return (value >= 0).all(-1) & (value.sum(-1) <= self.upper_bound)
@@ -235,12 +239,12 @@ class _PositiveSemidefinite(_Symmetric):
         least = xp.eigvalsh(xp.where(symmetric[..., None, None], scaled, 0))[..., 0]
         return symmetric & self._allows(least, xp.tolerance(value))
 
-    def _allows(self, eigenvalue: Tensor, rounding: Any) -> Tensor:
+    def _allows(self, eigenvalue: Tensor, rounding: Bound) -> Tensor:
         return eigenvalue >= -rounding
 
 
 class _PositiveDefinite(_PositiveSemidefinite):
-    def _allows(self, eigenvalue: Tensor, rounding: Any) -> Tensor:
+    def _allows(self, eigenvalue: Tensor, rounding: Bound) -> Tensor:
         return eigenvalue > 0
 
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 import itertools
 import math
 from collections.abc import Callable, Iterable
@@ -40,13 +39,11 @@ def register_kl(type_p: type, type_q: type) -> Callable[[_Rule], _Rule]:
 
     def register(rule: _Rule) -> _Rule:
         _RULES[type_p, type_q] = rule
-        _find.cache_clear()
         return rule
 
     return register
 
 
-@functools.lru_cache(256)
 def _find(type_p: type, type_q: type) -> Callable[[Any, Any], Tensor]:
     for pair in itertools.product(type_p.__mro__, type_q.__mro__):
         if pair in _RULES:
