@@ -70,7 +70,7 @@ def hypot(x: Vector, y: Vector) -> Vector:
     return where(infinite, math.inf, sqrt(fma(a, a, b * b)).astype(FLOAT32))
 
 
-_NUMPYS = {
+_NUMPYS: dict[Any, Any] = {
     np.expm1: expm1, np.log1p: log1p, np.sinh: sinh, np.cosh: cosh, np.arctanh: arctanh, np.arctan: arctan,
     np.arcsin: arcsin, np.arccos: arccos, np.logaddexp: logaddexp, np.hypot: hypot,
 }  # fmt: skip
