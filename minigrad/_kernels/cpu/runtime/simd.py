@@ -175,13 +175,6 @@ def store(pointer: Pointer, count: int, vector: Vector) -> None:
 
 
 @intrinsic
-def gather(code: Blocks, pointer: Pointer, step: Any) -> Vector:
-    """A whole vector of elements that lie `step` apart."""
-    offsets = [operations.multiply(code, step, lane) for lane in range(lanes(pointer))]
-    return code.join([pointer.advance(code, offset).load(code) for offset in offsets])
-
-
-@intrinsic
 def prefetch(code: Blocks, pointer: Pointer, to_write: bool = False) -> None:
     """Start fetching the cache line at `pointer`, which need not be valid."""
     code.write(f"call void @llvm.prefetch.p0({pointer.register}, i32 {int(to_write)}, i32 3, i32 1)")
